@@ -1,0 +1,1 @@
+"""Jobs, flows and result stores for ti_runtime."""

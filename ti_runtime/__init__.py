@@ -1,0 +1,1 @@
+"""Taichi-style kernels and compute graphs for CUDA and the CPU."""
