@@ -1,0 +1,107 @@
+"""What a run is given, what it reports on the way and what it returns."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ti_flows.store import Identity, Provenance
+
+
+@dataclass(frozen=True)
+class Call:
+    """A compiled graph and the arguments to run it with."""
+
+    graph: Any
+    args: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """The live objects of the current program. Fields that the kernels capture are found without being listed."""
+
+    arrays: Mapping[str, Any]
+    """Ndarrays, fields and textures, under the names that the store gives them."""
+    reset: Callable[[], None]
+    """Gives every array and field its starting value, whatever it holds now. Called only to start from step 0."""
+    init: Call | None
+    step: Call
+    """Its graph comes from `step_loop`; its arguments leave out the count."""
+
+
+@dataclass(frozen=True)
+class Saved:
+    """An array that has snapshots. Axes beyond those in `dims` get names of their own."""
+
+    name: str
+    dims: tuple[str, ...] = ()
+    units: str | None = None
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """When to checkpoint, besides on stopping and at the end. `keep=0` writes none at all."""
+
+    every_steps: int | None = None
+    every_seconds: float | None = 300.0
+    keep: int = 2
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to compute and where it goes. Plain data."""
+
+    output: str
+    identity: Identity
+    steps: int
+    provenance: Provenance
+    saved: tuple[Saved, ...] = ()
+    save_every: int | None = None
+    """None saves only the first and the last step."""
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
+    check_finite: bool = True
+    overwrite: bool = False
+    more: bool = False
+    """Run `steps` beyond a finished store's last step. An unfinished store is only brought to its own target."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int
+    first_step: int
+    target: int
+    steps_per_second: float
+
+    @property
+    def seconds_left(self) -> float | None:
+        return (self.target - self.step) / self.steps_per_second if self.steps_per_second else None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A finished run."""
+
+    output: str
+    action: Literal["start", "resume", "extend", "nothing"]
+    first_step: int
+    step: int
+    snapshots: int
+    seconds: float
+    stalled_seconds: float = 0.0
+    """How long the step loop waited for the writer."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def steps_per_second(self) -> float:
+        return (self.step - self.first_step) / self.seconds if self.seconds else 0.0
+
+
+class RunFailed(Exception):
+    """The computation failed. The message names the cause and says what the store still holds."""
+
+
+class NotFinite(RunFailed):
+    """A saved array holds a NaN or an infinity. Another try would end the same way."""
+
+
+class Stopped(BaseException):
+    """The run was told to stop, by SIGTERM or its `stop` event, and has written its checkpoint."""

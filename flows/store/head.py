@@ -1,0 +1,178 @@
+"""The head: all that a store has committed, kept in the attributes of `series.zarr/zarr.json`."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from ti_flows.store.errors import Damaged, NotAStore
+from ti_flows.store.identity import Identity
+from ti_flows.store.layout import ArraySpec
+
+FORMAT = 1
+SERIES = "series.zarr"
+ROOT = f"{SERIES}/zarr.json"
+ATTRIBUTE = "ti_flows"
+
+State = Literal["running", "finished", "stopped", "failed"]
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a run came from, as far as its caller knows."""
+
+    name: str
+    job: str
+    """The resolved job, as YAML."""
+    sources: Mapping[str, bytes] = field(default_factory=dict)
+    """The kernels' files by relative path. They are kept under `source/`."""
+    flow_run_id: str | None = None
+    timings: Mapping[str, float] = field(default_factory=dict)
+    """Seconds that earlier stages took, such as "build" and "compile"."""
+
+
+@dataclass(frozen=True)
+class Holder:
+    """The process that claimed a store."""
+
+    id: str
+    user: str
+    host: str
+    pid: int
+    pid_space: str
+    """Equal for two processes only if a pid means the same to both."""
+    since: str
+    flow_run_id: str | None
+
+    def __str__(self) -> str:
+        flow_run = f", flow run {self.flow_run_id}" if self.flow_run_id else ""
+        return f"process {self.pid} of {self.user} on {self.host} (since {self.since}{flow_run})"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One writer's spell with the store."""
+
+    writer: Holder
+    device: str
+    versions: Mapping[str, str]
+    first_step: int
+    last_step: int
+    timings: Mapping[str, float]
+    state: State = "running"
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class SeriesMark:
+    """A length of the series, with each array's running hash at that length."""
+
+    count: int = 0
+    last_step: int | None = None
+    hashes: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    path: str
+    """Of the Zarr array, relative to the output."""
+    spec: ArraySpec
+    hash: str
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: str
+    step: int
+    random_state: int
+    arrays: Mapping[str, StoredArray]
+    series: SeriesMark
+
+
+@dataclass(frozen=True)
+class Head:
+    name: str
+    identity: Identity
+    epoch: int
+    target: int
+    attempt: Attempt
+    variables: Mapping[str, ArraySpec]
+    """The arrays of the series, each with a first axis of length 0."""
+    series: SeriesMark = field(default_factory=SeriesMark)
+    checkpoints: tuple[Checkpoint, ...] = ()
+    """Oldest first."""
+    files: Mapping[str, str | None] = field(default_factory=dict)
+    """Hashes of the job and its sources; None while one is being written."""
+    retired: tuple[str, ...] = ()
+    """Files and arrays that an earlier head owned, until they have been deleted."""
+    first_epoch: int = 1
+    """The epoch in which this job first had the store."""
+    updated: float = 0.0
+    format: int = FORMAT
+
+    @property
+    def state(self) -> State:
+        """As last committed: a killed run stays "running"."""
+        return self.attempt.state
+
+    @property
+    def finished(self) -> bool:
+        return self.state == "finished"
+
+    @property
+    def step(self) -> int:
+        """The step that a further run would go on from."""
+        if self.finished:
+            return self.target
+        return self.checkpoints[-1].step if self.checkpoints else 0
+
+    def array_metadata(self, name: str) -> dict[str, Any]:
+        return self.variables[name].with_length(self.series.count).metadata()
+
+
+def encode_root(head: Head) -> bytes:
+    # The head is one string because netCDF, which people export to, cannot hold nested attributes.
+    attributes = {"title": head.name, ATTRIBUTE: json.dumps(asdict(head), allow_nan=False, separators=(",", ":"))}
+    arrays = {name: head.array_metadata(name) for name in head.variables}
+    consolidated = {"kind": "inline", "must_understand": False, "metadata": arrays}
+    root = {"zarr_format": 3, "node_type": "group", "attributes": attributes, "consolidated_metadata": consolidated}
+    return json.dumps(root).encode()
+
+
+def decode_attempt(record: dict[str, Any]) -> Attempt:
+    return Attempt(**record | {"writer": Holder(**record["writer"])})
+
+
+def _decode_checkpoint(record: dict[str, Any]) -> Checkpoint:
+    arrays = {
+        name: StoredArray(array["path"], ArraySpec.decode(array["spec"]), array["hash"])
+        for name, array in record["arrays"].items()
+    }
+    return Checkpoint(**record | {"arrays": arrays, "series": SeriesMark(**record["series"])})
+
+
+def decode_root(data: bytes, location: str) -> Head:
+    try:
+        attributes = json.loads(data).get("attributes", {})
+        if ATTRIBUTE not in attributes:
+            raise NotAStore(f"{location}/{SERIES} was not written by ti-flows. Choose another output.")
+        record = json.loads(attributes[ATTRIBUTE])
+        if record["format"] > FORMAT:
+            raise NotAStore(
+                f"{location} is a store of format {record['format']}, and this release reads up to {FORMAT}. "
+                "Upgrade ti-runtime."
+            )
+        parts = {
+            "identity": Identity(**record["identity"]),
+            "attempt": decode_attempt(record["attempt"]),
+            "variables": {name: ArraySpec.decode(spec) for name, spec in record["variables"].items()},
+            "series": SeriesMark(**record["series"]),
+            "checkpoints": tuple(_decode_checkpoint(checkpoint) for checkpoint in record["checkpoints"]),
+            "retired": tuple(record["retired"]),
+        }
+        return Head(**record | parts)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise Damaged(
+            f"{location}/{ROOT} is damaged ({error}), so it is not known which files are the store's. "
+            "Restore that file, remove the folder or choose another output."
+        ) from None
