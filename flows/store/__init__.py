@@ -1,5 +1,6 @@
 """The result store. `writer.py` states the commit protocol. Importing this package loads neither Zarr nor obstore."""
 
+from ti_flows.store.backend import absolute, join, read_file, write_file
 from ti_flows.store.errors import (
     BadInput,
     Damaged,
@@ -13,6 +14,10 @@ from ti_flows.store.errors import (
 )
 from ti_flows.store.head import Head, Provenance
 from ti_flows.store.identity import Identity, digest
+from ti_flows.store.outlook import Outlook, look, read_head
+from ti_flows.store.reading import Input, open_input, open_series
+from ti_flows.store.removal import remove
+from ti_flows.store.summary import Status, status
 
 __all__ = [
     "BadInput",
@@ -20,12 +25,25 @@ __all__ = [
     "DifferentJob",
     "Head",
     "Identity",
+    "Input",
     "NotAStore",
+    "Outlook",
     "Provenance",
     "Refused",
+    "Status",
     "StoreBusy",
     "StoreError",
     "StoreUnavailable",
     "Superseded",
+    "absolute",
     "digest",
+    "join",
+    "look",
+    "open_input",
+    "open_series",
+    "read_file",
+    "read_head",
+    "remove",
+    "status",
+    "write_file",
 ]

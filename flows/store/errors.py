@@ -16,6 +16,10 @@ class DifferentJob(Refused):
 class StoreBusy(Refused):
     """Another writer holds the store."""
 
+    @classmethod
+    def by(cls, location: str, holder: object) -> "StoreBusy":
+        return cls(f"{location} is being written by {holder}. Wait for it, stop it or choose another output.")
+
 
 class NotAStore(Refused):
     """The location holds no store, files that a store would overwrite, or a store in a newer format."""

@@ -7,11 +7,16 @@ from typing import Any, Literal
 
 from ti_flows.store.errors import Damaged, NotAStore
 from ti_flows.store.identity import Identity
-from ti_flows.store.layout import ArraySpec
+from ti_flows.store.layout import ArraySpec, group_metadata
 
 FORMAT = 1
 SERIES = "series.zarr"
 ROOT = f"{SERIES}/zarr.json"
+CHECKPOINTS = "checkpoints"
+CONSTANTS = "constants.zarr"
+ATTEMPTS = "attempts"
+SOURCE = "source"
+JOB = "job.yaml"
 ATTRIBUTE = "ti_flows"
 
 State = Literal["running", "finished", "stopped", "failed"]
@@ -79,6 +84,10 @@ class StoredArray:
     spec: ArraySpec
     hash: str
 
+    @property
+    def is_constant(self) -> bool:
+        return self.path.startswith(f"{CONSTANTS}/")
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -126,21 +135,25 @@ class Head:
             return self.target
         return self.checkpoints[-1].step if self.checkpoints else 0
 
-    def array_metadata(self, name: str) -> dict[str, Any]:
-        return self.variables[name].with_length(self.series.count).metadata()
+    @property
+    def owned(self) -> set[str]:
+        """The files and arrays whose names do not show by themselves that they are the store's."""
+        return {*self.retired, *self.files, *(f"{SERIES}/{name}" for name in self.variables)}
+
+    @property
+    def published(self) -> dict[str, ArraySpec]:
+        return {name: spec.with_length(self.series.count) for name, spec in self.variables.items()}
 
 
 def encode_root(head: Head) -> bytes:
     # The head is one string because netCDF, which people export to, cannot hold nested attributes.
     attributes = {"title": head.name, ATTRIBUTE: json.dumps(asdict(head), allow_nan=False, separators=(",", ":"))}
-    arrays = {name: head.array_metadata(name) for name in head.variables}
-    consolidated = {"kind": "inline", "must_understand": False, "metadata": arrays}
-    root = {"zarr_format": 3, "node_type": "group", "attributes": attributes, "consolidated_metadata": consolidated}
-    return json.dumps(root).encode()
+    return json.dumps(group_metadata(attributes, head.published)).encode()
 
 
 def decode_attempt(record: dict[str, Any]) -> Attempt:
-    return Attempt(**record | {"writer": Holder(**record["writer"])})
+    fields: dict[str, Any] = {**record, "writer": Holder(**record["writer"])}
+    return Attempt(**fields)
 
 
 def _decode_checkpoint(record: dict[str, Any]) -> Checkpoint:
@@ -148,7 +161,7 @@ def _decode_checkpoint(record: dict[str, Any]) -> Checkpoint:
         name: StoredArray(array["path"], ArraySpec.decode(array["spec"]), array["hash"])
         for name, array in record["arrays"].items()
     }
-    return Checkpoint(**record | {"arrays": arrays, "series": SeriesMark(**record["series"])})
+    return Checkpoint(record["path"], record["step"], record["random_state"], arrays, SeriesMark(**record["series"]))
 
 
 def decode_root(data: bytes, location: str) -> Head:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -44,7 +44,8 @@ class ArraySpec:
 
     @classmethod
     def decode(cls, record: dict[str, Any]) -> Self:
-        return cls(**record | {key: tuple(record[key]) for key in ("shape", "chunks", "dims")})
+        shape, chunks, dims = (tuple(record[key]) for key in ("shape", "chunks", "dims"))
+        return cls(shape, record["dtype"], chunks, dims, record["units"])
 
     @property
     def nbytes(self) -> int:
@@ -60,6 +61,10 @@ class ArraySpec:
         rows = min(max(SHARED_CHUNK_BYTES // max(self.nbytes, 1), 1), SHARED_CHUNK_ROWS)
         return replace(self, shape=(0, *self.shape), chunks=(rows, *self.chunks), dims=("step", *self.dims))
 
+    def frame(self) -> "ArraySpec":
+        """The spec of one entry of a series."""
+        return replace(self, shape=self.shape[1:], chunks=self.chunks[1:], dims=self.dims[1:])
+
     def with_length(self, length: int) -> "ArraySpec":
         return replace(self, shape=(length, *self.shape[1:]))
 
@@ -70,6 +75,10 @@ class ArraySpec:
     def region(self, index: tuple[int, ...]) -> tuple[slice, ...]:
         axes = zip(index, self.chunks, self.shape, strict=True)
         return tuple(slice(i * size, min((i + 1) * size, extent)) for i, size, extent in axes)
+
+    def inside(self, index: tuple[int, ...]) -> tuple[slice, ...]:
+        """The part of a chunk that lies within the array."""
+        return tuple(slice(part.stop - part.start) for part in self.region(index))
 
     def metadata(self) -> dict[str, Any]:
         dtype = np.dtype(self.dtype)
@@ -92,3 +101,9 @@ class ArraySpec:
             "attributes": {units_key: self.units} if self.units else {},
             "dimension_names": list(self.dims),
         }
+
+
+def group_metadata(attributes: Mapping[str, object], arrays: Mapping[str, ArraySpec]) -> dict[str, Any]:
+    members = {name: spec.metadata() for name, spec in arrays.items()}
+    consolidated = {"kind": "inline", "must_understand": False, "metadata": members}
+    return {"zarr_format": 3, "node_type": "group", "attributes": attributes, "consolidated_metadata": consolidated}

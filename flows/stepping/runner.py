@@ -1,0 +1,196 @@
+"""One attempt at a run, from claiming the store to releasing it. It has a thread to itself, which no signal reaches."""
+
+import contextlib
+import functools
+import importlib.metadata
+import logging
+import platform
+import sys
+import time
+from collections.abc import Callable
+
+from ti_flows.stepping.loop import COUNT, Slicer
+from ti_flows.stepping.output import BackgroundWriter
+from ti_flows.stepping.plan import NotFinite, Outcome, Plan, Progress, RunFailed, Simulation, Stopped
+from ti_flows.stepping.state import DeviceState
+from ti_flows.store.backend import Backend
+from ti_flows.store.errors import StoreError, StoreUnavailable
+from ti_flows.store.outlook import Outlook, Request
+from ti_flows.store.writer import StoreWriter
+
+from ti_runtime import tooling
+
+
+@functools.cache
+def _own_version() -> str:
+    try:
+        return importlib.metadata.version("ti-runtime")
+    except importlib.metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def _versions() -> dict[str, str]:
+    loaded = {name: sys.modules.get(name) for name in ("numpy", "numcodecs", "cupy", "prefect", "obstore")}
+    libraries = {
+        name: str(module.__version__) for name, module in loaded.items() if hasattr(module, "__version__") and module
+    }
+    return {"ti-runtime": _own_version(), "python": platform.python_version(), **libraries}
+
+
+def _next_multiple(step: int, every: int | None, otherwise: int) -> int:
+    return min((step // every + 1) * every, otherwise) if every else otherwise
+
+
+class Runner:
+    def __init__(
+        self,
+        plan: Plan,
+        simulation: Simulation,
+        backend: Backend,
+        log: Callable[[int, str], None],
+        stop_reason: Callable[[], str | None],
+    ) -> None:
+        self.progress: Progress | None = None
+        self._plan, self._simulation, self._backend = plan, simulation, backend
+        self._log, self._stop_reason = log, stop_reason
+        self._warnings: list[str] = []
+        self._step = self._first_step = 0
+        self._began = time.perf_counter()
+
+    def run(self) -> Outcome:
+        plan, simulation = self._plan, self._simulation
+        try:
+            if simulation.init:
+                tooling.prepare(simulation.init.graph, dict(simulation.init.args))
+            tooling.prepare(simulation.step.graph, {**simulation.step.args, COUNT: 1})
+        except Exception as error:
+            raise RunFailed(str(error)) from error
+        state = DeviceState.of(simulation, plan.saved)
+        saved = {name: state.specs[name] for name in state.saved}
+        with contextlib.closing(StoreWriter(self._backend, plan.provenance, saved)) as store:
+            request = Request(plan.identity, plan.steps, plan.overwrite, plan.more, plan.provenance.flow_run_id)
+            outlook = store.claim(request, tooling.device_name(), _versions())
+            if outlook.head and outlook.action == "nothing":
+                self._log(
+                    logging.INFO, f"{self._backend.location} is already finished at step {outlook.step}: nothing to do."
+                )
+                return Outcome(
+                    self._backend.location, "nothing", outlook.step, outlook.step, outlook.head.series.count, 0.0
+                )
+            try:
+                return self._run_claimed(store, state, outlook)
+            except Stopped as stop:
+                store.abandon("stopped", str(stop))
+                raise
+            except BaseException as error:
+                failure = self._explained(error, store)
+                store.abandon("failed", str(failure))
+                raise failure from (
+                    error if isinstance(failure, RunFailed) and not isinstance(error, NotFinite) else None
+                )
+
+    def _run_claimed(self, store: StoreWriter, state: DeviceState, outlook: Outlook) -> Outcome:
+        self._start(store, state, outlook)
+        self._began = time.perf_counter()
+        output = BackgroundWriter(store, state, self._plan)
+        try:
+            try:
+                self._step_until(outlook.target, store, output)
+            finally:
+                output.drain()
+            output.check()
+        except Exception as error:
+            if not isinstance(error, StoreError):  # The snapshots before the fault are good.
+                with contextlib.suppress(StoreError):
+                    store.publish()
+            raise
+        seconds = self._report(outlook.target, store, output)
+        if self._step < outlook.target:
+            store.publish()
+            raise Stopped(f"Stopped by {self._stop_reason()} at step {self._step}. {self._what_is_kept(store)}")
+        store.finish()
+        return Outcome(
+            output=self._backend.location,
+            action=outlook.action,
+            first_step=self._first_step,
+            step=self._step,
+            snapshots=store.head.series.count,
+            seconds=seconds,
+            stalled_seconds=output.stalled_seconds,
+            warnings=tuple(self._warnings),
+        )
+
+    def _start(self, store: StoreWriter, state: DeviceState, outlook: Outlook) -> None:
+        def warn(message: str) -> None:
+            self._warnings.append(message)
+            self._log(logging.WARNING, message)
+
+        checkpoint = store.rewind(state.specs, state.constant, lambda name, x: state.arrays[name].from_numpy(x), warn)
+        if checkpoint:
+            self._step = self._first_step = checkpoint.step
+            tooling.set_random_state(checkpoint.random_state)
+            verb = "Extending" if outlook.action == "extend" else "Resuming"
+            self._log(logging.INFO, f"{verb} from the checkpoint at step {checkpoint.step} to step {outlook.target}.")
+            return
+        if outlook.action != "start" and not self._warnings:
+            self._log(logging.INFO, f"{self._backend.location} has no checkpoint, so the run starts again from step 0.")
+        self._simulation.reset()
+        tooling.set_random_state(0)
+        if init := self._simulation.init:
+            init.graph.run(dict(init.args))
+
+    def _step_until(self, target: int, store: StoreWriter, output: BackgroundWriter) -> None:
+        plan, policy = self._plan, self._plan.checkpoints
+        save_every = plan.save_every if plan.saved else None
+        checkpoint_every = policy.every_steps if policy.keep else None
+        last_snapshot = store.series.mark.last_step
+        last_checkpoint = store.head.checkpoints[-1].step if store.head.checkpoints else None
+        checkpoint_time = time.monotonic()
+        slicer = Slicer(self._simulation.step)
+        while True:
+            step = self._step
+            is_last = step == target or self._stop_reason() is not None
+            is_snapshot_step = step in (0, target) or bool(save_every and step % save_every == 0)
+            snapshot = bool(plan.saved) and is_snapshot_step and step != last_snapshot
+            is_due = step > self._first_step and (
+                bool(checkpoint_every and step % checkpoint_every == 0)
+                or bool(policy.every_seconds and time.monotonic() - checkpoint_time >= policy.every_seconds)
+            )
+            checkpoint = policy.keep > 0 and (is_last or is_due) and (snapshot or step != last_checkpoint)
+            self._report(target, store, output)
+            if snapshot or checkpoint:
+                output.capture(step, snapshot=snapshot, checkpoint=checkpoint)
+            if checkpoint:
+                checkpoint_time = time.monotonic()
+            if is_last:
+                tooling.marker().wait()  # A fault of the device must surface even if nothing is copied from it.
+                return
+            output.check()
+            next_event = _next_multiple(step, save_every, _next_multiple(step, checkpoint_every, target))
+            self._step += slicer.advance(next_event - step)
+
+    def _report(self, target: int, store: StoreWriter, output: BackgroundWriter) -> float:
+        seconds = time.perf_counter() - self._began
+        self.progress = Progress(self._step, self._first_step, target, (self._step - self._first_step) / seconds)
+        store.progress = self._step, {"run": seconds, "waiting for output": output.stalled_seconds}
+        return seconds
+
+    @staticmethod
+    def _what_is_kept(store: StoreWriter) -> str:
+        if not store.committed.checkpoints:
+            return "There is no checkpoint, so running again starts from step 0."
+        return (
+            f"The checkpoint at step {store.committed.checkpoints[-1].step} is kept, and running again resumes from it."
+        )
+
+    def _explained(self, error: BaseException, store: StoreWriter) -> BaseException:
+        if isinstance(error, NotFinite):
+            kept = store.committed.checkpoints
+            good = f"The last good checkpoint, at step {kept[-1].step}, is kept." if kept else "No checkpoint is older."
+            return NotFinite(f"{error} {good} To allow such values, set `check_finite: false` under `save`.")
+        if isinstance(error, StoreUnavailable):
+            return StoreUnavailable(f"{error} Nothing committed is lost. {self._what_is_kept(store)}")
+        if isinstance(error, StoreError) or not isinstance(error, Exception):
+            return error
+        cause = str(error).rstrip(".") or type(error).__name__
+        return RunFailed(f"The run failed near step {self._step}: {cause}. {self._what_is_kept(store)}")

@@ -1,0 +1,50 @@
+"""Everything on the device that a checkpoint must hold."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ti_flows.stepping.plan import Saved, Simulation
+from ti_flows.store.checkpoints import member_name
+from ti_flows.store.errors import Refused
+from ti_flows.store.layout import ArraySpec
+from ti_runtime.graph import ArgKind
+
+from ti_runtime import tooling
+
+
+def _spec(array: Any, saved: Saved) -> ArraySpec:
+    shape, dtype = tooling.layout(array)
+    unnamed = (f"{member_name(saved.name)}_{axis}" for axis in range(len(saved.dims), len(shape)))
+    return ArraySpec.whole(tuple(shape), dtype.name, (*saved.dims, *unnamed), saved.units)
+
+
+@dataclass(frozen=True)
+class DeviceState:
+    arrays: dict[str, Any]
+    specs: dict[str, ArraySpec]
+    saved: tuple[str, ...]
+    constant: frozenset[str]
+    """Arrays that no step can change."""
+
+    @classmethod
+    def of(cls, simulation: Simulation, saved: tuple[Saved, ...]) -> Self:
+        arrays = dict(simulation.arrays)
+        known = {id(array) for array in arrays.values()}
+        written: set[int] = set()
+        for call in filter(None, (simulation.step, simulation.init)):
+            passed = [name for name, arg in call.graph.args.items() if arg.kind not in (ArgKind.SCALAR, ArgKind.MATRIX)]
+            used = {**{name: call.args[name] for name in passed}, **tooling.captured_state(call.graph)}
+            if call is simulation.step:
+                written = {id(used[name]) for name in tooling.written(call.graph)}
+            for name, array in used.items():
+                if id(array) not in known:
+                    known.add(id(array))
+                    while name in arrays:
+                        name += "_"
+                    arrays[name] = array
+        described = {entry.name: entry for entry in saved}
+        if unknown := described.keys() - arrays.keys():
+            raise Refused(f"There is no array `{min(unknown)}` to save. There are: {', '.join(arrays)}.")
+        specs = {name: _spec(array, described.get(name, Saved(name))) for name, array in arrays.items()}
+        constant = frozenset(name for name, array in arrays.items() if id(array) not in written)
+        return cls(arrays, specs, tuple(described), constant)

@@ -1,0 +1,62 @@
+"""`ti-flows status` and `ti-flows verify`. Each prints, and returns the exit code."""
+
+import json
+import sys
+from collections.abc import Callable
+
+from ti_flows.store.backend import absolute
+from ti_flows.store.errors import NotAStore, Refused, StoreError
+from ti_flows.store.summary import Status, find_stores, status
+
+PROBLEMS_SHOWN = 50
+
+
+def _for_each_store(output: str, visit: Callable[[str], int]) -> int:
+    def guarded(action: Callable[[str], int], location: str) -> int:
+        try:
+            return action(location)
+        except StoreError as error:
+            print(f"error: {error}", file=sys.stderr)
+            return 2 if isinstance(error, Refused) else 1
+
+    def visit_all(location: str) -> int:
+        stores = find_stores(location)
+        if not stores:
+            raise NotAStore(f"There is no store at {absolute(location)}.")
+        return max(guarded(visit, store) for store in stores)
+
+    return guarded(visit_all, output)
+
+
+def status_command(output: str, as_json: bool = False) -> int:
+    found: list[Status] = []
+
+    def visit(location: str) -> int:
+        found.append(status(location))
+        return 0
+
+    code = _for_each_store(output, visit)
+    if len(found) == 1 and found[0].output == absolute(output):
+        print(json.dumps(found[0].record(), indent=2) if as_json else found[0].text())
+    elif found and as_json:
+        print(json.dumps([each.record() for each in found], indent=2))
+    elif found:
+        print("\n".join(f"{each.output}: {each.line()}" for each in found))
+    return code
+
+
+def verify_command(output: str) -> int:
+    from ti_flows.store.verification import verify
+
+    def visit(location: str) -> int:
+        verdict = verify(location)
+        if not verdict.problems:
+            print(f"{location}: ok. {verdict.chunks} chunks were read, and every checksum and hash matches.")
+            return 0
+        print(f"{location}: damaged.")
+        print("\n".join(f"  {problem}" for problem in verdict.problems[:PROBLEMS_SHOWN]))
+        if len(verdict.problems) > PROBLEMS_SHOWN:
+            print(f"  and {len(verdict.problems) - PROBLEMS_SHOWN} more")
+        return 1
+
+    return _for_each_store(output, visit)

@@ -1,0 +1,60 @@
+"""Finding the files that a store wrote and its head no longer counts. A file of any other name is never touched."""
+
+import re
+from collections.abc import Iterator
+
+from ti_flows.store.backend import Backend
+from ti_flows.store.disk import PARTIAL
+from ti_flows.store.head import ATTEMPTS, CHECKPOINTS, CONSTANTS, JOB, ROOT, SERIES, SOURCE, Head
+
+_MEMBER = r"(?P<array>[^/]+)/(?:zarr\.json|c(?:\.(?P<row>\d+))?(?:\.\d+)*)"
+_IN_SERIES = re.compile(rf"{re.escape(SERIES)}/{_MEMBER}")
+_IN_CHECKPOINT = re.compile(rf"(?P<group>{CHECKPOINTS}/step-\d+-e\d+)/(?:zarr\.json|{_MEMBER})")
+_IN_CONSTANTS = re.compile(rf"{re.escape(CONSTANTS)}/(?:zarr\.json|{_MEMBER})")
+ATTEMPT_FILE = re.compile(rf"{ATTEMPTS}/(?P<epoch>\d{{6,}})\.json")
+
+
+def _matching(backend: Backend, folder: str, pattern: re.Pattern[str]) -> Iterator[tuple[str, re.Match[str]]]:
+    for key in backend.keys(folder):
+        if match := pattern.fullmatch(key.removesuffix(PARTIAL)):
+            yield key, match
+
+
+def dropped_checkpoints(backend: Backend, head: Head) -> list[str]:
+    kept = {checkpoint.path for checkpoint in head.checkpoints}
+    return [key for key, match in _matching(backend, CHECKPOINTS, _IN_CHECKPOINT) if match["group"] not in kept]
+
+
+def _beyond_the_series(backend: Backend, head: Head) -> Iterator[str]:
+    for key, match in _matching(backend, SERIES, _IN_SERIES):
+        name = match["array"]
+        if name in head.variables:
+            first_row = int(match["row"]) * head.variables[name].chunks[0] if match["row"] else -1
+            if first_row >= head.series.count or key.endswith(PARTIAL):
+                yield key
+        elif f"{SERIES}/{name}" in head.retired:
+            yield key
+
+
+def orphans(backend: Backend, head: Head) -> list[str]:
+    used = {array.path for checkpoint in head.checkpoints for array in checkpoint.arrays.values() if array.is_constant}
+    found = [*dropped_checkpoints(backend, head), *_beyond_the_series(backend, head)]
+    for key, match in _matching(backend, CONSTANTS, _IN_CONSTANTS):
+        if key.endswith(PARTIAL) or not used or (match["array"] and f"{CONSTANTS}/{match['array']}" not in used):
+            found.append(key)
+    found += [
+        key for key, match in _matching(backend, ATTEMPTS, ATTEMPT_FILE) if int(match["epoch"]) < head.first_epoch
+    ]
+    found += [key for key in backend.keys(SOURCE) if key.removesuffix(PARTIAL) in head.retired]
+    return found
+
+
+def file_in_the_way(backend: Backend) -> str | None:
+    """In a place with no head: someone's file under a name that a store would use."""
+    names = backend.children("")
+    if JOB in names:
+        return JOB
+    for folder in (SERIES, CHECKPOINTS, CONSTANTS, ATTEMPTS, SOURCE):
+        if folder in names and any(key != ROOT + PARTIAL for key in backend.keys(folder)):
+            return folder
+    return None

@@ -1,0 +1,88 @@
+"""Deciding what a job would do to an output, from its head alone."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ti_flows.store.backend import Backend, open_backend
+from ti_flows.store.errors import DifferentJob, NotAStore, StoreBusy
+from ti_flows.store.head import ROOT, Head, decode_root
+from ti_flows.store.identity import Identity
+from ti_flows.store.orphans import file_in_the_way
+
+Action = Literal["start", "resume", "extend", "nothing"]
+_WAY_OUT = "Choose another output, or pass --overwrite to replace the store."
+
+
+@dataclass(frozen=True)
+class Request:
+    identity: Identity
+    steps: int
+    overwrite: bool = False
+    more: bool = False
+    flow_run_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Outlook:
+    action: Action
+    step: int
+    """Where the run would go on from, if that checkpoint proves sound."""
+    target: int
+    head: Head | None
+
+
+def head_of(backend: Backend) -> Head | None:
+    root = backend.read(ROOT)
+    return None if root is None else decode_root(root, backend.location)
+
+
+def read_head(output: str) -> Head | None:
+    """What the store at `output` has committed, or None if there is none."""
+    return head_of(open_backend(output))
+
+
+def decide(location: str, head: Head | None, request: Request) -> Outlook:
+    if head is None or not head.identity.facts:  # A head with no identity is that of a store being removed.
+        return Outlook("start", 0, request.steps, head)
+    differences = request.identity.differences(head.identity)
+    # A retry must neither wipe the work of its first try nor add its steps twice.
+    is_retry = not differences and request.flow_run_id and request.flow_run_id == head.attempt.writer.flow_run_id
+    if request.overwrite and not is_retry:
+        return Outlook("start", 0, request.steps, head)
+    if differences:
+        lines = "".join(f"  {line}\n" for line in differences)
+        raise DifferentJob(f"{location} holds the results of a different job:\n{lines}{_WAY_OUT}")
+    target = request.steps
+    if request.more:
+        target = head.target + request.steps if head.finished and not is_retry else head.target
+    if target < head.step:
+        raise DifferentJob(f"{location} is already at step {head.step}, and this job has steps: {target}. {_WAY_OUT}")
+    if not head.finished:
+        return Outlook("resume", head.step, target, head)
+    return Outlook("nothing" if target == head.target else "extend", head.step, target, head)
+
+
+def survey(backend: Backend, request: Request) -> Outlook:
+    head = head_of(backend)
+    # The head is read again because a rival may have made the store in between.
+    if head is None and (name := file_in_the_way(backend)) and not (head := head_of(backend)):
+        raise NotAStore(
+            f"{backend.location} is not a store, and its `{name}` is in the way of one. "
+            "Move that away or choose another output; --overwrite replaces only a store."
+        )
+    if holder := backend.holder(head):
+        raise StoreBusy.by(backend.location, holder)
+    return decide(backend.location, head, request)
+
+
+def look(
+    output: str,
+    identity: Identity,
+    steps: int,
+    *,
+    overwrite: bool = False,
+    more: bool = False,
+    flow_run_id: str | None = None,
+) -> Outlook:
+    """What a run would do, or the refusal that it would meet. Writes nothing."""
+    return survey(open_backend(output), Request(identity, steps, overwrite, more, flow_run_id))

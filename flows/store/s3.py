@@ -1,0 +1,181 @@
+"""A store on S3: a lease keeps writers apart, and conditional writes make a superseded one harmless.
+
+No write is unconditional. A new key is create-only. An existing key is replaced only at an ETag that was seen while
+this writer still owned the head. Clocks decide only how soon a silent writer is replaced, never what is safe.
+"""
+
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, TypeVar
+
+import obstore
+from obstore import exceptions
+from ti_flows.store.aws import connect, explain
+from ti_flows.store.errors import StoreBusy, StoreUnavailable, Superseded
+from ti_flows.store.head import ROOT, Head, Holder, decode_root
+from ti_flows.store.process import is_alive
+
+T = TypeVar("T")
+
+LEASE_SECONDS = 30.0
+# A run rides out a short outage. Someone at a terminal, or a run that is stopping, should hear at once.
+WRITER_PATIENCE_SECONDS = 60.0
+READER_PATIENCE_SECONDS = 1.0
+HURRIED_PATIENCE_SECONDS = 3.0
+REMEMBERED_ETAGS = 512
+DELETE_BATCH = 1000
+
+_claims_of_this_process: set[str] = set()
+
+
+class _Conflict(Exception):
+    """The key is not as the condition of a write said."""
+
+
+class S3:
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self.renew_seconds: float | None = LEASE_SECONDS / 6
+        self._store = connect(location)
+        self._hurried = False
+        self._writer_id = ""
+        self._root_etag: str | None = None
+        self._etags: dict[str, str] = {}
+        self._mutex = threading.Lock()
+
+    @property
+    def _patience(self) -> float:
+        if not self._writer_id:
+            return READER_PATIENCE_SECONDS
+        return HURRIED_PATIENCE_SECONDS if self._hurried else WRITER_PATIENCE_SECONDS
+
+    def _request(self, verb: str, key: str, send: Callable[[], T]) -> T | None:
+        """Retry while a fault may pass. None means that there is no such key."""
+        began, pause = time.monotonic(), 0.05
+        while True:
+            try:
+                return send()
+            except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+                raise _Conflict from None
+            except (exceptions.BaseError, OSError) as error:
+                if isinstance(error, FileNotFoundError | exceptions.NotFoundError) and "NoSuchBucket" not in str(error):
+                    return None
+                cause = explain(error)
+                may_pass = isinstance(error, exceptions.GenericError) and not re.search(r"answered (3|40[0-7])", cause)
+            # Raised out here so that the server's reply, which may hold credentials, is not even its context.
+            if not may_pass or time.monotonic() - began + pause > self._patience:
+                raise StoreUnavailable(f"Cannot {verb} {self.location}/{key}: {cause}.")
+            time.sleep(pause)
+            pause = min(pause * 2, 1.0)
+
+    def _get(self, key: str) -> tuple[bytes, str | None] | None:
+        def send() -> tuple[bytes, str | None]:
+            reply = obstore.get(self._store, key)
+            etag = reply.meta["e_tag"]
+            return bytes(reply.bytes()), etag
+
+        return self._request("read", key, send)
+
+    def _put(self, key: str, data: bytes, mode: Any) -> str | None:
+        reply = self._request("write", key, lambda: obstore.put(self._store, key, data, mode=mode, use_multipart=False))
+        if reply is None:
+            raise StoreUnavailable(f"Cannot write {self.location}/{key}: the server answered 404 Not Found.")
+        return reply["e_tag"]
+
+    def _put_if(self, key: str, data: bytes, etag: str | None) -> str | None:
+        return self._put(key, data, {"e_tag": etag} if etag else "create")
+
+    def read(self, key: str) -> bytes | None:
+        found = self._get(key)
+        return found[0] if found else None
+
+    def keys(self, folder: str) -> Iterator[str]:
+        found = self._request("list", folder, lambda: obstore.list(self._store, folder).collect())
+        return (entry["path"] for entry in found or ())
+
+    def children(self, folder: str) -> list[str]:
+        found = self._request("list", folder, lambda: obstore.list_with_delimiter(self._store, folder or None))
+        paths = [*found["common_prefixes"], *(entry["path"] for entry in found["objects"])] if found else []
+        return [path.rpartition("/")[2] for path in paths]
+
+    def write(self, key: str, data: bytes) -> None:
+        self._put(key, data, "overwrite")
+
+    def holder(self, head: Head | None, *, presume: bool = False) -> str | None:
+        if head is None or head.state != "running" or time.time() - head.updated > LEASE_SECONDS:
+            return None
+        writer = head.attempt.writer
+        alive = is_alive(writer)
+        if alive and writer.pid == os.getpid():  # An earlier try in this process may have failed to say that it ended.
+            alive = writer.id in _claims_of_this_process
+        return str(writer) if alive or (alive is None and presume) else None
+
+    def acquire(self, writer: Holder) -> Head | None:
+        root, self._root_etag = self._get(ROOT) or (None, None)
+        head = None if root is None else decode_root(root, self.location)
+        if holder := self.holder(head):
+            raise StoreBusy.by(self.location, holder)
+        # A writer on another machine is alive if it renews its lease, and dead if the lease lapses.
+        deadline = time.monotonic() + LEASE_SECONDS
+        while self.holder(head, presume=True) and time.monotonic() < deadline:
+            time.sleep(LEASE_SECONDS / 60)
+            root, etag = self._get(ROOT) or (None, None)
+            head = None if root is None else decode_root(root, self.location)
+            if head and head.state == "running" and (etag != self._root_etag or self._hurried):
+                raise StoreBusy.by(self.location, head.attempt.writer)
+            self._root_etag = etag
+        self._writer_id = writer.id
+        _claims_of_this_process.add(writer.id)
+        return head
+
+    def _confirm(self) -> str | None:
+        """Return the head's ETag if it is still this writer's to replace."""
+        root, etag = self._get(ROOT) or (None, None)
+        if etag == self._root_etag or (root and self._writer_id.encode() in root):
+            return etag
+        if root is None:
+            raise StoreUnavailable(f"{self.location} was removed while the run was writing to it.")
+        rival = decode_root(root, self.location).attempt.writer
+        raise Superseded(f"{self.location} has been taken over by {rival}. This run has changed nothing since.")
+
+    def _replace(self, key: str, data: bytes, etag: str | None, look_again: Callable[[], str | None]) -> str | None:
+        # A conflict may be with this writer's own write, whose reply was lost.
+        for _ in range(8):
+            try:
+                return self._put_if(key, data, etag)
+            except _Conflict:
+                etag = look_again()
+        raise StoreUnavailable(f"Cannot write {self.location}/{key}: the server refuses every conditional write.")
+
+    def put(self, key: str, data: bytes) -> None:
+        def look_again() -> str | None:
+            found = self._request("read", key, lambda: obstore.head(self._store, key))
+            self._confirm()
+            return found["e_tag"] if found else None
+
+        with self._mutex:
+            known = self._etags.pop(key, None)
+        if etag := self._replace(key, data, known, look_again):
+            with self._mutex:
+                self._etags[key] = etag
+                if len(self._etags) > REMEMBERED_ETAGS:
+                    del self._etags[next(iter(self._etags))]
+
+    def commit(self, root: bytes) -> None:
+        self._root_etag = self._replace(ROOT, root, self._root_etag, self._confirm)
+
+    def delete(self, keys: Collection[str]) -> None:
+        remaining = list(keys)
+        while batch := remaining[:DELETE_BATCH]:
+            self._confirm()
+            self._request("delete", batch[0], lambda: obstore.delete(self._store, batch))
+            del remaining[:DELETE_BATCH]
+
+    def hurry(self) -> None:
+        self._hurried = True
+
+    def release(self) -> None:
+        _claims_of_this_process.discard(self._writer_id)
