@@ -3,6 +3,7 @@
 import os
 import re
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from obstore.store import S3Store
@@ -69,6 +70,8 @@ def connect(location: str, *, retries: int = 0) -> S3Store:
     if "AWS_TIMEOUT" not in os.environ:
         client["timeout"] = timedelta(seconds=60)
     try:
+        if bundle := os.environ.get("AWS_CA_BUNDLE"):
+            client["root_certificate"] = Path(bundle).read_bytes()
         retry: Any = {"max_retries": retries}
         return S3Store(bucket, prefix=prefix or None, client_options=client, retry_config=retry, **options)
     except Exception as error:

@@ -17,8 +17,8 @@ class Backend(Protocol):
     """Keys are relative paths with forward slashes. Failures are raised as `StoreUnavailable`."""
 
     location: str
-    renew_seconds: float | None
-    """How often a writer must commit to keep its claim, if it must."""
+    renew_seconds: float
+    """How often a writer commits at least, to show its progress and to keep any lease."""
 
     def read(self, key: str) -> bytes | None: ...
 

@@ -108,9 +108,11 @@ class Uploads:
             self.wait()
 
     def wait(self) -> None:
-        self._settle(0)
-        if self._failure:
-            raise self._failure
+        self._allow(0)
+
+    def check(self) -> None:
+        """Raise if a write has failed, without waiting."""
+        self._allow(len(self._pending))
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
@@ -120,14 +122,14 @@ class Uploads:
             self._backend.put(key, encode(spec, piece))
 
     def _submit(self, *call: Any) -> None:
-        self._settle(4 * THREADS)
-        if self._failure:
-            raise self._failure
+        self._allow(4 * THREADS)
         self._pending.append(self._pool.submit(*call))
 
-    def _settle(self, allowed: int) -> None:
-        while self._pending and (len(self._pending) > allowed or self._pending[0].done()):
+    def _allow(self, in_flight: int) -> None:
+        while self._pending and (len(self._pending) > in_flight or self._pending[0].done()):
             error = self._pending.popleft().exception()
             if error and not self._failure:
                 self._failure = error
                 self._backend.hurry()
+        if self._failure:
+            raise self._failure

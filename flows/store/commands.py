@@ -6,9 +6,14 @@ from collections.abc import Callable
 
 from ti_flows.store.backend import absolute
 from ti_flows.store.errors import NotAStore, Refused, StoreError
+from ti_flows.store.head import SERIES
 from ti_flows.store.summary import Status, find_stores, status
 
 PROBLEMS_SHOWN = 50
+
+
+def _named(output: str) -> str:
+    return absolute(output).removesuffix(f"/{SERIES}")
 
 
 def _for_each_store(output: str, visit: Callable[[str], int]) -> int:
@@ -20,7 +25,7 @@ def _for_each_store(output: str, visit: Callable[[str], int]) -> int:
             return 2 if isinstance(error, Refused) else 1
 
     def visit_all(location: str) -> int:
-        stores = find_stores(location)
+        stores = find_stores(_named(location))
         if not stores:
             raise NotAStore(f"There is no store at {absolute(location)}.")
         return max(guarded(visit, store) for store in stores)
@@ -36,7 +41,7 @@ def status_command(output: str, as_json: bool = False) -> int:
         return 0
 
     code = _for_each_store(output, visit)
-    if len(found) == 1 and found[0].output == absolute(output):
+    if len(found) == 1 and found[0].output == _named(output):
         print(json.dumps(found[0].record(), indent=2) if as_json else found[0].text())
     elif found and as_json:
         print(json.dumps([each.record() for each in found], indent=2))

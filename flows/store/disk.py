@@ -42,7 +42,7 @@ def _sync_folder(folder: Path) -> None:
 
 
 class Disk:
-    renew_seconds: float | None = None
+    renew_seconds = 10.0
 
     def __init__(self, location: str) -> None:
         self.location = location

@@ -38,7 +38,7 @@ class _Conflict(Exception):
 class S3:
     def __init__(self, location: str) -> None:
         self.location = location
-        self.renew_seconds: float | None = LEASE_SECONDS / 6
+        self.renew_seconds = LEASE_SECONDS / 6
         self._store = connect(location)
         self._hurried = False
         self._writer_id = ""

@@ -7,7 +7,7 @@ from typing import Any
 
 from ti_flows.store.backend import Backend, join, open_backend
 from ti_flows.store.errors import NotAStore
-from ti_flows.store.head import ATTEMPTS, Attempt, Head, decode_attempt
+from ti_flows.store.head import ATTEMPTS, SERIES, Attempt, Head, decode_attempt
 from ti_flows.store.outlook import head_of
 
 EARLIER_ATTEMPTS_SHOWN = 10
@@ -104,7 +104,7 @@ def find_stores(output: str, depth: int = 2) -> list[str]:
     """The store at `output`, or else those in the folders below it: a sweep's points, a schedule's runs."""
     backend = open_backend(output)
     names = backend.children("")
-    if "series.zarr" in names:
+    if SERIES in names:
         return [backend.location]
     found = []
     for name in sorted(names) if depth else ():

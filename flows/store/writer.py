@@ -93,8 +93,7 @@ class StoreWriter:
         except Superseded as error:
             raise StoreBusy(str(error)) from None
         self._claimed, self._fresh = True, old is None
-        if self.backend.renew_seconds:
-            self._renewer.start()
+        self._renewer.start()
         return outlook
 
     def _succeed(self, old: Head, head: Head, outlook: Outlook) -> Head:
@@ -170,6 +169,7 @@ class StoreWriter:
         """Commit the snapshots given so far."""
         if self._lost:
             raise self._lost
+        self._uploads.check()
         if self.series.mark != self.head.series:
             self._publish(self.head.checkpoints)
 

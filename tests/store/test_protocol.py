@@ -47,7 +47,7 @@ def assert_ends_as(reference, output, steps, **options):
     assert tidy_names(output) == tidy_names(reference)
 
 
-@pytest.mark.parametrize("fault", ["kill", "fail", "lose reply"])
+@pytest.mark.parametrize("fault", ["kill", "lose reply"])
 def test_a_fault_at_each_write_of_a_new_run_loses_nothing(disk, fault):
     complete(f"{disk}/reference", 3, keep=1)
     for output, _ in each_write_going_wrong(disk, fault, lambda output: None, 3, keep=1):

@@ -1,12 +1,14 @@
 import contextlib
 import http.server
 import os
+import ssl
 import threading
 import time
 import traceback
 
 import obstore
 import pytest
+import trustme
 from obstore.exceptions import GenericError
 from ti_flows import store
 from ti_flows.store import s3 as s3_backend
@@ -19,7 +21,7 @@ SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
 @contextlib.contextmanager
-def server_that_echoes_credentials(status):
+def server_that_echoes_credentials(status, tls=None):
     """As S3 does when it rejects a signature."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -34,8 +36,10 @@ def server_that_echoes_credentials(status):
             pass
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
+        yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         server.shutdown()
 
 
@@ -94,6 +98,18 @@ def test_credentials_that_a_server_echoes_reach_no_error(s3, monkeypatch, status
                 action()
             shown = "".join(traceback.format_exception(failure.value))
             assert not any(os.environ[name] in shown for name in SECRETS)
+
+
+def test_a_private_certificate_authority_is_trusted_only_when_it_is_named(s3, monkeypatch):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    with server_that_echoes_credentials(403, tls) as endpoint, authority.cert_pem.tempfile() as bundle:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+        with pytest.raises(store.StoreUnavailable, match="InvalidCertificate"):
+            store.read_head(s3)
+        monkeypatch.setenv("AWS_CA_BUNDLE", bundle)
+        with pytest.raises(store.StoreUnavailable, match="answered 403"):
+            store.read_head(s3)
 
 
 def test_credentials_never_reach_the_store(s3):
