@@ -1,0 +1,1 @@
+"""Many runs from one command: the points of sweeps, and several jobs. None of this needs Prefect."""

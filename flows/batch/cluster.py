@@ -1,0 +1,162 @@
+"""Points on a Dask cluster. Dask decides where each runs, and runs it again elsewhere if its worker dies.
+
+The job's files travel in a worker plugin, which also reaches workers that join later.
+"""
+
+import io
+import itertools
+import os
+import shutil
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import distributed
+import numpy as np
+from ti_flows import stages, stepping, store
+from ti_flows.batch.checked import Checked
+from ti_flows.batch.running import Attempt, Stages
+from ti_flows.errors import in_bytes
+from ti_flows.job import Job, limits
+from ti_flows.results import Result
+
+QUEUED = 256
+"""Points handed to the scheduler beyond what its workers can run at once."""
+STOP_SECONDS = 25
+_turn = threading.Lock()
+
+
+class Shipment(distributed.WorkerPlugin):
+    """The files of a batch's jobs, and on a worker, the folder that holds their copies."""
+
+    def __init__(self, batch: Sequence[Checked]) -> None:
+        self.name = f"ti-flows-{uuid.uuid4().hex}"
+        self.files: dict[str, bytes] = {}
+        self.kernels: dict[str, str] = {}
+        self.folder = Path()
+        for checked in batch:
+            self._pack(checked.built.job)
+
+    def _pack(self, job: Job) -> None:
+        sources, inputs = stages.files(job)
+        main = Path(job.kernels).name if Path(job.kernels).is_absolute() else f"{job.kernels}.py"
+        if any(name.partition("/")[0] == main for name in sources):  # Otherwise it is in an installed package.
+            self.files |= {f"{job.reading}/kernels/{name}": data for name, data in sources.items()}
+            self.kernels[job.reading] = f"{job.reading}/kernels/{main}"
+        for name, source in inputs.items():
+            if "://" in source.location:
+                continue
+            size = sum(map(len, self.files.values())) + int(np.prod(source.shape)) * source.dtype.itemsize
+            if size > limits.SHIPPED_BYTES:
+                raise source.where.error(
+                    f"local inputs over {in_bytes(limits.SHIPPED_BYTES)} are not sent to workers. Put them on S3."
+                )
+            packed = io.BytesIO()
+            np.save(packed, source.read(source.dtype))
+            self.files[f"{job.reading}/{name}.npy"] = packed.getvalue()
+
+    def setup(self, worker: Any) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="ti-flows-", dir=worker.local_directory))
+        for name, data in self.files.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).write_bytes(data)
+        self.files = dict.fromkeys(self.files, b"")
+
+    def teardown(self, worker: Any) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def localised(self, job: Job) -> Job:
+        copies = {f"arrays.{name}.from": f"{job.reading}/{name}.npy" for name in job.arrays}
+        copies = {key: name for key, name in copies.items() if name in self.files}
+        if job.reading in self.kernels:
+            copies["kernels"] = self.kernels[job.reading]
+        return replace(job, copies={key: str(self.folder / name) for key, name in copies.items()})
+
+
+def run_on_worker(job: Job, attempt: Attempt, shipment: str) -> Result:
+    plugin = distributed.get_worker().plugins[shipment]
+    assert isinstance(plugin, Shipment)
+    told, stop, done = distributed.Event(shipment), threading.Event(), threading.Event()
+
+    def listen() -> None:
+        while not done.wait(0.5):
+            if told.is_set():
+                stop.set()
+
+    with _turn:  # A process has one program, however many threads its worker has.
+        if told.is_set():
+            return Result.failure(job, "Stopped before it began.", "stopped")
+        if not stages.device_is_sound():
+            os._exit(1)  # Only a new process can use the GPU again. Dask starts one and reschedules this point.
+        threading.Thread(target=listen, daemon=True).start()
+        try:
+            return attempt(plugin.localised(job), stop)
+        finally:
+            done.set()
+
+
+@dataclass(frozen=True)
+class Cluster:
+    run: Stages
+    address: str
+    connect: Callable[..., Any] = distributed.Client
+    entry: Callable[[Job, Attempt, str], Result] = run_on_worker
+
+    def __call__(
+        self, batch: Sequence[Checked], jobs: Iterator[Job], options: stages.Options
+    ) -> Generator[Result | None, None, None]:
+        shipment = Shipment(batch)
+        attempt = Attempt(self.run, options, reserves_gpu=True)
+        running: dict[Any, Job] = {}
+        with self._client() as client:
+            try:
+                client.register_plugin(shipment)
+            except Exception as error:
+                raise stepping.RunFailed(
+                    f"The Dask workers cannot take the job: {error}. Install the same ti-runtime[dask] on each."
+                ) from None
+            told = distributed.Event(shipment.name, client)
+            window = QUEUED + sum(client.nthreads().values())
+            try:
+                while True:
+                    for job in itertools.islice(jobs, window - len(running)):
+                        running[client.submit(self.entry, job, attempt, shipment.name, pure=False)] = job
+                    if not running:
+                        return
+                    with suppress(TimeoutError):
+                        distributed.wait(list(running), timeout=0.2, return_when="FIRST_COMPLETED")
+                    for future in [future for future in running if future.done()]:
+                        yield _outcome(future, running.pop(future))
+                    yield None
+            finally:
+                with suppress(Exception):  # The cluster itself may be what failed.
+                    if running:
+                        told.set()
+                        distributed.wait(list(running), timeout=STOP_SECONDS)
+                    client.unregister_worker_plugin(shipment.name)
+
+    def _client(self) -> Any:
+        try:
+            return self.connect(self.address, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise stepping.RunFailed(f"Cannot reach a Dask scheduler at {self.address}: {error}") from None
+
+
+def _outcome(future: Any, job: Job) -> Result:
+    try:
+        result: Result = future.result()
+    except distributed.KilledWorker:
+        return Result.failure(job, "Every worker that tried it died.")
+    except Exception as error:
+        return Result.failure(job, f"Dask could not run it: {type(error).__name__}: {error}")
+    if result.ok and store.read_head(job.output) is None:
+        raise stepping.RunFailed(
+            f"A worker wrote {job.output} on a disk that this machine does not see. "
+            "Give an output on a shared file system or on S3."
+        )
+    return result

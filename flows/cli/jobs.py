@@ -1,0 +1,139 @@
+"""The commands that take job files."""
+
+import re
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from ti_flows import api
+from ti_flows.errors import JobError, counted, in_bytes
+from ti_flows.job import Job
+from ti_flows.results import Compiled
+
+
+def register(commands: Any) -> None:
+    def add(name: str, command: Callable[[Namespace], int], summary: str) -> ArgumentParser:
+        parser: ArgumentParser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        parser.add_argument(
+            "words", nargs="+", metavar="JOB", help="job files, then overrides such as params.alpha=0.1"
+        )
+        parser.set_defaults(command=command)
+        return parser
+
+    run = add("run", _run, "start, resume or extend jobs")
+    run.add_argument("--local", action="store_true", help="run without Prefect")
+    run.add_argument("--overwrite", action="store_true", help="replace the store at the output")
+    run.add_argument("--workers", type=int, metavar="N", help="points to run at once (default: one for each GPU)")
+    run.add_argument("--dask", metavar="ADDRESS", help="run on the Dask cluster whose scheduler is there")
+    add("check", _check, "validate and compile jobs, and show their dispatches, memory and points")
+    compile_ = add("compile", _compile, "save a job's kernels and graphs as a module")
+    compile_.add_argument("-o", "--output", required=True, metavar="MODULE", help="a folder or a .tcm file")
+    serve = add("serve", _serve, "deploy jobs and run their schedules, with the Prefect UI")
+    serve.add_argument("--port", type=int, default=4200, help="for the server, if none is configured (default: 4200)")
+    deploy = add("deploy", _deploy, "deploy jobs to a Prefect work pool")
+    deploy.add_argument("--pool", required=True, metavar="NAME", help="made as a process pool if it does not exist")
+    commands.add_parser("schema", help="print the JSON Schema of job files, for editors").set_defaults(command=_schema)
+
+
+def _jobs(arguments: Namespace) -> list[Job]:
+    """Overrides apply to every job."""
+    overrides = [word for word in arguments.words if re.match(r"[\w.-]*\s*=", word) and not Path(word[:255]).is_file()]
+    paths = [word for word in arguments.words if word not in overrides]
+    if not paths:
+        raise JobError("Name a job file.")
+    return [api.load(path, overrides) for path in paths]
+
+
+def _run(arguments: Namespace) -> int:
+    jobs = _jobs(arguments)
+    from ti_flows import stages
+    from ti_flows.launch import Placement, launch
+    from ti_flows.progress import Bar
+    from ti_flows.stepping import Stopped
+
+    placement = Placement(arguments.workers, arguments.dask)
+    with api.public_errors(), Bar(jobs, placement.is_single(jobs)) as bar:
+        options = stages.Options(overwrite=arguments.overwrite, progress=bar.show)
+        try:
+            results = launch(jobs, options, placement, local=arguments.local)
+        except Stopped as stop:
+            print(stop, file=sys.stderr)
+            return 130
+    print(*results, sep="\n")
+    return 0 if all(result.ok for result in results) else 1
+
+
+def _check(arguments: Namespace) -> int:
+    print(*(_described(api.check(job)) for job in _jobs(arguments)), sep="\n\n")
+    return 0
+
+
+def _described(compiled: Compiled) -> str:
+    job, phase = compiled.job, ""
+    lines = [f"{job.name} is valid, and compiles for {compiled.device}."]
+    for dispatch in compiled.dispatches:
+        if dispatch.phase != phase:
+            phase = dispatch.phase
+            lines.append("init:" if phase == "init" else f"step, {counted(job.steps, 'time')}:")
+        lines.append(f"{'  ' * (dispatch.depth + 1)}{dispatch}")
+    lines.append(f"memory: {in_bytes(compiled.memory)}{' for the largest point' if job.sweep else ''}")
+    lines.append(f"output: {job.output}")
+    if job.sweep:
+        lines.append(f"sweep, {counted(job.sweep.size, 'point')}:")
+        lines += [f"  {job.with_values(point).label}" for point in job.sweep.points()]
+    return "\n".join(lines)
+
+
+def _compile(arguments: Namespace) -> int:
+    job, *others = _jobs(arguments)
+    if others:
+        raise JobError("A module holds one job. Name one job file.")
+    from ti_flows import stages
+
+    with api.public_errors():
+        device = stages.save_module(job, Path(arguments.output).absolute())
+    print(f"Saved {job.name} for {device} as {arguments.output}")
+    return 0
+
+
+def _deployable(arguments: Namespace, *, here: bool) -> list[tuple[Job, dict[str, Any]]]:
+    from ti_flows import stages
+    from ti_flows.batch.checked import check_apart, check_job
+    from ti_flows.job.form import form
+
+    jobs = _jobs(arguments)
+    check_apart(jobs)
+    for index, job in enumerate(jobs):
+        if job.name in [other.name for other in jobs[:index]]:
+            raise job.where("name").error(f"another job is named '{job.name}', and one would replace the other.")
+    return [(job, form(job, stages.whole_params(check_job(job, here=here).built.job))) for job in jobs]
+
+
+def _serve(arguments: Namespace) -> int:
+    if not 0 <= arguments.port <= 65535:
+        raise JobError(f"--port must be from 0 to 65535, not {arguments.port}.")
+    with api.public_errors():
+        jobs = _deployable(arguments, here=True)
+        from ti_flows.orchestration.deployments import serve
+
+        serve(jobs, arguments.port)
+    return 0
+
+
+def _deploy(arguments: Namespace) -> int:
+    if not re.fullmatch(r"(?!prefect)\w[\w .-]*", arguments.pool, re.IGNORECASE):
+        raise JobError("A pool's name has letters, digits, spaces and _ . - and does not start with 'prefect'.")
+    with api.public_errors():
+        jobs = _deployable(arguments, here=False)
+        from ti_flows.orchestration.deployments import deploy
+
+        deploy(jobs, arguments.pool)
+    return 0
+
+
+def _schema(_: Namespace) -> int:
+    print(resources.files("ti_flows.job").joinpath("schema.json").read_text(), end="")
+    return 0

@@ -1,0 +1,15 @@
+"""Bounds on a job, chosen so that any file is accepted or refused within about a second."""
+
+FILE_BYTES = 128 << 10
+VALUES = 5_000
+"""Keys, numbers, lists and so on in a job file, counting an alias as all that it stands for."""
+DEPTH = 32
+CALL_CHARACTERS = 2_000
+RANK = 8
+SWEEP_POINTS = 10_000
+TABLE_BYTES = 2 << 20
+COUNT = 2**31 - 1
+"""Of a `repeat`, which the device counts in 32 bits."""
+STEPS = 2**53
+SHIPPED_BYTES = 1 << 30
+"""Of local files that travel to Dask workers with a job."""

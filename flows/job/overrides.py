@@ -1,0 +1,59 @@
+"""Dotted overrides, such as `params.alpha=0.1`, applied to a job's tree before it is checked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ti_flows.errors import Where, suggest
+from ti_flows.job import limits
+from ti_flows.job.document import Node, from_python, from_yaml
+
+Overrides = Mapping[str, object] | Sequence[str]
+
+
+def apply(root: Node, overrides: Overrides) -> Node:
+    if isinstance(overrides, Mapping):
+        changes = [(key, from_python(value, Where(f"override {key}"))) for key, value in overrides.items()]
+    else:
+        changes = [_parse(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
+    for key, value in changes:
+        path = key.split(".")
+        if not all(path) or len(path) > limits.DEPTH:
+            raise value.where.error("expected a key such as `steps` or `params.alpha`.")
+        _check_declared(root, path, value)
+        root = _put(root, path, value)
+    return root
+
+
+def _parse(text: str) -> tuple[str, Node]:
+    key, equals, value = text.partition("=")
+    where = Where(f"override {key.strip()}")
+    if not equals:
+        raise where.error("expected key=value.")
+    if value.lstrip().startswith(("[", "{", '"', "'")) or value.strip() in ("", "null", "~"):
+        return key.strip(), replace(from_yaml(value, where.source, lines=False), where=where)
+    # As YAML, a path would be cut at " #" and `*/5 * * * *` would be an alias.
+    return key.strip(), Node(value, where)
+
+
+def _check_declared(root: Node, path: list[str], value: Node) -> None:
+    """Any name is legal under `params`, so a misspelt override would otherwise do nothing, silently."""
+    params = root.mapping("the job").get("params")
+    names = params.mapping("params") if params else {}
+    if len(path) == 1 and path[0] in names and path[0] not in ("steps", "step", "seed", "name", "init"):
+        raise value.where.error(f"unknown key '{path[0]}'. Did you mean 'params.{path[0]}'?")
+    if len(path) > 1 and path[0] == "params" and path[1] not in names:
+        raise value.where.error(f"the job has no param '{path[1]}'.{suggest(path[1], names)}")
+
+
+def _put(node: Node, path: list[str], value: Node) -> Node:
+    if not path:
+        return value
+    key, rest = path[0], path[1:]
+    if isinstance(node.value, list):
+        if not key.isdecimal() or int(key) >= len(node.value):
+            raise value.where.error(f"'{key}' is not an index of a list of {len(node.value)} (the first is 0).")
+        items = list(node.value)
+        items[int(key)] = _put(items[int(key)], rest, value)
+        return replace(node, value=items)
+    entries = node.value if isinstance(node.value, dict) else {}
+    return replace(node, value=entries | {key: _put(entries.get(key, Node(None, value.where)), rest, value)})

@@ -1,0 +1,211 @@
+"""A job's tree becomes a `Job`. This checks all that can be checked without the kernels and the input files."""
+
+import os
+import re
+import zoneinfo
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from cronsim import CronSim, CronSimError
+from ti_flows.errors import Where, suggest
+from ti_flows.job import calls, limits, overrides, values
+from ti_flows.job.describe import describe
+from ti_flows.job.document import Node, from_python, from_yaml
+from ti_flows.job.model import Array, Checkpoint, Job, Save, Schedule
+from ti_flows.job.sweep import MAX_SEED, parse_sweep
+from ti_flows.job.text import read_text
+
+JobSource = str | os.PathLike[str] | Mapping[str, object] | Job
+
+KEYS = (
+    *("name", "arch", "seed", "kernels", "params", "arrays", "init", "step", "steps"),
+    *("save", "checkpoint", "output", "sweep", "schedule"),
+)
+ARRAY_KEYS = ("dtype", "shape", "element", "texture", "dims", "units", "from")
+_CRON_WORDS = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+
+
+def load(job: JobSource, changes: overrides.Overrides = ()) -> Job:
+    if isinstance(job, Job):
+        if not changes:
+            return job
+        job = describe(job)
+    if isinstance(job, Mapping):
+        root, path = from_python(job, Where("job")), Path.cwd() / "job"
+    else:
+        source, path = os.fspath(job), Path(job).expanduser().absolute()
+        if path.suffix == ".py":
+            raise Where(source).error("this is Python. Give the job file whose `kernels` key names it.")
+        root = from_yaml(read_text(path, limits.FILE_BYTES, Where(source)), source)
+    return _job(overrides.apply(root, changes), path)
+
+
+def _job(root: Node, path: Path) -> Job:
+    keys = root.record("the job", KEYS, required=["kernels", "step", "steps"])
+    absent = Node(None, root.where)
+    inputs = values.Inputs(path.parent)
+    name = _name(keys["name"]) if "name" in keys else re.sub(r"[^\w.-]+", "-", path.stem)
+    params = {
+        values.identifier(key, "a param", node.where): values.value(node, f"params.{key}")
+        for key, node in keys.get("params", absent).mapping("params").items()
+    }
+    arrays = {
+        key: _array(key, node, params, inputs) for key, node in keys.get("arrays", absent).mapping("arrays").items()
+    }
+    job = Job(
+        name=name,
+        kernels=_kernels(keys["kernels"], inputs),
+        arch=keys["arch"].choice("arch", ["auto", "cuda", "cpu"]) if "arch" in keys else "auto",
+        seed=keys["seed"].integer("seed", 0, MAX_SEED) if "seed" in keys else 0,
+        params=params,
+        arrays=arrays,
+        init=calls.items(keys.get("init", absent), "init", params, arrays),
+        step=calls.items(keys["step"], "step", params, arrays),
+        steps=keys["steps"].integer("steps", 0, limits.STEPS),
+        save=_save(keys["save"], arrays) if "save" in keys else Save(),
+        checkpoint=_checkpoint(keys.get("checkpoint", absent)),
+        output=values.location(keys.get("output", Node(f"runs/{name}", root.where)), "output", Path.cwd()),
+        schedule=_schedule(keys["schedule"]) if "schedule" in keys else None,
+        places={"": Where(root.where.source), **_places(root, "")},
+    )
+    if not job.step:
+        raise keys["step"].where.error("step lists no calls.")
+    if job.schedule and job.schedule.mode == "continue" and not job.checkpoint.keep:
+        raise job.where("schedule.mode").error("a run cannot be continued without checkpoints.")
+    sweep, places = parse_sweep(keys.get("sweep", absent), job, inputs)
+    return replace(job, sweep=sweep, places={**job.places, **places})
+
+
+def _places(node: Node, prefix: str) -> dict[str, Where]:
+    places = {}
+    for key, child in node.value.items() if isinstance(node.value, dict) else ():
+        places |= {prefix + key: child.where, **_places(child, f"{prefix}{key}.")}
+    return places
+
+
+def _name(node: Node) -> str:
+    name = node.text("name")
+    if not re.fullmatch(r"\w[\w .,+=()-]{0,99}", name):
+        raise node.expected("name", "up to 100 letters, digits, spaces and the marks _ . , + = ( ) -")
+    return name
+
+
+def _kernels(node: Node, inputs: values.Inputs) -> str:
+    """An absolute path, or the name of an importable module."""
+    text, location = node.text("kernels"), inputs.locate(node, "kernels")
+    if "://" in location:
+        raise node.where.error("kernels must be on this machine: a .py file, a saved module or a module's name.")
+    if text.endswith((".py", ".tcm")) or not all(part.isidentifier() for part in text.split(".")):
+        return location
+    if Path(f"{location}.py").is_file():
+        return f"{location}.py"
+    return location if Path(location).exists() else text
+
+
+def _array(name: str, node: Node, params: Collection[str], inputs: values.Inputs) -> Array:
+    values.identifier(name, "an array", node.where)
+    if name in params:
+        raise node.where.error(f"'{name}' names both an array and a param.")
+    what = f"arrays.{name}"
+    keys = node.record(what, ARRAY_KEYS)
+    source: int | float | str = 0
+    if "from" in keys:
+        number = keys["from"].maybe_number()
+        source = inputs.locate(keys["from"], f"{what}.from") if number is None else number
+    if not isinstance(source, str):
+        node.record(what, ARRAY_KEYS, required=["shape"] if "texture" in keys else ["dtype", "shape"])
+    if "texture" in keys and (clash := keys.keys() & {"dtype", "element"}):
+        raise node.where.error(f"a texture's format gives its {clash.pop()}, so {what} may not have both.")
+
+    def listed(key: str, most: int) -> list[Node]:
+        items = keys[key].items() if key in keys else []
+        if len(items) > most:
+            raise keys[key].where.error(f"{what}.{key} has {len(items)} entries, and may have {most}.")
+        return items
+
+    def text(key: str) -> str | None:
+        return keys[key].text(f"{what}.{key}") if key in keys else None
+
+    shape = [values.size(n, f"{what}.shape", params, 1, limits.STEPS) for n in listed("shape", limits.RANK)]
+    return Array(
+        dtype=text("dtype"),
+        shape=tuple(shape) if "shape" in keys else None,
+        element=tuple(n.integer(f"{what}.element", 1, 1024) for n in listed("element", 2)),
+        texture=text("texture"),
+        dims=tuple(
+            values.identifier(dim.text(f"{what}.dims"), "a dimension", dim.where)
+            for dim in listed("dims", limits.RANK + 2)
+        ),
+        units=text("units"),
+        source=source,
+    )
+
+
+def _save(node: Node, arrays: Collection[str]) -> Save:
+    if node.maybe_flag() is False:
+        return Save()
+    keys = node.record("save", ["every", "arrays", "check_finite"])
+    names = [item.text("save.arrays") for item in keys["arrays"].items()] if "arrays" in keys else arrays
+    return Save(
+        arrays=tuple(dict.fromkeys(names)),
+        every=keys["every"].integer("save.every", 1, limits.STEPS) if "every" in keys else None,
+        check_finite=keys["check_finite"].flag("save.check_finite") if "check_finite" in keys else True,
+    )
+
+
+def _checkpoint(node: Node) -> Checkpoint:
+    if (flag := node.maybe_flag()) is not None:
+        return Checkpoint() if flag else Checkpoint(keep=0)
+    keys = node.record("checkpoint", ["every", "keep"])
+    checkpoint = Checkpoint(keep=keys["keep"].integer("checkpoint.keep", 1, 1000)) if "keep" in keys else Checkpoint()
+    if (every := keys.get("every")) is None:
+        return checkpoint
+    if every.maybe_number() is None:
+        return replace(checkpoint, seconds=values.duration(every, "checkpoint.every", "a number of steps"))
+    return replace(checkpoint, steps=every.integer("checkpoint.every", 1, limits.STEPS), seconds=None)
+
+
+def _schedule(node: Node) -> Schedule:
+    keys = node.record("schedule", ["cron", "interval", "timezone", "mode"])
+    if "cron" in keys and "interval" in keys:
+        raise node.where.error("a schedule has either 'cron' or 'interval', not both.")
+    if not keys.keys() & {"cron", "interval", "mode"}:
+        raise node.where.error("a schedule needs 'cron' or 'interval'.")
+    return Schedule(
+        cron=_cron(keys["cron"]) if "cron" in keys else None,
+        interval=_interval(keys["interval"]) if "interval" in keys else None,
+        timezone=_timezone(keys["timezone"]) if "timezone" in keys else "UTC",
+        mode=keys["mode"].choice("mode", ["fresh", "continue"]) if "mode" in keys else "fresh",
+    )
+
+
+def _cron(node: Node) -> str:
+    text = " ".join(node.text("schedule.cron").split())
+    text = _CRON_WORDS.get(text, text)
+    if len(text.split()) != 5:
+        raise node.expected("schedule.cron", "five fields: minute, hour, day of month, month and day of week")
+    try:
+        next(CronSim(text, datetime.now()))
+    except (CronSimError, StopIteration) as error:
+        raise node.where.error(f"'{text}' is not a cron schedule: {str(error) or 'it never fires'}.") from None
+    return text
+
+
+def _interval(node: Node) -> float:
+    if node.maybe_number() is None:
+        return values.duration(node, "schedule.interval", "a number of seconds")
+    if not 0 < (seconds := node.number("schedule.interval")) < 1e9:
+        raise node.expected("schedule.interval", "a positive number of seconds")
+    return seconds
+
+
+def _timezone(node: Node) -> str:
+    name = node.text("schedule.timezone")
+    try:
+        zoneinfo.ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        zones = sorted(zoneinfo.available_timezones())
+        raise node.where.error(f"unknown timezone '{name}'.{suggest(name, zones)}") from None
+    return name

@@ -1,0 +1,96 @@
+"""The kinds of value that several keys share."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from ti_flows import store
+from ti_flows.errors import Where, suggest
+from ti_flows.job.document import Node
+from ti_flows.job.model import Value, shape_of
+
+_UNITS = {
+    spelling: seconds
+    for seconds, spellings in {
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        604800: "w week weeks",
+    }.items()
+    for spelling in spellings.split()
+}
+
+
+def identifier(name: str, what: str, where: Where) -> str:
+    if not re.fullmatch(r"[^\W\d_]\w{0,63}", name) or not name.isidentifier():
+        raise where.error(f"'{name}' cannot name {what}: use a letter, then up to 63 letters, digits or underscores.")
+    return name
+
+
+def value(node: Node, what: str) -> Value:
+    """A number, a vector or a matrix. True and false are 1 and 0."""
+    if not isinstance(node.value, list):
+        if (flag := node.maybe_flag()) is not None:
+            return int(flag)
+        if (number := node.maybe_number()) is None:
+            raise node.expected(what, "a finite number, a vector or a matrix")
+        return number
+    items = tuple(value(item, f"an element of {what}") for item in node.value)
+    shapes = {shape_of(item) for item in items}
+    if len(shapes) != 1 or len(shapes.pop()) > 1:
+        raise node.where.error(f"{what} must be a vector, such as [0, 1], or a matrix with rows of one length.")
+    return items
+
+
+def size(node: Node, what: str, params: Collection[str], least: int, most: int) -> int | str:
+    """A whole number, or the name of a param that holds one."""
+    if isinstance(node.value, str) and node.maybe_number() is None:
+        if node.value in params:
+            return node.value
+        if node.value.isidentifier():
+            raise node.where.error(f"{what} names '{node.value}', which is no param.{suggest(node.value, params)}")
+        raise node.expected(what, "a whole number or the name of a param (there is no arithmetic)")
+    return node.integer(what, least, most)
+
+
+def duration(node: Node, what: str, otherwise: str) -> float:
+    """Seconds, from text such as `90s`, `5 min` or `1h30m`."""
+    text = node.text(what).lower().replace(" ", "")
+    parts = re.findall(r"(\d{1,9}(?:\.\d+)?)([a-z]+)", text)
+    if "".join(map("".join, parts)) == text and all(unit in _UNITS for _, unit in parts):
+        seconds: float = sum(float(count) * _UNITS[unit] for count, unit in parts)
+        if 0 < seconds < 1e9:
+            return seconds
+    raise node.expected(what, f"{otherwise} or a duration such as 30s, 5m, 2h or 1d")
+
+
+def location(node: Node, what: str, base: Path) -> str:
+    text = node.text(what)
+    try:
+        return store.absolute(text, base)
+    except store.Refused as error:
+        raise node.where.error(str(error)) from None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Finds the files that a job names, which are relative to its own folder."""
+
+    folder: Path
+
+    def locate(self, node: Node, what: str) -> str:
+        beside = location(node, what, self.folder)
+        if "\\" in beside and not Path(beside).exists():  # Written on Windows.
+            node = Node(node.text(what).replace("\\", "/"), node.where)
+            beside = location(node, what, self.folder)
+        if node.where.line is not None:
+            return beside
+        # A shell completes the path in an override from the current folder.
+        here = location(node, what, Path.cwd())
+        if here == beside or not Path(here).exists():
+            return beside
+        if Path(beside).exists() and not Path(beside).samefile(here):
+            raise node.where.error(f"this could mean {beside} or {here}. Give the whole path.")
+        return here

@@ -1,0 +1,89 @@
+"""The artifacts, as Markdown. Every piece of text that a user chose goes through `literal`."""
+
+import base64
+import re
+from collections.abc import Iterable, Sequence
+
+from ti_flows import store
+from ti_flows.batch.checked import Checked
+from ti_flows.errors import in_bytes, without_credentials
+from ti_flows.job.model import spell
+from ti_flows.orchestration.pictures import pictures
+from ti_flows.results import Compiled, Result
+
+ROWS = 1000
+"""More would make the page slow, and take the artifact over the server's limit."""
+
+
+def literal(text: object) -> str:
+    """Text that Markdown shows as it is, with no tag, link, emphasis or new table cell."""
+    one_line = " ".join(without_credentials(str(text)).split())
+    risky = r"[^\w ,.=+()/'%-]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\."
+    return re.sub(risky, lambda match: f"&#{ord(match[0])};", one_line[:500], flags=re.IGNORECASE)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, [":--"] * len(header), *rows))
+
+
+def run_report(compiled: Compiled, result: Result) -> str:
+    job = compiled.job
+    facts = {
+        "Outcome": result.error or {"unchanged": "already finished"}.get(result.status, result.status),
+        "Store": job.output,
+        "Device": f"{compiled.device}, {in_bytes(compiled.memory)} used",
+        "Params": ", ".join(f"{name}={spell(value)}" for name, value in job.params.items()),
+        "Seed": job.seed,
+        "Timings": f"build {compiled.build_seconds:.3f} s, compile {compiled.compile_seconds:.3f} s",
+    }
+    if result.status == "completed":
+        facts["Timings"] = f"{facts['Timings']}, run {result.seconds:.3f} s"
+        facts["Throughput"] = (
+            f"{result.steps_per_second:,.1f} steps/s, from step {result.first_step:,} to {result.step:,}"
+        )
+    dispatches = (
+        (line.phase, "&emsp;" * line.depth + literal(line.name), "<br>".join(map(literal, line.arguments or ())))
+        for line in compiled.dispatches[: ROWS // 4]
+    )
+    sections = [
+        f"# {literal(job.title)}",
+        *_pictures(job.output),
+        _table(("Run", ""), ((name, literal(value)) for name, value in facts.items())),
+        "## Dispatches",
+        _table(("Graph", "Kernel", "Arguments"), dispatches),
+    ]
+    return "\n\n".join(sections)
+
+
+def _pictures(output: str) -> list[str]:
+    try:
+        found = pictures(output)
+    except (store.StoreError, OSError, ValueError) as error:
+        return [f"No pictures: {literal(error)}"]
+    return [
+        f"![](data:image/png;base64,{base64.b64encode(picture.png).decode()})\n\n{literal(picture.caption)}"
+        for picture in found
+    ]
+
+
+def points_table(batch: Sequence[Checked], results: Sequence[Result]) -> str:
+    sections = []
+    for checked, result in zip(batch, results, strict=True):
+        sweep = checked.job.sweep
+        rows = list(zip(sweep.points(), result.points, strict=True)) if sweep else [({}, result)]
+        shown = sorted(rows, key=lambda row: row[1].ok)[: max(ROWS // len(batch), 1)]
+        header = [*map(literal, sweep.names if sweep else ()), "Outcome", "Step", "Steps/s", "Error"]
+        cells = (
+            [
+                *(literal(spell(value)) for value in point.values()),
+                end.status,
+                f"{end.step:,}" if end.ok else "",
+                f"{end.steps_per_second:,.1f}" if end.seconds else "",
+                literal(end.error[:200]),
+            ]
+            for point, end in shown
+        )
+        sections += [f"# {literal(result.name)}", f"Store: {literal(result.output)}", _table(header, cells)]
+        if len(shown) < len(rows):
+            sections.append(f"And {len(rows) - len(shown):,} more points. Those that failed are listed first.")
+    return "\n\n".join(sections)

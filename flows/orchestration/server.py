@@ -1,0 +1,139 @@
+"""The Prefect server that the user's settings name, or else one of our own on loopback."""
+
+import atexit
+import contextlib
+import fcntl
+import logging
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+from urllib.request import getproxies
+
+import httpx
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas.objects import StateType
+from prefect.events.actions import ChangeFlowRunState
+from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
+from prefect.events.schemas.events import ResourceSpecification
+from prefect.settings import (
+    PREFECT_API_URL,
+    PREFECT_FLOWS_HEARTBEAT_FREQUENCY,
+    get_current_settings,
+    temporary_settings,
+)
+from ti_flows.errors import without_credentials
+from ti_flows.stepping import RunFailed
+
+TAG = "ti-flows"
+AUTOMATION = "ti-flows: crash runs whose heartbeats stop"
+HEARTBEAT_SECONDS = 30
+STARTUP_SECONDS = 300
+log = logging.getLogger("ti_flows")
+_own: list[str] = []
+
+
+class Unreachable(RunFailed):
+    """The Prefect server does not answer."""
+
+
+def answers(client: SyncPrefectClient) -> bool:
+    """A quick test. The client's own calls keep trying for a minute."""
+    url = client.api_url
+    if getproxies().keys() & {url.scheme, "all"} and url.host not in ("127.0.0.1", "localhost"):
+        return True  # Only the proxy would know.
+    try:
+        socket.create_connection((url.host, url.port or {"http": 80}.get(url.scheme, 443)), timeout=3).close()
+    except OSError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def connected(ui_port: int | None = None) -> Iterator[None]:
+    """If no server is configured, start Prefect's embedded one, or with `ui_port` a whole one with its UI."""
+    configured = get_current_settings().api.url
+    if not configured and not _own:
+        _own.append(_start(ui_port))
+    url = configured or _own[0]
+    with temporary_settings({PREFECT_API_URL: url, PREFECT_FLOWS_HEARTBEAT_FREQUENCY: HEARTBEAT_SECONDS}):
+        with get_client(sync_client=True) as client:
+            if error := client.api_healthcheck():
+                raise Unreachable(
+                    without_credentials(f"The Prefect server at {url} does not answer ({error}). ")
+                    + "Start it, or unset PREFECT_API_URL to use a server of ti-flows' own. `run --local` needs none."
+                )
+            if configured or ui_port is not None:
+                _crash_silent_runs(client)
+        yield
+
+
+def _start(ui_port: int | None) -> str:
+    """Prefect's own launcher keeps the server in our process group, where Ctrl-C ends it before the run can."""
+    settings = get_current_settings()
+    try:
+        listener = socket.create_server(("127.0.0.1", ui_port or 0))
+    except OSError as error:
+        raise Unreachable(
+            f"Cannot start a Prefect server on port {ui_port}: {os.strerror(error.errno or 0)}. Choose another --port, "
+            f"or if a Prefect server is there, set PREFECT_API_URL=http://127.0.0.1:{ui_port}/api."
+        ) from None
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+    env = {
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "0.5",
+        **os.environ,
+        **settings.to_environment_variables(exclude_unset=True),
+        "PREFECT_API_URL": url,
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_ENABLED": str(ui_port is not None),
+    }
+    log.info("Starting a Prefect server on %s, with its data in %s.", url.removesuffix("/api"), settings.home)
+    settings.home.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, "-P", str(Path(__file__).with_name("server_process.py")), str(listener.fileno())]
+    with listener:
+        process = subprocess.Popen(
+            command, env=env, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], start_new_session=True
+        )
+    atexit.register(_stop, process)
+    with (settings.home / "ti-flows.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Two servers that make the database at once both fail.
+        assert process.stdin
+        process.stdin.write(b"\n")
+        process.stdin.flush()
+        try:
+            httpx.get(f"{url}/health", timeout=STARTUP_SECONDS, trust_env=False).raise_for_status()
+        except httpx.HTTPError as error:
+            raise Unreachable(f"The Prefect server did not start ({error}). Its own messages are above.") from None
+    return url
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    try:
+        process.communicate(timeout=10)
+    except subprocess.TimeoutExpired:
+        process.kill()
+
+
+def _crash_silent_runs(client: SyncPrefectClient) -> None:
+    """Without this, a run whose machine is lost stays Running for ever."""
+    trigger = EventTrigger(
+        posture=Posture.Proactive,
+        match=ResourceSpecification({"prefect.resource.id": "prefect.flow-run.*"}),
+        match_related=ResourceSpecification({"prefect.resource.id": f"prefect.tag.{TAG}"}),
+        after={"prefect.flow-run.heartbeat"},
+        expect={"prefect.flow-run.*"},
+        for_each={"prefect.resource.id"},
+        threshold=1,
+        within=timedelta(seconds=3 * HEARTBEAT_SECONDS),
+    )
+    action = ChangeFlowRunState(state=StateType.CRASHED, message="Its heartbeats stopped. A retry resumes it.")
+    try:
+        if not client.read_automations_by_name(AUTOMATION):
+            client.create_automation(AutomationCore(name=AUTOMATION, trigger=trigger, actions=[action]))
+    except httpx.HTTPStatusError as error:
+        log.warning(
+            "A killed run will stay Running: the server refused an automation (%s).", error.response.status_code
+        )

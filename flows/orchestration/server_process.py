@@ -1,0 +1,35 @@
+"""A Prefect server on an inherited socket. It starts at the first line of its input and stops at the end of that.
+
+So it lives exactly as long as its parent, however that ends. It is run as a script, to import nothing of ours.
+"""
+
+import os
+import socket
+import sys
+import threading
+import time
+
+FLUSH_SECONDS = 1.0
+
+
+def main() -> None:
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    has_ui = os.environ["PREFECT_SERVER_UI_ENABLED"] == "True"
+    app = create_app(ephemeral=not has_ui, final=True)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=2))
+
+    def follow_parent() -> None:
+        while os.read(0, 1):
+            pass
+        time.sleep(FLUSH_SECONDS)  # Task runs reach the database in batches.
+        server.should_exit = True
+
+    if os.read(0, 1):
+        threading.Thread(target=follow_parent, daemon=True).start()
+        server.run([socket.socket(fileno=int(sys.argv[1]))])
+
+
+if __name__ == "__main__":
+    main()

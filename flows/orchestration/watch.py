@@ -1,0 +1,116 @@
+"""A run's line to the server: progress and artifacts out, a request to cancel in.
+
+It has a thread of its own and swallows the server's failures, so an outage delays no step and fails no run.
+"""
+
+import contextvars
+import logging
+import re
+import threading
+from dataclasses import replace
+from typing import Self
+from uuid import UUID
+
+from prefect.artifacts import get_task_and_flow_run_ids  # type: ignore[attr-defined]
+from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
+from prefect.context import get_run_context
+from ti_flows import stages
+from ti_flows.orchestration.server import answers
+from ti_flows.stepping import Progress
+
+POLL_SECONDS = 2.0
+log = logging.getLogger("ti_flows")
+
+
+class _Stop(threading.Event):
+    """Also counts as set when the wider stop is, which it does not set itself."""
+
+    def __init__(self, wider: threading.Event | None) -> None:
+        super().__init__()
+        self.wider = wider
+
+    def is_set(self) -> bool:
+        return super().is_set() or bool(self.wider and self.wider.is_set())
+
+
+class Watch:
+    def __init__(self, options: stages.Options, title: str, unit: str, *, cancellable: bool) -> None:
+        self.title, self.unit, self.cancellable = title, unit, cancellable
+        self.stop, self.show = _Stop(options.stop), options.progress
+        self.options = replace(options, stop=self.stop, progress=self._note)
+        """What to run with."""
+        self.client = get_run_context().client
+        self.task_run_id, self.flow_run_id = get_task_and_flow_run_ids()
+        self.progress: Progress | None = None
+        self.artifact: UUID | None = None
+        self.done, self.idle = threading.Event(), threading.Lock()
+        self.is_offline = False
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=contextvars.copy_context().run, args=(self._follow,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.done.set()
+        if self.idle.acquire(timeout=POLL_SECONDS) and not self.is_offline:
+            self._send_progress()
+
+    def publish(self, kind: str, name: str, data: str) -> None:
+        if not self.idle.locked() or answers(self.client):
+            key = "-".join([*re.findall("[a-z0-9]+", self.title.partition(" ")[0].lower()), name])
+            try:
+                self._create(kind, key, data, None)
+            except Exception as error:
+                self._lost(error)
+
+    def _note(self, progress: Progress) -> None:
+        self.progress = progress
+        if self.show:
+            self.show(progress)
+
+    def _follow(self) -> None:
+        while not self.done.wait(POLL_SECONDS):
+            with self.idle:
+                self._send_progress()
+                if self.cancellable and self.flow_run_id:
+                    self._heed_cancel(self.flow_run_id)
+
+    def _heed_cancel(self, flow_run_id: UUID) -> None:
+        """Prefect signals only the runs that its workers started, and no subflow."""
+        try:
+            state = self.client.read_flow_run(flow_run_id).state
+        except Exception as error:
+            self._lost(error)
+            return
+        self.is_offline = False
+        if state and (state.is_cancelling() or state.is_cancelled()):
+            self.stop.set()
+
+    def _send_progress(self) -> None:
+        if (progress := self.progress) is None:
+            return
+        percent = 100 * progress.step / progress.target if progress.target else 100.0
+        text = f"{self.unit} {progress.step:,} of {progress.target:,}, {progress.steps_per_second:,.1f} {self.unit}s/s"
+        try:
+            if self.artifact:
+                self.client.update_artifact(self.artifact, ArtifactUpdate(data=percent, description=text))
+            else:
+                self.artifact = self._create("progress", None, percent, text)
+        except Exception as error:
+            self._lost(error)
+
+    def _create(self, kind: str, key: str | None, data: str | float, description: str | None) -> UUID:
+        artifact = ArtifactCreate(
+            type=kind,
+            key=key,
+            data=data,
+            description=description,
+            flow_run_id=self.flow_run_id,
+            task_run_id=self.task_run_id,
+        )
+        return self.client.create_artifact(artifact).id
+
+    def _lost(self, error: Exception) -> None:
+        if not self.is_offline:
+            log.warning("The Prefect server did not take an update (%s). The run goes on.", type(error).__name__)
+        self.is_offline = True

@@ -1,0 +1,98 @@
+"""What the stages report. Plain data, so it can pass between processes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ti_flows.errors import counted
+from ti_flows.job import Job
+
+Status = Literal["completed", "unchanged", "failed", "stopped"]
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """A line of the job's outline: a kernel's call, or the head of a loop or a graph with its calls below."""
+
+    phase: str
+    depth: int
+    name: str
+    arguments: tuple[str, ...] | None = None
+
+    def __str__(self) -> str:
+        return self.name if self.arguments is None else f"{self.name}({', '.join(self.arguments)})"
+
+
+@dataclass(frozen=True)
+class Built:
+    """A job whose kernels, arguments and inputs have passed their checks."""
+
+    job: Job
+    device: str
+    dispatches: tuple[Dispatch, ...]
+    memory: int
+    """Bytes that its arrays, textures and fields take on the device."""
+    build_seconds: float
+
+
+@dataclass(frozen=True)
+class Compiled(Built):
+    compile_seconds: float
+    explanation: str
+    """What the compiler fused, and why it left the rest."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a run ended. That of a sweep has one for each of its points."""
+
+    name: str
+    output: str
+    status: Status
+    first_step: int = 0
+    step: int = 0
+    seconds: float = 0.0
+    error: str = ""
+    points: tuple["Result", ...] = ()
+
+    @classmethod
+    def failure(cls, job: Job, error: str, status: Status = "failed") -> "Result":
+        return cls(job.title, job.output, status, error=error)
+
+    @classmethod
+    def of_points(cls, name: str, output: str, points: list["Result"], seconds: float) -> "Result":
+        statuses = {point.status for point in points}
+        status: Status = "unchanged" if statuses == {"unchanged"} else "completed"
+        return cls(
+            name, output, status if all(p.ok for p in points) else "failed", seconds=seconds, points=tuple(points)
+        )
+
+    @property
+    def ok(self) -> bool:
+        return self.status in ("completed", "unchanged")
+
+    @property
+    def steps_per_second(self) -> float:
+        return (self.step - self.first_step) / self.seconds if self.seconds else 0.0
+
+    def __str__(self) -> str:
+        if self.points:
+            return self._sweep_summary()
+        if self.status == "unchanged":
+            return f"{self.name}: already finished at step {self.step:,}, nothing to do. Results are in {self.output}"
+        if not self.ok:
+            return f"{self.name} {self.status}: {self.error}"
+        return (
+            f"{self.name}: ran steps {self.first_step:,} to {self.step:,} in {self.seconds:.3g} s "
+            f"({self.steps_per_second:,.1f} steps/s). Results are in {self.output}"
+        )
+
+    def _sweep_summary(self) -> str:
+        words = {"completed": "completed", "unchanged": "already finished", "failed": "failed", "stopped": "stopped"}
+        counts = {word: sum(point.status == status for point in self.points) for status, word in words.items()}
+        tally = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
+        bad = [f"  {point}" for point in self.points if not point.ok]
+        if len(bad) > 50:
+            bad[50:] = [f"  and {len(bad) - 50:,} more, listed in sweep.json"]
+        return "\n".join(
+            [f"{self.name}: {counted(len(self.points), 'point')}: {tally}. Results are in {self.output}", *bad]
+        )

@@ -1,0 +1,39 @@
+"""Build, compile and release, run, as plain Python that needs no Prefect.
+
+The stages take and return plain data. What cannot leave a process, which is kernels, graphs and arrays, stays in
+that process's `Session`, and a stage makes it again if it finds itself somewhere else.
+"""
+
+from ti_flows.stages.pipeline import (
+    FAILURES,
+    Options,
+    build,
+    check_point,
+    compile,
+    device_is_sound,
+    files,
+    identity,
+    look,
+    release,
+    run,
+    save_module,
+    stamped,
+    whole_params,
+)
+
+__all__ = [
+    "FAILURES",
+    "Options",
+    "build",
+    "check_point",
+    "compile",
+    "device_is_sound",
+    "files",
+    "identity",
+    "look",
+    "release",
+    "run",
+    "save_module",
+    "stamped",
+    "whole_params",
+]

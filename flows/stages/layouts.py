@@ -1,0 +1,148 @@
+"""The dtype and shape of each array, from the job's keys, its params and its input files."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from ti_flows.errors import Where, suggest
+from ti_flows.job import Job, limits
+from ti_flows.job.model import Array, spell
+from ti_flows.stages.inputs import Input, convert
+
+import ti_runtime as ti
+from ti_runtime import tooling
+
+_DTYPES = ("f16", "f32", "f64", "i8", "i16", "i32", "i64", "u1", "u8", "u16", "u32", "u64")
+
+
+@dataclass(frozen=True)
+class Layout:
+    dtype: Any
+    shape: tuple[int, ...]
+    element: tuple[int, ...] = ()
+    texture: Any = None
+    """The format, if this is a texture."""
+
+    @property
+    def host_shape(self) -> tuple[int, ...]:
+        return self.shape + self.element
+
+    @property
+    def host_dtype(self) -> np.dtype[Any]:
+        dtype: np.dtype[Any] = np.dtype(self.dtype.numpy)
+        return dtype
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.host_shape) * self.host_dtype.itemsize
+
+    def __str__(self) -> str:
+        kind = f"{self.texture.name} texture" if self.texture else type_name(self.dtype, self.element)
+        return f"{kind}[{', '.join(map(str, self.shape))}]"
+
+    def allocate(self) -> Any:
+        if self.texture:
+            return ti.Texture(self.texture, self.shape)
+        return ti.ndarray(element_type(self.dtype, self.element), self.shape)
+
+
+def type_name(dtype: Any, element: tuple[int, ...]) -> str:
+    kind = {0: "", 1: " vec", 2: " mat"}[len(element)]
+    return f"{dtype.name}{kind}{'x'.join(map(str, element))}"
+
+
+def element_type(dtype: Any, element: tuple[int, ...]) -> Any:
+    if len(element) == 2:
+        return ti.types.matrix(element[0], element[1], dtype)
+    return ti.types.vector(element[0], dtype) if element else dtype
+
+
+def whole_number(job: Job, size: int | str, use: str, least: int, most: int) -> int:
+    """A size that is given as a number or as the name of a param."""
+    if isinstance(size, int):
+        return size
+    value = job.params[size]
+    if isinstance(value, tuple) or value != int(value) or not least <= value <= most:
+        raise job.where(f"params.{size}").error(
+            f"{size} is {spell(value)}, but as {use} it must be a whole number from {least} to {most:,}."
+        )
+    return int(value)
+
+
+def resolve(job: Job, inputs: Callable[[str], Input]) -> dict[str, Layout]:
+    return {
+        name: _layout(job, name, array, inputs(name) if isinstance(array.source, str) else None)
+        for name, array in job.arrays.items()
+    }
+
+
+def _layout(job: Job, name: str, array: Array, source: Input | None) -> Layout:
+    key = f"arrays.{name}"
+    texture, element = None, array.element
+    if array.texture:
+        texture, dtype, element = _texture(array.texture, job.where(f"{key}.texture"))
+    else:
+        spelling = array.dtype or (source.dtype.name if source else "")
+        if (dtype := tooling.dtype_named(spelling.lower().removeprefix("ti.").removeprefix("np."))) is None:
+            raise job.where(f"{key}.dtype").error(f"unknown dtype '{spelling}'.{suggest(spelling, _DTYPES)}")
+    if array.shape is not None:
+        shape = tuple(whole_number(job, n, f"a size of {name}", 1, limits.STEPS) for n in array.shape)
+    else:
+        assert source
+        shape = source.shape[: max(len(source.shape) - len(element), 0)]
+        if 0 in shape or len(shape) > limits.RANK:
+            raise source.where.error(
+                f"{source.location} has the shape {list(source.shape)}. "
+                f"An array has up to {limits.RANK} axes, none of them empty."
+            )
+    layout = Layout(dtype, shape, element, texture)
+    if source and source.shape != layout.host_shape:
+        hint = " It may be transposed." if source.shape[::-1] == layout.host_shape else ""
+        raise source.where.error(
+            f"{source.location} has the shape {list(source.shape)}, but {name} needs {list(layout.host_shape)}.{hint}"
+        )
+    if texture and not 1 <= len(shape) <= 3:
+        raise job.where(f"{key}.shape").error(f"a texture has 1, 2 or 3 axes, and {name} has {len(shape)}.")
+    if array.dims and not len(shape) <= len(array.dims) <= len(layout.host_shape):
+        raise job.where(f"{key}.dims").error(f"dims names {len(array.dims)} axes, but {name} has {len(shape)}.")
+    if array.source and not source:
+        fill_value(job, name, layout)
+    return layout
+
+
+def _texture(name: str, where: Where) -> tuple[Any, Any, tuple[int, ...]]:
+    """A format, with the dtype and the element shape of its texels on the host."""
+    formats = {texture.name: texture for texture in ti.Format}
+    if name.lower() not in formats:
+        raise where.error(f"unknown texture format '{name}'.{suggest(name, formats)}")
+    try:
+        shape, dtype = tooling.layout(ti.Texture(formats[name.lower()], (1,)))
+    except ti.TaichiRuntimeError as error:
+        raise where.error(str(error)) from None
+    return formats[name.lower()], tooling.dtype_named(dtype.name), shape[1:]
+
+
+def fill_value(job: Job, name: str, layout: Layout) -> NDArray[Any]:
+    number = np.asarray(job.arrays[name].source)
+    number = number.astype(float) if number.dtype == object else number
+    return convert(number, layout.host_dtype, "from", job.where(f"arrays.{name}.from"))
+
+
+def check_saved(job: Job, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Refuse what xarray could not open. `shapes` has all that may be saved."""
+    sizes: dict[str, tuple[int, str]] = {}
+    for name in job.save.arrays:
+        if name not in shapes:
+            raise job.where("save.arrays").error(f"save names '{name}', which is no array.{suggest(name, shapes)}")
+        if name == "step" or (name in ("status", "point") and (job.sweep or job.label)):
+            raise job.where(f"arrays.{name}").error(f"'{name}' names a coordinate of the results. Rename the array.")
+        dims, where = job.arrays[name].dims if name in job.arrays else (), job.where(f"arrays.{name}.dims")
+        for dim, size in zip(dims, shapes[name], strict=False):
+            if dim == "step" or dim in job.save.arrays or dims.count(dim) > 1:
+                raise where.error(f"'{dim}' cannot name this axis of {name}: another axis or a saved array has it.")
+            other_size, other = sizes.setdefault(dim, (size, name))
+            if other_size != size:
+                raise where.error(f"the axis '{dim}' has {size} entries in {name} but {other_size} in {other}.")

@@ -1,0 +1,179 @@
+"""The stages themselves."""
+
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ti_flows import stepping, store
+from ti_flows.errors import JobError
+from ti_flows.job import Job
+from ti_flows.job.describe import to_yaml
+from ti_flows.results import Built, Compiled, Result
+from ti_flows.stages import kernels
+from ti_flows.stages.inputs import Input
+from ti_flows.stages.session import Session
+
+import ti_runtime as ti
+from ti_runtime import tooling
+
+FAILURES = (JobError, store.StoreError, stepping.RunFailed)
+"""Errors whose messages say all that there is to say."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to run a job, as opposed to what it computes."""
+
+    overwrite: bool = False
+    more: bool = False
+    """Run `steps` further than a finished store has got."""
+    run_id: str | None = None
+    """The Prefect flow run. Tries that share one neither overwrite each other nor add their steps twice."""
+    progress: Callable[[stepping.Progress], None] | None = None
+    stop: threading.Event | None = None
+
+
+# The runtime has one program in a process, so threads take turns and the last session is the only live one.
+_turn = threading.RLock()
+_live: list[Session] = []
+
+
+def stamped(job: Job) -> Job:
+    """The job, marked so that it and its points read their files once."""
+    return job if job.reading else replace(job, reading=uuid.uuid4().hex)
+
+
+@contextmanager
+def _session(job: Job, *, here: bool = True) -> Iterator[Session]:
+    with _turn:
+        if not (_live and _live[0].serves(job)):
+            _live.clear()
+            _live.append(Session(job, kernels.choose_arch(job, here)))
+        yield _live[0]
+
+
+def build(job: Job, *, here: bool = True) -> Built:
+    """Load the kernels, and check them, their arguments, the inputs and the memory. Writes nothing.
+
+    A job that is not to run `here` needs neither this machine's GPU nor its memory.
+    """
+    if job.sweep:
+        raise job.where("sweep").error("the stages take one run, not a sweep. Pass the job to ti_flows.run.")
+    started, job = time.perf_counter(), stamped(job)
+    with _session(job, here=here) as session:
+        values, memory = session.check(job, here=here)
+        session.identity(job)  # Reads the inputs, which may hold values that do not fit.
+        return Built(job, session.device, session.graphs.outline(values), memory, time.perf_counter() - started)
+
+
+def check_point(first: Job, point: Job, *, here: bool) -> int:
+    """Check a point's values against the graphs of the sweep's first, and give the memory that it needs."""
+    with _session(first, here=here) as session:
+        return session.check(point, here=here)[1]
+
+
+def identity(job: Job) -> store.Identity:
+    with _session(job, here=False) as session:
+        return session.identity(job)
+
+
+def look(job: Job, options: Options) -> store.Outlook:
+    """What a run would do to the job's output. Raises the refusal that it would meet."""
+    return store.look(
+        job.output, identity(job), job.steps, overwrite=options.overwrite, more=options.more, flow_run_id=options.run_id
+    )
+
+
+def compile(built: Built) -> Compiled:
+    """Make native code for these very arrays, so that nothing is left to go wrong but the run."""
+    started, job = time.perf_counter(), built.job
+    with _session(job) as session, _compiling(job):
+        simulation = session.simulation(job)
+        if simulation.init:
+            tooling.prepare(simulation.init.graph, dict(simulation.init.args))
+        tooling.prepare(simulation.step.graph, {**simulation.step.args, stepping.COUNT: 1})
+        fields = vars(built) | {"compile_seconds": time.perf_counter() - started}
+        return Compiled(**fields | {"explanation": simulation.step.graph.explain()})
+
+
+@contextmanager
+def _compiling(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except (ti.TaichiCompilationError, ti.TaichiRuntimeTypeError) as error:
+        raise job.where("step").error(str(error).strip()) from None
+    except (ti.TaichiRuntimeError, OSError) as error:
+        raise stepping.RunFailed(f"Compiling failed: {error}") from None
+
+
+def run(compiled: Compiled, options: Options, log: Callable[[int, str], None]) -> Result:
+    """Step the job into its store, going on from wherever that has got to."""
+    job = compiled.job
+    with _session(job) as session:
+        with _compiling(job):
+            simulation = session.simulation(job)
+        plan = stepping.Plan(
+            output=job.output,
+            identity=session.identity(job),
+            steps=job.steps,
+            provenance=store.Provenance(
+                name=job.title,
+                job=to_yaml(job),
+                sources=session.sources,
+                flow_run_id=options.run_id,
+                timings={"build": compiled.build_seconds, "compile": compiled.compile_seconds},
+            ),
+            saved=tuple(_saved(job, name) for name in job.save.arrays),
+            save_every=job.save.every,
+            checkpoints=stepping.Checkpoints(job.checkpoint.steps, job.checkpoint.seconds, job.checkpoint.keep),
+            check_finite=job.save.check_finite,
+            overwrite=options.overwrite,
+            more=options.more,
+        )
+        outcome = stepping.run(plan, simulation, progress=options.progress, log=log, stop=options.stop)
+    status = "unchanged" if outcome.action == "nothing" else "completed"
+    return Result(job.title, job.output, status, outcome.first_step, outcome.step, outcome.seconds)
+
+
+def _saved(job: Job, name: str) -> stepping.Saved:
+    array = job.arrays.get(name)
+    return stepping.Saved(name, array.dims, array.units) if array else stepping.Saved(name)
+
+
+def whole_params(job: Job) -> set[str]:
+    """The params that only take whole numbers, because they size an array or some kernel wants an integer."""
+    with _session(job, here=False) as session:
+        sizes = {n for array in job.arrays.values() for n in array.shape or () if isinstance(n, str)}
+        return sizes | session.graphs.integers()
+
+
+def files(job: Job) -> tuple[dict[str, bytes], dict[str, Input]]:
+    """The kernels' files by relative path, the one that is run first, and the inputs by array."""
+    with _session(job, here=False) as session:
+        return session.sources, session.inputs
+
+
+def save_module(job: Job, path: Path) -> None:
+    """Write the job's kernels, and its graphs as `init` and `step`, as a module that a job's `kernels` can name."""
+    raise NotImplementedError
+
+
+def release() -> None:
+    """Give back the memory of the arrays, for other processes to use."""
+    with _turn:
+        for session in _live:
+            session.arrays, session.allocated = {}, {}
+
+
+def device_is_sound() -> bool:
+    """Some CUDA errors spoil every later call in the process."""
+    try:
+        if _live:
+            ti.sync()
+    except ti.TaichiRuntimeError:
+        return False
+    return True
