@@ -20,7 +20,7 @@ import distributed
 import numpy as np
 from ti_flows import stages, stepping, store
 from ti_flows.batch.checked import Checked
-from ti_flows.batch.running import Attempt, Stages
+from ti_flows.batch.running import Attempt, Stages, log
 from ti_flows.errors import in_bytes
 from ti_flows.job import Job, limits
 from ti_flows.results import Result
@@ -114,6 +114,7 @@ class Cluster:
         attempt = Attempt(self.run, options, reserves_gpu=True)
         running: dict[Any, Job] = {}
         with self._client() as client:
+            log.info("Sending %s of the job's files to the workers.", in_bytes(sum(map(len, shipment.files.values()))))
             try:
                 client.register_plugin(shipment)
             except Exception as error:

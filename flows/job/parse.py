@@ -87,8 +87,9 @@ def _places(node: Node, prefix: str) -> dict[str, Where]:
 
 def _name(node: Node) -> str:
     name = node.text("name")
-    if not re.fullmatch(r"\w[\w .,+=()-]{0,99}", name):
-        raise node.expected("name", "up to 100 letters, digits, spaces and the marks _ . , + = ( ) -")
+    # It names a folder and a Prefect flow.
+    if not re.fullmatch(r"(?!\.)[^/\\%&<>\x00-\x1f]{1,100}", name):
+        raise node.expected("name", "up to 100 characters, with none of / \\ % & < > and no dot first")
     return name
 
 

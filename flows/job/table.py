@@ -17,6 +17,9 @@ _Row = tuple[int, list[str]]
 # 1,250 and 1.250 are each a fraction in one country and a thousand and more in another.
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
+_NUMERIC = re.compile(r"\[.*|true|false|[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$|#+$)")  # But not a spreadsheet's #DIV/0! or ####.
+
 
 @dataclass(frozen=True)
 class Table:
@@ -39,7 +42,7 @@ def read_table(path: Path, known: Collection[str], where: Where) -> Table:
     (line, header), *body = readings[delimiter][start:]
     if delimiter == "," and len(header) == 1:  # With one column, nothing makes a spreadsheet quote a decimal comma.
         body = [(number, [",".join(cells)]) for number, cells in body]
-    body = [(number, cells) for number, cells in body if cells != header]
+    body = [(number, cells) for number, cells in body if cells != header and not _COMMENT.match(cells[0])]
     columns = _columns(header, body, known, Where(str(path), line))
     if not body:
         raise Where(str(path), line).error("the table has no rows below its header.")
@@ -61,11 +64,11 @@ def _rows(text: str, delimiter: str, path: Path) -> list[_Row]:
         rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise Where(str(path), reader.line_num).error(f"not valid CSV: {error}.") from None
-    return [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith("#")]
+    return [(line, cells) for line, cells in rows if any(cells)]
 
 
 def _name(cell: str, known: Collection[str]) -> str | None:
-    bare = re.sub(r"^params\.|\s*[(\[].*[)\]]$", "", cell.strip("'"))  # A unit may follow the name.
+    bare = re.sub(r"^# |^params\.|\s*[(\[].*[)\]]$", "", cell.strip("'"))  # NumPy adds "# ", and people a unit.
     if bare in known:
         return bare
     alike = [name for name in known if name.lower() == re.sub(r"[\s-]+", "_", bare.lower())]
@@ -81,9 +84,11 @@ def _header(rows: list[_Row], known: Collection[str]) -> tuple[int, int]:
 def _columns(header: list[str], body: list[_Row], known: Collection[str], where: Where) -> dict[int, str]:
     columns: dict[int, str] = {}
     for index, cell in enumerate(header):
-        if not cell or cell.startswith("#"):
-            continue
         if (name := _name(cell, known)) is None:
+            # Remarks are no param. Numbers under an unknown heading may be one that is misspelt.
+            values = (_plain(cells[index]) for _, cells in body if index < len(cells))
+            if cell[:1] in ("", "#") or not any(map(_NUMERIC.fullmatch, values)):
+                continue
             raise where.error(
                 f"the column '{cell}' is no param.{suggest(cell, known)} To skip a column, start its heading with #."
             )

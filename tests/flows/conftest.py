@@ -1,0 +1,70 @@
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Before Prefect is imported, so that no test can reach the developer's own server or database.
+for name in [name for name in os.environ if name.startswith("PREFECT_")]:
+    del os.environ[name]
+HOME = Path(tempfile.mkdtemp(prefix="ti-flows-tests-"))
+os.environ |= {
+    "PREFECT_HOME": str(HOME),
+    "PREFECT_SERVER_EPHEMERAL_ENABLED": "false",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "DO_NOT_TRACK": "1",
+}
+
+from tests.flows.helpers import Folder, Server, free_port, prefect_server  # noqa: E402
+from tests.store.conftest import s3, s3_endpoint  # noqa: E402, F401
+
+
+def pytest_unconfigure():
+    shutil.rmtree(HOME, ignore_errors=True)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The current folder, with the heat job and the counter job in it."""
+    monkeypatch.chdir(tmp_path)
+    made = Folder(tmp_path)
+    yield made
+    made.end_processes()
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory):
+    with prefect_server(tmp_path_factory.mktemp("prefect"), free_port()) as url:
+        yield Server(url)
+        if "prefect" in sys.modules:
+            from prefect.events.worker import EventsWorker
+            from prefect.logging.handlers import APILogWorker
+
+            APILogWorker.drain_all(timeout=10)
+            EventsWorker.drain_all(timeout=10)
+
+
+@pytest.fixture
+def server(shared_server, monkeypatch):
+    """A real Prefect server, configured for this process and for those that it starts."""
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    monkeypatch.setenv("PREFECT_API_URL", shared_server.url)
+    with temporary_settings({PREFECT_API_URL: shared_server.url}):
+        yield shared_server
+
+
+@pytest.fixture(scope="session")
+def steps_per_second(tmp_path_factory):
+    """Of the counter job, so that tests can ask for a run that lasts long enough to interrupt."""
+    import ti_flows
+
+    path = Folder(tmp_path_factory.mktemp("pace")).path
+    steps = 1000
+    while True:
+        result = ti_flows.run(path / "counter.yaml", {"steps": steps, "output": path / str(steps)}, local=True)
+        if result.seconds > 0.3:
+            return int(result.steps_per_second)
+        steps *= 4
