@@ -15,7 +15,7 @@ from ti_flows.store.errors import (
 from ti_flows.store.head import Head, Provenance
 from ti_flows.store.identity import Identity, digest
 from ti_flows.store.outlook import Outlook, look, read_head
-from ti_flows.store.reading import Input, open_input, open_series
+from ti_flows.store.reading import Input, open_input, open_series, open_series_array
 from ti_flows.store.removal import remove
 from ti_flows.store.summary import Status, status
 
@@ -41,6 +41,7 @@ __all__ = [
     "look",
     "open_input",
     "open_series",
+    "open_series_array",
     "read_file",
     "read_head",
     "remove",

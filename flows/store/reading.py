@@ -17,6 +17,7 @@ from ti_flows.store.outlook import head_of, read_head
 
 if TYPE_CHECKING:
     import xarray
+    import zarr
 
 _CHECKPOINT = re.compile(rf"(?P<output>.+)/{CHECKPOINTS}/(?P<which>latest|step-\d+(?:-e\d+)?)(?:/(?P<array>[^/]+))?")
 READ_RETRIES = 3
@@ -47,6 +48,15 @@ def open_series(output: str) -> "xarray.Dataset":
         raise NotAStore(f"There is no store at {output}.")
     series: xarray.Dataset = xarray.open_zarr(_zarr_store(join(output, SERIES)), decode_timedelta=False)
     return series
+
+
+def open_series_array(output: str, name: str) -> "zarr.Array[Any]":
+    """One array of the series as last committed, at less cost than a whole dataset."""
+    import zarr
+
+    array = zarr.open_group(_zarr_store(join(absolute(output), SERIES)), mode="r", zarr_format=3)[name]
+    assert isinstance(array, zarr.Array)
+    return array
 
 
 @contextlib.contextmanager

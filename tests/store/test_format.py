@@ -114,5 +114,6 @@ def test_open_series_gives_what_plain_xarray_does(output):
     point = f"{output}/alpha=1e+05,n=-0.5_b"
     complete(point, 2)
     xarray.testing.assert_identical(store.open_series(point).load(), plain_xarray(point))
+    np.testing.assert_array_equal(store.open_series_array(point, "total")[...], [0.5, 1.5, 2.5])
     with pytest.raises(store.NotAStore, match="no store at"):
         store.open_series(f"{output}/typo")
