@@ -1,0 +1,75 @@
+"""Fixtures for the runtime's tests, which need neither Prefect nor Zarr."""
+
+import importlib.util
+
+import pytest
+
+import ti_runtime as ti
+from ti_runtime import tooling
+from ti_runtime.backends.cache import DiskCache
+from ti_runtime.codegen.assemble import assemble
+from ti_runtime.options import Options
+from ti_runtime.runtime.launcher import Launcher
+
+HAS_GPU = tooling.cuda_available()
+HAS_NVRTC = importlib.util.find_spec("cupy") is not None
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def kernel_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("kernel-cache")
+
+
+@pytest.fixture(autouse=True)
+def own_cache(kernel_cache, monkeypatch):
+    monkeypatch.setenv("TI_OFFLINE_CACHE_FILE_PATH", str(kernel_cache))
+
+
+@pytest.fixture
+def cuda_compiler(kernel_cache):
+    """NVRTC for sm_90. It needs no GPU."""
+    if not HAS_NVRTC:
+        pytest.skip("needs CuPy")
+    from ti_runtime.backends.cuda.compiler import CudaCompiler
+
+    return CudaCompiler(Options(compute_capability=90, portable=True), DiskCache(kernel_cache, 1 << 30))
+
+
+@pytest.fixture
+def also_nvrtc(request, monkeypatch):
+    """Without a GPU, whatever the test compiles for the CPU is also compiled for CUDA."""
+    if HAS_GPU or not HAS_NVRTC:
+        return
+    compiler, original = request.getfixturevalue("cuda_compiler"), Launcher.compile
+
+    def compile_both(self, facts):
+        if source := assemble(self.schedule, facts, compiler.dialect, self._as_kernel, self._as_kernel).build.source:
+            compiler.compile(source)
+        return original(self, facts)
+
+    monkeypatch.setattr(Launcher, "compile", compile_both)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+def arch(request, own_cache, also_nvrtc):
+    """Starts a program on each arch in turn. For other options, call `ti.init(arch=arch, ...)` again."""
+    chosen = getattr(ti, request.param)
+    ti.init(arch=chosen, enable_fallback=False)
+    yield chosen
+    ti.reset()
+
+
+@pytest.fixture
+def cpu(own_cache):
+    """For what does not depend on the arch."""
+    ti.init(arch=ti.cpu)
+    yield ti.cpu
+    ti.reset()
+
+
+@pytest.fixture(params=[pytest.param("cuda", marks=needs_gpu)])
+def cuda(own_cache):
+    ti.init(arch=ti.cuda, enable_fallback=False)
+    yield ti.cuda
+    ti.reset()

@@ -1,0 +1,1 @@
+"""The devices: each compiles a source, holds memory and runs builds."""

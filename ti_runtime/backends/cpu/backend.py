@@ -1,0 +1,105 @@
+"""The CPU as a device. Everything here is finished when it returns."""
+
+import ctypes
+import itertools
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from ti_runtime import abi
+from ti_runtime.backends.cache import DiskCache
+from ti_runtime.backends.cpu.compiler import HostCompiler, processor_name
+from ti_runtime.backends.cpu.replay import DRIVER_SOURCE, Driver, Replay
+from ti_runtime.backends.protocol import Compiler, HostArray, Memory
+from ti_runtime.options import Options
+
+_PAGE = 4096
+_MOST_THREADS = 256  # as in the driver
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, -(-int(quota) // int(period)))
+    return min(cores, _MOST_THREADS)
+
+
+def _statistic(path: str, name: str) -> int:
+    return next(int(line.split()[1]) for line in Path(path).read_text().splitlines() if line.split()[0] == name)
+
+
+class _Finished:
+    def __init__(self, data: HostArray | None = None) -> None:
+        self._data = data
+
+    def result(self) -> HostArray:
+        assert self._data is not None, "the transfer was released"
+        return self._data
+
+    def release(self) -> None:
+        self._data = None
+
+    def wait(self) -> None:
+        pass
+
+
+class CpuBackend:
+    is_host = True
+    driver: ClassVar[Driver | None] = None  # one pool of threads serves every program of the process
+
+    def __init__(self, options: Options, disk_cache: DiskCache) -> None:
+        self.compiler: Compiler = HostCompiler(options, disk_cache)
+        self.device_name = f"{processor_name()}, {options.threads} threads"
+        self._threads = options.threads
+        self._allocations = itertools.count()
+
+    def free_memory(self) -> int:
+        free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        with suppress(OSError, StopIteration):
+            free = _statistic("/proc/meminfo", "MemAvailable:") * 1024
+        with suppress(OSError, ValueError, StopIteration):
+            limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
+            free = min(free, limit - _statistic("/sys/fs/cgroup/memory.stat", "anon"))
+        return free
+
+    def allocate(self, size: int) -> Memory:
+        # Large arrays that start at the same offset within a page compete for the same cache sets.
+        boundary, shift = (_PAGE, next(self._allocations) * 448 % _PAGE) if size >= 16 * _PAGE else (64, 0)
+        try:
+            block = np.zeros(size + boundary + shift, np.uint8)
+        except (MemoryError, ValueError):
+            raise MemoryError(f"Cannot allocate {size:,} bytes on the CPU") from None
+        return Memory(abi.align(block.ctypes.data, boundary) + shift, size, block)
+
+    def upload(self, pointer: int, source: HostArray) -> None:
+        ctypes.memmove(pointer, source.ctypes.data, source.nbytes)
+
+    def download(self, target: HostArray, pointer: int) -> None:
+        ctypes.memmove(target.ctypes.data, pointer, target.nbytes)
+
+    def read(self, pointer: int, size: int) -> bytes:
+        return ctypes.string_at(pointer, size)
+
+    def write(self, pointer: int, data: bytes) -> None:
+        ctypes.memmove(pointer, data, len(data))
+
+    def start_download(self, pointer: int, size: int) -> _Finished:
+        data = np.empty(size, np.uint8)
+        self.download(data, pointer)
+        return _Finished(data)
+
+    def load(self, build: abi.Build, name: str) -> Replay:
+        if CpuBackend.driver is None:
+            CpuBackend.driver = Driver(self.compiler.compile(DRIVER_SOURCE))
+        return Replay(build, CpuBackend.driver, self._threads)
+
+    def marker(self) -> _Finished:
+        return _Finished()
+
+    def synchronize(self) -> None:
+        pass

@@ -1,0 +1,108 @@
+"""Finds a C++ compiler and makes shared libraries with it."""
+
+import importlib.util
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from ti_runtime.backends.cache import DiskCache
+from ti_runtime.codegen.dialects import Cpu, Dialect
+from ti_runtime.errors import TaichiCompilationError
+from ti_runtime.options import Options
+
+_X86 = platform.machine().lower() in ("x86_64", "amd64")
+
+
+@dataclass(frozen=True)
+class _Toolchain:
+    command: tuple[str, ...]
+    identity: str
+    libraries: tuple[str, ...] = ("-lm",)
+
+
+def _stamp(path: str) -> str:
+    status = os.stat(path)
+    return f"{os.path.realpath(path)} {status.st_size} {status.st_mtime_ns}"
+
+
+def _zig() -> _Toolchain | None:
+    spec = importlib.util.find_spec("ziglang")
+    if spec is None or spec.origin is None:
+        return None
+    return _Toolchain((sys.executable, "-m", "ziglang", "cc", "-g0", "-fno-sanitize=all"), _stamp(spec.origin))
+
+
+def _system(command: list[str]) -> _Toolchain | None:
+    if (path := shutil.which(command[0])) is None:
+        return None
+    # Kernels need nothing of the C++ library, and linking to it takes longer than compiling one.
+    libraries = ("-nodefaultlibs", "-lm", "-lpthread", "-lc", "-lgcc") if sys.platform == "linux" else ("-lm",)
+    return _Toolchain((path, *command[1:]), _stamp(path), libraries)
+
+
+def _toolchain() -> _Toolchain:
+    if chosen := os.environ.get("TI_CXX", "").strip():
+        found = _zig() if chosen == "ziglang" else _system(shlex.split(chosen))
+        if found is None:
+            raise TaichiCompilationError(f"TI_CXX names the C++ compiler {chosen!r}, which is not installed.")
+        return found
+    if found := _system(["g++"]) or _system(["clang++"]) or _system(["c++"]) or _zig():
+        return found
+    raise TaichiCompilationError(
+        "Kernels for the CPU need a C++ compiler, and none was found. "
+        "Install g++ or clang++, or run `pip install ziglang`, or name one in TI_CXX."
+    )
+
+
+@cache
+def _processor() -> str:
+    """What `-march=native` stands for: machines that share a home folder share the cache."""
+    try:
+        first = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
+    except OSError:
+        return platform.processor() + platform.node()
+    return "\n".join(line for line in first.splitlines() if line.startswith(("model", "flags", "Features", "CPU ")))
+
+
+def processor_name() -> str:
+    names = [line.split(":", 1)[1].strip() for line in _processor().splitlines() if line.startswith("model name")]
+    return names[0] if names else platform.machine()
+
+
+class HostCompiler:
+    def __init__(self, options: Options, disk_cache: DiskCache) -> None:
+        self.dialect: Dialect = Cpu(options)
+        self._cache = disk_cache
+
+    def _flags(self) -> list[str]:
+        options = self.dialect.options
+        flags = ["-std=c++17", "-O3", "-fPIC", "-shared", "-s", "-w", "-fno-exceptions", "-fno-rtti"]
+        flags += ["-fno-strict-aliasing", "-fno-math-errno", "-fno-trapping-math"]
+        if not options.portable:
+            flags.append("-march=native" if _X86 else "-mcpu=native")
+        # Never -ffast-math: it assumes away NaN and infinity, and linking with it flushes the process's denormals.
+        fast = ["-ffp-contract=fast", "-fassociative-math", "-fno-signed-zeros"]
+        return flags + (fast if options.fast_math else ["-ffp-contract=off"])
+
+    def compile(self, source: str) -> bytes:
+        toolchain = _toolchain()
+        command = [*toolchain.command, *self._flags()]
+        key = [source, toolchain.identity, _processor(), platform.platform(), *command, *toolchain.libraries]
+        return self._cache.fetch(key, lambda: _run(command, toolchain.libraries, source))
+
+
+def _run(command: list[str], libraries: tuple[str, ...], source: str) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="ti-runtime-") as folder:
+        Path(folder, "kernels.cpp").write_text(source)
+        full = [*command, "kernels.cpp", "-o", "kernels.so", *libraries]
+        done = subprocess.run(full, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+        if done.returncode:
+            raise TaichiCompilationError(f"The C++ compiler failed: {shlex.join(full)}\n{done.stderr[:4000]}")
+        return Path(folder, "kernels.so").read_bytes()

@@ -1,0 +1,178 @@
+// Walks a table of tasks on a pool of threads, so that a whole graph is one call from Python.
+//
+// A task is first called with part = BEGIN. If it is small it does all its work at once and returns 0. Otherwise it
+// returns a number of parts; it is then called once for each, from any thread, and last with part = FINISH.
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <time.h>
+
+typedef long long i64;
+typedef int (*Task)(const char* args, int part, int parts, int worker);
+enum { BEGIN = -1, FINISH = -2, MOST_THREADS = 256, SPINS = 1 << 13 };
+
+// A launch if `task` is set, else a loop over the next `length` rows. Offsets that are absent are negative.
+struct Row {
+  Task task;
+  i64 frame_offset, length, count, count_offset, flag_offset, flag_size;
+};
+
+struct Timing {
+  double runs, seconds;
+};
+
+struct alignas(128) Counter {
+  unsigned value;
+};
+
+// Each thread starts on a lane of neighbouring parts, the same from task to task so that its cache stays useful, and
+// then takes from the others. A lane holds end << 16 | next. Whoever claims a part may read the job, which cannot end
+// before that part does; so a thread that wakes late delays nobody.
+static struct Pool {
+  Counter lanes[MOST_THREADS], unfinished, epoch, sleepers;
+  Task task;
+  const char* args;
+  int parts, threads;
+  bool stopping;
+  pthread_t workers[MOST_THREADS];
+} pool;
+static pthread_mutex_t running = PTHREAD_MUTEX_INITIALIZER, resting = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
+
+static unsigned load(const Counter& counter) { return __atomic_load_n(&counter.value, __ATOMIC_SEQ_CST); }
+static void add(Counter& counter, int amount) { __atomic_fetch_add(&counter.value, amount, __ATOMIC_SEQ_CST); }
+
+static void relax(int spin) {
+  if (spin % 256 == 255) sched_yield();
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+static int drain(Counter& lane, int worker) {
+  int done = 0;
+  for (unsigned seen = load(lane); (seen & 0xffff) < seen >> 16;) {
+    if (!__atomic_compare_exchange_n(&lane.value, &seen, seen + 1, true, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) continue;
+    pool.task(pool.args, seen & 0xffff, pool.parts, worker);
+    done++, seen++;
+  }
+  return done;
+}
+
+static void work(int worker, int threads) {
+  for (int turn = 0; turn < threads && load(pool.unfinished); turn++)
+    if (const int done = drain(pool.lanes[(worker + turn) % threads], worker)) add(pool.unfinished, -done);
+}
+
+static void* serve(void* number) {
+  const int worker = int(i64(number));
+  for (unsigned seen = 0;;) {
+    for (int spin = 0; spin < SPINS && load(pool.epoch) == seen; spin++) relax(spin);
+    if (load(pool.epoch) == seen) {
+      pthread_mutex_lock(&resting);
+      add(pool.sleepers, 1);
+      while (load(pool.epoch) == seen) pthread_cond_wait(&wake, &resting);
+      add(pool.sleepers, -1);
+      pthread_mutex_unlock(&resting);
+    }
+    seen = load(pool.epoch);
+    if (__atomic_load_n(&pool.stopping, __ATOMIC_SEQ_CST)) return nullptr;
+    work(worker, __atomic_load_n(&pool.threads, __ATOMIC_SEQ_CST));
+  }
+}
+
+static void announce() {
+  add(pool.epoch, 1);
+  if (!load(pool.sleepers)) return;
+  pthread_mutex_lock(&resting);
+  pthread_cond_broadcast(&wake);
+  pthread_mutex_unlock(&resting);
+}
+
+static int wanted_threads;
+
+// A forked child has none of the workers, and starts its own.
+static void forget_workers() {
+  pool = Pool();
+  wanted_threads = 0;
+  pthread_mutex_init(&running, nullptr), pthread_mutex_init(&resting, nullptr), pthread_cond_init(&wake, nullptr);
+}
+
+static void resize(int threads) {
+  static bool registered;
+  if (!registered) registered = !pthread_atfork(nullptr, nullptr, forget_workers);
+  __atomic_store_n(&pool.stopping, true, __ATOMIC_SEQ_CST);
+  announce();
+  for (int worker = 1; worker < pool.threads; worker++) pthread_join(pool.workers[worker], nullptr);
+  pool = Pool();
+  wanted_threads = threads;
+
+  sigset_t all, before;  // signals belong to Python's threads
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, 16 << 20);
+  int started = 1;
+  while (started < threads && started < MOST_THREADS &&
+         !pthread_create(&pool.workers[started], &attributes, serve, (void*)i64(started)))
+    started++;
+  __atomic_store_n(&pool.threads, started, __ATOMIC_SEQ_CST);
+  pthread_attr_destroy(&attributes);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+static void launch(Task task, const char* args, int threads) {
+  const int parts = task(args, BEGIN, 1, 0);
+  if (!parts) return;
+  if (threads != wanted_threads) resize(threads);
+  pool.task = task, pool.args = args, pool.parts = parts;
+  add(pool.unfinished, parts);
+  const int lanes = parts < pool.threads ? parts : pool.threads;
+  for (int lane = 0; lane < lanes; lane++) {
+    const unsigned next = parts * lane / lanes, end = parts * (lane + 1) / lanes;
+    __atomic_store_n(&pool.lanes[lane].value, end << 16 | next, __ATOMIC_RELEASE);
+  }
+  announce();
+  work(0, pool.threads);
+  for (int spin = 0; load(pool.unfinished); spin = (spin + 1) % SPINS) relax(spin);
+  task(args, FINISH, parts, 0);
+}
+
+static double now() {
+  timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec + 1e-9 * time.tv_nsec;
+}
+
+static bool may_go_on(const Row& loop, const char* args) {
+  if (loop.flag_offset < 0) return true;
+  const char* flag = *(const char* const*)(args + loop.flag_offset);
+  for (i64 byte = 0; byte < loop.flag_size; byte++)
+    if (flag[byte]) return true;
+  return false;
+}
+
+static void walk(const Row* rows, i64 begin, i64 end, const char* args, int threads, Timing* timings) {
+  for (i64 at = begin; at < end; at += 1 + rows[at].length) {
+    const Row& row = rows[at];
+    if (row.task) {
+      const double start = timings ? now() : 0;
+      launch(row.task, args + row.frame_offset, threads);
+      if (timings) timings[at].runs++, timings[at].seconds += now() - start;
+      continue;
+    }
+    const i64 count = row.count_offset < 0 ? row.count : *(const int*)(args + row.count_offset);
+    for (i64 turn = 0; turn < count && may_go_on(row, args); turn++)
+      walk(rows, at + 1, at + 1 + row.length, args, threads, timings);
+  }
+}
+
+extern "C" __attribute__((visibility("default"))) void ti_run(const Row* rows, i64 length, const char* args, int threads,
+                                                              Timing* timings) {
+  pthread_mutex_lock(&running);
+  walk(rows, 0, length, args, threads, timings);
+  pthread_mutex_unlock(&running);
+}

@@ -1,0 +1,79 @@
+"""Loads builds into the process, and runs them through the native driver."""
+
+import _ctypes
+import ctypes
+import tempfile
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib import resources
+
+import numpy as np
+
+from ti_runtime import abi
+from ti_runtime.backends.cache import default_folder
+from ti_runtime.backends.protocol import Timer, address_of
+from ti_runtime.errors import TaichiRuntimeError
+
+DRIVER_SOURCE = (resources.files("ti_runtime.backends.cpu") / "driver.cpp").read_text()
+
+
+def load_library(image: bytes) -> ctypes.CDLL:
+    failures = []
+    for folder in (None, default_folder()):  # the temporary folder may be mounted without the right to execute
+        try:
+            if folder:
+                folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            with tempfile.NamedTemporaryFile(prefix="ti-runtime-", suffix=".so", dir=folder) as file:
+                file.write(image)
+                file.flush()
+                return ctypes.CDLL(file.name)
+        except OSError as error:
+            failures.append(str(error))
+    raise TaichiRuntimeError(f"Cannot load compiled kernels: {'; '.join(failures)}")
+
+
+class Driver:
+    """The pool of threads. It is never unloaded, as they keep running its code."""
+
+    def __init__(self, image: bytes) -> None:
+        self.run = load_library(image).ti_run
+        self.run.restype = None
+
+
+class Replay:
+    def __init__(self, build: abi.Build, driver: Driver, threads: int) -> None:
+        self._driver, self._threads = driver, threads
+        self._libraries = [load_library(image) if image else None for image in build.images]
+        for library in filter(None, self._libraries):
+            weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
+        self._steps: list[abi.Step] = []
+        self._table = np.array(self._rows(build.steps), np.int64)
+
+    def _rows(self, steps: Sequence[abi.Step]) -> list[tuple[int, ...]]:
+        rows: list[tuple[int, ...]] = []
+        for step in steps:
+            self._steps.append(step)
+            if isinstance(step, abi.Launch):
+                entry = getattr(self._libraries[step.image], step.task.name)
+                rows.append((ctypes.c_void_p.from_buffer(entry).value or 0, step.frame_offset, 0, 0, -1, -1, 0))
+            else:
+                body = self._rows(step.body)
+                count, flag = (-1 if offset is None else offset for offset in (step.count_offset, step.flag_offset))
+                rows += [(0, 0, len(body), step.count, count, flag, step.flag_size), *body]
+        return rows
+
+    def bind(self, args: bytearray, timer: Timer | None) -> Callable[[], None]:
+        table, pointer = ctypes.c_void_p(self._table.ctypes.data), ctypes.c_void_p(address_of(args))
+        run = partial(self._driver.run, table, ctypes.c_int64(len(self._table)), pointer, self._threads)
+        if timer is None:
+            return partial(run, None)
+
+        def run_timed() -> None:
+            timings = np.zeros((len(self._table), 2))
+            run(ctypes.c_void_p(timings.ctypes.data))
+            for step, (runs, seconds) in zip(self._steps, timings.tolist(), strict=True):
+                if runs and isinstance(step, abi.Launch):
+                    timer(step.task, int(runs), seconds)
+
+        return run_timed

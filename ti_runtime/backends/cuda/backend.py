@@ -1,0 +1,85 @@
+"""A GPU as a device."""
+
+import ctypes
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from cuda.bindings import driver
+
+from ti_runtime import abi
+from ti_runtime.backends.cache import DiskCache
+from ti_runtime.backends.cuda.compiler import CudaCompiler
+from ti_runtime.backends.cuda.device import STREAM, Device, Event
+from ti_runtime.backends.cuda.graph import LOOP_SOURCE
+from ti_runtime.backends.cuda.replay import Module, Replay
+from ti_runtime.backends.cuda.transfer import Download, Downloads
+from ti_runtime.backends.protocol import Compiler, HostArray, Memory
+from ti_runtime.options import Options
+
+_MEMSETS = {1: driver.cuMemsetD8Async, 2: driver.cuMemsetD16Async, 4: driver.cuMemsetD32Async}
+_MAILBOX = 4096
+
+
+class CudaBackend:
+    is_host = False
+
+    def __init__(self, options: Options, disk_cache: DiskCache) -> None:
+        self.device = Device()
+        self.device_name = self.device.name
+        options = replace(options, compute_capability=self.device.compute_capability)
+        self.compiler: Compiler = CudaCompiler(options, disk_cache)
+        self._mailbox = self.device.allocate_pinned(_MAILBOX)  # used under the program's lock
+        self._mailbox_address = ctypes.addressof(self._mailbox)
+
+    @cached_property
+    def _downloads(self) -> Downloads:
+        return Downloads(self.device)
+
+    @cached_property
+    def _loop_module(self) -> Module:
+        return Module(self.device, self.compiler.compile(LOOP_SOURCE))
+
+    def _test_loop(self) -> Any:
+        return self._loop_module.function("test_loop")
+
+    def free_memory(self) -> int:
+        return int(self.device.call(driver.cuMemGetInfo)[0])
+
+    def allocate(self, size: int) -> Memory:
+        return self.device.allocate(size)
+
+    def upload(self, pointer: int, source: HostArray) -> None:
+        if source.nbytes:
+            self.device.call(driver.cuMemcpyHtoD, pointer, source.ctypes.data, source.nbytes)
+
+    def download(self, target: HostArray, pointer: int) -> None:
+        if target.nbytes:
+            self.device.call(driver.cuMemcpyDtoH, target.ctypes.data, pointer, target.nbytes)
+
+    def read(self, pointer: int, size: int) -> bytes:
+        if size > _MAILBOX:
+            data = ctypes.create_string_buffer(size)
+            self.device.call(driver.cuMemcpyDtoH, ctypes.addressof(data), pointer, size)
+            return data.raw
+        if driver.cuMemcpyDtoH(self._mailbox_address, pointer, size)[0]:
+            self.device.call(driver.cuMemcpyDtoH, self._mailbox_address, pointer, size)
+        return ctypes.string_at(self._mailbox_address, size)
+
+    def write(self, pointer: int, data: bytes) -> None:
+        if memset := _MEMSETS.get(len(data)):
+            self.device.call(memset, pointer, int.from_bytes(data, "little"), 1, STREAM)
+        else:
+            self.device.call(driver.cuMemcpyHtoDAsync, pointer, data, len(data), STREAM)
+
+    def start_download(self, pointer: int, size: int) -> Download:
+        return self._downloads.start(pointer, size)
+
+    def load(self, build: abi.Build, name: str) -> Replay:
+        return Replay(self.device, build, name, self._test_loop)
+
+    def marker(self) -> Event:
+        return Event(self.device)
+
+    def synchronize(self) -> None:
+        self.device.call(driver.cuStreamSynchronize, STREAM)

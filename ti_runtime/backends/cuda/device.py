@@ -1,0 +1,100 @@
+"""One GPU's context: checked driver calls from any thread, and memory."""
+
+import ctypes
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+from cuda.bindings import driver
+
+from ti_runtime import abi
+from ti_runtime.backends.protocol import Memory
+from ti_runtime.errors import TaichiRuntimeError
+
+# All work goes to the legacy default stream, which CuPy and PyTorch use too unless told otherwise.
+STREAM = driver.CUstream(0)
+_Status = driver.CUresult
+_NO_CONTEXT = (_Status.CUDA_ERROR_INVALID_CONTEXT, _Status.CUDA_ERROR_INVALID_HANDLE)
+
+
+class Device:
+    """CuPy's current device."""
+
+    def __init__(self) -> None:
+        self.recent = ""  # what was launched last, to name in errors that arrive later
+        self.context = None
+        self._cupy = cupy.cuda.Device()
+        self.ordinal: int = self._cupy.id
+        self.call(driver.cuInit, 0)
+        self._handle = self.call(driver.cuDeviceGet, self.ordinal)
+        self.context = self.call(driver.cuDevicePrimaryCtxRetain, self._handle)
+        self.call(driver.cuCtxSetCurrent, self.context)
+        self.name: str = self.call(driver.cuDeviceGetName, 256, self._handle).split(b"\0")[0].decode()
+        self.compute_capability = int(self._cupy.compute_capability)
+        self.driver_version: int = self.call(driver.cuDriverGetVersion)
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Calls the driver, and returns what it gives besides its status."""
+        status, *results = function(*args)
+        if status in _NO_CONTEXT and self.context is not None:  # this thread's first call
+            driver.cuCtxSetCurrent(self.context)
+            status, *results = function(*args)
+        if status:
+            raise self._failure(status, function.__name__)
+        return results[0] if len(results) == 1 else results
+
+    def _failure(self, status: Any, function: str) -> Exception:
+        text = f"{function} failed with {status.name}: {driver.cuGetErrorString(status)[1].decode()}"
+        if status == _Status.CUDA_ERROR_OUT_OF_MEMORY:
+            return MemoryError(text)
+        return TaichiRuntimeError(text + (f". The last launch was of {self.recent}." if self.recent else ""))
+
+    def on_collect(self, owner: object, function: Callable[[Any], Any], handle: Any) -> None:
+        """Gives `handle` back when `owner` goes, once the work that may use it is done."""
+        weakref.finalize(owner, _release, self.context, function, handle).atexit = False
+
+    def allocate(self, size: int) -> Memory:
+        padded = abi.align(max(size, 1), 16)
+        try:
+            # Not from CuPy's pool, so that the memory returns to the device when the array is dropped.
+            with self._cupy:
+                block = cupy.cuda.Memory(padded)
+        except (cupy.cuda.runtime.CUDARuntimeError, OverflowError) as error:
+            if getattr(error, "status", 2) != 2:
+                raise TaichiRuntimeError(f"Cannot allocate on {self.name}: {error}") from None
+            free = self.call(driver.cuMemGetInfo)[0]
+            raise MemoryError(f"Cannot allocate {size:,} bytes on {self.name}, which has {free:,} free") from None
+        self.call(driver.cuMemsetD8Async, block.ptr, 0, padded, STREAM)
+        return Memory(block.ptr, size, block)
+
+    def allocate_pinned(self, size: int) -> ctypes.Array[ctypes.c_char]:
+        address = int(self.call(driver.cuMemHostAlloc, max(size, 1), 0))
+        block = (ctypes.c_char * size).from_address(address)
+        self.on_collect(block, driver.cuMemFreeHost, address)
+        return block
+
+
+def _release(context: Any, function: Callable[[Any], Any], handle: Any) -> None:
+    # Statuses are dropped: nobody could catch them here, and a broken context reports itself at the next call.
+    driver.cuCtxPushCurrent(context)
+    if function is not driver.cuEventDestroy:
+        driver.cuCtxSynchronize()
+    function(handle)
+    driver.cuCtxPopCurrent()
+
+
+class Event:
+    """The point that a stream has reached in its queue."""
+
+    def __init__(self, device: Device, stream: Any = STREAM, timed: bool = False) -> None:
+        flags = driver.CUevent_flags
+        self._device = device
+        self.handle = device.call(
+            driver.cuEventCreate, flags.CU_EVENT_DEFAULT if timed else flags.CU_EVENT_DISABLE_TIMING
+        )
+        device.on_collect(self, driver.cuEventDestroy, self.handle)
+        device.call(driver.cuEventRecord, self.handle, stream)
+
+    def wait(self) -> None:
+        self._device.call(driver.cuEventSynchronize, self.handle)

@@ -1,0 +1,113 @@
+"""Loads builds onto the GPU and launches them: a kernel task by task, a graph as one CUDA graph."""
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cuda.bindings import driver
+
+from ti_runtime import abi
+from ti_runtime.backends.cuda.device import STREAM, Device, Event
+from ti_runtime.backends.cuda.graph import CONDITIONAL_DRIVER, Graph
+from ti_runtime.backends.protocol import Timer, address_of
+
+
+class Module:
+    def __init__(self, device: Device, image: bytes) -> None:
+        self._device = device
+        self._handle = device.call(driver.cuModuleLoadData, image)
+        self._functions: dict[str, Any] = {}
+        device.on_collect(self, driver.cuModuleUnload, self._handle)
+
+    def function(self, name: str) -> Any:
+        if name not in self._functions:
+            self._functions[name] = self._device.call(driver.cuModuleGetFunction, self._handle, name.encode())
+        return self._functions[name]
+
+
+class Replay:
+    def __init__(self, device: Device, build: abi.Build, name: str, test_loop: Callable[[], Any]) -> None:
+        self._device, self._build, self._name, self._test_loop = device, build, name, test_loop
+        self._modules = {number: Module(device, image) for number, image in enumerate(build.images) if image}
+        self._args = None if build.by_value else device.allocate(build.args_size)
+        self._uploaded = bytearray()
+        self._graph: Graph | None = None
+
+    def _function(self, launch: abi.Launch) -> Any:
+        return self._modules[launch.image].function(launch.task.name)
+
+    def _launch_arguments(self, launch: abi.Launch, pointers: ctypes.c_void_p) -> tuple[Any, ...]:
+        grid, block = (launch.task.grid_dim, 1, 1), (launch.task.block_dim, 1, 1)
+        return self._function(launch), *grid, *block, 0, STREAM, ctypes.addressof(pointers), 0
+
+    def bind(self, args: bytearray, timer: Timer | None) -> Callable[[], None]:
+        if timer or self._device.driver_version < CONDITIONAL_DRIVER:
+            return lambda: self._step_from_host(self._build.steps, self._upload(args), timer)
+        return self._bind_direct(args) if self._build.by_value else self._bind_graph(args)
+
+    def _bind_direct(self, args: bytearray) -> Callable[[], None]:
+        device, name, launch_kernel = self._device, self._name, driver.cuLaunchKernel
+        pointers = ctypes.c_void_p(address_of(args))
+        calls = [self._launch_arguments(launch, pointers) for launch in abi.launches(self._build.steps)]
+
+        def launch(keep: object = pointers) -> None:
+            for call in calls:
+                if launch_kernel(*call)[0]:
+                    device.call(launch_kernel, *call)  # tries again with the context, and else says what is wrong
+            device.recent = name
+
+        return launch
+
+    def _bind_graph(self, args: bytearray) -> Callable[[], None]:
+        assert self._args is not None
+        device, name, launch_graph = self._device, self._name, driver.cuGraphLaunch
+        if self._graph is None:
+            self._graph = Graph(device, self._build.steps, self._args.pointer, self._function, self._test_loop)
+        executable = self._graph.executable
+
+        def launch() -> None:
+            if args != self._uploaded:
+                self._upload(args)
+            if launch_graph(executable, STREAM)[0]:
+                device.call(launch_graph, executable, STREAM)
+            device.recent = name
+
+        return launch
+
+    def _upload(self, args: bytearray) -> bytearray:
+        if self._args is not None and args:
+            # The driver copies pageable memory before it returns, so `args` may change at once.
+            self._device.call(driver.cuMemcpyHtoDAsync, self._args.pointer, address_of(args), len(args), STREAM)
+            self._uploaded = args.copy()
+        return args
+
+    def _step_from_host(self, steps: Sequence[abi.Step], args: bytearray, timer: Timer | None) -> None:
+        for step in steps:
+            if isinstance(step, abi.Launch):
+                self._launch_one(step, args, timer)
+                continue
+            count = step.count if step.count_offset is None else struct.unpack_from("=i", args, step.count_offset)[0]
+            for _ in range(count):
+                if step.flag_offset is not None:
+                    flag = bytearray(step.flag_size)
+                    (pointer,) = struct.unpack_from("=Q", args, step.flag_offset)
+                    self._device.call(driver.cuMemcpyDtoH, address_of(flag), pointer, len(flag))
+                    if not any(flag):
+                        break
+                self._step_from_host(step.body, args, timer)
+
+    def _launch_one(self, launch: abi.Launch, args: bytearray, timer: Timer | None) -> None:
+        device = self._device
+        argument = (
+            args if self._args is None else bytearray(struct.pack("=Q", self._args.pointer + launch.frame_offset))
+        )
+        pointers = ctypes.c_void_p(address_of(argument))
+        call = self._launch_arguments(launch, pointers)
+        start = timer and Event(device, timed=True)
+        device.call(driver.cuLaunchKernel, *call)
+        device.recent = " + ".join(launch.task.kernels)
+        if timer and start:
+            end = Event(device, timed=True)
+            end.wait()
+            timer(launch.task, 1, device.call(driver.cuEventElapsedTime, start.handle, end.handle) / 1000)

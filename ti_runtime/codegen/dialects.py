@@ -1,0 +1,124 @@
+"""What differs between the CPU's C++ and CUDA's: the mapping of tasks, the entry points and the prelude."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from typing import Protocol
+
+from ti_runtime.codegen.emitter import Emitter, Traits
+from ti_runtime.codegen.frame import FrameView
+from ti_runtime.ir import nodes as ir
+from ti_runtime.options import Options
+from ti_runtime.passes.map_threads import map_threads
+from ti_runtime.passes.partition import partition
+
+NAME = "TI_TASK"  # stands for a function's name until equal functions have been merged
+_SMALL_GRID = 1 << 19  # threads; beyond it, launch latency no longer matters
+
+
+@dataclass(frozen=True)
+class Code:
+    """One entry point with its helpers."""
+
+    text: str
+    headers: tuple[str, ...]
+    grid_dim: int = 0
+    block_dim: int = 1
+    starts_early: bool = False
+
+
+class Dialect(Protocol):
+    @property
+    def options(self) -> Options: ...
+
+    def map(self, task: ir.Task) -> list[ir.Function]: ...
+
+    def code(self, function: ir.Function, frame: FrameView, by_value: bool) -> Code: ...
+
+    def prelude(self, headers: Iterable[str]) -> str: ...
+
+
+@cache
+def header(name: str) -> str:
+    return (resources.files("ti_runtime.codegen") / "prelude" / name).read_text()
+
+
+def _helpers(frame: FrameView, bodies: dict[str, str], extra: list[str], restrict: bool, result: str = "void") -> str:
+    """Compilers trust `__restrict__` on parameters alone, so each body is a function of its own."""
+    params = [f"{m.type}{' __restrict__' if restrict and m.exclusive else ''} {m.name}" for m in frame.members]
+    signature = ", ".join(params + extra)
+    return "".join(f"TI_INLINE {result} {NAME}_{part}({signature}) {{\n{body}\n}}\n" for part, body in bodies.items())
+
+
+@dataclass(frozen=True)
+class Cpu:
+    """Every task is `i32 task(args, part, parts, worker)`; `backends/cpu/driver.cpp` states the protocol."""
+
+    options: Options
+
+    def map(self, task: ir.Task) -> list[ir.Function]:
+        return partition(task, self.options)
+
+    def prelude(self, headers: Iterable[str]) -> str:
+        return "".join(header(name.format(arch="cpu")) for name in ("types.h", "cpu.h", "common.h", *headers))
+
+    def code(self, function: ir.Function, frame: FrameView, by_value: bool) -> Code:
+        emitter = Emitter(frame, Traits(independent_pragma="TI_INDEPENDENT"))
+        bodies = {"main": emitter.body(function.main), "finish": emitter.body(function.finish)}
+        sizing = {"parts": emitter.body(function.sizing, function.parts)}
+        extra = ["i32 part", "i32 parts", "i32 worker"]
+        args = ", ".join([*(f"args->{member.name}" for member in frame.members), "part", "parts", "worker"])
+        text = f"""{frame.struct(f"{NAME}_args")}
+{_helpers(frame, bodies, extra, self.options.optimize)}{_helpers(frame, sizing, extra, False, "i32")}\
+TI_ENTRY i32 {NAME}(const {NAME}_args* args, {", ".join(extra)}) {{
+  const bool first = part == TI_BEGIN;
+  if (first) {{
+    parts = {NAME}_parts({args});
+    if (parts > 1) return parts;
+    part = 0;
+  }}
+  if (part >= 0) {NAME}_main({args});
+  if (first || part == TI_FINISH) {NAME}_finish({args});
+  return 0;
+}}
+"""
+        return Code(text, tuple(emitter.headers))
+
+
+@dataclass(frozen=True)
+class Cuda:
+    options: Options
+
+    def map(self, task: ir.Task) -> list[ir.Function]:
+        return map_threads(task, self.options)
+
+    def prelude(self, headers: Iterable[str]) -> str:
+        return "".join(header(name.format(arch="cuda")) for name in ("types.h", "cuda.h", "common.h", *headers))
+
+    def code(self, function: ir.Function, frame: FrameView, by_value: bool) -> Code:
+        optimize, shape = self.options.optimize, (function.parts.attr, function.block_dim)
+        early = optimize and not by_value and self.options.compute_capability >= 90 and math.prod(shape) <= _SMALL_GRID
+        emitter = Emitter(frame, Traits(narrow_addresses=True, vector_access=optimize))
+        bodies = {"main": emitter.body(function.main)}
+        last = ""
+        if function.ticket:
+            bodies["finish"] = emitter.body(function.finish)
+            last = f"  if (ti_is_last_block({frame.pointer(function.ticket)})) {NAME}_finish(ARGS);\n"
+        args = ", ".join(member.name for member in frame.members)
+        source = "args." if by_value else "args->"
+        unpack = "".join(
+            f"  {m.type} const {m.name} = {'ti_global' if m.type[-1] == '*' else ''}({source}{m.name});\n"
+            for m in frame.members
+        )
+        # With `__restrict__`, loads of what the task does not write may move ahead of the wait for its predecessor.
+        text = f"""{frame.struct(f"{NAME}_args")}
+{_helpers(frame, bodies, [], optimize and not early)}\
+extern "C" __global__ void __launch_bounds__({function.block_dim}) \
+{NAME}(const {NAME}_args{"" if by_value else "* __restrict__"} args) {{
+{unpack}{"  ti_await_predecessor();" if early else ""}
+  {NAME}_main({args});
+{last.replace("ARGS", args)}}}
+"""
+        return Code(text, tuple(emitter.headers), *shape, early)

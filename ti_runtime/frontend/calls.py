@@ -1,0 +1,65 @@
+"""Calls in kernels. Python's built-ins get their kernel meaning; anything else is simply called, at compile time."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ti_runtime.dtypes import DataType
+from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
+from ti_runtime.lang import ops
+from ti_runtime.lang.expr import Expr, plain
+from ti_runtime.lang.loops import Range
+from ti_runtime.lang.matrix import Matrix
+from ti_runtime.lang.messages import print_in_kernel
+
+
+def _range(*args: Any) -> Any:
+    if not 1 <= len(args) <= 3:
+        raise TaichiSyntaxError(f"Range should have 1 to 3 arguments, found {len(args)}")
+    if all(isinstance(plain(arg), int) for arg in args):
+        return range(*args)
+    return Range(0, args[0]) if len(args) == 1 else Range(*args)
+
+
+def _conversion(kind: type) -> Callable[[Any], Any]:
+    return lambda value: ops.cast(value, kind) if isinstance(value, Expr | Matrix) else kind(value)
+
+
+def _extremum(ours: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: ours(*args[0]) if len(args) == 1 and isinstance(args[0], list | tuple) else ours(*args)
+
+
+def _quantifier(builtin: Callable[[Any], bool]) -> Callable[[Any], Any]:
+    return lambda values: (
+        getattr(Matrix(values), builtin.__name__)() if isinstance(values, Matrix | list | tuple) else values != 0
+    )
+
+
+_BUILTINS: dict[Any, Callable[..., Any]] = {
+    range: _range,
+    print: print_in_kernel,
+    round: ops.round,
+    min: _extremum(ops.min),
+    max: _extremum(ops.max),
+    **{kind: _conversion(kind) for kind in (int, float, bool)},
+    **{builtin: _quantifier(builtin) for builtin in (any, all)},
+}
+_BY_IDENTITY = {id(builtin): ours for builtin, ours in _BUILTINS.items()}
+
+
+def _construct(dtype: DataType, args: list[Any]) -> Any:
+    if len(args) != 1:
+        raise TaichiSyntaxError("A primitive type can only decorate a single expression.")
+    if isinstance(number := plain(args[0]), int | float) and not dtype.is_float:
+        if isinstance(number, float):
+            raise TaichiTypeError(
+                "Floating-point literals must be annotated with a floating-point type. For type casting, use `ti.cast`."
+            )
+        if not dtype.holds(number):
+            raise TaichiTypeError(f"Integer literal {number} exceeded the range of specified dtype: {dtype}")
+    return ops.cast(args[0], dtype)
+
+
+def call(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+    if isinstance(function, DataType):
+        return _construct(function, args)
+    return _BY_IDENTITY.get(id(function), function)(*args, **keywords)

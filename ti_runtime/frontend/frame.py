@@ -1,0 +1,107 @@
+"""One activation of a kernel or a func while it is traced: its names, its open loops, and where its errors are."""
+
+import ast
+import difflib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from ti_runtime import errors
+from ti_runtime.frontend.captures import Captures
+from ti_runtime.frontend.source import Source
+from ti_runtime.ir import nodes as ir
+from ti_runtime.lang import trace
+from ti_runtime.runtime.config import Config
+
+Node = TypeVar("Node", bound=ast.AST)
+_OURS = {NameError: errors.TaichiNameError, TypeError: errors.TaichiTypeError, IndexError: errors.TaichiIndexError}
+
+
+class KernelTrace(trace.Trace):
+    def __init__(self, config: Config, name: str) -> None:
+        super().__init__(config)
+        self.captures = Captures(name)
+        self.frames: list[Frame] = []
+        self.locate = lambda: self.frames[-1].source.locate(self.frames[-1].node) if self.frames else None
+
+
+class Jump(BaseException):
+    """Leaves the interpretation of a block at compile time: a static break or continue, or the final return."""
+
+    def __init__(self, kind: type[ast.stmt], value: Any = None) -> None:
+        self.kind, self.value = kind, value
+
+
+@dataclass(frozen=True)
+class OpenLoop:
+    kind: str  # "static", "serial" or "parallel"
+    depth: int  # the trace's, in the loop's body
+    leave: ir.Label = field(default_factory=ir.Label)
+    skip: ir.Label = field(default_factory=ir.Label)
+
+    def deepened(self) -> "OpenLoop":
+        return replace(self, depth=self.depth + 1)
+
+
+class Frame:
+    """`on_early_return` traces a `return` that stands in a run-time branch or loop."""
+
+    def __init__(self, state: KernelTrace, source: Source, on_early_return: Callable[["Frame", Any], None]) -> None:
+        self.trace, self.source, self.on_early_return = state, source, on_early_return
+        self.depth = state.depth
+        self.node: ast.AST = source.tree
+        self.loops: list[OpenLoop] = []
+        self._scopes: list[dict[str, tuple[Any, str | None]]] = [{}]
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        self._scopes.append({})
+        try:
+            yield
+        finally:
+            self._scopes.pop()
+
+    def bind(self, name: str, value: Any, fixed_as: str | None = None) -> None:
+        """`fixed_as` says what the name is, if it may not be assigned to."""
+        self._scopes[-1][name] = value, fixed_as
+
+    def find(self, name: str) -> tuple[Any, str | None] | None:
+        """The function's own name, as it was bound."""
+        return next((scope[name] for scope in reversed(self._scopes) if name in scope), None)
+
+    def look_up(self, name: str) -> Any:
+        if found := self.find(name):
+            return found[0]
+        if (cell := self.source.cells.get(name)) is not None:
+            self.trace.captures.note_cell(cell, name)
+            return cell.cell_contents
+        for namespace in self.source.namespaces:
+            if name in namespace:
+                self.trace.captures.note_global(namespace, name)
+                return namespace[name]
+        visible: list[dict[str, Any]] = [*self._scopes, self.source.cells, self.source.namespaces[0]]
+        known = [known for names in visible for known in names]
+        hint = "".join(f". Did you mean {close}?" for close in difflib.get_close_matches(name, known, 1))
+        raise errors.TaichiNameError(f'Name "{name}" is not defined{hint}')
+
+    def visit(self, handler: Callable[["Frame", Node], Any], node: Node) -> Any:
+        """Runs the handler, and gives any error the place of the innermost node of each frame that it passes."""
+        outer, self.node = self.node, node
+        try:
+            return handler(self, node)
+        except Exception as error:
+            if getattr(error, "_located_in", None) is self:
+                raise
+            raise self._located(error, node) from error.__cause__ if hasattr(error, "_located_in") else error
+        finally:
+            self.node = outer
+
+    def _located(self, error: Exception, node: ast.AST) -> Exception:
+        if isinstance(error, errors.TaichiCompilationError):
+            kind, text = type(error), str(error).removeprefix("\n")
+        else:
+            kind, text = _OURS.get(type(error), errors.TaichiCompilationError), f"{type(error).__name__}: {error}"
+        located = kind(f"\n{self.source.locate(node)}\n{text}")
+        located._located_in = self  # type: ignore[attr-defined]
+        return located

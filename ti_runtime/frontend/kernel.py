@@ -1,0 +1,172 @@
+"""`@ti.kernel`: a function that is compiled for the device when it is first called."""
+
+import functools
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import chain
+from types import MethodType
+from typing import Any
+
+from ti_runtime.errors import TaichiSyntaxError
+from ti_runtime.frontend.captures import Captures
+from ti_runtime.frontend.frame import Frame, KernelTrace
+from ti_runtime.frontend.parameters import Identity, Parameter, Values, kind_of, parameter_for
+from ti_runtime.frontend.source import Source
+from ti_runtime.frontend.statements import run_function
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir.schedule import Precompiled, Schedule, Use
+from ti_runtime.ir.verifier import verify
+from ti_runtime.lang import trace
+from ti_runtime.lang.conversion import convert, value_type
+from ti_runtime.lang.variables import CompoundType
+from ti_runtime.passes.simplify import simplify_kernel
+from ti_runtime.runtime import program
+from ti_runtime.runtime.launcher import Launcher
+
+Key = tuple[Hashable, ...]
+
+
+class Instance:
+    """A kernel for one set of argument types and template values."""
+
+    def __init__(self, owner: program.Program, code: ir.Kernel | Precompiled, captures: Captures) -> None:
+        self.code, self.captures = code, captures
+        schedule = Schedule(code.params, (Use(code, code.params),))
+        self.launcher = Launcher(owner, f"kernel {code.name}", schedule, as_kernel=True)
+
+
+class _Compiled:
+    """What a kernel has for one program."""
+
+    def __init__(self, owner: program.Program, parameters: list[Parameter]) -> None:
+        self.program, self.parameters = owner, parameters
+        self.instances: dict[Key, Instance] = {}
+        owner.resources.add(self)
+
+    def _release(self) -> None:
+        self.instances.clear()
+
+
+def _identities(key: Hashable) -> Iterator[Identity]:
+    if isinstance(key, Identity):
+        yield key
+    elif isinstance(key, tuple):
+        yield from chain.from_iterable(map(_identities, key))
+
+
+def _forget(compiled: "weakref.ref[_Compiled]", key: Key) -> None:
+    if alive := compiled():
+        alive.instances.pop(key, None)
+
+
+def _refuse_early_return(frame: Frame, value: Any) -> None:
+    raise TaichiSyntaxError("Return inside non-static if/for is not supported in a kernel")
+
+
+class Kernel:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.source = Source(function)
+        self.name, self.signature = self.source.name, self.source.signature
+        declared = enumerate(self.signature.parameters.values())
+        self.annotations = {each.name: kind_of(self.name, position, each) for position, each in declared}
+        self.result: CompoundType | None = None
+        if (returned := self.signature.return_annotation) not in (None, self.signature.empty):
+            self.result = value_type(returned)
+            if self.result is None:
+                raise TaichiSyntaxError(f"Invalid return type annotation of Taichi kernel {self.name}: {returned!r}")
+        self._compiled: _Compiled | None = None
+        functools.update_wrapper(self, function)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def _for_program(self) -> _Compiled:
+        compiled = self._compiled
+        if compiled is None or not compiled.program.alive:
+            owner = program.current()
+            with owner.lock:
+                if (compiled := self._compiled) is None or compiled.program is not owner:
+                    parameters = [
+                        parameter_for(owner, name, f"Argument {name} of kernel {self.name}", annotation)
+                        for name, annotation in self.annotations.items()
+                    ]
+                    compiled = self._compiled = _Compiled(owner, parameters)
+        return compiled
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return self._for_program().parameters
+
+    def instance(self, key: Key, args: Sequence[Any]) -> Instance:
+        """`key` has an entry for each parameter, as its `flatten` gives. Of `args`, only templates are used."""
+        compiled = self._for_program()
+        with compiled.program.lock:
+            if key not in compiled.instances:
+                compiled.instances[key] = self._instantiate(compiled.program, key, args)
+                for identity in _identities(key):  # so that a field passed as a template is freed when dropped
+                    if isinstance(identity.target, weakref.ref):
+                        weakref.finalize(identity.target(), _forget, weakref.ref(compiled), key).atexit = False
+            return compiled.instances[key]
+
+    def _instantiate(self, owner: program.Program, key: Key, args: Sequence[Any]) -> Instance:
+        state = KernelTrace(owner.config, self.name)
+        params: list[ir.Param] = []
+        with trace.tracing(state):
+            frame = Frame(state, self.source, _refuse_early_return)
+            for parameter, known, value in zip(self.parameters, key, args, strict=True):
+                frame.bind(parameter.name, parameter.declare(known, value, params), "Kernel argument")
+            end = run_function(frame)
+            value, node = end.value if end else (None, self.source.tree)
+            results = frame.visit(lambda *_: self._store_results(state, value), node)
+        code = simplify_kernel(ir.Kernel(self.name, tuple(params), results, state.finish(), tuple(state.messages)))
+        verify(code.body)
+        return Instance(owner, code, state.captures)
+
+    def _store_results(self, state: KernelTrace, value: Any) -> tuple[ir.Buffer, ...]:
+        if self.result is None:
+            if value is not None:
+                raise TaichiSyntaxError(
+                    "A kernel with a return value must be annotated with a return type, e.g. def func() -> ti.f32"
+                )
+            return ()
+        if value is None:
+            raise TaichiSyntaxError("Kernel has a return type but does not have a return statement")
+        scalars = iter(self.result._scalars(convert(value, self.result)))
+        members = self.result._members()
+        results = tuple(
+            ir.Buffer("result", ir.Kind.RESULT, dtype, 0, shape, ir.Layout((), ())) for dtype, shape in members
+        )
+        for buffer in results:
+            for component in range(buffer.components):
+                state.store(ir.Place(buffer, (), ir.const(component)), next(scalars).value)
+        return results
+
+    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TaichiSyntaxError(f"Kernel {self.name}({', '.join(self.annotations)}): {error}") from None
+        bound.apply_defaults()
+        return bound.args
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if trace.active.trace is not None:
+            raise TaichiSyntaxError(f"Kernels cannot call other kernels: make {self.name} a @ti.func")
+        compiled = self._for_program()
+        parameters, values = compiled.parameters, Values()
+        if kwargs or len(args) != len(parameters):
+            args = self._positional(args, kwargs)
+        key = tuple([parameter.flatten(args[k], values) for k, parameter in enumerate(parameters)])
+        instance = compiled.instances.get(key) or self.instance(key, args)
+        if instance.captures.watched:
+            instance.captures.check()
+        results = instance.launcher.run_foreign(values) if values.has_foreign else instance.launcher.run(values)
+        return self.result._build(chain.from_iterable(results or ())) if self.result else None
+
+    def __repr__(self) -> str:
+        return f"<ti.kernel {self.name}>"
+
+
+def kernel(function: Callable[..., Any]) -> Kernel:
+    """Makes a function that Python calls and the device runs. Its outermost loops are parallel."""
+    return Kernel(function)

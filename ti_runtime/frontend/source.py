@@ -1,0 +1,65 @@
+"""A decorated function's syntax tree, annotations and enclosing names."""
+
+import ast
+import builtins
+import inspect
+import linecache
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from types import CellType
+from typing import Any
+
+from ti_runtime.errors import Location, TaichiCompilationError, TaichiSyntaxError
+
+
+def _defining_locals(function: Callable[..., Any]) -> dict[str, Any]:
+    """Those of the running scope that defined the function: postponed annotations may name them."""
+    frame: Any = sys._getframe()
+    while frame and not any(constant is function.__code__ for constant in frame.f_code.co_consts):
+        frame = frame.f_back
+    return dict(frame.f_locals) if frame else {}
+
+
+class Source:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not inspect.isfunction(function):
+            raise TaichiSyntaxError(f"Only a function defined with `def` can be a kernel or a func, not {function!r}")
+        code = function.__code__
+        self.function, self.name, self.file = function, function.__name__, code.co_filename
+        linecache.checkcache(self.file)
+        self._lines = linecache.getlines(self.file, function.__globals__)  # now, as the file may be edited later
+        self.cells: dict[str, CellType] = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        self.namespaces = (function.__globals__, vars(builtins))
+        postponed = any(isinstance(annotation, str) for annotation in function.__annotations__.values())
+        try:
+            self.signature = inspect.signature(
+                function, eval_str=postponed, locals=_defining_locals(function) if postponed else None
+            )
+        except NameError as error:
+            raise TaichiSyntaxError(f"Cannot evaluate the annotations of {self.name}: {error}") from None
+
+    @cached_property
+    def tree(self) -> ast.FunctionDef:
+        first = self.function.__code__.co_firstlineno
+        if len(self._lines) < first:
+            raise TaichiCompilationError(
+                f"The source of {self.name} cannot be read from {self.file}: define it in a file"
+            )
+        block = "".join(inspect.getblock(self._lines[first - 1 :]))
+        indented = block[0] in " \t"
+        node = ast.parse("if 1:\n" * indented + block).body[0]
+        node = node.body[0] if isinstance(node, ast.If) else node
+        if not isinstance(node, ast.FunctionDef):
+            raise TaichiSyntaxError(
+                f"Only a function defined with `def` can be a kernel or a func: {self.file}, line {first}"
+            )
+        return ast.increment_lineno(node, first - 1 - indented)
+
+    def locate(self, node: ast.AST) -> Location:
+        line, start = getattr(node, "lineno", self.tree.lineno), getattr(node, "col_offset", 0)
+        text = self._lines[line - 1].rstrip()
+        end = getattr(node, "end_col_offset", None) if getattr(node, "end_lineno", None) == line else None
+        # The tree counts bytes.
+        columns = (len(text.encode()[:column].decode(errors="ignore")) for column in (start, end))
+        return Location(self.file, line, self.name, text, *columns)

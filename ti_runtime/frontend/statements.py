@@ -1,0 +1,86 @@
+"""Runs the statements of a function."""
+
+import ast
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ti_runtime.errors import TaichiSyntaxError
+from ti_runtime.frontend import assignments, loops
+from ti_runtime.frontend.expressions import evaluate, unsupported, value_of
+from ti_runtime.frontend.frame import Frame, Jump
+from ti_runtime.ir import nodes as ir
+from ti_runtime.lang.expr import as_condition, is_scalar
+from ti_runtime.lang.messages import compose
+
+
+def run(frame: Frame, body: Sequence[ast.stmt]) -> None:
+    for node in body:
+        frame.visit(_HANDLERS.get(type(node), unsupported), node)
+
+
+def run_function(frame: Frame) -> Jump | None:
+    """Runs the body, whose parameters are bound. Returns the `return` that ends it, unless it runs off its end."""
+    frame.trace.frames.append(frame)
+    try:
+        run(frame, frame.source.tree.body)
+    except Jump as jump:
+        return jump
+    finally:
+        frame.trace.frames.pop()
+    return None
+
+
+def _condition(frame: Frame, node: ast.expr) -> Any:
+    """A run-time truth value for a number, and Python's own for anything else."""
+    value = value_of(frame, node)
+    return as_condition(value) if is_scalar(value) else frame.visit(lambda *_: bool(value), node)
+
+
+def _if(frame: Frame, node: ast.If) -> None:
+    test = bool(evaluate(frame, node.test)) if assignments.is_static(frame, node.test) else _condition(frame, node.test)
+    if isinstance(test, bool):
+        return run(frame, node.body if test else node.orelse)
+    sides = []
+    for body in (node.body, node.orelse):
+        with frame.scope(), frame.trace.nest() as side:
+            run(frame, body)
+        sides.append(tuple(side))
+    frame.trace.emit(ir.If(test, *sides))
+
+
+def _return(frame: Frame, node: ast.Return) -> None:
+    value = node.value and value_of(frame, node.value)
+    if frame.trace.depth == frame.depth:
+        raise Jump(ast.Return, (value, node))
+    frame.on_early_return(frame, value)
+
+
+def _assert(frame: Frame, node: ast.Assert) -> None:
+    state = frame.trace
+    with state.nest() as check:  # traced in any case, so that its errors show
+        test = _condition(frame, node.test)
+        text = value_of(frame, node.msg) if node.msg else ast.unparse(node.test)
+        state.require(as_condition(test) if isinstance(test, bool) else test, *compose(text, f"\n{state.locate()}"))
+    if state.config.debug:
+        state.emit(*check)
+
+
+def _nested_definition(frame: Frame, node: ast.FunctionDef) -> None:
+    raise TaichiSyntaxError("Function definition is not allowed in a kernel or a func")
+
+
+_HANDLERS: dict[type[ast.AST], Callable[[Frame, Any], Any]] = {
+    ast.Expr: lambda frame, node: evaluate(frame, node.value),
+    ast.Pass: lambda frame, node: None,
+    ast.Assign: assignments.assign,
+    ast.AnnAssign: assignments.assign_annotated,
+    ast.AugAssign: assignments.assign_augmented,
+    ast.If: _if,
+    ast.For: lambda frame, node: loops.for_loop(frame, node, run),
+    ast.While: lambda frame, node: loops.while_loop(frame, node, run),
+    ast.Break: loops.jump,
+    ast.Continue: loops.jump,
+    ast.Return: _return,
+    ast.Assert: _assert,
+    ast.FunctionDef: _nested_definition,
+}

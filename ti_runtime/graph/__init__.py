@@ -1,0 +1,9 @@
+"""`ti.graph`: kernels chained into a graph that is compiled as a whole and replayed."""
+
+from ti_runtime.graph.arg import Arg, ArgKind
+from ti_runtime.graph.builder import GraphBuilder, Sequential
+from ti_runtime.graph.compiled import CompiledGraph
+
+Graph = CompiledGraph
+
+__all__ = ["Arg", "ArgKind", "CompiledGraph", "Graph", "GraphBuilder", "Sequential"]

@@ -1,0 +1,81 @@
+"""The checks of one run's arguments. One name is one `Arg`, so a name is checked once for all its dispatches."""
+
+import difflib
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from ti_runtime.errors import TaichiRuntimeError, TaichiRuntimeTypeError
+from ti_runtime.frontend.parameters import ArrayParameter, Parameter, Values, parameter_for
+from ti_runtime.graph.arg import Arg, ArgKind
+from ti_runtime.graph.nodes import Dispatch, Loop, Node, first_uses
+from ti_runtime.runtime.program import Program
+from ti_runtime.runtime.view import ArrayType
+
+
+class _GraphArray(ArrayParameter):
+    where = ""
+
+    def check(self, given: ArrayType) -> None:
+        if wrong := self.mismatch(given):
+            what, wanted, got = wrong
+            what = "field_dim" if what == "ndim" else what
+            prefix = f"Mismatched shape information for argument {self.name}. " * (what == "element_shape")
+            raise TaichiRuntimeTypeError(
+                f"{prefix}Dispatch node is compiled for argument {self.name} with {what}={wanted} "
+                f"but got an ndarray with {what}={got} ({self.where})"
+            )
+
+
+def _parameter(program: Program, arg: Arg, where: str) -> Parameter:
+    label = f"Argument {arg.name} ({where})"
+    if arg.kind is not ArgKind.NDARRAY:
+        return parameter_for(program, arg.name, label, arg._annotation)
+    parameter = _GraphArray(program, arg.name, label, arg._annotation)
+    parameter.where = where
+    return parameter
+
+
+class Checks:
+    def __init__(self, program: Program, root: Node) -> None:
+        self._where: dict[str, str] = {}
+        self._parameters: dict[str, Parameter] = {}
+        self._counts: set[str] = set()
+        self._flags: set[str] = set()
+        for node, number in first_uses(root).items():
+            where = (
+                f"dispatch {number}, kernel {node.kernel_name}"
+                if isinstance(node, Dispatch)
+                else f"the loop at dispatch {number}"
+            )
+            for arg in node.symbolic_args:
+                if arg.name not in self._parameters:
+                    self._where[arg.name], self._parameters[arg.name] = where, _parameter(program, arg, where)
+                if isinstance(node, Loop):
+                    (self._flags if arg is node.flag else self._counts).add(arg.name)
+
+    def flatten(self, args: Mapping[str, Any]) -> tuple[Values, frozenset[str]]:
+        """The values for a launch, and the names of the arrays that need 64-bit indices."""
+        if not isinstance(args, dict | Mapping):
+            raise TaichiRuntimeTypeError(f"A graph takes a dict from names to values, not a {type(args).__name__}")
+        values, wide = Values(), []
+        for name, parameter in self._parameters.items():
+            if name not in args:
+                hint = _closest(name, args.keys() - self._parameters.keys(), ". Is {} a misspelling of it?")
+                raise TaichiRuntimeError(f"Missing runtime value for {name} ({self._where[name]}){hint}")
+            if getattr(parameter.flatten(args[name], values), "is_wide", False):
+                wide.append(name)
+            if name in self._counts and values[-1] < 0:
+                raise parameter.refusal(f"is a count, so it cannot be {values[-1]}")
+            if name in self._flags and not values[-1].size:
+                raise parameter.refusal("is a flag, so it cannot be empty")
+        return values, frozenset(wide)
+
+    def warn_of_strangers(self, args: Mapping[str, Any]) -> None:
+        for name in args.keys() - self._parameters.keys():
+            hint = _closest(str(name), self._parameters, " Did you mean {}?")
+            warnings.warn(f"No dispatch of the graph has an argument {name!r}.{hint}", stacklevel=4)
+
+
+def _closest(name: str, others: Any, sentence: str) -> str:
+    return "".join(map(sentence.format, difflib.get_close_matches(name, [str(other) for other in others], 1)))

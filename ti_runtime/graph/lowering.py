@@ -1,0 +1,93 @@
+"""From a graph's nodes to a schedule of kernels. Stretches that repeat are rolled into loops, which compile once."""
+
+from collections.abc import Sequence
+
+from ti_runtime.dtypes import i32
+from ti_runtime.frontend.captures import Captures
+from ti_runtime.frontend.parameters import parameter_for
+from ti_runtime.graph.arg import Arg, ArgKind
+from ti_runtime.graph.nodes import Dispatch, Loop, Node, first_uses
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import schedule
+from ti_runtime.runtime.program import Program
+from ti_runtime.runtime.view import ArrayType
+
+_LONGEST_PERIOD = 256
+_FEWEST_TURNS = 3
+
+
+def arguments_of(root: Node) -> dict[str, Arg]:
+    return {arg.name: arg for node in first_uses(root) for arg in node.symbolic_args}
+
+
+def _best_period(nodes: Sequence[schedule.Node], start: int) -> tuple[int, int]:
+    """The period and the turns of the longest repetition that begins at `start`."""
+    best = (1, 1)
+    for period in range(1, min(_LONGEST_PERIOD, (len(nodes) - start) // _FEWEST_TURNS) + 1):
+        if nodes[start + period] is nodes[start] and not (
+            best[1] > 1 and period % best[0] == 0 and period <= best[0] * best[1] // 2
+        ):
+            end = start + period
+            while end < len(nodes) and nodes[end] is nodes[end - period]:
+                end += 1
+            turns = (end - start) // period
+            if turns >= _FEWEST_TURNS and turns * period > best[0] * best[1]:
+                best = (period, turns)
+    return best
+
+
+class Lowering:
+    """Runs the front end on each kernel. `wide` names the arrays that need 64-bit indices."""
+
+    def __init__(self, program: Program, root: Node, wide: frozenset[str] = frozenset()) -> None:
+        self._wide = wide
+        self.args = arguments_of(root)
+        self.params: dict[str, list[ir.Param]] = {name: [] for name in self.args}
+        for name, arg in self.args.items():
+            key = ArrayType(arg.dtype, arg.ndim, arg.element_shape) if arg.kind is ArgKind.NDARRAY else None
+            parameter_for(program, name, name, arg._annotation).declare(key, None, self.params[name])
+        self.captures: dict[Captures, None] = {}
+        self._lowered: dict[int, tuple[schedule.Node, ...]] = {}
+        self._repeats: dict[tuple[object, ...], schedule.Repeat] = {}
+        params = tuple(param for params in self.params.values() for param in params)
+        self.schedule = schedule.Schedule(params, self._lower(root))
+
+    def _lower(self, node: Node) -> tuple[schedule.Node, ...]:
+        if id(node) not in self._lowered:
+            if isinstance(node, Dispatch):
+                instance = node.instance(self._wide)
+                self.captures[instance.captures] = None
+                args = tuple(param for arg in node.symbolic_args for param in self.params[arg.name])
+                self._lowered[id(node)] = (schedule.Use(instance.code, args),)
+            elif isinstance(node, Loop):
+                self._lowered[id(node)] = self._loop(self._lower(node.body), node.count, node.flag)
+            else:
+                self._lowered[id(node)] = self._roll([item for child in node for item in self._lower(child)])
+        return self._lowered[id(node)]
+
+    def _loop(
+        self, body: tuple[schedule.Node, ...], count: int | Arg, flag: Arg | None = None
+    ) -> tuple[schedule.Node, ...]:
+        if not body or count == 0 or (count == 1 and flag is None):
+            return body if count != 0 else ()
+        match body:
+            case (schedule.Repeat(inner, ir.Value("const", attr=turns), None),) if (
+                isinstance(count, int) and flag is None and i32.holds(turns * count)
+            ):
+                return self._loop(inner, turns * count)
+        if (body, count, flag) not in self._repeats:
+            times = self.params[count.name][0] if isinstance(count, Arg) else ir.const(count)
+            test = self.params[flag.name][0] if flag else None
+            assert isinstance(times, ir.Value) and not isinstance(test, ir.Value)
+            self._repeats[body, count, flag] = schedule.Repeat(body, times, test)
+        return (self._repeats[body, count, flag],)
+
+    def _roll(self, nodes: list[schedule.Node]) -> tuple[schedule.Node, ...]:
+        out: list[schedule.Node] = []
+        start = 0
+        while start < len(nodes):
+            period, turns = _best_period(nodes, start)
+            stretch = nodes[start : start + period]
+            out += self._loop(self._roll(stretch), turns) if turns > 1 else stretch
+            start += period * turns
+        return tuple(out)

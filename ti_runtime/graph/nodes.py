@@ -1,0 +1,123 @@
+"""A graph's nodes, once they can no longer change."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any
+
+from ti_runtime.errors import TaichiCompilationError, TaichiRuntimeTypeError
+from ti_runtime.frontend import parameters
+from ti_runtime.frontend.kernel import Instance, Kernel
+from ti_runtime.graph.arg import Arg, ArgKind
+from ti_runtime.runtime.view import ArrayType
+
+
+def _key(parameter: parameters.Parameter, arg: Any) -> Any:
+    """Checks a symbolic argument against a parameter, and gives what `flatten` would for its values."""
+    if isinstance(parameter, parameters.TemplateParameter):
+        if isinstance(arg, Arg):
+            raise parameter.refusal(f"is a template, so it takes a Python value or a field, not {arg}")
+        return parameter.flatten(arg, parameters.Values())
+    if not isinstance(arg, Arg):
+        raise parameter.refusal(f"needs a ti.graph.Arg, but got a {type(arg).__name__}")
+    if isinstance(parameter, parameters.ArrayParameter):
+        if arg.kind is not ArgKind.NDARRAY:
+            raise parameter.refusal(f"is an ndarray, but got {arg}")
+        given = ArrayType(arg.dtype, arg.ndim, arg.element_shape)
+        if wrong := parameter.mismatch(given):
+            raise parameter.refusal(f"needs an ndarray with {wrong[0]}={wrong[1]}, but got {arg}")
+        return given
+    if isinstance(parameter, parameters.ScalarParameter):
+        if (arg.kind, arg.dtype) != (ArgKind.SCALAR, parameter.dtype):
+            raise parameter.refusal(f"is a scalar of type {parameter.dtype}, but got {arg}")
+        return None
+    assert isinstance(parameter, parameters.CompoundParameter)
+    if arg.kind is not ArgKind.MATRIX or parameter.kind._members() != [(arg.dtype, arg.element_shape)]:
+        raise parameter.refusal(f"has the type {parameter.kind}, but got {arg}")
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Dispatch:
+    """One kernel with its arguments: `Arg`s, and plain values for templates."""
+
+    kernel: Kernel
+    arguments: tuple[Any, ...]
+    key: tuple[Hashable, ...]
+
+    @staticmethod
+    def checked(kernel: Any, arguments: Sequence[Any]) -> Dispatch:
+        if isinstance(kernel, MethodType):
+            kernel, arguments = kernel.__func__, (kernel.__self__, *arguments)
+        if not isinstance(kernel, Kernel):
+            raise TaichiCompilationError(f"Only a @ti.kernel can be dispatched, not {kernel!r}")
+        wanted = kernel.parameters
+        if len(arguments) != len(wanted):
+            names = ", ".join(parameter.name for parameter in wanted)
+            raise TaichiCompilationError(
+                f"Kernel {kernel.name}({names}) takes {len(wanted)} argument(s), but got {len(arguments)}"
+            )
+        try:
+            return Dispatch(kernel, tuple(arguments), tuple(map(_key, wanted, arguments)))
+        except TaichiRuntimeTypeError as error:
+            raise TaichiCompilationError(str(error)) from None
+
+    @property
+    def kernel_name(self) -> str:
+        return self.kernel.name
+
+    @property
+    def symbolic_args(self) -> tuple[Arg, ...]:
+        return tuple(arg for arg in self.arguments if isinstance(arg, Arg))
+
+    def instance(self, wide: frozenset[str]) -> Instance:
+        """`wide` names the arrays that need 64-bit indices."""
+        key = tuple(
+            known._replace(is_wide=True) if isinstance(known, ArrayType) and arg.name in wide else known
+            for known, arg in zip(self.key, self.arguments, strict=True)
+        )
+        return self.kernel.instance(key, self.arguments)
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    body: Any  # a node; within a builder, also a Sequential
+    count: int | Arg
+    flag: Arg | None = None
+
+    @property
+    def symbolic_args(self) -> tuple[Arg, ...]:
+        return tuple(arg for arg in (self.count, self.flag) if isinstance(arg, Arg))
+
+
+Node = Dispatch | Loop | tuple["Node", ...]
+
+
+def flattened(node: Node) -> Iterator[Dispatch]:
+    """The dispatches in order. The body of a loop counts once."""
+    if isinstance(node, Dispatch):
+        yield node
+    else:
+        for child in node if isinstance(node, tuple) else (node.body,):
+            yield from flattened(child)
+
+
+def first_uses(root: Node) -> dict[Dispatch | Loop, int]:
+    """Each distinct dispatch and loop, with the number of dispatches that come before it in `flattened`."""
+    found: dict[Dispatch | Loop, int] = {}
+    sizes: dict[int, int] = {}
+
+    def visit(node: Node, before: int) -> int:
+        if id(node) not in sizes:
+            size = isinstance(node, Dispatch) + 0
+            if not isinstance(node, tuple):
+                found[node] = before
+            for child in node if isinstance(node, tuple) else [node.body] if isinstance(node, Loop) else []:
+                size += visit(child, before + size)
+            sizes[id(node)] = size
+        return sizes[id(node)]
+
+    visit(root, 0)
+    return found

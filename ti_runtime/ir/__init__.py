@@ -1,0 +1,1 @@
+"""The typed intermediate representation: nodes, their builder, traversal, printer and verifier."""

@@ -1,0 +1,103 @@
+"""Writing the IR, statement by statement."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from ti_runtime import dtypes
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import walk
+
+
+class Builder:
+    def __init__(self) -> None:
+        self._blocks: list[list[ir.Statement]] = [[]]
+        self.messages: dict[ir.Message, None] = {}
+
+    def emit(self, *statements: ir.Statement) -> None:
+        self._blocks[-1].extend(statements)
+
+    def finish(self) -> ir.Block:
+        return tuple(self._blocks[0])
+
+    @contextmanager
+    def collect(self) -> Iterator[list[ir.Statement]]:
+        """Diverts what is emitted into the list that it yields."""
+        self._blocks.append([])
+        try:
+            yield self._blocks[-1]
+        finally:
+            self._blocks.pop()
+
+    @contextmanager
+    def when(self, condition: ir.Value) -> Iterator[None]:
+        with self.collect() as body:
+            yield
+        self.emit(ir.If(condition, tuple(body)))
+
+    @contextmanager
+    def loop(self, begin: ir.Value, end: ir.Value, step: int = 1, independent: bool = False) -> Iterator[ir.Value]:
+        """A serial loop, whose index has the type of `end`."""
+        index = ir.var(end.dtype)
+        with self.collect() as body:
+            yield index
+        self.emit(ir.For(ir.Axis(index, begin.cast(end.dtype), end), tuple(body), step, independent))
+
+    def local(self, dtype: dtypes.DataType, components: int = 1) -> ir.Local:
+        local = ir.Local(dtype, components)
+        self.emit(ir.Declare(local))
+        return local
+
+    def load(self, place: ir.Place) -> ir.Value:
+        result = ir.var(place.storage.dtype)
+        self.emit(ir.Load(result, place))
+        return result
+
+    def store(self, place: ir.Place, value: ir.Value) -> None:
+        self.emit(ir.Store(place, value.cast(place.storage.dtype)))
+
+    def atomic(self, op: str, place: ir.Place, value: ir.Value) -> ir.Value:
+        result = ir.var(place.storage.dtype)
+        self.emit(ir.Atomic(result, op, place, value.cast(result.dtype)))
+        return result
+
+    def update(self, op: str, place: ir.Place, value: ir.Value) -> ir.Value:
+        """As `atomic`, for a place that no other thread uses."""
+        before = self.load(place)
+        self.store(place, before.apply(op, value))
+        return before
+
+    def call(self, name: str, dtype: dtypes.DataType, *args: ir.Value) -> ir.Value:
+        result = ir.var(dtype)
+        self.emit(ir.Call((result,), name, args))
+        return result
+
+    def report(self, channel: ir.Buffer, message: ir.Message, values: Sequence[ir.Value]) -> None:
+        """Appends the message's key and values to `ir.LOG` or `ir.FAULT`, whose first word counts the others."""
+        assert channel.layout is not None
+        self.messages[message] = None
+        words = [ir.const(message.key, dtypes.u64), *map(_as_word, values)]
+        start = self.atomic("add", ir.Place(channel, (ir.ZERO,)), ir.const(len(words)))
+        with self.when(start < channel.layout.shape[0] - len(words)):
+            for position, word in enumerate(words, 1):
+                self.store(ir.Place(channel, (start + position,)), word)
+
+
+def _as_word(value: ir.Value) -> ir.Value:
+    if value.dtype.is_float:
+        return ir.Value("bit_cast", dtypes.u64, (value.cast(dtypes.f64),))
+    return value.cast(dtypes.u64)
+
+
+def scoped(label: ir.Label, body: Sequence[ir.Statement]) -> ir.Block:
+    """`body`, inside a `Scope` only if something exits it."""
+    block = tuple(body)
+    if any(isinstance(statement, ir.Exit) and statement.label is label for statement in walk.statements(block)):
+        return (ir.Scope(label, block),)
+    return block
+
+
+def nested(axes: Sequence[ir.Axis], body: ir.Block) -> ir.Block:
+    """Serial loops over `axes`, the first outermost."""
+    for axis in reversed(axes):
+        body = (ir.For(axis, body),)
+    return body

@@ -1,0 +1,192 @@
+"""The operations on scalars: Python evaluates those on constants, and the others become typed IR."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ti_runtime import dtypes
+from ti_runtime.dtypes import DataType, promote, u1
+from ti_runtime.errors import TaichiTypeError
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir.ops import OPS
+from ti_runtime.lang import trace
+from ti_runtime.lang.expr import NUMBERS, Expr, as_value, plain
+
+_LARGEST_UNROLLED_POWER = 64
+
+
+def _common(*values: ir.Value) -> DataType:
+    return reduce(promote, (value.dtype for value in values))
+
+
+def _typed(op: str, dtype: DataType, *values: ir.Value) -> ir.Value:
+    return ir.Value(op, dtype, tuple(value.cast(dtype) for value in values))
+
+
+def _number_type(*values: ir.Value) -> DataType:
+    """Truth values count as integers."""
+    return dtypes.i32 if (dtype := _common(*values)) is u1 else dtype
+
+
+def _real_type(*values: ir.Value) -> DataType:
+    return dtype if (dtype := _common(*values)).is_float else trace.settings().default_fp
+
+
+def _numeric(op: str, *values: ir.Value) -> ir.Value:
+    return _typed(op, _number_type(*values), *values)
+
+
+def _uniform(op: str, *values: ir.Value) -> ir.Value:
+    return _typed(op, _common(*values), *values)
+
+
+def _real(op: str, *values: ir.Value) -> ir.Value:
+    return _typed(op, _real_type(*values), *values)
+
+
+def _rounding(op: str, value: ir.Value) -> ir.Value:
+    return _uniform(op, value) if value.dtype.is_float else value
+
+
+def _comparison(op: str, *values: ir.Value) -> ir.Value:
+    return ir.Value(op, u1, tuple(value.cast(_common(*values)) for value in values))
+
+
+def _logical(op: str, *values: ir.Value) -> ir.Value:
+    return _typed(op.removeprefix("logical_"), u1, *values)
+
+
+def _invert(op: str, value: ir.Value) -> ir.Value:
+    return _uniform("not" if value.dtype is u1 else op, value)
+
+
+def _shift(op: str, value: ir.Value, count: ir.Value) -> ir.Value:
+    dtype = _number_type(value)
+    return _typed("shl" if op == "shl" else "shr", dtypes.unsigned(dtype) if op == "shr" else dtype, value, count).cast(
+        dtype
+    )
+
+
+def _divide(op: str, a: ir.Value, b: ir.Value) -> ir.Value:
+    if not _common(a, b).is_float:  # a quotient of integers that is whole must come out whole
+        return _real("ieee_div", a, b) if op == "truediv" else _numeric("quot", a, b)
+    return _uniform("div", a, b)
+
+
+def _power(op: str, base: ir.Value, exponent: ir.Value) -> ir.Value:
+    dtype = _number_type(base, exponent)
+    if exponent.op != "const" or abs(exponent.attr) > _LARGEST_UNROLLED_POWER or exponent.attr % 1:
+        is_root = exponent.op == "const" and exponent.attr == 0.5
+        return _typed("sqrt", dtype, base) if is_root else _typed(op, dtype, base, exponent)
+    if exponent.attr < 0 and not dtype.is_float:
+        raise TaichiTypeError("Negative exponent in pow(int, int) is not allowed.")
+    factors, square = [], base.cast(dtype)
+    for bit in reversed(f"{abs(int(exponent.attr)):b}"):
+        factors += [square] * (bit == "1")
+        square *= square
+    result = reduce(operator.mul, factors) if factors else ir.const(1, dtype)
+    return ir.const(1, dtype).apply("div", result) if exponent.attr < 0 else result
+
+
+def _select(op: str, condition: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
+    return ir.select(condition.cast(u1), a.cast(_common(a, b)), b.cast(_common(a, b)))
+
+
+def _quietly(function: Callable[..., Any]) -> Callable[..., float]:
+    """Gives NaN and infinity as a kernel would, where `math` raises."""
+
+    def call(*numbers: float) -> float:
+        with np.errstate(all="ignore"):
+            return float(function(*map(float, numbers)))
+
+    return call
+
+
+def _fold(op: str) -> Callable[..., Any]:
+    fold = OPS[op].fold
+    assert fold is not None
+    return fold
+
+
+def _either(on_integers: Callable[..., Any], on_floats: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *numbers: (on_floats if float in map(type, numbers) else on_integers)(*numbers)
+
+
+def _python_power(base: Any, exponent: Any) -> Any:
+    return float("nan") if isinstance(result := base**exponent, complex) else result
+
+
+def _bits(number: int) -> int:
+    return number % (1 << trace.settings().default_ip.bits)
+
+
+@dataclass(frozen=True)
+class _Operation:
+    python: Callable[..., Any]
+    build: Callable[..., ir.Value]  # takes the operation's name and the operands
+    symbol: str = ""  # set if the operands must be integers
+
+
+_TABLE = {
+    "add": _Operation(operator.add, _numeric),
+    "sub": _Operation(operator.sub, _numeric),
+    "mul": _Operation(operator.mul, _numeric),
+    "neg": _Operation(operator.neg, _numeric),
+    "abs": _Operation(abs, _numeric),
+    "truediv": _Operation(operator.truediv, _divide),
+    "raw_div": _Operation(_either(_fold("quot"), operator.truediv), _divide),
+    "floordiv": _Operation(operator.floordiv, _numeric),
+    "mod": _Operation(operator.mod, _numeric),
+    "rem": _Operation(_either(_fold("rem"), _quietly(np.fmod)), _numeric),
+    "pow": _Operation(_python_power, _power),
+    "min": _Operation(_either(min, _quietly(np.fmin)), _uniform),
+    "max": _Operation(_either(max, _quietly(np.fmax)), _uniform),
+    "and": _Operation(operator.and_, _uniform, "&"),
+    "or": _Operation(operator.or_, _uniform, "|"),
+    "xor": _Operation(operator.xor, _uniform, "^"),
+    "invert": _Operation(operator.invert, _invert, "~"),
+    "shl": _Operation(operator.lshift, _shift, "<<"),
+    "sar": _Operation(operator.rshift, _shift, ">>"),
+    "shr": _Operation(lambda a, b: (_bits(a) if a < 0 and b else a) >> b, _shift, "bit_shr"),
+    "popcnt": _Operation(lambda a: (_bits(a) if a < 0 else a).bit_count(), _numeric, "popcnt"),
+    "clz": _Operation(lambda a: trace.settings().default_ip.bits - _bits(a).bit_length(), _numeric, "clz"),
+    "logical_not": _Operation(operator.not_, _logical),
+    "logical_and": _Operation(lambda a, b: bool(a and b), _logical),
+    "logical_or": _Operation(lambda a, b: bool(a or b), _logical),
+    "select": _Operation(lambda condition, a, b: a if condition else b, _select),
+    "rsqrt": _Operation(_quietly(lambda x: 1 / np.sqrt(x)), _real),
+    "round": _Operation(_either(int, _quietly(lambda x: np.trunc(x) + np.trunc(2 * (x - np.trunc(x))))), _rounding),
+    **{op: _Operation(getattr(operator, op), _comparison) for op in ("lt", "le", "eq", "ne")},
+    **{op: _Operation(_either(int, _quietly(getattr(np, op))), _rounding) for op in ("floor", "ceil")},
+    **{op: _Operation(_quietly(getattr(np, op)), _real) for op in ("sqrt", "sin", "cos", "tan", "tanh", "exp", "log")},
+    **{op: _Operation(_quietly(getattr(np, "arc" + op[1:])), _real) for op in ("asin", "acos", "atan2")},
+}
+
+
+def apply(op: str, *operands: Any) -> Any:
+    """The operation of that name on numbers and `Expr`s."""
+    operation = _TABLE[op]
+    if all(isinstance(operand, NUMBERS) for operand in operands):
+        return operation.python(*map(plain, operands))
+    values = [as_value(operand) for operand in operands]
+    if operation.symbol and _common(*values).is_float:
+        given = " and ".join(f"'{value.dtype}'" for value in values)
+        raise TaichiTypeError(f"unsupported operand type(s) for '{operation.symbol}': {given}")
+    return Expr(operation.build(op, *values))
+
+
+def cast(value: Any, dtype: DataType) -> Any:
+    """A literal goes straight to `dtype`, not through the default type."""
+    if isinstance(value, Expr):
+        return Expr(value.value.cast(dtype))
+    if not isinstance(value, NUMBERS):
+        raise TaichiTypeError(f"Cannot cast a {type(value).__name__} to {dtype}")
+    if trace.active.trace is None:
+        return float(value) if dtype.is_float else bool(value) if dtype is u1 else int(value)
+    if isinstance(number := plain(value), float):
+        return Expr(ir.const(number, dtypes.f64).cast(dtype))
+    return Expr(ir.const(number, dtype))

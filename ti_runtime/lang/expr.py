@@ -1,0 +1,179 @@
+"""Scalars in a kernel: values, and the places that hold them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ti_runtime import dtypes
+from ti_runtime.dtypes import DataType
+from ti_runtime.errors import TaichiTypeError
+from ti_runtime.ir import nodes as ir
+from ti_runtime.lang import trace
+
+NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+
+
+def _forward(op: str) -> Callable[[Any, Any], Any]:
+    return lambda self, other: self._operate(op, self, other)
+
+
+def _reflected(op: str) -> Callable[[Any, Any], Any]:
+    return lambda self, other: self._operate(op, other, self)
+
+
+class Operators(ABC):
+    """Python's operators, by the names of `lang.arithmetic`."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # makes NumPy's numbers and arrays leave the operation to us
+
+    @abstractmethod
+    def _operate(self, op: str, *operands: Any) -> Any: ...
+
+    __add__, __radd__ = _forward("add"), _reflected("add")
+    __sub__, __rsub__ = _forward("sub"), _reflected("sub")
+    __mul__, __rmul__ = _forward("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _forward("truediv"), _reflected("truediv")
+    __floordiv__, __rfloordiv__ = _forward("floordiv"), _reflected("floordiv")
+    __mod__, __rmod__ = _forward("mod"), _reflected("mod")
+    __pow__, __rpow__ = _forward("pow"), _reflected("pow")
+    __and__, __rand__ = _forward("and"), _reflected("and")
+    __or__, __ror__ = _forward("or"), _reflected("or")
+    __xor__, __rxor__ = _forward("xor"), _reflected("xor")
+    __lshift__, __rlshift__ = _forward("shl"), _reflected("shl")
+    __rshift__, __rrshift__ = _forward("sar"), _reflected("sar")
+    __lt__, __gt__ = _forward("lt"), _reflected("lt")
+    __le__, __ge__ = _forward("le"), _reflected("le")
+    __eq__, __ne__ = _forward("eq"), _forward("ne")
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> Any:
+        return self._operate("neg", self)
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __abs__(self) -> Any:
+        return self._operate("abs", self)
+
+    def __invert__(self) -> Any:
+        return self._operate("invert", self)
+
+
+class Expr(Operators):
+    """A scalar that is known only when the kernel runs."""
+
+    __slots__ = ("_value",)
+
+    def __init__(self, value: ir.Value) -> None:
+        self._value = value
+
+    @property
+    def value(self) -> ir.Value:
+        return self._value
+
+    @property
+    def dtype(self) -> DataType:
+        return self._value.dtype
+
+    def _operate(self, op: str, *operands: Any) -> Any:
+        from ti_runtime.lang.arithmetic import apply  # which is written in terms of this class
+
+        return apply(op, *operands) if all(map(is_scalar, operands)) else NotImplemented
+
+    def __bool__(self) -> bool:
+        raise TaichiTypeError("This value is known only at run time, but a compile-time constant is needed here")
+
+    def __index__(self) -> int:
+        return int(bool(self))
+
+    def __repr__(self) -> str:
+        return f"<ti.Expr {self.dtype}>"
+
+
+class Ref(Expr):
+    """A variable or an array element. Each use of `value` reads it anew."""
+
+    __slots__ = ("place",)
+
+    def __init__(self, place: ir.Place) -> None:
+        self.place = place
+
+    @property
+    def value(self) -> ir.Value:
+        return trace.current().load(self.place)
+
+    @property
+    def dtype(self) -> DataType:
+        return self.place.storage.dtype
+
+    def store(self, value: Any) -> None:
+        fits = isinstance(value, int) and not self.dtype.is_float and self.dtype.holds(value)
+        trace.current().store(self.place, ir.const(value, self.dtype) if fits else as_value(value))
+
+    def update(self, op: str, value: Any) -> Expr:
+        """Combines `value` into the place, atomically if other threads can see it, and returns what was there."""
+        state, storage, operand = trace.current(), self.place.storage, as_value(value).cast(self.dtype)
+        if op in ("and", "or", "xor") and self.dtype.is_float:
+            raise TaichiTypeError(
+                f"unsupported operand type(s) for 'atomic_bit_{op}': '{self.dtype}' and '{dtype_of(value)}'"
+            )
+        if op == "sub":
+            op, operand = "add", ir.Value("neg", self.dtype, (operand,))
+        if isinstance(storage, ir.Buffer) or (state.in_parallel and storage in state.shared_locals):
+            return Expr(state.atomic(op, self.place, operand))
+        return Expr(state.update(op, self.place, operand))
+
+
+def is_scalar(value: Any) -> bool:
+    return isinstance(value, (Expr, *NUMBERS))
+
+
+def plain(value: Any) -> Any:
+    """A NumPy number as Python's own."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def primitive(annotation: Any) -> DataType | None:
+    """The primitive type that `annotation` stands for: ours, Python's `int`, `float` or `bool`, or NumPy's."""
+    if isinstance(annotation, DataType):
+        return annotation
+    if annotation is int or annotation is float:
+        return trace.settings().default_ip if annotation is int else trace.settings().default_fp
+    if annotation is bool:
+        return dtypes.u1
+    if isinstance(annotation, np.dtype) or (isinstance(annotation, type) and issubclass(annotation, np.generic)):
+        return dtypes.BY_NUMPY.get(np.dtype(annotation))
+    return None
+
+
+def require_primitive(annotation: Any) -> DataType:
+    if (dtype := primitive(annotation)) is None:
+        raise TaichiTypeError(f"Invalid data type {annotation!r}")
+    return dtype
+
+
+def dtype_of(value: Any) -> DataType:
+    if isinstance(value, Expr):
+        return value.dtype
+    if not isinstance(value, NUMBERS):
+        raise TaichiTypeError(f"Invalid constant scalar data type: {type(value)}")
+    return require_primitive(next(kind for kind in (bool, int, float) if isinstance(plain(value), kind)))
+
+
+def as_value(value: Any) -> ir.Value:
+    """A scalar in the IR. Literals take the default types."""
+    if isinstance(value, Expr):
+        return value.value
+    dtype, number = dtype_of(value), plain(value)
+    if not dtype.is_float and not dtype.holds(number):
+        raise TaichiTypeError(f"Integer literal {number} exceeded the range of default_ip: {dtype}")
+    return ir.const(number, dtype)
+
+
+def as_condition(value: Any) -> ir.Value:
+    return as_value(value).cast(dtypes.u1)

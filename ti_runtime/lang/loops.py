@@ -1,0 +1,77 @@
+"""What `for` iterates over, and the compile-time constructs."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
+from ti_runtime.lang import trace
+from ti_runtime.lang.expr import Expr, dtype_of, is_scalar
+from ti_runtime.lang.matrix import Vector, is_sequence
+
+
+@dataclass(frozen=True, eq=False)
+class Range:
+    """`range` with a bound that is known only at run time."""
+
+    start: Any
+    stop: Any
+    step: Any = 1
+
+    def __iter__(self) -> Iterator[int]:
+        raise TaichiTypeError("This range is known only at run time, so it cannot be unrolled")
+
+
+class Ndrange:
+    """`ti.ndrange`: a box of indices. Each argument is an extent, or a begin and an end."""
+
+    def __init__(self, *args: Any) -> None:
+        self._bounds = [tuple(arg) if is_sequence(arg) else (0, arg) for arg in args]
+        if any(len(pair) != 2 for pair in self._bounds):
+            raise TaichiSyntaxError("Every argument of ndrange should be a scalar or a tuple/list like (begin, end)")
+        if any(not is_scalar(bound) or dtype_of(bound).is_float for pair in self._bounds for bound in pair):
+            raise TaichiTypeError("Every argument of ndrange should be an integer scalar or a tuple/list of (int, int)")
+
+    def _loop_bounds(self) -> list[tuple[Any, ...]]:
+        return self._bounds
+
+    def __iter__(self) -> Iterator[tuple[int, ...]]:
+        return itertools.product(*(range(*pair) for pair in self._bounds))
+
+
+@dataclass(frozen=True, eq=False)
+class Grouped:
+    """`ti.grouped`: the loop's indices come as one vector."""
+
+    x: Any
+
+    def __iter__(self) -> Iterator[Vector]:
+        return map(Vector, self.x)
+
+
+def static(x: Any, *xs: Any) -> Any:
+    """Marks a loop to unroll, a branch to choose at compile time, or a name to bind without making a variable."""
+    for value in (x, *xs):
+        if isinstance(value, Expr):
+            raise TaichiTypeError(
+                "Input to ti.static must be compile-time constants or global pointers, instead of a run-time value"
+            )
+    return (x, *xs) if xs else x
+
+
+static.takes_places = True  # type: ignore[attr-defined]
+
+
+def loop_config(
+    *,
+    block_dim: int | None = None,
+    serialize: bool = False,
+    parallelize: int | None = None,
+    block_dim_adaptive: bool = True,
+    bit_vectorize: bool = False,
+) -> None:
+    """Applies to the next loop. `serialize`, or `parallelize=1`, runs it in order on one thread."""
+    if block_dim is not None and not (isinstance(block_dim, int) and block_dim > 0):
+        raise TaichiTypeError(f"block_dim must be a positive constant, not {block_dim!r}")
+    trace.current("loop_config").hints = trace.LoopHints(bool(serialize) or parallelize == 1, block_dim)

@@ -1,0 +1,102 @@
+"""The language's functions on scalars and matrices."""
+
+import builtins
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+from ti_runtime import dtypes
+from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
+from ti_runtime.ir import nodes as ir
+from ti_runtime.lang import arithmetic, trace, variables
+from ti_runtime.lang.expr import Expr, as_value, require_primitive
+from ti_runtime.lang.matrix import broadcast
+
+
+def apply(op: str, *operands: Any) -> Any:
+    return broadcast(partial(arithmetic.apply, op), *operands)
+
+
+def _unary(op: str) -> Callable[[Any], Any]:
+    return lambda x: apply(op, x)
+
+
+def _binary(op: str) -> Callable[[Any, Any], Any]:
+    return lambda x1, x2: apply(op, x1, x2)
+
+
+sqrt, rsqrt, exp, log, abs = map(_unary, ["sqrt", "rsqrt", "exp", "log", "abs"])
+sin, cos, tan, asin, acos, tanh = map(_unary, ["sin", "cos", "tan", "asin", "acos", "tanh"])
+atan2, pow, raw_div, raw_mod, bit_shr = map(_binary, ["atan2", "pow", "raw_div", "rem", "shr"])
+
+
+def _rounding(op: str) -> Callable[..., Any]:
+    return lambda x, dtype=None: apply(op, x) if dtype is None else cast(apply(op, x), dtype)
+
+
+floor, ceil, round = map(_rounding, ["floor", "ceil", "round"])
+
+
+def _extremum(op: str) -> Callable[..., Any]:
+    def extremum(*args: Any) -> Any:
+        if not args:
+            raise TaichiSyntaxError(f"{op}() needs at least one argument")
+        return reduce(partial(apply, op), args)
+
+    return extremum
+
+
+min, max = _extremum("min"), _extremum("max")
+
+
+def select(cond: Any, x1: Any, x2: Any) -> Any:
+    """Both choices are evaluated, unlike in `x1 if cond else x2`."""
+    return apply("select", cond, x1, x2)
+
+
+def cast(obj: Any, dtype: Any) -> Any:
+    target = require_primitive(dtype)
+    return broadcast(lambda scalar: arithmetic.cast(scalar, target), obj)
+
+
+def bit_cast(obj: Any, dtype: Any) -> Any:
+    target = require_primitive(dtype)
+    trace.current("bit_cast")
+
+    def reinterpret(scalar: Any) -> Expr:
+        value = as_value(scalar)
+        if value.dtype.bits != target.bits:
+            raise TaichiTypeError(f"bit_cast needs types of one size, but {value.dtype} and {target} differ")
+        return Expr(ir.Value("bit_cast", target, (value,)))
+
+    return broadcast(reinterpret, obj)
+
+
+def random(dtype: Any = float) -> Expr:
+    """Uniform: in [0, 1) for a float type, and over the whole range of an integer type."""
+    target = require_primitive(dtype)
+    bits = trace.current("random").call(ir.RANDOM, dtypes.u64)
+    kept = {dtypes.f16: 11, dtypes.f32: 24, dtypes.f64: 53}.get(target, target.bits)
+    top = bits.apply("shr", 64 - kept)
+    if not target.is_float:
+        return Expr(top.cast(target))
+    return Expr(top.cast(dtypes.i32 if kept < 32 else dtypes.i64).cast(target) * ir.const(2.0**-kept, target))
+
+
+class Atomic:
+    """Updates a place, and returns what it held before. The front end passes it places, where others get values."""
+
+    takes_places = True
+
+    def __init__(self, op: str) -> None:
+        self._op = op
+
+    def __call__(self, x: Any, y: Any) -> Any:
+        trace.current(f"atomic_{self._op}")
+        if not builtins.all(hasattr(scalar, "place") for scalar in variables.scalars(x)):
+            raise TaichiSyntaxError(f"cannot use a non-writable target as the first operand of 'atomic_{self._op}'")
+        return variables.update(self._op, x, y)
+
+
+atomic_add, atomic_sub, atomic_mul, atomic_min, atomic_max = map(Atomic, ["add", "sub", "mul", "min", "max"])
+atomic_and, atomic_or, atomic_xor = map(Atomic, ["and", "or", "xor"])

@@ -1,0 +1,95 @@
+"""The state of the kernel that this thread is tracing."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from ti_runtime.dtypes import DataType, u1
+from ti_runtime.errors import Location, TaichiSyntaxError
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir.builder import Builder
+from ti_runtime.runtime import program
+from ti_runtime.runtime.config import Config
+from ti_runtime.runtime.view import View
+
+
+@dataclass(frozen=True)
+class LoopHints:
+    """What `ti.loop_config` asks of the next loop."""
+
+    serialize: bool = False
+    block_dim: int | None = None
+
+
+class Trace(Builder):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        self.depth = 0  # of run-time loops and branches; only a loop at depth 0 is parallel
+        self.in_parallel = False
+        self.shared_locals: set[ir.Local] = set()  # declared outside any parallel loop
+        self.hints = LoopHints()
+        self.abort = ir.ABORT  # where a failed check goes
+        self.locate: Callable[[], Location | None] = lambda: None  # of what is being traced
+        self._fields: dict[View, ir.Buffer] = {}
+
+    def local(self, dtype: DataType, components: int = 1) -> ir.Local:
+        local = super().local(dtype, components)
+        if not self.in_parallel:
+            self.shared_locals.add(local)
+        return local
+
+    @contextmanager
+    def nest(self) -> Iterator[list[ir.Statement]]:
+        """Collects the body of a run-time loop or branch."""
+        self.depth += 1
+        try:
+            with self.collect() as body:
+                yield body
+        finally:
+            self.depth -= 1
+
+    def field(self, view: View, name: str) -> ir.Buffer:
+        """The buffer through which this kernel uses the memory of a field."""
+        view.program.require_alive(f"The field {name}")
+        if view not in self._fields:
+            ndim = len(view.shape)
+            self._fields[view] = ir.Buffer(
+                name, ir.Kind.FIELD, view.dtype, ndim, view.element_shape, view.layout, owner=view
+            )
+        return self._fields[view]
+
+    def require(self, condition: ir.Value, message: ir.Message, values: Sequence[ir.Value]) -> None:
+        """Unless `condition` holds, the iteration stops and the launch raises `TaichiAssertionError`."""
+        with self.when(ir.Value("not", u1, (condition,))):
+            self.report(ir.FAULT, message, values)
+            self.emit(ir.Exit(self.abort))
+
+
+class _Active(threading.local):
+    trace: Trace | None = None
+
+
+active = _Active()
+
+
+def current(what: str = "This function") -> Trace:
+    if active.trace is None:
+        raise TaichiSyntaxError(f"{what} cannot be called in Python-scope: use it in a @ti.kernel or a @ti.func")
+    return active.trace
+
+
+@contextmanager
+def tracing(trace: Trace) -> Iterator[None]:
+    before, active.trace = active.trace, trace
+    try:
+        yield
+    finally:
+        active.trace = before
+
+
+def settings() -> Config:
+    """Those of the trace, else of the program, else the defaults."""
+    source = active.trace or program.peek()
+    return source.config if source else Config()

@@ -1,0 +1,121 @@
+"""Reading, declaring and assigning values of any shape: scalars, aggregates, and lists or tuples of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from ti_runtime.dtypes import DataType
+from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
+from ti_runtime.ir import nodes as ir
+from ti_runtime.lang import trace
+from ti_runtime.lang.expr import Expr, Ref, dtype_of, is_scalar
+
+
+class Aggregate(ABC):
+    """A value made of others, such as a matrix."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def _parts(self) -> list[Any]: ...
+
+    @abstractmethod
+    def _with_parts(self, parts: list[Any]) -> Self: ...
+
+    @abstractmethod
+    def _aligned(self, value: Any) -> list[Any]:
+        """What each part gets when `value` is assigned to the whole."""
+
+    def _declared(self) -> Self:
+        """New variables, not yet set, of the same shape and types."""
+        return self._with_parts([declare_like(part) for part in self._parts()])
+
+
+class CompoundType(ABC):
+    """The type of an aggregate, as annotations spell it."""
+
+    @abstractmethod
+    def _members(self) -> list[tuple[DataType, tuple[int, ...]]]:
+        """The type and the shape of each scalar or matrix within, in order."""
+
+    @abstractmethod
+    def _build(self, scalars: Iterator[Any]) -> Any:
+        """A value of this type, from as many of the scalars as it takes."""
+
+    @abstractmethod
+    def _scalars(self, value: Any) -> list[Any]:
+        """The inverse of `_build`, without casts. Raises `TaichiTypeError` if the value has another shape."""
+
+
+def transform(value: Any, function: Callable[[Any], Any]) -> Any:
+    """`value` with `function` applied to each scalar within. Anything else stays as it is."""
+    if is_scalar(value):
+        return function(value)
+    if isinstance(value, Aggregate):
+        return value._with_parts([transform(part, function) for part in value._parts()])
+    if type(value) in (list, tuple):
+        return type(value)(transform(item, function) for item in value)
+    return value
+
+
+def scalars(value: Any) -> list[Any]:
+    found: list[Any] = []
+    transform(value, lambda scalar: found.append(scalar) or scalar)  # type: ignore[func-returns-value]
+    return found
+
+
+def read(value: Any) -> Any:
+    """What `value` holds now, whatever is stored into its places later."""
+    return transform(value, lambda scalar: Expr(scalar.value) if isinstance(scalar, Ref) else scalar)
+
+
+def declare_like(value: Any) -> Any:
+    if is_scalar(value):
+        return Ref(ir.Place(trace.current().local(dtype_of(value))))
+    if isinstance(value, Aggregate):
+        return value._declared()
+    return type(value)(map(declare_like, value)) if type(value) in (list, tuple) else value
+
+
+def pairs(target: Any, value: Any) -> Iterator[tuple[Ref, Any]]:
+    """Each place of `target`, with the scalar of `value` that goes there."""
+    if isinstance(target, Ref):
+        if not is_scalar(value):
+            raise TaichiTypeError(f"cannot assign '{describe(value)}' to '{target.dtype}'")
+        yield target, value
+    elif isinstance(target, Aggregate):
+        for part, given in zip(target._parts(), target._aligned(value), strict=True):
+            yield from pairs(part, given)
+    elif type(target) in (list, tuple):
+        if not isinstance(value, list | tuple) or len(value) != len(target):
+            raise TaichiTypeError(f"cannot assign '{describe(value)}' to a sequence of {len(target)}")
+        for item, given in zip(target, value, strict=True):
+            yield from pairs(item, given)
+    elif target is not value or is_scalar(target):
+        raise TaichiSyntaxError("This cannot be assigned to: it is neither a variable nor an element of an array")
+
+
+def assign(target: Any, value: Any) -> None:
+    for place, scalar in pairs(target, read(value)):
+        place.store(scalar)
+
+
+def variable(value: Any) -> Any:
+    """New variables that start as copies of `value`."""
+    value = read(value)
+    target = declare_like(value)
+    assign(target, value)
+    return target
+
+
+def update(op: str, target: Any, value: Any) -> Any:
+    """The atomic operation on each place of `target`. Returns what was there."""
+    before = iter([place.update(op, scalar) for place, scalar in pairs(target, read(value))])
+    return transform(target, lambda _: next(before))
+
+
+def describe(value: Any) -> str:
+    """The type of a value, for messages."""
+    if is_scalar(value):
+        return str(dtype_of(value))
+    return value._describe() if hasattr(value, "_describe") else type(value).__name__

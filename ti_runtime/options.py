@@ -1,0 +1,12 @@
+"""The settings that affect generated code."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Options:
+    optimize: bool = True
+    fast_math: bool = True
+    threads: int = 1  # CPU: the most that will ever run one task
+    compute_capability: int = 0  # CUDA: 90 for sm_90
+    portable: bool = False  # the code must run on other processors than this one

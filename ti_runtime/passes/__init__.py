@@ -1,0 +1,1 @@
+"""Passes: IR in, IR out. Each module's docstring says when its pass is sound."""

@@ -1,0 +1,30 @@
+"""A rough price for code, in simple operations. It steers choices and never affects results beyond rounding."""
+
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import walk
+
+_DEAR = dict.fromkeys(["sin", "cos", "tan", "asin", "acos", "atan2", "tanh", "exp", "log", "pow"], 80)
+_DEAR |= dict.fromkeys(["div", "ieee_div", "sqrt", "rsqrt", "quot", "rem", "floordiv", "mod"], 6)
+_UNKNOWN_TURNS = 200
+
+
+def cost(block: ir.Block, seen: set[ir.Value] | None = None) -> int:
+    """Of running the block once."""
+    seen = set() if seen is None else seen
+    total = 0
+    for statement in block:
+        new = walk.postorder(walk.operands(statement), seen)
+        seen.update(new)
+        total += 1 + sum(_DEAR.get(value.op, 1) for value in new if value.args)
+        inner = sum(cost(body, seen) for body in walk.blocks(statement))
+        if isinstance(statement, ir.For):
+            inner *= (walk.extents([statement.axis]) or [_UNKNOWN_TURNS])[0]
+        elif isinstance(statement, ir.Forever | ir.Recursion):
+            inner *= _UNKNOWN_TURNS
+        total += inner + 20 * isinstance(statement, ir.Call)
+    return total
+
+
+def size(block: ir.Block) -> int:
+    """Of the block's code."""
+    return sum(1 for _ in walk.statements(block)) + len(walk.values(block))

@@ -1,0 +1,27 @@
+"""The order of the optimising passes."""
+
+from dataclasses import replace
+
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir.schedule import Node, Repeat, Schedule
+from ti_runtime.passes.demote_atomics import demote_atomics
+from ti_runtime.passes.fuse import Fuser
+from ti_runtime.passes.reductions import extract_reductions
+from ti_runtime.passes.simplify import Simplifier
+
+
+def optimize(schedule: Schedule, fast_math: bool) -> tuple[Schedule, tuple[str, ...]]:
+    """The optimised form of a linked schedule, and notes on what did not fuse."""
+    done: dict[Node, Node] = {}
+
+    def each(node: Node) -> Node:
+        if node not in done:
+            if isinstance(node, ir.Task):
+                done[node] = Simplifier(fast_math=fast_math).task(extract_reductions(demote_atomics(node)))
+            else:
+                done[node] = replace(node, body=tuple(map(each, node.body))) if isinstance(node, Repeat) else node
+        return done[node]
+
+    fuser = Fuser(fast_math)
+    nodes = fuser.sequence(tuple(map(each, schedule.nodes)))
+    return replace(schedule, nodes=nodes), tuple(fuser.notes)

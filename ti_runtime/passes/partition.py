@@ -1,0 +1,140 @@
+"""Maps a task onto CPU threads, by cutting its domain into parts. It only chooses who runs which iteration.
+
+The parts depend on the work alone, never on the number of threads, so reductions give the same bits on any machine. A
+task that one thread runs needs no atomics.
+"""
+
+import math
+from dataclasses import replace
+
+from ti_runtime.dtypes import i32, i64
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import walk
+from ti_runtime.ir.builder import Builder
+from ti_runtime.ir.rewrite import Rewriter
+from ti_runtime.options import Options
+from ti_runtime.passes import domain
+from ti_runtime.passes.cost import cost
+from ti_runtime.passes.demote_atomics import demote
+from ti_runtime.passes.peel import interior
+from ti_runtime.passes.reductions import partial_results, start_accumulators
+from ti_runtime.passes.simplify import Simplifier, simplify
+
+_MOST_PARTS = 256
+_GRAIN = 1 << 16  # the cost of a part that is worth handing to another thread
+_CONTENDED_GRAIN = 1 << 21  # below this, one thread without atomics beats many with them
+_TILE = 512  # points that stay in the first-level cache while a repeat runs over them
+
+PART = ir.Value("builtin", i32, (), ("part", 0, _MOST_PARTS - 1))
+PARTS = ir.Value("builtin", i32, (), ("parts", 1, _MOST_PARTS))
+
+
+def _has_atomics(block: ir.Block) -> bool:
+    return any(isinstance(s, ir.Atomic) and isinstance(s.place.storage, ir.Buffer) for s in walk.statements(block))
+
+
+def _has_local_arrays(block: ir.Block) -> bool:
+    """Those live on the stack, where successive iterations reuse them."""
+    return any(isinstance(s, ir.Declare) and s.local.components > 1 for s in walk.statements(block))
+
+
+def _share(total: ir.Value, parts: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """The stretch of `total` things that falls to this part."""
+    if parts.op == "const" and parts.attr == 1:
+        return ir.const(0, i64), total
+    return total * PART // parts, total * (PART + 1) // parts
+
+
+class _Rows:
+    """Emits the loop over a stretch of the innermost axis."""
+
+    def __init__(self, builder: Builder, task: ir.Task, optimize: bool) -> None:
+        self._builder, self._task, self._optimize = builder, task, optimize
+        self._axis = task.axes[-1]
+
+    def emit(self, outer: dict[ir.Value, ir.Value], first: ir.Value, last: ir.Value) -> None:
+        builder, axis = self._builder, self._axis
+        begin, end = axis.begin + first, axis.begin + last
+        if axis.begin.op == axis.end.op == "const":
+            begin, end = (ir.Value("assume", v.dtype, (v,), (axis.begin.attr, axis.end.attr)) for v in (begin, end))
+        match self._task.body:
+            case (ir.For(turns, body, 1),) if self._interchanges(turns, body):
+                with builder.loop(ir.const(0), end.cast(i64) - begin, _TILE) as done:
+                    start = begin + done
+                    stop = start + (end.cast(i64) - start).apply("min", _TILE)
+                    with builder.loop(turns.begin, turns.end) as turn:
+                        self._stretch(body, outer | {turns.index: turn}, start, stop)
+            case body:
+                self._stretch(body, outer, begin, end)
+
+    def _interchanges(self, turns: ir.Axis, body: ir.Block) -> bool:
+        """Whether the body is a loop that can go outside a tile of points, so that the points vectorise."""
+        moves = any(
+            turns.index in walk.postorder(s.place.indices) for s in walk.statements(body) if hasattr(s, "place")
+        )
+        return self._optimize and not moves and walk.is_uniform(turns.begin, turns.end)
+
+    def _stretch(self, body: ir.Block, outer: dict[ir.Value, ir.Value], begin: ir.Value, end: ir.Value) -> None:
+        builder, axis = self._builder, self._axis
+        if self._optimize and (middle := interior(axis, body)):
+            low, high = begin.apply("max", middle[0]), end.apply("min", middle[1])
+            before = (end.apply("min", middle[0]) - begin).apply("max", 0)
+            resume = begin.apply("max", middle[1])
+            with builder.loop(ir.ZERO, before + (end - resume).apply("max", 0)) as edge:  # both edges share one body
+                index = ir.select(edge < before, begin + edge, resume + (edge - before))
+                builder.emit(*Rewriter(outer | {axis.index: index}).block(body))
+            begin, end = low, high
+        independent = self._optimize and not self._task.ordered and not _has_local_arrays(body)
+        with builder.loop(begin, end, independent=independent) as index:
+            builder.emit(*Rewriter(outer | {axis.index: index}).block(body))
+
+
+def _main(task: ir.Task, parts: ir.Value, partials: list[ir.Buffer], optimize: bool) -> ir.Block:
+    builder = Builder()
+    builder.emit(*task.prologue)
+    start_accumulators(builder, task)
+    outer, width = task.axes[:-1], domain.extent(task.axes[-1])
+    rows = _Rows(builder, task, optimize)
+    count = walk.extents(outer)
+    if not outer:
+        rows.emit({}, *_share(width, parts))
+    elif count and parts.op == "const" and math.prod(count) >= parts.attr:
+        with builder.loop(*_share(domain.volume(outer), parts)) as row:
+            rows.emit(domain.indices_at(outer, row), ir.const(0, i64), width)
+    else:
+        first, last = _share(domain.volume(task.axes), parts)
+        with builder.loop(first // width, (last + width - 1) // width) as row:
+            start = row * width
+            rows.emit(
+                domain.indices_at(outer, row), (first - start).apply("max", 0), (last - start).apply("min", width)
+            )
+    for reduction, partial in zip(task.reductions, partials, strict=True):
+        builder.store(ir.Place(partial, (PART,)), builder.load(ir.Place(reduction.accumulator)))
+    return builder.finish()
+
+
+def _finish(task: ir.Task, partials: list[ir.Buffer]) -> ir.Block:
+    builder = Builder()
+    start_accumulators(builder, task)
+    with builder.loop(ir.ZERO, PARTS) as part:
+        for reduction, partial in zip(task.reductions, partials, strict=True):
+            builder.update(reduction.op, ir.Place(reduction.accumulator), builder.load(ir.Place(partial, (part,))))
+    totals = {reduction.total: builder.load(ir.Place(reduction.accumulator)) for reduction in task.reductions}
+    return builder.finish() + Rewriter(totals).block(task.epilogue)
+
+
+def partition(task: ir.Task, options: Options) -> list[ir.Function]:
+    if not task.axes:
+        return [ir.Function(task.epilogue, parts=ir.const(1))]
+    points, price = domain.volume(task.axes), cost(task.body)
+    wanted = points.apply("min", 1 << 32) * min(price, 1 << 24) // _GRAIN
+    parts = Simplifier().value(wanted.apply("min", points).apply("min", _MOST_PARTS).apply("max", 1).cast(i32))
+    if options.optimize and _has_atomics(task.body):
+        if parts.op == "const" and parts.attr * _GRAIN < _CONTENDED_GRAIN and not task.reductions:
+            parts = ir.const(1)
+        if options.threads == 1 or (parts.op == "const" and parts.attr == 1):
+            task = replace(task, body=demote(task.body), ordered=True)
+    partials = partial_results(task, _MOST_PARTS)
+    main = simplify(_main(task, parts if parts.op == "const" else PARTS, partials, options.optimize), options.fast_math)
+    sizing = () if walk.is_uniform(parts) else task.prologue
+    return [ir.Function(main, simplify(_finish(task, partials), options.fast_math), sizing, parts)]

@@ -1,0 +1,41 @@
+"""Finds the interior of an inner loop: the stretch where its edge tests and periodic indices have one outcome.
+
+Running that stretch as a loop of its own lets `simplify` remove them, and the C++ compiler vectorise what is left.
+Where a loop is cut never affects its result.
+"""
+
+from collections.abc import Iterator
+
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import walk
+from ti_runtime.passes.algebra import split_offset
+
+_WIDEST_EDGE = 8
+
+
+def _cuts(value: ir.Value, index: ir.Value) -> Iterator[int]:
+    """The indices at which `value` starts to behave differently."""
+    for side, (operand, other) in enumerate([value.args, value.args[::-1]] if len(value.args) == 2 else []):
+        base, offset = split_offset(operand)
+        if base is index and other.op == "const":
+            at, after = other.attr - offset, other.attr - offset + 1
+            yield from {
+                "lt": [after if side else at],
+                "le": [at if side else after],
+                "eq": [at, after],
+                "ne": [at, after],
+                "max": [at],
+                "min": [after],
+                "and": [-offset, after],
+            }.get(value.op, [])
+
+
+def interior(axis: ir.Axis, body: ir.Block) -> tuple[int, int] | None:
+    """The begin and the end of the interior, if the axis is constant and has edges worth cutting off."""
+    if (walk.extents([axis]) or [0])[0] < 4 * _WIDEST_EDGE:
+        return None
+    begin, end = axis.begin.attr, axis.end.attr
+    cuts = [cut for value in walk.values(body) for cut in _cuts(value, axis.index)]
+    low = max([begin, *(cut for cut in cuts if cut <= begin + _WIDEST_EDGE)])
+    high = min([end, *(cut for cut in cuts if cut >= end - _WIDEST_EDGE)])
+    return None if (low, high) == (begin, end) else (low, high)

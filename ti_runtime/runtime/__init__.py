@@ -1,0 +1,1 @@
+"""The current program, its memory, and launches."""

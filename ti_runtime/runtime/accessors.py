@@ -1,0 +1,77 @@
+"""Reading and writing single elements from Python."""
+
+import operator
+import struct
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ti_runtime.dtypes import DataType, Number
+from ti_runtime.errors import TaichiIndexError, TaichiRuntimeTypeError
+from ti_runtime.runtime.view import View
+
+
+def encode(value: Any, dtype: DataType) -> Number:
+    """A number that Python stores into an array. A float is truncated for an integer type, which must then hold it."""
+    if not isinstance(value, int | float | np.number | np.bool_):
+        raise TaichiRuntimeTypeError(f"Expected a number to store as {dtype}, but got {value!r}")
+    if dtype.is_float or dtype.bits == 1:
+        return dtype.convert(float(value))
+    if not dtype.holds(int(value)):
+        raise TaichiRuntimeTypeError(f"{value} is out of range for {dtype}")
+    return int(value)
+
+
+class Accessors:
+    """The reader and the writer of one array. Both are ordered after earlier launches, and keep all 64 bits."""
+
+    def __init__(self, view: View) -> None:
+        self._program, self._dtype, self._shape = view.program, view.dtype, view.shape
+        self._pointer, self._codec = view.pointer, struct.Struct("=" + view.dtype.code)
+        self._strides = [stride * view.dtype.size for stride in view.layout.strides]
+        self._component_stride = view.layout.component_stride * view.dtype.size
+
+    def address(self, index: Sequence[Any], origin: Sequence[int] | None = None) -> int:
+        """Of an element, in an array whose first element has the index `origin`."""
+        if len(index) != len(self._shape):
+            raise TaichiIndexError(f"{len(self._shape)}d array indexed with {len(index)}d index {tuple(index)}")
+        address = self._pointer
+        for axis, extent in enumerate(self._shape):
+            try:
+                position = operator.index(index[axis]) - (origin[axis] if origin else 0)
+            except TypeError:
+                raise TaichiRuntimeTypeError(f"Indices must be integers, but got {index[axis]!r}") from None
+            if not 0 <= position < extent:
+                where = f" at offset {tuple(origin)}" if origin and any(origin) else ""
+                raise TaichiIndexError(f"Index {tuple(index)} is out of range for shape {self._shape}{where}")
+            address += position * self._strides[axis]
+        return address
+
+    def read(self, address: int, component: int = 0) -> Number:
+        program = self._program
+        with program.lock:
+            program.require_alive("The array")
+            data = program.backend.read(address + component * self._component_stride, self._codec.size)
+        number: Number = self._codec.unpack(data)[0]
+        return number
+
+    def write(self, address: int, value: Any, component: int = 0) -> None:
+        program, data = self._program, self._codec.pack(encode(value, self._dtype))
+        with program.lock:
+            program.require_alive("The array")
+            program.backend.write(address + component * self._component_stride, data)
+
+
+class SNodeRwAccessorsBank:
+    """Makes the accessors of an array when they are first needed, and keeps them while the array lives."""
+
+    def __init__(self) -> None:
+        self._made: WeakKeyDictionary[View, Accessors] = WeakKeyDictionary()
+
+    def get(self, view: View) -> Accessors:
+        return self._made.get(view) or self._made.setdefault(view, Accessors(view))
+
+
+BANK = SNodeRwAccessorsBank()

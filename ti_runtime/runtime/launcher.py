@@ -1,0 +1,93 @@
+"""Runs a schedule: picks the plan that fits the arrays, compiling it if need be, and launches it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ti_runtime.codegen.assemble import assemble
+from ti_runtime.dtypes import Number
+from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir.schedule import Schedule
+from ti_runtime.passes.link import Facts
+from ti_runtime.runtime.aliasing import facts_of
+from ti_runtime.runtime.plan import Binding, Plan, finish
+from ti_runtime.runtime.program import Program
+from ti_runtime.runtime.staging import staged
+from ti_runtime.runtime.view import View
+
+MOST_SPECIALISATIONS = 8  # further shapes share a plan that reads them at run time
+_MOST_BINDINGS = 64
+
+AllFacts = tuple[Facts | None, ...]
+
+
+def nothing_known(params: Sequence[ir.Param], may_overlap: bool) -> AllFacts:
+    """Facts that hold for any shapes."""
+    return tuple(Facts(overlap=0 if may_overlap else None) if isinstance(p, ir.Buffer) else None for p in params)
+
+
+class Launcher:
+    """`values` are always numbers and views, already checked, one for each parameter of the schedule."""
+
+    def __init__(self, program: Program, name: str, schedule: Schedule, as_kernel: bool) -> None:
+        self.program, self.name, self.schedule, self._as_kernel = program, name, schedule, as_kernel
+        arrays = {k: param for k, param in enumerate(schedule.params) if isinstance(param, ir.Buffer)}
+        self._arrays = list(arrays)
+        self._textures = {k for k, param in arrays.items() if param.kind is not ir.Kind.NDARRAY}
+        self._plans: dict[AllFacts, Plan] = {}
+        self._bindings: dict[tuple[str, ...], Binding] = {}
+        self.latest: Plan | None = None
+
+    def compile(self, facts: AllFacts) -> Plan:
+        compiler = self.program.backend.compiler
+        assembly = assemble(self.schedule, facts, compiler.dialect, self._as_kernel, by_value=self._as_kernel)
+        return Plan(self.program, self.name, finish(assembly, compiler), assembly.roots)
+
+    def plan(self, facts: AllFacts) -> Plan:
+        with self.program.lock:
+            if facts not in self._plans and (len(self._plans) >= MOST_SPECIALISATIONS):
+                facts = tuple(known and replace(known, layout=None) for known in facts)
+            if facts not in self._plans and len(self._plans) >= 2 * MOST_SPECIALISATIONS:
+                facts = nothing_known(self.schedule.params, may_overlap=True)
+            if facts not in self._plans:
+                self._plans[facts] = self.compile(facts)
+            self.latest = self._plans[facts]
+            return self.latest
+
+    def bind(self, values: Sequence[Any]) -> Binding:
+        """For views that are on the device. The caller holds the program's lock."""
+        key = tuple([values[k].token for k in self._arrays])
+        binding = self._bindings.get(key)
+        if binding is None:
+            facts = facts_of({k: values[k] for k in self._arrays}, self._textures)
+            binding = Binding(self.plan(tuple(facts.get(k) for k in range(len(values)))), values)
+            if len(self._bindings) >= _MOST_BINDINGS:
+                del self._bindings[next(iter(self._bindings))]
+            self._bindings[key] = binding
+        self.latest = binding.plan
+        return binding
+
+    def run(self, values: Sequence[Any]) -> list[tuple[Number, ...]] | None:
+        """Launches on the program's own arrays. Returns the results, if there are any."""
+        with self.program.lock:
+            if not self.program.alive:
+                self.program.require_alive(self.name)
+            binding = self.bind(values)
+            binding.fill(values)
+            binding.launch()
+            return binding.plan.outcome() if binding.plan.has_outcome else None
+
+    def run_foreign(self, values: Sequence[Any], launch: bool = True) -> list[tuple[Number, ...]] | None:
+        """As `run`, where some arrays belong to another library: they may be on the host, or read-only."""
+        written: set[int] = set()
+        with self.program.lock, staged(self.program, values, written) as lent:
+            build = self.bind(lent).plan.build
+            for k in build.written:
+                if isinstance(values[k], View) and values[k].read_only:
+                    name = getattr(self.schedule.params[k], "name", k)
+                    raise TaichiRuntimeError(f"Argument {name} is read-only, but {self.name} writes to it")
+            if not launch:
+                return None
+            written.update(build.written)
+            return self.run(lent)

@@ -1,0 +1,129 @@
+"""The current program: one device, its settings, and the state that all kernels share."""
+
+import os
+import struct
+import threading
+import weakref
+from pathlib import Path
+from typing import Protocol
+
+from ti_runtime.backends.cache import DiskCache, default_folder
+from ti_runtime.backends.cpu.backend import CpuBackend, usable_cores
+from ti_runtime.backends.protocol import Backend, Memory
+from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.ir import nodes as ir
+from ti_runtime.options import Options
+from ti_runtime.runtime.config import Arch, Config
+from ti_runtime.runtime.profiler import Profile
+
+
+class Resource(Protocol):
+    def _release(self) -> None:
+        """Drops what belongs to a program that has ended."""
+
+
+def options_of(config: Config) -> Options:
+    return Options(config.advanced_optimization, config.fast_math, config.cpu_max_num_threads or usable_cores())
+
+
+def cache_of(config: Config) -> DiskCache:
+    folder = Path(config.offline_cache_file_path or default_folder()).absolute()
+    return DiskCache(folder if config.offline_cache else None, config.offline_cache_max_size_of_files)
+
+
+def _backend(config: Config) -> Backend:
+    if config.arch is Arch.cpu:
+        return CpuBackend(options_of(config), cache_of(config))
+    from ti_runtime.backends.cuda.backend import CudaBackend  # loads CuPy
+
+    return CudaBackend(options_of(config), cache_of(config))
+
+
+class Program:
+    """Whoever compiles, launches or transfers holds `lock`."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.backend = _backend(config)
+        self.lock = threading.RLock()
+        self.alive = True
+        self.profile = Profile() if config.kernel_profiler else None
+        self.resources: weakref.WeakSet[Resource] = weakref.WeakSet()
+        self._shared: dict[ir.Buffer, Memory] = {}
+        self.set_seed(config.random_seed)
+
+    def shared(self, buffer: ir.Buffer) -> int:
+        """The address of `ir.RANDOM_STATE`, `ir.LOG` or `ir.FAULT`."""
+        if buffer not in self._shared:
+            assert buffer.layout is not None
+            self._shared[buffer] = self.backend.allocate(buffer.layout.span(1) * buffer.dtype.size)
+        return self._shared[buffer].pointer
+
+    def set_seed(self, seed: int) -> None:
+        with self.lock:
+            self.config.random_seed = seed
+            self.backend.write(self.shared(ir.RANDOM_STATE), struct.pack("=Q", seed % (1 << 64)))
+
+    @property
+    def launch_number(self) -> int:
+        """How many kernels that draw random numbers have run."""
+        with self.lock:
+            return int(struct.unpack("=Q", self.backend.read(self.shared(ir.RANDOM_STATE) + 8, 8))[0])
+
+    @launch_number.setter
+    def launch_number(self, number: int) -> None:
+        with self.lock:
+            self.backend.write(self.shared(ir.RANDOM_STATE) + 8, struct.pack("=Q", number))
+
+    def require_alive(self, what: str) -> None:
+        if not self.alive:
+            raise TaichiRuntimeError(f"{what} belongs to a program that ti.init() or ti.reset() has since ended")
+
+    def end(self) -> None:
+        with self.lock:
+            self.alive = False
+            for resource in list(self.resources):
+                resource._release()
+
+
+_current: Program | None = None
+
+
+def peek() -> Program | None:
+    return _current
+
+
+def current() -> Program:
+    if _current is None:
+        raise TaichiRuntimeError("There is no program yet: maybe you forgot to call `ti.init()` first?")
+    return _current
+
+
+def start(config: Config) -> None:
+    global _current
+    reset()
+    _current = Program(config)
+
+
+def reset() -> None:
+    """Ends the current program, and frees its arrays, fields and compiled kernels."""
+    global _current
+    ended, _current = _current, None
+    if ended:
+        ended.end()
+
+
+def sync() -> None:
+    """Waits until everything launched so far is done."""
+    if program := _current:
+        with program.lock:
+            program.backend.synchronize()
+
+
+def _renew_lock() -> None:
+    """In a forked child, the thread that held the lock is gone."""
+    if _current:
+        _current.lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)

@@ -1,0 +1,98 @@
+"""An ndarray, a field or a foreign array as the runtime sees it: an address, a type and a layout."""
+
+import ctypes
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ti_runtime import abi
+from ti_runtime.backends.protocol import HostArray
+from ti_runtime.dtypes import DataType
+from ti_runtime.ir.nodes import Layout
+from ti_runtime.runtime.program import Program
+
+_WIDEST_INTERLEAVED = 4  # components; no single load fetches more, so wider elements go component by component
+
+
+def best_layout(shape: tuple[int, ...], components: int) -> Layout:
+    if components <= _WIDEST_INTERLEAVED or math.prod(shape) < 4096:
+        return Layout.packed(shape, components)
+    # Planes a power of two apart would share their cache sets.
+    return replace(Layout.packed(shape), component_stride=abi.align(math.prod(shape), 64) + 64 + 32)
+
+
+class ArrayType(NamedTuple):
+    """What a kernel is traced for."""
+
+    dtype: DataType
+    ndim: int
+    element_shape: tuple[int, ...] = ()
+    is_wide: bool = False  # an extent, and so each index, needs 64 bits
+
+
+class View:
+    """`keeper` keeps the memory at `pointer` alive. If `on_host`, that is host memory whatever the program's device."""
+
+    name = ""  # of a field: the same in every process that runs the same program
+    read_only = False
+    handle: int | None = None  # what kernels get in place of the pointer, for a texture
+
+    def __init__(
+        self,
+        program: Program,
+        keeper: Any,
+        pointer: int,
+        dtype: DataType,
+        element_shape: tuple[int, ...],
+        layout: Layout,
+        on_host: bool = False,
+    ) -> None:
+        self.program, self.keeper, self.pointer = program, keeper, pointer
+        self.dtype, self.element_shape, self.shape = dtype, element_shape, layout.shape
+        self.layout = replace(layout, alignment=math.gcd(pointer, 16))
+        self.components = math.prod(element_shape)
+        self.size = layout.span(self.components) * dtype.size  # in bytes, gaps included
+        self.on_host = on_host or program.backend.is_host
+        self.needs_staging = on_host and not program.backend.is_host
+        self.type = ArrayType(dtype, len(self.shape), element_shape, any(extent >= 1 << 31 for extent in self.shape))
+        # All that a launch depends on. A string keeps its hash, which makes it the cheapest key.
+        self.token = f"{pointer} {dtype} {element_shape} {layout.shape} {layout.strides} {layout.component_stride}"
+
+    @staticmethod
+    def allocate(
+        program: Program,
+        dtype: DataType,
+        shape: tuple[int, ...],
+        element_shape: tuple[int, ...],
+        layout: Layout | None = None,
+    ) -> "View":
+        """A new array of zeros, which is freed when the view is dropped or the program ends."""
+        components = math.prod(element_shape)
+        layout = layout or best_layout(shape, components)
+        with program.lock:
+            memory = program.backend.allocate(layout.span(components) * dtype.size)
+            view = View(program, memory, memory.pointer, dtype, element_shape, layout)
+            program.resources.add(view)
+        return view
+
+    def _release(self) -> None:
+        self.keeper = None
+
+    @property
+    def byte_strides(self) -> tuple[int, ...]:
+        """For the axes and then the element's axes, as NumPy counts them."""
+        within = [self.layout.component_stride * n for n in Layout.packed(self.element_shape).strides]
+        return tuple(stride * self.dtype.size for stride in (*self.layout.strides, *within))
+
+    def arrange(self, data: Any) -> HostArray:
+        """A NumPy view with this layout, over `size` bytes of host memory."""
+        shape = self.shape + self.element_shape
+        if not self.size:
+            return np.empty(shape, self.dtype.numpy)
+        return np.ndarray(shape, self.dtype.numpy, data, strides=self.byte_strides)
+
+    def host_bytes(self) -> HostArray:
+        """The memory itself, if it is `on_host`. The caller keeps the view alive."""
+        return np.frombuffer(memoryview((ctypes.c_char * self.size).from_address(self.pointer)), np.uint8)

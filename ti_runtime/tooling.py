@@ -1,0 +1,200 @@
+"""What `ti_flows` needs of the runtime beyond its public surface. It is private to this distribution."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from ti_runtime import dtypes
+from ti_runtime.backends import cuda
+from ti_runtime.backends.protocol import Marker
+from ti_runtime.frontend.kernel import Kernel
+from ti_runtime.graph.builder import GraphBuilder
+from ti_runtime.graph.compiled import CompiledGraph
+from ti_runtime.graph.lowering import Lowering
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import schedule, walk
+from ti_runtime.ir.printer import kernel_text
+from ti_runtime.lang.annotations import NdarrayType, Template
+from ti_runtime.lang.dense import Dense
+from ti_runtime.lang.expr import primitive
+from ti_runtime.lang.matrix_type import MatrixType, element_of
+from ti_runtime.lang.ndarray import Ndarray
+from ti_runtime.runtime import program
+from ti_runtime.runtime.config import Arch
+from ti_runtime.runtime.transfer import Download
+from ti_runtime.runtime.view import View
+
+__all__ = ["Download", "Marker", "Parameter"]
+
+
+def cuda_available() -> bool:
+    return cuda.why_unavailable() is None
+
+
+def why_no_cuda() -> str | None:
+    return cuda.why_unavailable()
+
+
+def current_program() -> object | None:
+    """Only its identity is of use."""
+    return program.peek()
+
+
+def current_arch() -> Arch:
+    return program.current().config.arch
+
+
+def device_name() -> str:
+    return program.current().backend.device_name
+
+
+def free_memory() -> int:
+    return program.current().backend.free_memory()
+
+
+def marker() -> Marker:
+    return program.current().backend.marker()
+
+
+def set_random_seed(seed: int) -> None:
+    program.current().set_seed(seed)
+
+
+def random_state() -> int:
+    """The launch number. With the seed it is the whole random state."""
+    return program.current().launch_number
+
+
+def set_random_state(launch_number: int) -> None:
+    program.current().launch_number = launch_number
+
+
+def dtype_named(name: str) -> dtypes.DataType | None:
+    return dtypes.BY_NAME.get(name) or {dtype.numpy.name: dtype for dtype in dtypes.ALL}.get(name)
+
+
+def is_kernel(thing: Any) -> bool:
+    return isinstance(thing.__func__ if isinstance(thing, MethodType) else thing, Kernel)
+
+
+def is_field(thing: Any) -> bool:
+    return not isinstance(thing, type | Ndarray) and hasattr(type(thing), "snode")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """None stands where the annotation leaves a choice."""
+
+    name: str
+    kind: str  # "scalar", "matrix", "ndarray", "texture", "rw_texture", "template" or "other"
+    dtype: dtypes.DataType | None = None
+    element_shape: tuple[int, ...] | None = None
+    ndim: int | None = None
+
+
+def _parameter(name: str, annotation: Any) -> Parameter:
+    if isinstance(annotation, NdarrayType):
+        element = annotation.dtype
+        if element is None or (isinstance(element, MatrixType) and element.given is None):
+            return Parameter(name, "ndarray", None, element.shape if element else None, annotation.ndim)
+        return Parameter(name, "ndarray", *element_of(element), annotation.ndim)
+    if isinstance(annotation, MatrixType) or primitive(annotation):
+        return Parameter(name, "matrix" if isinstance(annotation, MatrixType) else "scalar", *element_of(annotation))
+    return Parameter(name, "template" if isinstance(annotation, Template) else "other")
+
+
+def parameters(kernel: Any) -> tuple[Parameter, ...]:
+    bound = isinstance(kernel, MethodType)
+    annotations = (kernel.__func__ if bound else kernel).annotations
+    return tuple(_parameter(name, annotation) for name, annotation in annotations.items())[bound:]
+
+
+def _lowering(graph: GraphBuilder | CompiledGraph) -> Lowering:
+    return graph._lowering if isinstance(graph, CompiledGraph) else Lowering(program.current(), graph._frozen())
+
+
+def _uses(graph: GraphBuilder | CompiledGraph) -> list[schedule.Use]:
+    return [node for node in schedule.distinct(_lowering(graph).schedule.nodes) if isinstance(node, schedule.Use)]
+
+
+def check(builder: GraphBuilder) -> None:
+    """Raises any error in the kernels' source, without the native compiler."""
+    _lowering(builder)
+
+
+def prepare(graph: CompiledGraph, args: Mapping[str, Any]) -> None:
+    """Checks the arguments and specialises the graph for them. Launches nothing."""
+    graph._plan(args)
+
+
+def _fields(kernel: ir.Kernel | schedule.Precompiled) -> dict[View, bool]:
+    """The fields that it uses, and whether it may write each."""
+    if isinstance(kernel, schedule.Precompiled):
+        return {root: number in kernel.build.written_roots for number, root in enumerate(kernel.roots)}
+    stored = walk.written(kernel.body)
+    return {buffer.owner: buffer in stored for buffer in walk.buffers(kernel.body) if buffer.kind is ir.Kind.FIELD}
+
+
+def fingerprint(graph: GraphBuilder | CompiledGraph) -> str:
+    """A hash of what the graph computes: the same on every arch, and blind to comments, lines and local names."""
+    lowering = _lowering(graph)
+    names = {param: f"{name}.{k}" for name, params in lowering.params.items() for k, param in enumerate(params)}
+    digests: dict[object, str] = {}
+
+    def digest(node: Any) -> str:
+        if node not in digests:
+            parts: list[object]
+            if isinstance(node, schedule.Repeat):
+                parts = [
+                    names.get(node.count, node.count.attr),
+                    node.flag and names[node.flag],
+                    *map(digest, node.body),
+                ]
+            elif isinstance(node, schedule.Use):
+                parts = [digest(node.kernel), *(names[arg] for arg in node.args)]
+            else:
+                parts = [
+                    kernel_text(node) if isinstance(node, ir.Kernel) else node.meaning,
+                    *(v.name for v in _fields(node)),
+                ]
+            digests[node] = hashlib.sha256(repr(parts).encode()).hexdigest()
+        return digests[node]
+
+    return hashlib.sha256(repr([*map(digest, lowering.schedule.nodes)]).encode()).hexdigest()
+
+
+def written(graph: GraphBuilder | CompiledGraph) -> frozenset[str]:
+    """The array arguments, and the entries of `captured_state`, that some kernel may write."""
+    names = set()
+    for use in _uses(graph):
+        if isinstance(kernel := use.kernel, ir.Kernel):
+            stored = walk.written(kernel.body)
+            positions = {k for k, param in enumerate(kernel.params) if param in stored}
+        else:
+            positions = kernel.build.written
+        names |= {arg.name for k, arg in enumerate(use.args) if k in positions and isinstance(arg, ir.Buffer)}
+        names |= {view.name for view, writes in _fields(kernel).items() if writes}
+    return frozenset(names)
+
+
+def captured_state(graph: GraphBuilder | CompiledGraph) -> dict[str, Dense]:
+    """The fields that the graph's kernels use, as arrays that share their memory."""
+    state = {}
+    for view in (view for use in _uses(graph) for view in _fields(use.kernel)):
+        state[view.name] = array = Dense()
+        array._view = view
+    return state
+
+
+def layout(array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """The shape and the type of `array.to_numpy()`."""
+    view: View = array._view
+    return view.shape + view.element_shape, view.dtype.numpy
+
+
+def start_download(array: Any) -> Download:
+    return Download(array._view)

@@ -1,0 +1,41 @@
+"""`ti.types`: the types of values and of kernel parameters."""
+
+from ti_runtime.dtypes import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
+from ti_runtime.lang.annotations import NdarrayType as ndarray
+from ti_runtime.lang.annotations import Template as template
+from ti_runtime.lang.matrix_type import matrix, vector
+
+float16, float32, float64 = f16, f32, f64
+int8, int16, int32, int64 = i8, i16, i32, i64
+uint1, uint8, uint16, uint32, uint64 = u1, u8, u16, u32, u64
+
+__all__ = [
+    "f16",
+    "f32",
+    "f64",
+    "float16",
+    "float32",
+    "float64",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "matrix",
+    "ndarray",
+    "template",
+    "u1",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+    "uint1",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "vector",
+]
