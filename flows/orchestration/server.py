@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 from urllib.request import getproxies
 
 import httpx
@@ -22,6 +23,7 @@ from prefect.events.schemas.events import ResourceSpecification
 from prefect.settings import (
     PREFECT_API_URL,
     PREFECT_FLOWS_HEARTBEAT_FREQUENCY,
+    PREFECT_UI_URL,
     get_current_settings,
     temporary_settings,
 )
@@ -59,7 +61,10 @@ def connected(ui_port: int | None = None) -> Iterator[None]:
     if not configured and not _own:
         _own.append(_start(ui_port))
     url = configured or _own[0]
-    with temporary_settings({PREFECT_API_URL: url, PREFECT_FLOWS_HEARTBEAT_FREQUENCY: HEARTBEAT_SECONDS}):
+    changes: dict[Any, Any] = {PREFECT_API_URL: url, PREFECT_FLOWS_HEARTBEAT_FREQUENCY: HEARTBEAT_SECONDS}
+    if not configured and ui_port is None:
+        changes[PREFECT_UI_URL] = ""  # Or the logs would link to a UI that is not there.
+    with temporary_settings(changes):
         with get_client(sync_client=True) as client:
             if error := client.api_healthcheck():
                 raise Unreachable(

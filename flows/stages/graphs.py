@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from ti_flows import stepping
 from ti_flows.errors import Where, counted, suggest
 from ti_flows.job import Job, calls, limits
 from ti_flows.job.describe import plain
@@ -55,9 +56,9 @@ def _source(arg: Any) -> str:
 
 
 class Graphs:
-    """The builders for `init` and `step`."""
+    """The builders for `init` and `step`. If `looped`, a run of the second takes as many steps as it is told to."""
 
-    def __init__(self, job: Job, kernels: Kernels, layouts: Mapping[str, Layout]) -> None:
+    def __init__(self, job: Job, kernels: Kernels, layouts: Mapping[str, Layout], *, looped: bool = True) -> None:
         self.job, self.kernels, self.layouts = job, kernels, layouts
         self.uses: dict[str, Use] = {}
         self.baked: dict[str, Value] = {}
@@ -70,7 +71,12 @@ class Graphs:
         self.named = {item.name: self._graph(item) for items in phases.values() for item in _graph_items(items)}
         for phase, items in phases.items():
             builder = self.builders[phase] = ti.graph.GraphBuilder()
-            self.lines[phase] = list(self._add(builder, builder, items, 0))
+            body = builder.create_sequential()
+            self.lines[phase] = list(self._add(builder, body, items, 0))
+            if phase == "step" and looped:
+                builder.repeat(body, Arg(ArgKind.SCALAR, stepping.COUNT, ti.i32))
+            else:
+                builder.append(body)
             with users_code(kernels, job.where(phase)):
                 tooling.check(builder)
 
@@ -85,7 +91,7 @@ class Graphs:
                 with users_code(self.kernels, item.where):
                     target.append(self.named[item.name])
                 yield _Line(depth, f"graph {item.name}")
-                for dispatch in self.named[item.name].dispatches:
+                for dispatch in dict.fromkeys(self.named[item.name].dispatches):
                     yield _Line(depth + 1, dispatch.kernel_name, tuple(dispatch.symbolic_args))
             else:
                 body = builder.create_sequential()
@@ -229,9 +235,6 @@ class Graphs:
     def bind(self, graph: Any, values: Mapping[str, Any], arrays: Mapping[str, Any]) -> dict[str, Any]:
         names = [name for name in graph.args if name in values]
         return {n: arrays[_source(graph.args[n])] if isinstance(values[n], Layout) else values[n] for n in names}
-
-    def literals(self) -> list[str]:
-        return sorted(name for name, use in self.uses.items() if not _source(use.arg).isidentifier())
 
     def integers(self) -> set[str]:
         numbers = [use.arg for use in self.uses.values() if _source(use.arg) in self.job.params]

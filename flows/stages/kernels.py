@@ -50,12 +50,10 @@ def choose_arch(job: Job, here: bool) -> Any:
         return ti.cuda
     if not here:
         return ti.cpu
-    advice = "Install the extra that fits its driver: ti-runtime[cuda12] or ti-runtime[cuda13]."
     if job.arch == "cuda":
-        cause = f"CUDA cannot use this machine's GPU. {advice}" if gpus.visible() else "this machine has no NVIDIA GPU."
-        raise job.where("arch").error(f"arch is cuda, but {cause}")
+        raise job.where("arch").error(f"arch is cuda, but CUDA is not available: {tooling.why_no_cuda()}")
     if job.arch == "auto" and gpus.visible():
-        log.warning("Running on the CPU, because CUDA cannot use this machine's GPU. %s", advice)
+        log.warning("Running on the CPU, because CUDA cannot use this machine's GPU: %s", tooling.why_no_cuda())
     return ti.cpu
 
 
@@ -95,10 +93,8 @@ def _device_fixed(job: Job, arch: Any) -> Iterator[None]:
 
     try:
         init()
-    except (ti.TaichiRuntimeError, RuntimeError) as error:
+    except (RuntimeError, ValueError) as error:
         raise job.where("arch").error(str(error)) from None
-    if tooling.current_arch() != arch:
-        raise job.where("arch").error("the variable TI_ARCH asks for another device than the job does. Unset it.")
     ti.init = init
     try:
         yield

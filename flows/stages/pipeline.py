@@ -63,8 +63,9 @@ def build(job: Job, *, here: bool = True) -> Built:
     """
     if job.sweep:
         raise job.where("sweep").error("the stages take one run, not a sweep. Pass the job to ti_flows.run.")
-    started, job = time.perf_counter(), stamped(job)
+    job = stamped(job)
     with _session(job, here=here) as session:
+        started = time.perf_counter() - session.loading_seconds  # It may have been loaded before Prefect started.
         values, memory = session.check(job, here=here)
         session.identity(job)  # Reads the inputs, which may hold values that do not fit.
         return Built(job, session.device, session.graphs.outline(values), memory, time.perf_counter() - started)
@@ -95,9 +96,10 @@ def compile(built: Built) -> Compiled:
         simulation = session.simulation(job)
         if simulation.init:
             tooling.prepare(simulation.init.graph, dict(simulation.init.args))
-        tooling.prepare(simulation.step.graph, {**simulation.step.args, stepping.COUNT: 1})
+        graph, args = simulation.step.graph, {**simulation.step.args, stepping.COUNT: 1}
+        tooling.prepare(graph, args)
         fields = vars(built) | {"compile_seconds": time.perf_counter() - started}
-        return Compiled(**fields | {"explanation": simulation.step.graph.explain()})
+        return Compiled(**fields | {"explanation": graph.explain(args)})
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The live objects of one reading of a job's files. Points of a sweep share them, and so compile once."""
 
 import math
+import time
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -22,7 +23,7 @@ class Session:
     """Each method takes the job, which may be any point for which `serves` is true."""
 
     def __init__(self, job: Job, arch: Any) -> None:
-        self.reading = job.reading
+        started, self.reading = time.perf_counter(), job.reading
         self.inputs: dict[str, Input] = {}
         self.digests: dict[str, str] = {}
         self.arrays: dict[str, Any] = {}
@@ -34,7 +35,6 @@ class Session:
         self.device: str = tooling.device_name()
         self.sources = self.kernels.sources()
         self.fingerprints = {phase: tooling.fingerprint(builder) for phase, builder in self.graphs.builders.items()}
-        self.fingerprints["step"] += "".join(f" {literal}" for literal in self.graphs.literals())
         self.fields: dict[str, Any] = {}
         for builder in self.graphs.builders.values():
             self.fields |= tooling.captured_state(builder)
@@ -44,6 +44,7 @@ class Session:
         # The kernels' file may have filled its fields. Each run starts from those values.
         self.field_values = {name: _unless_zero(field.to_numpy()) for name, field in self.fields.items()}
         self.digests |= {f"{name} (field)": store.digest(v) for name, v in self.field_values.items() if v is not None}
+        self.loading_seconds = time.perf_counter() - started
 
     def serves(self, job: Job) -> bool:
         same_graphs = job.reading == self.reading and all(job.params[n] == v for n, v in self.graphs.baked.items())
@@ -98,9 +99,7 @@ class Session:
     def simulation(self, job: Job) -> stepping.Simulation:
         """Compile and allocate whatever the last point did not leave ready."""
         if not self.compiled:
-            builders = self.graphs.builders
-            init = {"init": builders["init"].compile()} if "init" in builders else {}
-            self.compiled = init | {"step": stepping.step_loop(builders["step"].seq())}
+            self.compiled = {phase: builder.compile() for phase, builder in self.graphs.builders.items()}
         wanted = self.layouts(job)
         if wanted != self.allocated:
             self.arrays, self.allocated = {}, {}
