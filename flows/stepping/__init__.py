@@ -1,5 +1,6 @@
 """The run stage: steps a simulation and keeps its snapshots and checkpoints in a store."""
 
+from ti_flows.stepping.loop import COUNT, step_loop
 from ti_flows.stepping.plan import (
     Call,
     Checkpoints,
@@ -12,8 +13,10 @@ from ti_flows.stepping.plan import (
     Simulation,
     Stopped,
 )
+from ti_flows.stepping.supervisor import run
 
 __all__ = [
+    "COUNT",
     "Call",
     "Checkpoints",
     "NotFinite",
@@ -24,4 +27,6 @@ __all__ = [
     "Saved",
     "Simulation",
     "Stopped",
+    "run",
+    "step_loop",
 ]

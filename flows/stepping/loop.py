@@ -16,6 +16,8 @@ LARGEST_COUNT = 2**31 - 1
 def step_loop(step: Any) -> Any:
     """Compile a graph that runs `step`, a Sequential or a CompiledGraph, as often as its argument COUNT says."""
     builder = ti.graph.GraphBuilder()
+    if isinstance(step, ti.graph.Sequential):  # Only its own builder may append it, and that one must stay as it is.
+        builder._root = step._builder.create_sequential()
     builder.repeat(step, ti.graph.Arg(ti.graph.ArgKind.SCALAR, COUNT, ti.i32))
     return builder.compile()
 

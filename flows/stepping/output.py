@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ti_flows.stepping.plan import NotFinite, Plan
 from ti_flows.stepping.state import DeviceState
 from ti_flows.store.checkpoints import CheckpointDraft
+from ti_flows.store.layout import ArraySpec
 from ti_flows.store.writer import StoreWriter
 
 from ti_runtime import tooling
@@ -23,7 +24,6 @@ LEAST_BUDGET_BYTES = 128 << 20
 BACKLOG_ARRAYS = 64
 # Snapshots that come faster than this share a commit.
 PUBLISH_SECONDS = 0.5
-SCAN_ELEMENTS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,13 @@ class _Piece:
     download: Any
 
 
-def check_finite(name: str, step: int, values: NDArray[Any]) -> None:
-    if values.dtype.kind != "f":
-        return
-    flat = values.reshape(-1)
-    for start in range(0, flat.size, SCAN_ELEMENTS):
-        finite = np.isfinite(flat[start : start + SCAN_ELEMENTS])
+def _check_finite(name: str, step: int, spec: ArraySpec, values: NDArray[Any]) -> None:
+    for region in map(spec.region, spec.grid()) if values.dtype.kind == "f" else ():
+        finite = np.isfinite(values[region])
         if not finite.all():
-            at = start + int(finite.argmin())
-            what = "a NaN" if np.isnan(flat[at]) else "an infinity"
-            index = [int(i) for i in np.unravel_index(at, values.shape)] if values.ndim else []
+            offsets = np.unravel_index(finite.argmin(), finite.shape)
+            index = [part.start + int(offset) for part, offset in zip(region, offsets, strict=True)]
+            what = "a NaN" if np.isnan(values[tuple(index)]) else "an infinity"
             raise NotFinite(f"Array `{name}` holds {what} at step {step}" + (f", first at {index}." if index else "."))
 
 
@@ -146,11 +143,9 @@ class BackgroundWriter:
             self._draft = None
 
     def _write(self, capture: _Capture, name: str, values: NDArray[Any]) -> None:
-        if not values.flags.c_contiguous:
-            values = values.copy()
         if name in self._state.saved:
             if self._plan.check_finite:
-                check_finite(name, capture.step, values)
+                _check_finite(name, capture.step, self._state.specs[name], values)
             if capture.is_snapshot:
                 self._store.series.append(name, values)
         if capture.is_checkpoint and name not in self._store.constants:

@@ -7,9 +7,14 @@ from ti_flows.stepping.plan import Saved, Simulation
 from ti_flows.store.checkpoints import member_name
 from ti_flows.store.errors import Refused
 from ti_flows.store.layout import ArraySpec
-from ti_runtime.graph import ArgKind
 
 from ti_runtime import tooling
+from ti_runtime.graph import ArgKind
+
+
+def _memory_of(array: Any) -> int:
+    """A field and the stand-in for it that `captured_state` gives are different objects over one view."""
+    return id(array._view)
 
 
 def _spec(array: Any, saved: Saved) -> ArraySpec:
@@ -29,16 +34,16 @@ class DeviceState:
     @classmethod
     def of(cls, simulation: Simulation, saved: tuple[Saved, ...]) -> Self:
         arrays = dict(simulation.arrays)
-        known = {id(array) for array in arrays.values()}
+        known = {_memory_of(array) for array in arrays.values()}
         written: set[int] = set()
         for call in filter(None, (simulation.step, simulation.init)):
             passed = [name for name, arg in call.graph.args.items() if arg.kind not in (ArgKind.SCALAR, ArgKind.MATRIX)]
             used = {**{name: call.args[name] for name in passed}, **tooling.captured_state(call.graph)}
             if call is simulation.step:
-                written = {id(used[name]) for name in tooling.written(call.graph)}
+                written = {_memory_of(used[name]) for name in tooling.written(call.graph)}
             for name, array in used.items():
-                if id(array) not in known:
-                    known.add(id(array))
+                if _memory_of(array) not in known:
+                    known.add(_memory_of(array))
                     while name in arrays:
                         name += "_"
                     arrays[name] = array
@@ -46,5 +51,5 @@ class DeviceState:
         if unknown := described.keys() - arrays.keys():
             raise Refused(f"There is no array `{min(unknown)}` to save. There are: {', '.join(arrays)}.")
         specs = {name: _spec(array, described.get(name, Saved(name))) for name, array in arrays.items()}
-        constant = frozenset(name for name, array in arrays.items() if id(array) not in written)
+        constant = frozenset(name for name, array in arrays.items() if _memory_of(array) not in written)
         return cls(arrays, specs, tuple(described), constant)

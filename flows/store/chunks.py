@@ -12,6 +12,7 @@ from typing import Any
 
 import google_crc32c
 import numpy as np
+import xxhash
 from numcodecs import blosc
 from numpy.typing import NDArray
 from ti_flows.store.backend import Backend
@@ -95,17 +96,21 @@ class Uploads:
 
     def put_array(self, path: str, spec: ArraySpec, values: NDArray[Any], prefix: tuple[int, ...] = ()) -> str:
         """Return the digest of `values`, which are not needed afterwards."""
-        grid = {f"{path}/{chunk_name((*prefix, *index))}": values[spec.region(index) or ...] for index in spec.grid()}
-        if len(grid) <= 1:
-            for key, piece in grid.items():
-                self.put(key, encode(spec, piece))
-            return digest(values)
+        running, is_one_chunk = xxhash.xxh3_128(), spec.shape == spec.chunks
         try:
-            for key, piece in grid.items():
-                self._submit(self._encode_and_put, key, spec, piece)
-            return digest(values)
+            for index in spec.grid():
+                # An array that lies in another order on the device is copied a chunk at a time, never whole.
+                key = f"{path}/{chunk_name((*prefix, *index))}"
+                piece = np.ascontiguousarray(values[spec.region(index) or ...])
+                if is_one_chunk:
+                    self.put(key, encode(spec, piece))
+                else:
+                    self._submit(self._encode_and_put, key, spec, piece)
+                running.update(piece.reshape(-1).view(np.uint8).data)
         finally:
-            self.wait()
+            if not is_one_chunk:
+                self.wait()
+        return running.hexdigest()
 
     def wait(self) -> None:
         self._allow(0)
@@ -122,7 +127,7 @@ class Uploads:
             self._backend.put(key, encode(spec, piece))
 
     def _submit(self, *call: Any) -> None:
-        self._allow(4 * THREADS)
+        self._allow(2 * THREADS)
         self._pending.append(self._pool.submit(*call))
 
     def _allow(self, in_flight: int) -> None:

@@ -147,8 +147,9 @@ class StoreWriter:
     ) -> None:
         check_group(self.backend, checkpoint)
         self.series = Series(self.head.variables, checkpoint.series, self.backend, self._uploads)
-        for name, spec in arrays.items():
-            stored = checkpoint.arrays.get(name)
+        # Constants go first, so that where one shares memory with a written array the newer values win.
+        for name in {**constants_of(checkpoint, arrays), **arrays}:
+            spec, stored = arrays[name], checkpoint.arrays.get(name)
             if stored is None or (stored.spec.shape, stored.spec.dtype) != (spec.shape, spec.dtype):
                 raise Damaged(f"it has no `{name}` of type {spec.dtype} and shape {list(spec.shape)}")
             load(name, read_array(self.backend, stored))

@@ -25,7 +25,7 @@ def test_zarr_reads_back_every_dtype_and_uneven_chunks(disk, monkeypatch, shape)
     monkeypatch.setattr(layout, "SHARED_CHUNK_BYTES", 64)
 
     def model(step, _):
-        noise = np.random.default_rng(step).uniform(0, 100, shape)
+        noise = np.random.default_rng(step).uniform(0, 100, shape[::-1]).T  # Not in C order, as on a device.
         return {dtype: np.asarray(noise > 50 if dtype == "bool" else noise).astype(dtype) for dtype in DTYPES}
 
     complete(disk, 1, saved=DTYPES, model=model)
