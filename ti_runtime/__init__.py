@@ -15,7 +15,7 @@ from ti_runtime.errors import (
     TaichiTypeError,
 )
 from ti_runtime.frontend.func import func
-from ti_runtime.frontend.kernel import kernel
+from ti_runtime.frontend.kernel import data_oriented, kernel
 from ti_runtime.lang.loops import Grouped as grouped
 from ti_runtime.lang.loops import Ndrange as ndrange
 from ti_runtime.lang.loops import loop_config, static
@@ -56,6 +56,7 @@ from ti_runtime.lang.ops import (
     tan,
     tanh,
 )
+from ti_runtime.lang.struct import Struct, dataclass
 from ti_runtime.runtime.config import Arch as _Arch
 from ti_runtime.runtime.program import reset, sync
 from ti_runtime.runtime.startup import init
@@ -96,6 +97,7 @@ dx11, dx12, amdgpu = _Arch.dx11, _Arch.dx12, _Arch.amdgpu
 __all__ = [
     "Matrix",
     "Ndarray",
+    "Struct",
     "TaichiAssertionError",
     "TaichiCompilationError",
     "TaichiIndexError",
@@ -126,6 +128,8 @@ __all__ = [
     "cos",
     "cpu",
     "cuda",
+    "data_oriented",
+    "dataclass",
     "dx11",
     "dx12",
     "exp",

@@ -4,6 +4,7 @@ from ti_runtime.dtypes import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32
 from ti_runtime.lang.annotations import NdarrayType as ndarray
 from ti_runtime.lang.annotations import Template as template
 from ti_runtime.lang.matrix_type import matrix, vector
+from ti_runtime.lang.struct import struct
 
 float16, float32, float64 = f16, f32, f64
 int8, int16, int32, int64 = i8, i16, i32, i64
@@ -26,6 +27,7 @@ __all__ = [
     "int64",
     "matrix",
     "ndarray",
+    "struct",
     "template",
     "u1",
     "u8",

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import chain
 from types import MethodType
-from typing import Any
+from typing import Any, TypeVar
 
 from ti_runtime.errors import TaichiSyntaxError
 from ti_runtime.frontend.captures import Captures
@@ -24,6 +24,7 @@ from ti_runtime.runtime import program
 from ti_runtime.runtime.launcher import Launcher
 
 Key = tuple[Hashable, ...]
+Class = TypeVar("Class", bound=type)
 
 
 class Instance:
@@ -170,3 +171,9 @@ class Kernel:
 def kernel(function: Callable[..., Any]) -> Kernel:
     """Makes a function that Python calls and the device runs. Its outermost loops are parallel."""
     return Kernel(function)
+
+
+def data_oriented(cls: Class) -> Class:
+    """Lets a class have kernels as methods. Each is compiled for each instance, whose attributes are constants."""
+    cls._data_oriented = True  # type: ignore[attr-defined]
+    return cls

@@ -316,6 +316,12 @@ class Matrix(Operators, Aggregate):
 
         return Ndarray(require_primitive(dtype), shape, (n, m))
 
+    @staticmethod
+    def field(n: int, m: int, dtype: Any, *args: Any, **kwargs: Any) -> Any:
+        from ti_runtime.lang.field import matrix_field
+
+        return matrix_field((n, m), dtype, *args, **kwargs)
+
 
 class Vector(Matrix):
     __slots__ = ()
@@ -325,6 +331,12 @@ class Vector(Matrix):
         from ti_runtime.lang.ndarray import Ndarray
 
         return Ndarray(require_primitive(dtype), shape, (n,))
+
+    @staticmethod
+    def field(n: int, dtype: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        from ti_runtime.lang.field import matrix_field
+
+        return matrix_field((n,), dtype, *args, **kwargs)
 
 
 def _plus(value: Any, eps: Any) -> Any:

@@ -74,6 +74,11 @@ class MatrixType(CompoundType):
 
         return ndarray(self, shape)
 
+    def field(self, *args: Any, **kwargs: Any) -> Any:
+        from ti_runtime.lang.field import matrix_field
+
+        return matrix_field(self.shape, self.dtype, *args, **kwargs)
+
 
 def _checked(shape: tuple[int, ...], dtype: Any) -> MatrixType:
     if not all(isinstance(extent, int) and extent > 0 for extent in shape):

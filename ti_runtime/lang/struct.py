@@ -1,0 +1,280 @@
+"""Structs: named members that are scalars, matrices or other structs. One class serves both Python and kernels."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, Self
+
+from ti_runtime.dtypes import DataType
+from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
+from ti_runtime.lang import arithmetic
+from ti_runtime.lang.expr import Ref, is_scalar, plain, primitive
+from ti_runtime.lang.matrix import HostCell, Matrix, is_sequence
+from ti_runtime.lang.matrix_type import MatrixType
+from ti_runtime.lang.variables import Aggregate, CompoundType, assign, describe, read, scalars
+
+_NO_METHODS: Mapping[str, Any] = MappingProxyType({})
+# The keys under which `to_dict` keeps what is not a member.
+_METHODS, _RANKS = "__struct_methods", "__matrix_ndim"
+
+
+def _member(value: Any) -> Any:
+    """A copy of the value, in the form that a struct holds it."""
+    if isinstance(value, Struct):
+        return value._with_parts([*map(_member, value._parts())])
+    if isinstance(value, Mapping):
+        return Struct(value)
+    return Matrix(value) if is_sequence(value) else read(plain(value))
+
+
+class Struct(Aggregate):
+    """A member hides a method or a property of the same name."""
+
+    __slots__ = ("_entries", "_methods")
+    _entries: dict[str, Any]
+    _methods: Mapping[str, Any]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if args and (kwargs or len(args) > 1 or not isinstance(args[0], Mapping)):
+            raise TaichiSyntaxError(
+                "Custom structs need to be initialized using either dictionary or keyword arguments"
+            )
+        given = dict(args[0]) if args else kwargs
+        given.pop(_RANKS, None)
+        self._methods = given.pop(_METHODS, _NO_METHODS)
+        self._entries = {name: _member(value) for name, value in given.items()}
+
+    @classmethod
+    def _of(cls, entries: dict[str, Any], methods: Mapping[str, Any] = _NO_METHODS) -> Self:
+        """Takes the members as they are: places stay places, and `HostCell`s make a live view."""
+        made = object.__new__(cls)
+        made._entries, made._methods = entries, methods
+        return made
+
+    def _parts(self) -> list[Any]:
+        return [part.get() if isinstance(part, HostCell) else part for part in self._entries.values()]
+
+    def _with_parts(self, parts: list[Any]) -> Self:
+        return self._of(dict(zip(self._entries, parts, strict=True)), self._methods)
+
+    def _aligned(self, value: Any) -> list[Any]:
+        if is_scalar(value):
+            return [value] * len(self._entries)
+        return _by_name(self._entries, value)
+
+    def _describe(self) -> str:
+        return f"struct{{{', '.join(f'{name}: {describe(self[name])}' for name in self._entries)}}}"
+
+    def __getitem__(self, name: str) -> Any:
+        found = self._entries[name]
+        return found.get() if isinstance(found, HostCell) else found
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        old = self._entries[name]
+        if isinstance(old, HostCell):
+            old.put(value)
+        elif any(isinstance(scalar, Ref) for scalar in scalars(old)):
+            assign(old, value)
+        elif isinstance(old, Struct):
+            for inner, part in zip(old._entries, old._aligned(_member(value)), strict=True):
+                old[inner] = part
+        elif isinstance(old, Matrix):
+            old[(slice(None),) * old.ndim] = value
+        elif is_scalar(old) and not is_scalar(value):
+            raise TaichiTypeError(f"A number is expected when assigning the member {name}, not {describe(value)}")
+        else:
+            self._entries[name] = plain(value)
+
+    def __getattribute__(self, name: str) -> Any:
+        own = object.__getattribute__
+        if name not in Struct.__slots__ and not name.startswith("__"):
+            if name in own(self, "_entries"):
+                return self[name]
+            if (method := own(self, "_methods").get(name)) is not None:
+                return method.__get__(self, type(self)) if hasattr(method, "__get__") else method
+        return own(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in Struct.__slots__:
+            object.__setattr__(self, name, value)
+        elif name in self._entries:
+            self[name] = value
+        else:
+            raise AttributeError(f"The struct has no member '{name}', only {', '.join(self._entries)}")
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._parts())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._of, ({name: _member(self[name]) for name in self._entries}, dict(self._methods))
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self._entries)
+
+    @property
+    def entries(self) -> dict[str, Any]:
+        return {name: self[name] for name in self._entries}
+
+    @property
+    def items(self) -> Any:
+        return {name: self[name] for name in self._entries}.items()
+
+    @property
+    def methods(self) -> dict[str, Any]:
+        return dict(self._methods)
+
+    def to_dict(self, include_methods: bool = False, include_ndim: bool = False) -> dict[str, Any]:
+        """Nested dictionaries, lists and numbers, from which `ti.Struct` makes the struct again."""
+        members = {name: self[name] for name in self._entries}
+        result: dict[str, Any] = {}
+        for name, part in members.items():
+            if isinstance(part, Struct):
+                part = Struct.to_dict(part, include_methods, include_ndim)
+            result[name] = part.to_list() if isinstance(part, Matrix) else part
+        if include_methods:
+            result[_METHODS] = dict(self._methods)
+        if include_ndim:
+            result[_RANKS] = {name: part.ndim for name, part in members.items() if isinstance(part, Matrix)}
+        return result
+
+    def __repr__(self) -> str:
+        return str(Struct.to_dict(self))
+
+    @staticmethod
+    def field(members: Mapping[str, Any], methods: Mapping[str, Any] = _NO_METHODS, *args: Any, **kwargs: Any) -> Any:
+        """A field of structs, with one field for each member."""
+        return StructType(members, methods).field(*args, **kwargs)
+
+
+def _by_name(names: Mapping[str, Any], value: Any) -> list[Any]:
+    """The members of a struct or a dictionary that must have exactly these names."""
+    if not isinstance(value, Struct | Mapping):
+        raise TaichiTypeError(f"expected a struct with the members {', '.join(names)}, got {describe(value)}")
+    given = value._entries if isinstance(value, Struct) else value
+    if given.keys() != names.keys():
+        raise TaichiTypeError(f"Member mismatch between structs: {list(names)} and {list(given)}")
+    return [value[name] for name in names]
+
+
+class StructType(CompoundType):
+    """What `ti.types.struct` and `ti.dataclass` make. Calling it makes a struct, with zeros for what is left out."""
+
+    _value_class = Struct
+
+    def __init__(self, members: Mapping[str, Any], methods: Mapping[str, Any] = _NO_METHODS) -> None:
+        self._declared, self.methods = dict(members), dict(methods)
+        for name, kind in members.items():
+            if not (primitive(kind) or isinstance(kind, MatrixType | StructType)):
+                raise TaichiTypeError(f"Invalid data type {kind!r} for the member {name}")
+
+    @property
+    def members(self) -> dict[str, Any]:
+        """The type of each member. `int` and `float` follow the program's default types."""
+        return {name: primitive(kind) or kind for name, kind in self._declared.items()}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        names = list(self._declared)
+        if len(args) == 1 and not kwargs and self._is_whole(args[0]):
+            return self.cast(args[0])
+        if len(args) > len(names):
+            raise TaichiSyntaxError(f"{self} has {len(names)} members, but {len(args)} were given")
+        given = dict(zip(names, args, strict=False))
+        for name in kwargs:
+            if name in given or name not in names:
+                raise TaichiSyntaxError(
+                    f"{self} got {'two values for' if name in given else 'the unknown member'} {name}"
+                )
+        return self.cast(dict.fromkeys(names, 0) | given | kwargs)
+
+    def _is_whole(self, value: Any) -> bool:
+        """Whether a lone argument is the struct itself, and not its first member."""
+        first = next(iter(self._declared.values()), None)
+        return isinstance(value, Struct | Mapping) and not isinstance(first, StructType)
+
+    def cast(self, struct: Any) -> Any:
+        """A copy with this type's methods, and each member converted. A scalar fills a matrix or a struct."""
+        members, entries = self.members, {}
+        parts = [struct] * len(members) if is_scalar(struct) else _by_name(members, struct)
+        for (name, kind), part in zip(members.items(), parts, strict=True):
+            if isinstance(kind, DataType):
+                entries[name] = arithmetic.cast(part, kind)
+            else:
+                entries[name] = kind.cast(part) if isinstance(kind, StructType) else kind(part)
+        return self._value_class._of(entries, self.methods)
+
+    def filled_with_scalar(self, value: Any) -> Any:
+        return self.cast(value)
+
+    def __instancecheck__(self, value: Any) -> bool:
+        if not isinstance(value, Struct) or list(value._entries) != list(self._declared):
+            return False
+        return all(_is_of(part, kind) for part, kind in zip(value._parts(), self.members.values(), strict=True))
+
+    def __getattr__(self, name: str) -> Any:
+        if (method := self.__dict__.get("methods", {}).get(name)) is None:
+            raise AttributeError(f"The struct type has no attribute '{name}'")
+        return method.__get__(None, self) if hasattr(method, "__get__") else method
+
+    def _members(self) -> list[tuple[DataType, tuple[int, ...]]]:
+        kinds = self.members.values()
+        return [each for kind in kinds for each in ([(kind, ())] if isinstance(kind, DataType) else kind._members())]
+
+    def _build(self, scalars: Iterator[Any]) -> Any:
+        entries = {
+            name: kind._build(scalars) if isinstance(kind, CompoundType) else next(scalars)
+            for name, kind in self._declared.items()
+        }
+        return self._value_class._of(entries, self.methods)
+
+    def _scalars(self, value: Any) -> list[Any]:
+        found = []
+        for (name, kind), part in zip(self._declared.items(), _by_name(self._declared, value), strict=True):
+            if not isinstance(kind, CompoundType) and not is_scalar(part):
+                raise TaichiTypeError(f"expected a number for the member {name}, got {describe(part)}")
+            found += kind._scalars(part) if isinstance(kind, CompoundType) else [part]
+        return found
+
+    def __repr__(self) -> str:
+        return f"<ti.StructType {', '.join(f'{name}={kind}' for name, kind in self.members.items())}>"
+
+    def field(self, *args: Any, **kwargs: Any) -> Any:
+        from ti_runtime.lang.field import struct_field  # whose elements are of this type
+
+        return struct_field(self, *args, **kwargs)
+
+
+def _is_of(value: Any, kind: Any) -> bool:
+    if isinstance(kind, StructType):
+        return kind.__instancecheck__(value)
+    if isinstance(kind, MatrixType):
+        return isinstance(value, Matrix) and value.get_shape() == kind.shape and _is_of(value._parts()[0], kind.dtype)
+    if hasattr(value, "dtype") and isinstance(value.dtype, DataType):
+        return value.dtype is kind
+    return is_scalar(value) and (kind.is_float or not isinstance(value, float))
+
+
+def struct(**members: Any) -> StructType:
+    """The type of structs with these members, in this order."""
+    return StructType(members, members.pop(_METHODS, _NO_METHODS))
+
+
+def dataclass(cls: type) -> StructType:
+    """Makes a struct type of a class: its annotations are the members, and its functions and funcs the methods."""
+    caller = inspect.currentframe()
+    scope = caller.f_back.f_locals if caller and caller.f_back else None
+    members = inspect.get_annotations(cls, locals=scope, eval_str=True)
+    if any(name in vars(cls) for name in members):
+        raise TaichiSyntaxError("Default value in @dataclass is not supported.")
+    methods = {
+        name: method
+        for base in reversed(cls.__mro__[:-1])
+        for name, method in vars(base).items()
+        if not name.startswith("__")
+    }
+    return StructType(members, methods)
