@@ -50,3 +50,11 @@ class Location:
         margin = "".join(c if c == "\t" else " " for c in self.text[: self.start])
         carets = "^" * max(1, self.end - self.start)
         return f'File "{self.file}", line {self.line}, in {self.function}:\n{self.text}\n{margin}{carets}'
+
+
+class OutOfScopeError(TaichiRuntimeError, NotImplementedError):
+    """The program uses a part of Taichi that is absent here."""
+
+
+def out_of_scope(feature: str) -> OutOfScopeError:
+    return OutOfScopeError(f"{feature}: out of scope for ti_runtime. See docs/compatibility.md for what is supported.")

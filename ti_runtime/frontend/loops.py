@@ -1,46 +1,30 @@
 """`for` and `while`, with `break` and `continue`."""
 
 import ast
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ti_runtime.dtypes import i32, i64, u1
+from ti_runtime.dtypes import i64, u1
 from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
 from ti_runtime.frontend.assignments import is_static
 from ti_runtime.frontend.expressions import bind_constants, evaluate, value_of
 from ti_runtime.frontend.frame import Frame, Jump, OpenLoop
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import nested, scoped
-from ti_runtime.lang.bounds import integer
 from ti_runtime.lang.expr import Expr, as_condition
-from ti_runtime.lang.loops import Grouped, Ndrange, Range
+from ti_runtime.lang.loops import Grouped, Ndrange, Range, axis_over, in_one_type
 from ti_runtime.lang.matrix import Vector
 from ti_runtime.lang.trace import LoopHints
 
 RunBlock = Callable[[Frame, Sequence[ast.stmt]], None]
 
 
-def _in_one_type(*bounds: Any) -> list[ir.Value]:
-    """In i32 where that holds them, else in i64."""
-    values = [integer(bound) for bound in bounds]
-    if any(value.dtype.is_float for value in values):
-        warnings.warn("The bounds of a range should be integers; casting may lose precision.", stacklevel=1)
-    narrow = all(value.dtype.is_float or value.dtype.limits[1] <= i32.limits[1] for value in values)
-    return [value.cast(i32 if narrow else i64) for value in values]
-
-
-def _axis(begin: Any, end: Any) -> ir.Axis:
-    first, last = _in_one_type(begin, end)
-    return ir.Axis(ir.var(first.dtype), first, last)
-
-
 def _stepped(span: range | Range) -> tuple[ir.Axis, ir.Value]:
     """A loop over the number of steps, and the index that each stands for. A step of zero makes none."""
-    start, stop, step = _in_one_type(span.start, span.stop, span.step)
+    start, stop, step = in_one_type(span.start, span.stop, span.step)
     distance, stride = stop.cast(i64) - start, step.cast(i64)
     count = distance.apply("floordiv", stride) + (distance.apply("mod", stride).apply("ne", 0, u1)).cast(i64)
-    axis = _axis(0, len(span)) if isinstance(span, range) else _axis(0, Expr(count))
+    axis = axis_over(0, len(span)) if isinstance(span, range) else axis_over(0, Expr(count))
     return axis, start + step * axis.index
 
 
@@ -58,7 +42,7 @@ def _domain(iterable: Any) -> tuple[list[ir.Axis], list[ir.Value]]:
             f"Can only iterate through ranges, Taichi fields and ndarrays, not a {type(iterable).__name__}. "
             "To unroll the loop, use ti.static."
         )
-    axes = [_axis(*pair) for pair in bounds]
+    axes = [axis_over(*pair) for pair in bounds]
     return axes, [axis.index for axis in axes]
 
 
@@ -93,13 +77,11 @@ def _unroll(frame: Frame, node: ast.For, run: RunBlock) -> None:
 
 
 def _body(frame: Frame, kind: str, fill: Callable[[OpenLoop], None]) -> tuple[OpenLoop, ir.Block]:
-    state, was_parallel = frame.trace, frame.trace.in_parallel
-    state.in_parallel |= kind == "parallel"
-    with frame.scope(), state.nest() as body:
+    state = frame.trace
+    with frame.scope(), state.nest(kind == "parallel") as body:
         frame.loops.append(loop := OpenLoop(kind, state.depth))
         fill(loop)
         frame.loops.pop()
-    state.in_parallel = was_parallel
     return loop, scoped(loop.skip, body)
 
 

@@ -1,12 +1,17 @@
 """What `for` iterates over, and the compile-time constructs."""
 
 import itertools
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ti_runtime.dtypes import i32, i64
 from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir.builder import nested
 from ti_runtime.lang import trace
+from ti_runtime.lang.bounds import integer
 from ti_runtime.lang.expr import Expr, dtype_of, is_scalar
 from ti_runtime.lang.matrix import Vector, is_sequence
 
@@ -75,3 +80,28 @@ def loop_config(
     if block_dim is not None and not (isinstance(block_dim, int) and block_dim > 0):
         raise TaichiTypeError(f"block_dim must be a positive constant, not {block_dim!r}")
     trace.current("loop_config").hints = trace.LoopHints(bool(serialize) or parallelize == 1, block_dim)
+
+
+def in_one_type(*bounds: Any) -> list[ir.Value]:
+    """In i32 where that holds them, else in i64."""
+    values = [integer(bound) for bound in bounds]
+    if any(value.dtype.is_float for value in values):
+        warnings.warn(
+            "Casting range_for boundary values to i32, which may cause numerical issues", Warning, stacklevel=1
+        )
+    narrow = all(value.dtype.is_float or value.dtype.limits[1] <= i32.limits[1] for value in values)
+    return [value.cast(i32 if narrow else i64) for value in values]
+
+
+def axis_over(begin: Any, end: Any) -> ir.Axis:
+    first, last = in_one_type(begin, end)
+    return ir.Axis(ir.var(first.dtype), first, last)
+
+
+def each_index(bounds: Sequence[tuple[Any, Any]], body: Callable[[list[Expr]], None]) -> None:
+    """Traces a loop over a box of indices. It is parallel where a `for` would be."""
+    state, axes = trace.current(), [axis_over(*pair) for pair in bounds]
+    parallel = state.depth == 0 and bool(axes)
+    with state.nest(parallel) as block:
+        body([Expr(axis.index) for axis in axes])
+    state.emit(*([ir.Parallel(tuple(axes), tuple(block))] if parallel else nested(axes, tuple(block))))

@@ -41,14 +41,15 @@ class Trace(Builder):
         return local
 
     @contextmanager
-    def nest(self) -> Iterator[list[ir.Statement]]:
+    def nest(self, parallel: bool = False) -> Iterator[list[ir.Statement]]:
         """Collects the body of a run-time loop or branch."""
-        self.depth += 1
+        was_parallel = self.in_parallel
+        self.depth, self.in_parallel = self.depth + 1, self.in_parallel or parallel
         try:
             with self.collect() as body:
                 yield body
         finally:
-            self.depth -= 1
+            self.depth, self.in_parallel = self.depth - 1, was_parallel
 
     def field(self, view: View, name: str) -> ir.Buffer:
         """The buffer through which this kernel uses the memory of a field."""
