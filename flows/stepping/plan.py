@@ -104,4 +104,4 @@ class NotFinite(RunFailed):
 
 
 class Stopped(BaseException):
-    """The run was told to stop, by SIGTERM or its `stop` event, and has written its checkpoint."""
+    """The run was told to stop, by a signal or its `stop` event, and has written its checkpoint."""

@@ -15,7 +15,9 @@ from collections.abc import Callable, Iterator
 from ti_flows.stepping.plan import Outcome, Plan, Progress, Simulation, Stopped
 from ti_flows.stepping.runner import Runner
 from ti_flows.store.backend import open_backend
+from ti_flows.store.errors import StoreBusy
 
+ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 REPORT_SECONDS = 0.2
 # One key press can arrive twice, through the terminal and through a wrapper process.
 REPEATED_INTERRUPT_SECONDS = 1.0
@@ -59,17 +61,17 @@ class _Supervisor:
             self._log(*self._messages.get())
 
     @contextlib.contextmanager
-    def _catching_sigterm(self) -> Iterator[None]:
+    def _catching_signals(self) -> Iterator[None]:
         """A handler that someone else installed, such as Prefect's, raises in this thread and is left in place."""
         is_main = threading.current_thread() is threading.main_thread()
-        if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-            yield
-            return
-        signal.signal(signal.SIGTERM, lambda *_: self._ask_to_stop("SIGTERM"))
+        unhandled = [number for number in ENDING_SIGNALS if is_main and signal.getsignal(number) == signal.SIG_DFL]
         try:
+            for number in unhandled:
+                signal.signal(number, lambda caught, _: self._ask_to_stop(signal.Signals(caught).name))
             yield
         finally:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            for number in unhandled:
+                signal.signal(number, signal.SIG_DFL)
 
     def _watch(self, progress: Callable[[Progress], None] | None) -> None:
         threading.Thread(target=self._work, name="ti-flows-steps", daemon=True).start()
@@ -101,16 +103,18 @@ class _Supervisor:
                 self._log(logging.WARNING if isinstance(self._result, Stopped) else logging.ERROR, str(self._result))
 
     def run(self, progress: Callable[[Progress], None] | None) -> Outcome:
-        with self._catching_sigterm():
+        with self._catching_signals():
             try:
                 self._watch(progress)
             except BaseException as cause:
                 self._wind_down(cause)
                 raise
         if isinstance(self._result, Outcome):
-            if self._reason == "SIGTERM":  # The caller must not go on to further work.
-                raise Stopped("Stopped by SIGTERM, just as the run finished.")
+            if self._reason not in (None, "request"):  # After a signal the caller must not go on to further work.
+                raise Stopped(f"Stopped by {self._reason}, just as the run finished.")
             return self._result
+        if self._reason and isinstance(self._result, StoreBusy):
+            raise Stopped(f"Stopped by {self._reason} while waiting for the store.")
         assert self._result is not None
         raise self._result
 
@@ -126,6 +130,6 @@ def run(
     """Start, resume or extend the run at `plan.output`. The callbacks are called on this thread and delay no step.
 
     An exception in this thread, of any kind, is raised again once a checkpoint has been written. `stop`, or a SIGTERM
-    that has no other handler, gives a checkpoint and `Stopped`.
+    or SIGHUP that has no other handler, gives a checkpoint and `Stopped`.
     """
     return _Supervisor(plan, simulation, log or logging.getLogger("ti_flows").log, stop).run(progress)

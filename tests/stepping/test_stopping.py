@@ -80,6 +80,23 @@ def test_an_exception_from_a_signal_handler_is_raised_again_after_a_checkpoint(d
     assert_resumes_exactly(disk, arch)
 
 
+def test_a_closed_terminal_stops_the_run_with_a_checkpoint(disk):
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+    def hang_up(progress):
+        assert signal.getsignal(signal.SIGHUP) != signal.SIG_DFL
+        if progress.step:
+            os.kill(os.getpid(), signal.SIGHUP)
+
+    try:
+        with pytest.raises(stepping.Stopped, match="Stopped by SIGHUP"):
+            stepping.run(plan(disk, FOR_EVER), simulation(), progress=hang_up)
+        assert signal.getsignal(signal.SIGHUP) == signal.SIG_DFL
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    assert_resumes_exactly(disk)
+
+
 def test_an_error_in_the_progress_callback_costs_no_work(output):
     def progress(seen):
         if seen.step:
