@@ -49,14 +49,14 @@ def diffuse(src: Grid, dst: Grid):
 def diffusion(side: int) -> stepping.Simulation:
     arrays = {name: ti.ndarray(ti.f32, (side, side)) for name in ("u", "scratch")}
     u, scratch = (ti.graph.Arg(ti.graph.ArgKind.NDARRAY, name, ti.f32, ndim=2) for name in arrays)
-    builder = ti.graph.GraphBuilder()
-    builder.dispatch(noise, u)
-    builder.dispatch(noise, scratch)
-    step = builder.create_sequential()
+    init, loop = ti.graph.GraphBuilder(), ti.graph.GraphBuilder()
+    init.dispatch(noise, u)
+    init.dispatch(noise, scratch)
+    step = loop.create_sequential()
     step.dispatch(diffuse, u, scratch)
     step.dispatch(diffuse, scratch, u)
-    init, loop = stepping.Call(builder.compile(), arrays), stepping.Call(stepping.step_loop(step), arrays)
-    return stepping.Simulation(arrays, lambda: None, init, loop)
+    loop.repeat(step, ti.graph.Arg(ti.graph.ArgKind.SCALAR, stepping.COUNT, ti.i32))
+    return stepping.Simulation(arrays, lambda: None, *(stepping.Call(each.compile(), arrays) for each in (init, loop)))
 
 
 def time_bare(simulation: stepping.Simulation, steps: int) -> float:

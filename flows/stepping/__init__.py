@@ -1,6 +1,6 @@
 """The run stage: steps a simulation and keeps its snapshots and checkpoints in a store."""
 
-from ti_flows.stepping.loop import COUNT, step_loop
+from ti_flows.stepping.loop import COUNT
 from ti_flows.stepping.plan import (
     Call,
     Checkpoints,
@@ -28,5 +28,4 @@ __all__ = [
     "Simulation",
     "Stopped",
     "run",
-    "step_loop",
 ]

@@ -5,21 +5,11 @@ from typing import Any
 
 from ti_flows.stepping.plan import Call
 
-import ti_runtime as ti
 from ti_runtime import tooling
 
 COUNT = "__steps__"
 SLICE_SECONDS = 0.1
 LARGEST_COUNT = 2**31 - 1
-
-
-def step_loop(step: Any) -> Any:
-    """Compile a graph that runs `step`, a Sequential or a CompiledGraph, as often as its argument COUNT says."""
-    builder = ti.graph.GraphBuilder()
-    if isinstance(step, ti.graph.Sequential):  # Only its own builder may append it, and that one must stay as it is.
-        builder._root = step._builder.create_sequential()
-    builder.repeat(step, ti.graph.Arg(ti.graph.ArgKind.SCALAR, COUNT, ti.i32))
-    return builder.compile()
 
 
 class Slicer:

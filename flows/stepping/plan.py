@@ -25,7 +25,7 @@ class Simulation:
     """Gives every array and field its starting value, whatever it holds now. Called only to start from step 0."""
     init: Call | None
     step: Call
-    """Its graph comes from `step_loop`; its arguments leave out the count."""
+    """Its graph repeats one step as often as the i32 argument named COUNT says. `args` leaves that one out."""
 
 
 @dataclass(frozen=True)

@@ -30,10 +30,8 @@ def _own_version() -> str:
 
 
 def _versions() -> dict[str, str]:
-    loaded = {name: sys.modules.get(name) for name in ("numpy", "numcodecs", "cupy", "prefect", "obstore")}
-    libraries = {
-        name: str(module.__version__) for name, module in loaded.items() if hasattr(module, "__version__") and module
-    }
+    loaded = [name for name in ("numpy", "numcodecs", "cupy", "prefect", "obstore") if name in sys.modules]
+    libraries = {name: str(getattr(sys.modules[name], "__version__", "unknown")) for name in loaded}
     return {"ti-runtime": _own_version(), "python": platform.python_version(), **libraries}
 
 

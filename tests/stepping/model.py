@@ -39,6 +39,14 @@ def expected_u(steps):
     return 1 + np.multiply.outer(steps, RATE)
 
 
+def step_loop(kernel, *symbols):
+    builder = ti.graph.GraphBuilder()
+    step = builder.create_sequential()
+    step.dispatch(kernel, *symbols)
+    builder.repeat(step, ti.graph.Arg(ti.graph.ArgKind.SCALAR, stepping.COUNT, ti.i32))
+    return builder.compile()
+
+
 def simulation(arch="cpu", *, limit=1e300, poison=np.nan):
     """In a new program. An element of `u` turns to `poison` once it passes `limit`."""
     ti.init(arch=getattr(ti, arch), enable_fallback=False, random_seed=7)
@@ -49,15 +57,15 @@ def simulation(arch="cpu", *, limit=1e300, poison=np.nan):
     scalars = {"limit": limit, "poison": poison}
     init = ti.graph.GraphBuilder()
     init.dispatch(start, *symbols)
-    step = init.create_sequential()
-    step.dispatch(advance, *symbols, *(ti.graph.Arg(kind.SCALAR, name, ti.f64) for name in scalars))
+    loop = step_loop(advance, *symbols, *(ti.graph.Arg(kind.SCALAR, name, ti.f64) for name in scalars))
 
     def reset():
         for array in arrays.values():
             array.fill(0)
 
-    loop = stepping.Call(stepping.step_loop(step), arrays | scalars)
-    return stepping.Simulation(arrays, reset, stepping.Call(init.compile(), arrays), loop)
+    return stepping.Simulation(
+        arrays, reset, stepping.Call(init.compile(), arrays), stepping.Call(loop, arrays | scalars)
+    )
 
 
 def plan(output, steps, *, save_every=None, every=None, seconds=None, keep=2, **options):
