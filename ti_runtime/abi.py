@@ -136,6 +136,7 @@ class TaskAttributes:
     buffer_binds: tuple[BufferBind, ...] = ()
     texture_binds: tuple[TextureBind, ...] = ()
     starts_early: bool = False  # CUDA: it may be launched before its predecessor ends, and waits by itself
+    range_hint: str = ""  # the number of iterations, if it is known before the launch
 
     @property
     def advisory_total_num_threads(self) -> int:

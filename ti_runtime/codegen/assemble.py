@@ -1,5 +1,6 @@
 """Turns a schedule into one C++ source, and the frames and steps that launch it."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -141,10 +142,18 @@ class _Assembler:
             for param, arg in zip(params, frame.context.args, strict=True)
             if arg.is_storage_texture is not None and param in inputs
         ]
-        kind = "range_for" if task.axes and function.main is not task.epilogue else "serial"
-        shape = code.grid_dim, code.block_dim
+        loops = bool(task.axes) and function.main is not task.epilogue
+        extents = walk.extents(task.axes) if loops else None
         attributes = abi.TaskAttributes(
-            name, kind, task.names, *shape, tuple(binds), tuple(textures), code.starts_early
+            name=name,
+            task_type="range_for" if loops else "serial",
+            kernels=task.names,
+            grid_dim=code.grid_dim,
+            block_dim=code.block_dim,
+            buffer_binds=tuple(binds),
+            texture_binds=tuple(textures),
+            starts_early=code.starts_early,
+            range_hint=str(math.prod(extents)) if extents else "",
         )
         return abi.Launch(0, attributes, frame.offset)
 

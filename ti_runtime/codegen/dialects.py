@@ -8,8 +8,9 @@ from importlib import resources
 from typing import Protocol
 
 from ti_runtime.codegen.emitter import Emitter, Traits
-from ti_runtime.codegen.frame import FrameView
+from ti_runtime.codegen.frame import FrameView, Member
 from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import walk
 from ti_runtime.options import Options
 from ti_runtime.passes.map_threads import map_threads
 from ti_runtime.passes.partition import partition
@@ -47,14 +48,27 @@ def header(name: str) -> str:
 
 def _helpers(frame: FrameView, bodies: dict[str, str], extra: list[str], restrict: bool, result: str = "void") -> str:
     """Compilers trust `__restrict__` on parameters alone, so each body is a function of its own."""
-    params = [f"{m.type}{' __restrict__' if restrict and m.exclusive else ''} {m.name}" for m in frame.members]
+    alone = [m for m in frame.members if restrict and m.buffer and m.buffer.overlap is None]
+    params = [f"{m.type}{' __restrict__' * (m in alone)} {m.name}" for m in frame.members]
     signature = ", ".join(params + extra)
     return "".join(f"TI_INLINE {result} {NAME}_{part}({signature}) {{\n{body}\n}}\n" for part, body in bodies.items())
 
 
+def _unchanging(function: ir.Function) -> frozenset[ir.Buffer]:
+    code = function.main + function.finish
+    return frozenset(buffer for buffer in set(walk.buffers(code)) - walk.written(code) if buffer.overlap is None)
+
+
+def _unpacked(member: Member, source: str) -> str:
+    value = source + member.name
+    if buffer := member.buffer:
+        value = f"ti_global<{buffer.layout.alignment if buffer.layout else buffer.dtype.size}>({value})"
+    return f"  {member.type} const {member.name} = {value};\n"
+
+
 @dataclass(frozen=True)
 class Cpu:
-    """Every task is `i32 task(args, part, parts, worker)`; `backends/cpu/driver.cpp` states the protocol."""
+    """Every task is `i32 task(args, part, parts)`; `backends/cpu/driver.cpp` states the protocol."""
 
     options: Options
 
@@ -65,11 +79,11 @@ class Cpu:
         return "".join(header(name.format(arch="cpu")) for name in ("types.h", "cpu.h", "common.h", *headers))
 
     def code(self, function: ir.Function, frame: FrameView, by_value: bool) -> Code:
-        emitter = Emitter(frame, Traits(independent_pragma="TI_INDEPENDENT"))
+        emitter = Emitter(frame, Traits())
         bodies = {"main": emitter.body(function.main), "finish": emitter.body(function.finish)}
         sizing = {"parts": emitter.body(function.sizing, function.parts)}
-        extra = ["i32 part", "i32 parts", "i32 worker"]
-        args = ", ".join([*(f"args->{member.name}" for member in frame.members), "part", "parts", "worker"])
+        extra = ["i32 part", "i32 parts"]
+        args = ", ".join([*(f"args->{member.name}" for member in frame.members), "part", "parts"])
         text = f"""{frame.struct(f"{NAME}_args")}
 {_helpers(frame, bodies, extra, self.options.optimize)}{_helpers(frame, sizing, extra, False, "i32")}\
 TI_ENTRY i32 {NAME}(const {NAME}_args* args, {", ".join(extra)}) {{
@@ -100,23 +114,22 @@ class Cuda:
     def code(self, function: ir.Function, frame: FrameView, by_value: bool) -> Code:
         optimize, shape = self.options.optimize, (function.parts.attr, function.block_dim)
         early = optimize and not by_value and self.options.compute_capability >= 90 and math.prod(shape) <= _SMALL_GRID
-        emitter = Emitter(frame, Traits(narrow_addresses=True, vector_access=optimize))
+        # A read-only load may be moved anywhere, even ahead of the wait for the task's predecessor.
+        unchanging = _unchanging(function) if optimize and not early else frozenset()
+        emitter = Emitter(frame, Traits(narrow_addresses=True, vector_access=optimize, unchanging=unchanging))
         bodies = {"main": emitter.body(function.main)}
         last = ""
         if function.ticket:
             bodies["finish"] = emitter.body(function.finish)
             last = f"  if (ti_is_last_block({frame.pointer(function.ticket)})) {NAME}_finish(ARGS);\n"
         args = ", ".join(member.name for member in frame.members)
-        source = "args." if by_value else "args->"
-        unpack = "".join(
-            f"  {m.type} const {m.name} = {'ti_global' if m.type[-1] == '*' else ''}({source}{m.name});\n"
-            for m in frame.members
-        )
-        # With `__restrict__`, loads of what the task does not write may move ahead of the wait for its predecessor.
+        unpack = "".join(_unpacked(member, "args." if by_value else "args->") for member in frame.members)
+        # Without `__restrict__` the arguments are loaded ahead of that wait, which hides their latency.
+        parameter = f"const {NAME}_args" + ("" if by_value else "*" if early else "* __restrict__")
         text = f"""{frame.struct(f"{NAME}_args")}
 {_helpers(frame, bodies, [], optimize and not early)}\
 extern "C" __global__ void __launch_bounds__({function.block_dim}) \
-{NAME}(const {NAME}_args{"" if by_value else "* __restrict__"} args) {{
+{NAME}({parameter} args) {{
 {unpack}{"  ti_await_predecessor();" if early else ""}
   {NAME}_main({args});
 {last.replace("ARGS", args)}}}

@@ -21,7 +21,7 @@ class Traits:
 
     narrow_addresses: bool = False  # compute offsets in 32 bits where they fit
     vector_access: bool = False  # move the aligned components of an element at once
-    independent_pragma: str = ""
+    unchanging: frozenset[ir.Buffer] = frozenset()  # nothing writes these while the task runs
 
 
 def literal(value: ir.Value) -> str:
@@ -135,6 +135,9 @@ class Emitter:
                 )
         return f"({pointer} + ({' + '.join(terms)}))[{constant}]" if terms else f"{pointer}[{constant}]"
 
+    def _read(self, place: ir.Place, lvalue: str) -> str:
+        return f"ti_read_only({lvalue})" if place.storage in self._traits.unchanging else lvalue
+
     def _block(self, block: ir.Block, prefix: Path) -> None:
         self._depth += 1
         position = 0
@@ -159,7 +162,7 @@ class Emitter:
         vector = f"ti_vector<{dtype}, {len(run)}>"
         if isinstance(head, ir.Load):
             name = self._name(head)
-            self._line(f"const {vector} {name} = *(const {vector}*)&{address};")
+            self._line(f"const {vector} {name} = {self._read(head.place, f'*(const {vector}*)&{address}')};")
             self._names.update({s.result: f"{name}.at[{k}]" for k, s in enumerate(run) if isinstance(s, ir.Load)})
             return
         values = ", ".join(self._use(s.value) for s in run if isinstance(s, ir.Store | ir.Atomic))
@@ -184,7 +187,7 @@ class Emitter:
                 length = f"[{local.components}]" if local.components > 1 else ""
                 self._line(f"{local.dtype} {self._name(local, 'l')}{length} = {{}};")
             case ir.Load(result, place):
-                self._line(f"const {result.dtype} {self._name(result)} = {self._address(place)};")
+                self._line(f"const {result.dtype} {self._name(result)} = {self._read(place, self._address(place))};")
             case ir.Store(place, value):
                 self._line(f"{self._address(place)} = {self._use(value)};")
             case ir.Atomic(before, op, place, value):
@@ -199,10 +202,10 @@ class Emitter:
                 self._braced(f"if ({self._use(condition)}) ", then, (*path, 0))
                 if otherwise:
                     self._braced("else ", otherwise, (*path, 1))
-            case ir.For(axis, body, step, independent):
-                if independent and self._traits.independent_pragma:
-                    self._line(self._traits.independent_pragma)
-                index, (begin, end) = self._name(axis.index, "i"), self._list((axis.begin, axis.end))
+            case ir.For(axis, body, step, hint):
+                if hint:
+                    self._line(f"TI_{hint.name}")
+                index, (begin, end) = self._name(axis.index, "it"), self._list((axis.begin, axis.end))
                 header = f"for ({axis.index.dtype} {index} = {begin}; {index} < {end}; {index} += {step}) "
                 self._braced(header, body, (*path, 0))
             case ir.Forever(body):
@@ -222,7 +225,7 @@ class Emitter:
     def _recursion(
         self, label: ir.Label, params: tuple[ir.Value, ...], outputs: tuple[ir.Local, ...], body: ir.Block, path: Path
     ) -> None:
-        name = self._name(label, "f")
+        name = self._name(label, "fn")
         inputs = [f"const {param.dtype} {self._name(param)}" for param in params]
         inputs += [f"{output.dtype}& {self._name(output, 'l')}" for output in outputs]
         self._open_recursions.add(label)

@@ -13,7 +13,7 @@ class Member:
     type: str
     offset: int
     size: int
-    exclusive: bool = False  # a pointer through which alone its memory is reached
+    buffer: ir.Buffer | None = None  # that it points to
 
 
 class FrameView:
@@ -32,9 +32,9 @@ class FrameView:
     def members(self) -> list[Member]:
         return list(self._members.values())
 
-    def _member(self, prefix: str, ctype: str, offset: int, size: int, exclusive: bool = False) -> str:
+    def _member(self, prefix: str, ctype: str, offset: int, size: int, buffer: ir.Buffer | None = None) -> str:
         if offset not in self._members:
-            self._members[offset] = Member(f"{prefix}{len(self._members)}", ctype, offset, size, exclusive)
+            self._members[offset] = Member(f"{prefix}{len(self._members)}", ctype, offset, size, buffer)
         return self._members[offset].name
 
     def scalar(self, arg: ir.Value) -> str:
@@ -44,7 +44,7 @@ class FrameView:
         offset = self._args[buffer].offset_in_mem if buffer in self._args else self._binds[buffer].binding
         if buffer.kind in (ir.Kind.TEXTURE, ir.Kind.RW_TEXTURE):
             return self._member("t", "u64", offset, abi.POINTER)
-        return self._member("b", f"{buffer.dtype}*", offset, abi.POINTER, buffer.overlap is None)
+        return self._member("b", f"{buffer.dtype}*", offset, abi.POINTER, buffer)
 
     def extent(self, buffer: ir.Buffer, axis: int) -> str:
         return self._member("n", "i64", self._args[buffer].shape_offset + 8 * axis, 8)

@@ -35,12 +35,12 @@ class Builder:
         self.emit(ir.If(condition, tuple(body)))
 
     @contextmanager
-    def loop(self, begin: ir.Value, end: ir.Value, step: int = 1, independent: bool = False) -> Iterator[ir.Value]:
+    def loop(self, begin: ir.Value, end: ir.Value, step: int = 1, hint: ir.Hint | None = None) -> Iterator[ir.Value]:
         """A serial loop, whose index has the type of `end`."""
         index = ir.var(end.dtype)
         with self.collect() as body:
             yield index
-        self.emit(ir.For(ir.Axis(index, begin.cast(end.dtype), end), tuple(body), step, independent))
+        self.emit(ir.For(ir.Axis(index, begin.cast(end.dtype), end), tuple(body), step, hint))
 
     def local(self, dtype: dtypes.DataType, components: int = 1) -> ir.Local:
         local = ir.Local(dtype, components)

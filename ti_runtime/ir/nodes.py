@@ -239,14 +239,22 @@ class If:
     otherwise: Block = ()
 
 
+class Hint(enum.Enum):
+    """What the C++ compiler is told of a loop."""
+
+    INDEPENDENT = enum.auto()  # no iteration needs what another stored in a buffer
+    UNROLLED = enum.auto()  # only unrolling lets a thread wait for several loads at once
+    ROLLED = enum.auto()  # unrolling would cost compile time and gain nothing
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class For:
-    """A serial loop. If `independent`, no iteration needs what another stored in a buffer."""
+    """A serial loop."""
 
     axis: Axis
     body: Block
     step: int = 1
-    independent: bool = False
+    hint: Hint | None = None
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -337,6 +345,7 @@ class Task:
 
     A serial task has no axes and is all epilogue. `prologue` loads what the bounds and the body take from earlier
     tasks. If `ordered`, the iterations that one thread runs depend on each other and must not be interleaved.
+    `backwards` asks a GPU to start at the end of the domain.
     """
 
     names: tuple[str, ...]  # of the kernels that it came from
@@ -347,6 +356,7 @@ class Task:
     epilogue: Block = ()
     block_dim: int | None = None
     ordered: bool = False
+    backwards: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -86,8 +86,8 @@ class Rewriter:
                 return replace(old, results=defined, args=self.all(args), target=target and self.storage(target))
             case ir.If(condition, then, otherwise):
                 return ir.If(self.value(condition), self.block(then), self.block(otherwise))
-            case ir.For(axis, body, step, independent):
-                return ir.For(self.axis(axis), self.block(body), step, independent)
+            case ir.For(axis, body, step, hint):
+                return ir.For(self.axis(axis), self.block(body), step, hint)
             case ir.Forever(body):
                 return ir.Forever(self.block(body))
             case ir.Parallel(axes, body, block_dim):

@@ -18,6 +18,7 @@ class Precompiled:
     build: Any
     roots: tuple[Any, ...]  # the `runtime.view.View` of each field that it uses
     meaning: str  # stands for its IR in fingerprints
+    refusal: str = ""  # why it cannot run in this program, if it cannot
 
 
 @dataclass(frozen=True, eq=False)

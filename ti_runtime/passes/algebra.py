@@ -77,7 +77,7 @@ class Algebra:
             attr = EXACT
         elif op in ("quot", "rem"):
             attr = EXACT if min(self.range(args[0])[0], self.range(args[1])[0]) >= 0 else attr
-        value = ir.Value(op, dtype, args, attr)
+        value = self._shared.setdefault((op, dtype, args, attr), ir.Value(op, dtype, args, attr))
         if fits:
             self.ranges[value] = (low, high)
         return value

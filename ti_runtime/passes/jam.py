@@ -23,8 +23,8 @@ def _interleave(block: ir.Block, copies: Sequence[Rewriter]) -> ir.Block:
     for _, group in groupby(block, element_key):
         run = tuple(group)
         match run:
-            case (ir.For(axis, body, step),) if walk.is_uniform(axis.begin, axis.end):
-                out.append(ir.For(axis, _interleave(body, copies), step))
+            case (ir.For(axis, body, step, hint),) if walk.is_uniform(axis.begin, axis.end):
+                out.append(ir.For(axis, _interleave(body, copies), step, hint))
             case _:
                 for copy in copies:
                     out += copy.block(run)

@@ -16,7 +16,9 @@ from ti_runtime.ir.ops import identity
 from ti_runtime.ir.rewrite import Rewriter
 from ti_runtime.options import Options
 from ti_runtime.passes import domain
+from ti_runtime.passes.cost import cost
 from ti_runtime.passes.jam import jam
+from ti_runtime.passes.lanes import share_loops
 from ti_runtime.passes.reductions import partial_results, start_accumulators
 from ti_runtime.passes.simplify import simplify
 
@@ -33,7 +35,8 @@ def _builtin(name: str, count: int) -> ir.Value:
 def _points_per_thread(task: ir.Task, shape: tuple[int, ...]) -> int:
     """A thread with few loads cannot hide the memory's latency; several points give it more, and share some."""
     memory = [s for s in walk.statements(task.body) if isinstance(walk.touched(s), ir.Buffer)]
-    if any(isinstance(s, ir.Atomic | ir.Call) for s in memory) or len(memory) > 24 or shape[0] < 16:
+    calls = any(isinstance(s, ir.Call | ir.Invoke) for s in walk.statements(task.body))
+    if calls or any(isinstance(s, ir.Atomic) for s in memory) or len(memory) > 24 or shape[0] < 16:
         return 1
     most = 4 if len(memory) <= 12 else 2
     room = math.prod(shape) // (_FULL_DEVICE // 16 if task.reductions else _FULL_DEVICE)
@@ -68,6 +71,8 @@ class _Box:
 
     def emit(self, builder: Builder, block: ir.Value, thread: ir.Value) -> None:
         outer, *inner = self.task.axes
+        if self.task.backwards:
+            block = ir.const(self.blocks - 1, block.dtype) - block
         if inner:
             first, *steps = domain.unravel(block * self.block_dim + thread, self.cells)
             first, pitch = first * self.points, 1
@@ -84,7 +89,7 @@ class _Box:
                 builder.emit(*jam(self.task.body, [rest | {outer.index: base + k * pitch} for k in range(self.points)]))
         with builder.collect() as ragged:
             if self.shape[0] % (self.points * pitch) and self.points > 1:
-                with builder.loop(first, ir.const(self.shape[0], first.dtype), pitch) as step:
+                with builder.loop(first, ir.const(self.shape[0], first.dtype), pitch, ir.Hint.ROLLED) as step:
                     builder.emit(*Rewriter(rest | {outer.index: domain.index_at(outer, step)}).block(self.task.body))
         with builder.when(inside):
             builder.emit(ir.If(first < self.shape[0] - reach, tuple(whole), tuple(ragged)))
@@ -121,12 +126,13 @@ def _map_loop(task: ir.Task, options: Options) -> ir.Function:
         if blocks == box.blocks:
             box.emit(builder, block.cast(box.index_type), thread)
         else:
-            with builder.loop(block, ir.const(box.blocks, box.index_type), blocks) as turn:
+            with builder.loop(block, ir.const(box.blocks, box.index_type), blocks, ir.Hint.ROLLED) as turn:
                 box.emit(builder, turn, thread)
     else:
         block_dim, blocks = _block_dim(task, None), _WALKING_BLOCKS
         thread, block = _builtin("threadIdx", block_dim), _builtin("blockIdx", blocks)
-        with builder.loop(block * block_dim + thread, domain.volume(task.axes), blocks * block_dim) as point:
+        first = block * block_dim + thread
+        with builder.loop(first, domain.volume(task.axes), blocks * block_dim, ir.Hint.ROLLED) as point:
             builder.emit(*Rewriter(domain.indices_at(task.axes, point)).block(task.body))
     partials = partial_results(task, blocks)
     for reduction, partial in zip(task.reductions, partials, strict=True):
@@ -141,6 +147,16 @@ def _map_loop(task: ir.Task, options: Options) -> ir.Function:
     return ir.Function(main, finish, parts=ir.const(blocks), block_dim=block_dim, ticket=ticket)
 
 
+def _unroll_inner_loops(task: ir.Task) -> ir.Task:
+    def marked(statement: ir.Statement) -> ir.Statement:
+        match statement:
+            case ir.For(axis, body) if (walk.extents([axis]) or [0])[0] >= 32 and cost(body) < 100:
+                return replace(statement, hint=ir.Hint.UNROLLED)
+        return statement
+
+    return replace(task, body=tuple(map(marked, task.body)))
+
+
 def map_threads(task: ir.Task, options: Options) -> list[ir.Function]:
     if not task.axes:
         return [ir.Function(task.epilogue, parts=ir.const(1))]
@@ -149,4 +165,6 @@ def map_threads(task: ir.Task, options: Options) -> list[ir.Function]:
         return map_threads(replace(task, epilogue=()), options) + map_threads(
             ir.Task((), epilogue=task.epilogue), options
         )
+    if options.optimize:
+        task = _unroll_inner_loops(share_loops(task) if options.fast_math else task)
     return [_map_loop(task, options)]

@@ -1,7 +1,7 @@
 """Maps a task onto CPU threads, by cutting its domain into parts. It only chooses who runs which iteration.
 
-The parts depend on the work alone, never on the number of threads, so reductions give the same bits on any machine. A
-task that one thread runs needs no atomics.
+A task that one thread runs needs no atomics. Unless a task has atomics, its parts depend on the work alone, so
+reductions give the same bits with any number of threads.
 """
 
 import math
@@ -17,12 +17,14 @@ from ti_runtime.passes import domain
 from ti_runtime.passes.cost import cost
 from ti_runtime.passes.demote_atomics import demote
 from ti_runtime.passes.peel import interior
+from ti_runtime.passes.privatize import privatize, scatter_targets
 from ti_runtime.passes.reductions import partial_results, start_accumulators
 from ti_runtime.passes.simplify import Simplifier, simplify
 
 _MOST_PARTS = 256
 _GRAIN = 1 << 16  # the cost of a part that is worth handing to another thread
 _CONTENDED_GRAIN = 1 << 21  # below this, one thread without atomics beats many with them
+_MOST_COPIES = 32
 _TILE = 512  # points that stay in the first-level cache while a repeat runs over them
 
 PART = ir.Value("builtin", i32, (), ("part", 0, _MOST_PARTS - 1))
@@ -85,7 +87,7 @@ class _Rows:
                 builder.emit(*Rewriter(outer | {axis.index: index}).block(body))
             begin, end = low, high
         independent = self._optimize and not self._task.ordered and not _has_local_arrays(body)
-        with builder.loop(begin, end, independent=independent) as index:
+        with builder.loop(begin, end, hint=ir.Hint.INDEPENDENT if independent else None) as index:
             builder.emit(*Rewriter(outer | {axis.index: index}).block(body))
 
 
@@ -123,18 +125,34 @@ def _finish(task: ir.Task, partials: list[ir.Buffer]) -> ir.Block:
     return builder.finish() + Rewriter(totals).block(task.epilogue)
 
 
-def partition(task: ir.Task, options: Options) -> list[ir.Function]:
-    if not task.axes:
-        return [ir.Function(task.epilogue, parts=ir.const(1))]
-    points, price = domain.volume(task.axes), cost(task.body)
-    wanted = points.apply("min", 1 << 32) * min(price, 1 << 24) // _GRAIN
-    parts = Simplifier().value(wanted.apply("min", points).apply("min", _MOST_PARTS).apply("max", 1).cast(i32))
-    if options.optimize and _has_atomics(task.body):
-        if parts.op == "const" and parts.attr * _GRAIN < _CONTENDED_GRAIN and not task.reductions:
-            parts = ir.const(1)
-        if options.threads == 1 or (parts.op == "const" and parts.attr == 1):
-            task = replace(task, body=demote(task.body), ordered=True)
+def _function(task: ir.Task, parts: ir.Value, options: Options) -> ir.Function:
     partials = partial_results(task, _MOST_PARTS)
     main = simplify(_main(task, parts if parts.op == "const" else PARTS, partials, options.optimize), options.fast_math)
     sizing = () if walk.is_uniform(parts) else task.prologue
-    return [ir.Function(main, simplify(_finish(task, partials), options.fast_math), sizing, parts)]
+    return ir.Function(main, simplify(_finish(task, partials), options.fast_math), sizing, parts)
+
+
+def _parts(task: ir.Task) -> ir.Value:
+    points = domain.volume(task.axes)
+    wanted = points.apply("min", 1 << 32) * min(cost(task.body), 1 << 24) // _GRAIN
+    return Simplifier().value(wanted.apply("min", points).apply("min", _MOST_PARTS).apply("max", 1).cast(i32))
+
+
+def partition(task: ir.Task, options: Options) -> list[ir.Function]:
+    if not task.axes:
+        return [ir.Function(task.epilogue, parts=ir.const(1))]
+    parts = _parts(task)
+    if not (options.optimize and _has_atomics(task.body)):
+        return [_function(task, parts, options)]
+    shape = walk.extents(task.axes)
+    if shape and parts.attr * _GRAIN < _CONTENDED_GRAIN:
+        parts = ir.const(1)
+    if options.threads == 1 or parts.attr == 1:
+        return [_function(replace(task, body=demote(task.body), ordered=True), parts, options)]
+    count = min(options.threads, _MOST_COPIES)
+    while shape and count > 1:
+        targets = scatter_targets(task, math.prod(shape), count)
+        if targets and (tasks := privatize(task, targets, PART, count)):
+            return [_function(each, _parts(each) if k else ir.const(count), options) for k, each in enumerate(tasks)]
+        count = count // 2 if count > 4 else 0
+    return [_function(task, parts, options)]

@@ -6,9 +6,9 @@ from typing import Any
 
 from ti_runtime.codegen.assemble import assemble
 from ti_runtime.dtypes import Number
-from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.errors import TaichiCompilationError, TaichiRuntimeError
 from ti_runtime.ir import nodes as ir
-from ti_runtime.ir.schedule import Schedule
+from ti_runtime.ir.schedule import Precompiled, Schedule, Use, distinct
 from ti_runtime.passes.link import Facts
 from ti_runtime.runtime.aliasing import facts_of
 from ti_runtime.runtime.plan import Binding, Plan, finish
@@ -40,6 +40,12 @@ class Launcher:
         self.latest: Plan | None = None
 
     def compile(self, facts: AllFacts) -> Plan:
+        for node in distinct(self.schedule.nodes):
+            if isinstance(node, Use) and isinstance(node.kernel, Precompiled) and node.kernel.refusal:
+                raise TaichiCompilationError(node.kernel.refusal)
+        match self.schedule.nodes:
+            case (Use(Precompiled(build=build, roots=roots)),) if self._as_kernel:
+                return self.latest or Plan(self.program, self.name, build, roots)
         compiler = self.program.backend.compiler
         assembly = assemble(self.schedule, facts, compiler.dialect, self._as_kernel, by_value=self._as_kernel)
         return Plan(self.program, self.name, finish(assembly, compiler), assembly.roots)

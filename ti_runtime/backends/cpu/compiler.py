@@ -1,5 +1,6 @@
 """Finds a C++ compiler and makes shared libraries with it."""
 
+import ctypes
 import importlib.util
 import os
 import platform
@@ -71,6 +72,14 @@ def _processor() -> str:
     return "\n".join(line for line in first.splitlines() if line.startswith(("model", "flags", "Features", "CPU ")))
 
 
+@cache
+def _has_vector_libm() -> bool:
+    try:
+        return _X86 and hasattr(ctypes.CDLL("libmvec.so.1"), "_ZGVbN4v_tanhf")
+    except OSError:
+        return False
+
+
 def processor_name() -> str:
     names = [line.split(":", 1)[1].strip() for line in _processor().splitlines() if line.startswith("model name")]
     return names[0] if names else platform.machine()
@@ -94,8 +103,11 @@ class HostCompiler:
     def compile(self, source: str) -> bytes:
         toolchain = _toolchain()
         command = [*toolchain.command, *self._flags()]
-        key = [source, toolchain.identity, _processor(), platform.platform(), *command, *toolchain.libraries]
-        return self._cache.fetch(key, lambda: _run(command, toolchain.libraries, source))
+        libraries, options = toolchain.libraries, self.dialect.options
+        if options.fast_math and not options.portable and "-nodefaultlibs" in libraries and _has_vector_libm():
+            command, libraries = [*command, "-DTI_VECTOR_LIBM"], ("-lmvec", *libraries)
+        key = [source, toolchain.identity, _processor(), platform.platform(), *command, *libraries]
+        return self._cache.fetch(key, lambda: _run(command, libraries, source))
 
 
 def _run(command: list[str], libraries: tuple[str, ...], source: str) -> bytes:

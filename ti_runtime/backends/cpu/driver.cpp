@@ -8,7 +8,7 @@
 #include <time.h>
 
 typedef long long i64;
-typedef int (*Task)(const char* args, int part, int parts, int worker);
+typedef int (*Task)(const char* args, int part, int parts);
 enum { BEGIN = -1, FINISH = -2, MOST_THREADS = 256, SPINS = 1 << 13 };
 
 // A launch if `task` is set, else a loop over the next `length` rows. Offsets that are absent are negative.
@@ -51,11 +51,11 @@ static void relax(int spin) {
 #endif
 }
 
-static int drain(Counter& lane, int worker) {
+static int drain(Counter& lane) {
   int done = 0;
   for (unsigned seen = load(lane); (seen & 0xffff) < seen >> 16;) {
     if (!__atomic_compare_exchange_n(&lane.value, &seen, seen + 1, true, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) continue;
-    pool.task(pool.args, seen & 0xffff, pool.parts, worker);
+    pool.task(pool.args, seen & 0xffff, pool.parts);
     done++, seen++;
   }
   return done;
@@ -63,7 +63,7 @@ static int drain(Counter& lane, int worker) {
 
 static void work(int worker, int threads) {
   for (int turn = 0; turn < threads && load(pool.unfinished); turn++)
-    if (const int done = drain(pool.lanes[(worker + turn) % threads], worker)) add(pool.unfinished, -done);
+    if (const int done = drain(pool.lanes[(worker + turn) % threads])) add(pool.unfinished, -done);
 }
 
 static void* serve(void* number) {
@@ -125,7 +125,7 @@ static void resize(int threads) {
 }
 
 static void launch(Task task, const char* args, int threads) {
-  const int parts = task(args, BEGIN, 1, 0);
+  const int parts = task(args, BEGIN, 1);
   if (!parts) return;
   if (threads != wanted_threads) resize(threads);
   pool.task = task, pool.args = args, pool.parts = parts;
@@ -138,7 +138,7 @@ static void launch(Task task, const char* args, int threads) {
   announce();
   work(0, pool.threads);
   for (int spin = 0; load(pool.unfinished); spin = (spin + 1) % SPINS) relax(spin);
-  task(args, FINISH, parts, 0);
+  task(args, FINISH, parts);
 }
 
 static double now() {

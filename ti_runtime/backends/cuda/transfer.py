@@ -2,7 +2,6 @@
 
 import ctypes
 import threading
-from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -12,7 +11,7 @@ from cuda.bindings import driver
 from ti_runtime.backends.cuda.device import STREAM, Device, Event
 from ti_runtime.backends.protocol import HostArray, Memory
 
-_MOST_SPARES = 32
+_SLACK = 256 << 20  # how far all buffers together may exceed the most that were in use at once
 _SMALL = 1 << 20  # copied straight to the host: the wait is shorter than a second copy's overhead
 
 
@@ -29,15 +28,20 @@ class Downloads:
         self._device = device
         self._stream = device.call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
         device.on_collect(self, driver.cuStreamDestroy, self._stream)
-        self._spares: deque[_Route] = deque(maxlen=_MOST_SPARES)
+        self._spares: list[_Route] = []  # the oldest first
+        self._in_use = self._most_in_use = 0  # bytes
         self._lock = threading.Lock()
 
     def _route(self, size: int) -> _Route:
         with self._lock:
+            self._in_use += size
+            self._most_in_use = max(self._most_in_use, self._in_use)
             for route in self._spares:
                 if len(route.pinned) == size:
                     self._spares.remove(route)
                     return route
+            while sum(len(route.pinned) for route in self._spares) > self._most_in_use - self._in_use + _SLACK:
+                del self._spares[0]
         staging = None
         with suppress(MemoryError):  # on a full device, later launches wait for the whole copy
             staging = self._device.allocate(size) if size > _SMALL else None
@@ -45,6 +49,7 @@ class Downloads:
 
     def give_back(self, route: _Route) -> None:
         with self._lock:
+            self._in_use -= len(route.pinned)
             self._spares.append(route)
 
     def start(self, pointer: int, size: int) -> "Download":

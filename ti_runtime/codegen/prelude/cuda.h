@@ -1,4 +1,7 @@
 
+#define TI_ROLLED _Pragma("unroll 1")
+#define TI_UNROLLED _Pragma("unroll 8")
+
 TI_INLINE u16 ti_narrow(f32 x) {
   u16 bits;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
@@ -61,6 +64,12 @@ TI_NATIVE(add, atomicAdd, f32, f32) TI_NATIVE(add, atomicAdd, f64, f64)
 
 template <class T, int N> struct alignas(sizeof(T) * N) ti_vector { T at[N]; };
 
+// Through the read-only path, which lets the assembler move the load ahead of stores.
+template <class T> TI_INLINE T ti_read_only(const T& place) {
+  if constexpr (sizeof(T) == 16) return ti_bit_cast<T>(__ldg((const uint4*)&place));
+  else return ti_bit_cast<T>(__ldg((const typename ti_word<sizeof(T)>::type*)&place));
+}
+
 TI_INLINE void ti_atomic_add_vector(f32* place, f32 a, f32 b) {
 #if __CUDA_ARCH__ >= 900
   atomicAdd((float2*)place, float2{a, b});
@@ -80,6 +89,10 @@ TI_INLINE void ti_atomic_add_vector(f32* place, f32 a, f32 b, f32 c, f32 d) {
 template <class Op, class T> TI_INLINE T ti_warp_reduce(T own) {
   for (int distance = 16; distance; distance /= 2) own = Op()(own, T(__shfl_down_sync(~0u, own, distance)));
   return own;
+}
+
+template <class Op, class T> TI_INLINE void ti_warp_all_reduce(T own, T& total) {
+  total = __shfl_sync(~0u, ti_warp_reduce<Op>(own), 0);
 }
 
 // Every thread of the block calls this; thread 0 gets the result.
@@ -115,7 +128,7 @@ TI_INLINE void ti_await_predecessor() {
 }
 
 // A pointer read from memory would otherwise be generic, and slower to use.
-template <class T> TI_INLINE T* ti_global(T* pointer) {
+template <int Alignment, class T> TI_INLINE T* ti_global(T* pointer) {
   __builtin_assume(__isGlobal(pointer));
-  return pointer;
+  return (T*)__builtin_assume_aligned(pointer, Alignment);
 }
