@@ -16,11 +16,14 @@ from ti_runtime.errors import (
 )
 from ti_runtime.frontend.func import func
 from ti_runtime.frontend.kernel import data_oriented, kernel
+from ti_runtime.lang.addresses import get_addr, rescale_index
+from ti_runtime.lang.declare import Layout, field
+from ti_runtime.lang.field import Field, MatrixField, ScalarField
 from ti_runtime.lang.loops import Grouped as grouped
 from ti_runtime.lang.loops import Ndrange as ndrange
 from ti_runtime.lang.loops import loop_config, static
 from ti_runtime.lang.matrix import Matrix, Vector
-from ti_runtime.lang.ndarray import Ndarray, ndarray
+from ti_runtime.lang.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray, ndarray
 from ti_runtime.lang.ops import (
     abs,
     acos,
@@ -56,7 +59,9 @@ from ti_runtime.lang.ops import (
     tan,
     tanh,
 )
+from ti_runtime.lang.snode import FieldsBuilder, SNode, axes, root
 from ti_runtime.lang.struct import Struct, dataclass
+from ti_runtime.lang.struct_field import StructField
 from ti_runtime.runtime.config import Arch as _Arch
 from ti_runtime.runtime.program import reset, sync
 from ti_runtime.runtime.startup import init
@@ -94,10 +99,23 @@ gpu = [cuda]
 vulkan, metal, opengl, gles = _Arch.vulkan, _Arch.metal, _Arch.opengl, _Arch.gles
 dx11, dx12, amdgpu = _Arch.dx11, _Arch.dx12, _Arch.amdgpu
 
+i, j, k, l = axes(0), axes(1), axes(2), axes(3)  # noqa: E741
+ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l
+ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
+
 __all__ = [
+    "Field",
+    "FieldsBuilder",
+    "Layout",
     "Matrix",
+    "MatrixField",
+    "MatrixNdarray",
     "Ndarray",
+    "SNode",
+    "ScalarField",
+    "ScalarNdarray",
     "Struct",
+    "StructField",
     "TaichiAssertionError",
     "TaichiCompilationError",
     "TaichiIndexError",
@@ -107,6 +125,7 @@ __all__ = [
     "TaichiSyntaxError",
     "TaichiTypeError",
     "Vector",
+    "VectorNdarray",
     "abs",
     "acos",
     "amdgpu",
@@ -121,6 +140,7 @@ __all__ = [
     "atomic_or",
     "atomic_sub",
     "atomic_xor",
+    "axes",
     "bit_cast",
     "bit_shr",
     "cast",
@@ -136,25 +156,42 @@ __all__ = [
     "f16",
     "f32",
     "f64",
+    "field",
     "float16",
     "float32",
     "float64",
     "floor",
     "func",
+    "get_addr",
     "gles",
     "gpu",
     "graph",
     "grouped",
+    "i",
     "i8",
     "i16",
     "i32",
     "i64",
+    "ij",
+    "ijk",
+    "ijkl",
+    "ijl",
+    "ik",
+    "ikl",
+    "il",
     "init",
     "int8",
     "int16",
     "int32",
     "int64",
+    "j",
+    "jk",
+    "jkl",
+    "jl",
+    "k",
     "kernel",
+    "kl",
+    "l",
     "log",
     "loop_config",
     "max",
@@ -168,7 +205,9 @@ __all__ = [
     "random",
     "raw_div",
     "raw_mod",
+    "rescale_index",
     "reset",
+    "root",
     "round",
     "rsqrt",
     "select",

@@ -21,8 +21,8 @@ from ti_runtime.ir.printer import kernel_text
 from ti_runtime.lang.annotations import NdarrayType, Template
 from ti_runtime.lang.dense import Dense
 from ti_runtime.lang.expr import primitive
+from ti_runtime.lang.field import Field
 from ti_runtime.lang.matrix_type import MatrixType, element_of
-from ti_runtime.lang.ndarray import Ndarray
 from ti_runtime.runtime import program
 from ti_runtime.runtime.config import Arch
 from ti_runtime.runtime.transfer import Download
@@ -82,7 +82,7 @@ def is_kernel(thing: Any) -> bool:
 
 
 def is_field(thing: Any) -> bool:
-    return not isinstance(thing, type | Ndarray) and hasattr(type(thing), "snode")
+    return isinstance(thing, Field)
 
 
 @dataclass(frozen=True)

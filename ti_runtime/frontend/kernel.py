@@ -14,10 +14,12 @@ from ti_runtime.frontend.parameters import Identity, Parameter, Values, kind_of,
 from ti_runtime.frontend.source import Source
 from ti_runtime.frontend.statements import run_function
 from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import walk
 from ti_runtime.ir.schedule import Precompiled, Schedule, Use
 from ti_runtime.ir.verifier import verify
 from ti_runtime.lang import trace
 from ti_runtime.lang.conversion import convert, value_type
+from ti_runtime.lang.storage import require_all_placed
 from ti_runtime.lang.variables import CompoundType
 from ti_runtime.passes.simplify import simplify_kernel
 from ti_runtime.runtime import program
@@ -46,6 +48,11 @@ class _Compiled:
 
     def _release(self) -> None:
         self.instances.clear()
+
+    def _forget_fields(self, views: set[object]) -> None:
+        for key, instance in list(self.instances.items()):
+            if isinstance(code := instance.code, ir.Kernel) and any(b.owner in views for b in walk.buffers(code.body)):
+                del self.instances[key]
 
 
 def _identities(key: Hashable) -> Iterator[Identity]:
@@ -110,6 +117,7 @@ class Kernel:
             return compiled.instances[key]
 
     def _instantiate(self, owner: program.Program, key: Key, args: Sequence[Any]) -> Instance:
+        require_all_placed(owner)
         state = KernelTrace(owner.config, self.name)
         params: list[ir.Param] = []
         with trace.tracing(state):

@@ -98,9 +98,9 @@ class CompiledGraph:
             verdict.clear()
 
         for value in args.values():
-            if type(value) not in (int, float, Ndarray):
+            if type(value) not in (int, float) and not isinstance(value, Ndarray):
                 return
-            holders.append(weakref.ref(value, void) if type(value) is Ndarray else value)
+            holders.append(value if type(value) in (int, float) else weakref.ref(value, void))
         verdict.append(_Verdict(tuple(args), tuple(map(id, args.values())), holders, binding))
 
     def _plan(self, args: Mapping[str, Any] | None) -> Plan:

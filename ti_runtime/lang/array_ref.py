@@ -1,13 +1,17 @@
 """An array inside a kernel."""
 
-from typing import Any
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, NoReturn
 
 from ti_runtime.dtypes import DataType
-from ti_runtime.errors import TaichiIndexError
+from ti_runtime.errors import TaichiIndexError, TaichiSyntaxError, out_of_scope
 from ti_runtime.ir import nodes as ir
+from ti_runtime.lang import arithmetic
 from ti_runtime.lang.bounds import checked_index
 from ti_runtime.lang.expr import Ref
 from ti_runtime.lang.matrix import Matrix, is_sequence
+from ti_runtime.lang.matrix_type import MatrixType
 
 
 def index_of(key: Any) -> tuple[Any, ...]:
@@ -16,11 +20,34 @@ def index_of(key: Any) -> tuple[Any, ...]:
     return tuple(k for part in parts if part is not None for k in (part if is_sequence(part) else (part,)))
 
 
-class ArrayRef:
-    """`shape` holds `Expr`s for an ndarray and numbers for a field, whose first element has the index `origin`."""
+def _clamp(index: tuple[Any, ...], shape: tuple[Any, ...]) -> list[Any]:
+    pairs = zip(index, shape, strict=True)
+    return [arithmetic.apply("max", arithmetic.apply("min", k, extent - 1), 0) for k, extent in pairs]
 
-    def __init__(self, buffer: ir.Buffer, shape: tuple[Any, ...], origin: tuple[int, ...] | None = None) -> None:
-        self._buffer, self.shape, self._origin = buffer, shape, origin
+
+class _ClampedElement(Matrix):
+    __slots__ = ()
+
+    def _cell(self, *index: Any) -> Any:
+        return super()._cell(*_clamp(index, self._shape))
+
+
+class _Shape(tuple[int, ...]):
+    """Taichi spells it `x.element_shape` in Python and `x.element_shape()` in kernels."""
+
+    def __call__(self) -> list[int]:
+        return list(self)
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayRef:
+    """`shape` holds `Expr`s for an ndarray and numbers for a field, whose first element has the index `_origin`."""
+
+    _buffer: ir.Buffer
+    shape: tuple[Any, ...]
+    _origin: tuple[int, ...] | None = None
+    _component: int | None = None  # if it is one component of the buffer's elements
+    _clamps: bool = False
 
     @property
     def dtype(self) -> DataType:
@@ -28,7 +55,15 @@ class ArrayRef:
 
     @property
     def element_shape(self) -> tuple[int, ...]:
-        return self._buffer.element_shape
+        return _Shape(self._buffer.element_shape)
+
+    @property
+    def grad(self) -> NoReturn:
+        raise out_of_scope("The gradient of an ndarray argument (autodiff)")
+
+    def get_type(self) -> SimpleNamespace:
+        element = MatrixType(self._buffer.element_shape, self.dtype) if self.element_shape else self.dtype
+        return SimpleNamespace(element_type=element, shape=None, needs_grad=False)
 
     def _loop_bounds(self) -> list[tuple[Any, Any]]:
         """What `for ... in` this array runs over."""
@@ -37,11 +72,20 @@ class ArrayRef:
 
     def __getitem__(self, key: Any) -> Any:
         buffer, index = self._buffer, index_of(key)
+        kind = "Field" if buffer.kind is ir.Kind.FIELD else "Array"
+        if any(isinstance(part, slice) for part in index):
+            raise TaichiSyntaxError(f"{kind}s do not support index of slice type")
         if len(index) != buffer.ndim:
-            kind = "Field" if buffer.kind is ir.Kind.FIELD else "Array"
             raise TaichiIndexError(f"{kind} with dim {buffer.ndim} accessed with indices of dim {len(index)}")
-        indices = checked_index(buffer.name, index, self.shape, self._origin)
+        indices = checked_index(
+            buffer.name, _clamp(index, self.shape) if self._clamps else index, self.shape, self._origin
+        )
         cells = [Ref(ir.Place(buffer, indices, ir.const(k))) for k in range(buffer.components)]
-        return Matrix._of(buffer.element_shape, cells) if buffer.element_shape else cells[0]
+        if self._component is not None or not buffer.element_shape:
+            return cells[self._component or 0]
+        element = Matrix._of(buffer.element_shape, cells)
+        if self._clamps:
+            object.__setattr__(element, "__class__", _ClampedElement)
+        return element
 
     __iter__ = None  # without this, Python would iterate through __getitem__ for ever

@@ -1,27 +1,18 @@
 """What ndarrays and fields have in common when Python uses them."""
 
-import operator
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from ti_runtime.dtypes import DataType
-from ti_runtime.lang.array_ref import index_of
+from ti_runtime.errors import TaichiTypeError
+from ti_runtime.lang.array_ref import ArrayRef, index_of
 from ti_runtime.lang.matrix import HostCell, Matrix, is_sequence
+from ti_runtime.lang.trace import active, require_python_scope
 from ti_runtime.runtime import transfer
 from ti_runtime.runtime.accessors import BANK, Accessors, encode
 from ti_runtime.runtime.view import View
-
-
-def shape_of(shape: Any) -> tuple[int, ...]:
-    try:
-        extents = tuple(map(operator.index, shape if is_sequence(shape) else (shape,)))
-    except TypeError:
-        raise TypeError(f"A shape must be an integer or a sequence of integers, not {shape!r}") from None
-    if any(extent < 0 for extent in extents):
-        raise ValueError(f"A shape cannot have a negative extent: {extents}")
-    return extents
 
 
 class Dense:
@@ -44,16 +35,34 @@ class Dense:
     def _accessors(self) -> Accessors:
         return BANK.get(self._view)
 
+    def _in_kernel(self) -> ArrayRef:
+        raise TaichiTypeError("A kernel cannot capture an ndarray: pass it as an argument, or use a field")
+
+    def _loop_bounds(self) -> list[tuple[Any, Any]]:
+        return self._in_kernel()._loop_bounds()
+
+    def _refuse_index(self, key: Any) -> None:
+        """Raises, if it has a better word for a bad index than the accessors have."""
+
     def _address(self, key: Any) -> int:
-        return self._accessors.address((key,) if type(key) is int else index_of(key), self._origin)
+        accessors = self._accessors
+        if (address := accessors.plain_address(key, self._origin)) is not None:
+            return address
+        self._refuse_index(key)
+        return accessors.address(index_of(key), self._origin)
 
     def _components(self, value: Any) -> list[Any]:
         """The numbers of one element, all checked before any is stored."""
         view = self._view
-        numbers = (
-            Matrix._of(view.element_shape, [0] * view.components)._aligned(value) if view.element_shape else [value]
-        )
-        return [encode(number, view.dtype) for number in numbers]
+        if not view.element_shape:
+            return [encode(value, view.dtype)]
+        if not is_sequence(value):
+            return [encode(value, view.dtype)] * view.components
+        # As objects, so that an integer beside a float keeps its 64 bits.
+        given = np.array(value.to_list() if isinstance(value, Matrix) else value, object)
+        if [n for n in given.shape if n != 1] != [n for n in view.element_shape if n != 1]:
+            raise TaichiTypeError(f"cannot assign a matrix of shape {given.shape} to one of shape {view.element_shape}")
+        return [encode(number, view.dtype) for number in given.flat]
 
     def _read(self, address: int, component: int) -> Any:
         return self._accessors.read(address, component)
@@ -61,46 +70,74 @@ class Dense:
     def _write(self, address: int, component: int, value: Any) -> None:
         self._accessors.write(address, value, component)
 
-    def __getitem__(self, key: Any) -> Any:
-        """A number, or a matrix that stays a live view of the element."""
+    def _store(self, address: int, numbers: list[Any]) -> None:
+        for component, number in enumerate(numbers):
+            self._accessors.write(address, number, component)
+
+    def _live(self, key: Any) -> Any:
+        """A cell, or a matrix of cells, that reads and writes the element."""
         address, view = self._address(key), self._view
-        if not view.element_shape:
-            return self._accessors.read(address)
         cells = [
             HostCell(partial(self._read, address, k), partial(self._write, address, k)) for k in range(view.components)
         ]
-        return Matrix._of(view.element_shape, cells)
+        return Matrix._of(view.element_shape, cells) if view.element_shape else cells[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        """A number, or a matrix that stays a live view of the element. In a kernel, its places."""
+        if active.trace:
+            return self._in_kernel()[key]
+        return self._live(key) if self._view.element_shape else self._accessors.read(self._address(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        address = self._address(key)
-        if not self._view.element_shape:
-            return self._accessors.write(address, value)
-        for component, number in enumerate(self._components(value)):
-            self._accessors.write(address, number, component)
+        if self._view.element_shape:
+            self._store(self._address(key), self._components(value))
+        else:
+            self._accessors.write(self._address(key), value)
 
-    __iter__ = None  # without this, Python would iterate through __getitem__
+    __iter__: Any = None  # without this, Python would iterate through __getitem__
 
     def fill(self, val: Any) -> None:
+        require_python_scope("fill")
         transfer.fill(self._view, self._components(val))
+
+    def _accepts_shape(self, shape: tuple[int, ...]) -> bool:
+        return shape == self.shape + self.element_shape
+
+    def _refuse_shape(self, shape: tuple[int, ...], source: str) -> ValueError:
+        return ValueError(f"Mismatch shape: {self.shape + self.element_shape} expected, but {shape} provided")
+
+    def _require_shape(self, shape: tuple[int, ...], source: str) -> None:
+        if not self._accepts_shape(shape):
+            raise self._refuse_shape(shape, source)
 
     def to_numpy(self, dtype: Any = None) -> np.ndarray[Any, Any]:
         """A copy, with the element's axes last."""
+        require_python_scope("to_numpy")
         array = transfer.to_numpy(self._view)
         return array if dtype is None else array.astype(getattr(dtype, "numpy", dtype), copy=False)
 
     def from_numpy(self, arr: np.ndarray[Any, Any]) -> None:
-        if not isinstance(arr, np.ndarray):
-            raise TypeError(f"{type(arr)} provided, but the input must be a numpy.ndarray")
-        if arr.shape != (shape := self.shape + self.element_shape):
-            raise ValueError(f"Mismatch shape: {shape} expected, but {arr.shape} provided")
+        require_python_scope("from_numpy")
+        if not isinstance(arr, np.ndarray | np.generic):
+            raise TypeError(f"{np.ndarray} expected, but {type(arr)} provided")
+        self._require_shape(arr.shape, "numpy array")
         if arr.dtype.kind not in "biuf":
             raise TypeError(f"Cannot store an array of {arr.dtype} as {self.dtype}")
-        transfer.from_numpy(self._view, arr)
+        transfer.from_numpy(self._view, np.asarray(arr).reshape(self.shape + self.element_shape))
 
-    def copy_from(self, other: "Dense") -> None:
+    def to_torch(self, device: Any = None) -> Any:
+        """A copy as a PyTorch tensor, on the CPU unless `device` says otherwise."""
+        import torch
+
+        return torch.from_numpy(Dense.to_numpy(self)).to(device)
+
+    def from_torch(self, arr: Any) -> None:
+        self.from_numpy(arr.detach().cpu().numpy())
+
+    def copy_from(self, other: Any) -> None:
+        require_python_scope("copy_from")
         if not isinstance(other, Dense):
             raise TypeError(f"Cannot copy from a {type(other).__name__}")
         if (other.shape, other.element_shape) != (self.shape, self.element_shape):
-            ours, theirs = self.shape + self.element_shape, other.shape + other.element_shape
-            raise ValueError(f"Mismatch shape: {ours} expected, but {theirs} provided")
+            raise self._refuse_shape(other.shape + other.element_shape, "source field")
         transfer.copy(self._view, other._view)

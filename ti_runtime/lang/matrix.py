@@ -312,13 +312,13 @@ class Matrix(Operators, Aggregate):
 
     @staticmethod
     def ndarray(n: int, m: int, dtype: Any, shape: Any) -> Any:
-        from ti_runtime.lang.ndarray import Ndarray  # whose elements are of this class
+        from ti_runtime.lang.ndarray import MatrixNdarray  # whose elements are of this class
 
-        return Ndarray(require_primitive(dtype), shape, (n, m))
+        return MatrixNdarray(n, m, dtype, shape)
 
     @staticmethod
     def field(n: int, m: int, dtype: Any, *args: Any, **kwargs: Any) -> Any:
-        from ti_runtime.lang.field import matrix_field
+        from ti_runtime.lang.declare import matrix_field
 
         return matrix_field((n, m), dtype, *args, **kwargs)
 
@@ -328,13 +328,13 @@ class Vector(Matrix):
 
     @staticmethod
     def ndarray(n: int, dtype: Any, shape: Any) -> Any:  # type: ignore[override]
-        from ti_runtime.lang.ndarray import Ndarray
+        from ti_runtime.lang.ndarray import VectorNdarray
 
-        return Ndarray(require_primitive(dtype), shape, (n,))
+        return VectorNdarray(n, dtype, shape)
 
     @staticmethod
     def field(n: int, dtype: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
-        from ti_runtime.lang.field import matrix_field
+        from ti_runtime.lang.declare import matrix_field
 
         return matrix_field((n,), dtype, *args, **kwargs)
 

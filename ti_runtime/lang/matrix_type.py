@@ -69,13 +69,13 @@ class MatrixType(CompoundType):
             raise TaichiTypeError(f"expected {self}, got {describe(value)}" + (f" of shape {shape}" if shape else ""))
         return _flatten(value)
 
-    def ndarray(self, shape: Any) -> Any:
+    def ndarray(self, shape: Any, needs_grad: bool = False) -> Any:
         from ti_runtime.lang.ndarray import ndarray  # which takes this class
 
-        return ndarray(self, shape)
+        return ndarray(self, shape, needs_grad)
 
     def field(self, *args: Any, **kwargs: Any) -> Any:
-        from ti_runtime.lang.field import matrix_field
+        from ti_runtime.lang.declare import matrix_field
 
         return matrix_field(self.shape, self.dtype, *args, **kwargs)
 

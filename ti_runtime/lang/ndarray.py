@@ -1,20 +1,60 @@
 """`ti.ndarray`: a dense array that kernels take as an argument."""
 
-from typing import Any
+import math
+import operator
+from typing import Any, NamedTuple, Self
 
 from ti_runtime.dtypes import DataType
-from ti_runtime.lang.dense import Dense, shape_of
-from ti_runtime.lang.matrix_type import element_of
+from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.lang.dense import Dense
+from ti_runtime.lang.expr import primitive, require_primitive
+from ti_runtime.lang.matrix import is_sequence
+from ti_runtime.lang.matrix_type import MatrixType, element_of, matrix, vector
+from ti_runtime.lang.trace import require_python_scope
 from ti_runtime.runtime import program
 from ti_runtime.runtime.view import View
 
 
-class Ndarray(Dense):
-    def __init__(self, dtype: DataType, shape: Any, element_shape: tuple[int, ...] = ()) -> None:
-        self._view = View.allocate(program.current(), dtype, shape_of(shape), element_shape)
+def _shape_of(shape: Any, least: int) -> tuple[int, ...]:
+    extents = tuple(shape) if is_sequence(shape) else (shape,)
+    if not all(hasattr(extent, "__index__") and operator.index(extent) >= least for extent in extents):
+        raise TaichiRuntimeError(f"{extents} is not a valid shape for ndarray: it takes integers from {least} up")
+    return tuple(map(operator.index, extents))
 
-    def __deepcopy__(self, memo: object) -> "Ndarray":
-        copy = Ndarray(self.dtype, self.shape, self.element_shape)
+
+class Description(NamedTuple):
+    element_type: Any
+    shape: tuple[int, ...]
+    needs_grad: bool
+
+
+class Ndarray(Dense):
+    grad: "Ndarray | None" = None  # a second array of the same type; nothing is differentiated
+
+    def __init__(self, dtype: DataType, shape: Any, element_shape: tuple[int, ...] = ()) -> None:
+        require_python_scope("ndarray")
+        self._view = View.allocate(program.current(), dtype, _shape_of(shape, 0), element_shape)
+
+    @property
+    def element_type(self) -> Any:
+        return MatrixType(self.element_shape, self.dtype) if self.element_shape else self.dtype
+
+    def get_type(self) -> Description:
+        return Description(self.element_type, self.shape, self.grad is not None)
+
+    def _get_element_size(self) -> int:
+        return self._view.components * self.dtype.size
+
+    def _get_nelement(self) -> int:
+        return math.prod(self.shape)
+
+    def _like(self) -> Self:
+        zeros = object.__new__(type(self))
+        Ndarray.__init__(zeros, self.dtype, self.shape, self.element_shape)
+        return zeros
+
+    def __deepcopy__(self, memo: object) -> Self:
+        copy = self._like()
         copy.copy_from(self)
         return copy
 
@@ -23,7 +63,42 @@ class Ndarray(Dense):
         return f"<ti.ndarray {self.dtype}{element} {self.shape}>"
 
 
-def ndarray(dtype: Any, shape: Any) -> Ndarray:
+class ScalarNdarray(Ndarray):
+    def __init__(self, dtype: Any, arr_shape: Any) -> None:
+        super().__init__(require_primitive(dtype), arr_shape)
+
+
+class VectorNdarray(Ndarray):
+    def __init__(self, n: int, dtype: Any, shape: Any) -> None:
+        super().__init__(require_primitive(dtype), shape, vector(n).shape)
+
+    @property
+    def n(self) -> int:
+        return self.element_shape[0]
+
+
+class MatrixNdarray(Ndarray):
+    def __init__(self, n: int, m: int, dtype: Any, shape: Any) -> None:
+        super().__init__(require_primitive(dtype), shape, matrix(n, m).shape)
+
+    @property
+    def n(self) -> int:
+        return self.element_shape[0]
+
+    @property
+    def m(self) -> int:
+        return self.element_shape[1]
+
+
+def ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Ndarray:
     """An array of zeros. `dtype` is a primitive, vector or matrix type."""
-    primitive, element_shape = element_of(dtype)
-    return Ndarray(primitive, shape, element_shape)
+    if not (isinstance(dtype, MatrixType) or primitive(dtype)):
+        raise TaichiRuntimeError(f"{dtype} is not supported as ndarray element type")
+    number, element_shape = element_of(dtype)
+    if needs_grad and not number.is_float:
+        raise TaichiRuntimeError(f"{number} is not supported for ndarray with `needs_grad=True` or `needs_dual=True`.")
+    kind: Any = (ScalarNdarray, VectorNdarray, MatrixNdarray)[len(element_shape)]
+    array: Ndarray = kind(*element_shape, number, _shape_of(shape, 1))
+    if needs_grad:
+        array.grad = array._like()
+    return array

@@ -244,7 +244,7 @@ class StructType(CompoundType):
         return f"<ti.StructType {', '.join(f'{name}={kind}' for name, kind in self.members.items())}>"
 
     def field(self, *args: Any, **kwargs: Any) -> Any:
-        from ti_runtime.lang.field import struct_field  # whose elements are of this type
+        from ti_runtime.lang.declare import struct_field  # whose elements are of this type
 
         return struct_field(self, *args, **kwargs)
 

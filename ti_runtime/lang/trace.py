@@ -81,8 +81,13 @@ def current(what: str = "This function") -> Trace:
     return active.trace
 
 
+def require_python_scope(what: str) -> None:
+    if active.trace is not None:
+        raise TaichiSyntaxError(f"{what} cannot be called in Taichi-scope: use it outside kernels and funcs")
+
+
 @contextmanager
-def tracing(trace: Trace) -> Iterator[None]:
+def tracing(trace: Trace | None) -> Iterator[None]:
     before, active.trace = active.trace, trace
     try:
         yield

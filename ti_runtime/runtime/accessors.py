@@ -33,10 +33,22 @@ class Accessors:
         self._strides = [stride * view.dtype.size for stride in view.layout.strides]
         self._component_stride = view.layout.component_stride * view.dtype.size
 
+    def plain_address(self, key: Any, origin: Sequence[int] | None) -> int | None:
+        """As `address`, but quick, and None unless the key is None, an int or a tuple of ints, and in range."""
+        index = key if type(key) is tuple else () if key is None else (key,)
+        if origin or len(index) != len(self._shape):
+            return None
+        address = self._pointer
+        for position, extent, stride in zip(index, self._shape, self._strides):  # noqa: B905
+            if type(position) is not int or not 0 <= position < extent:
+                return None
+            address += position * stride
+        return address
+
     def address(self, index: Sequence[Any], origin: Sequence[int] | None = None) -> int:
         """Of an element, in an array whose first element has the index `origin`."""
         if len(index) != len(self._shape):
-            raise TaichiIndexError(f"{len(self._shape)}d array indexed with {len(index)}d index {tuple(index)}")
+            raise TaichiIndexError(f"{len(self._shape)}d ndarray indexed with {len(index)}d indices: {tuple(index)}")
         address = self._pointer
         for axis, extent in enumerate(self._shape):
             try:

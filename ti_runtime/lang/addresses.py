@@ -1,0 +1,37 @@
+"""`ti.get_addr` and `ti.rescale_index`."""
+
+from typing import Any
+
+from ti_runtime.dtypes import u64
+from ti_runtime.errors import TaichiTypeError
+from ti_runtime.ir import nodes as ir
+from ti_runtime.lang import trace, variables
+from ti_runtime.lang.expr import Expr
+from ti_runtime.lang.field import Field
+from ti_runtime.lang.matrix import Vector, is_sequence
+from ti_runtime.lang.snode import SNode
+
+
+def get_addr(f: Any, indices: Any) -> Expr:
+    """The address of an element of a field, on the device."""
+    state = trace.current("get_addr")
+    if not isinstance(f, Field):
+        raise TaichiTypeError(f"get_addr takes a field, not a {type(f).__name__}")
+    place = variables.scalars(f[indices])[0].place
+    buffer, address = place.storage, ir.var(u64)
+    state.emit(ir.Call((address,), "ti_address", (), buffer, header="address.h"))
+    strides = (*buffer.layout.strides, buffer.layout.component_stride)
+    for coordinate, stride in zip((*place.indices, place.component), strides, strict=True):
+        address += coordinate.cast(u64) * (stride * buffer.dtype.size)
+    return Expr(address)
+
+
+def rescale_index(a: Any, b: Any, I: Any) -> Vector:  # noqa: E741
+    """The index into `b` of the cell that lies where cell `I` of `a` does. Both are fields or SNodes."""
+    if not (isinstance(a, Field | SNode) and isinstance(b, Field | SNode) and is_sequence(I)):
+        raise TaichiTypeError("rescale_index takes two fields or SNodes, and then an index as a list or a ti.Vector")
+    index = list(I)
+    shapes = [(side if isinstance(side, SNode) else side.snode).shape for side in (a, b)]
+    for axis, (_, source, target) in enumerate(zip(index, *shapes, strict=False)):
+        index[axis] = index[axis] // (source // target) if source > target else index[axis] * (target // source)
+    return Vector(index)
