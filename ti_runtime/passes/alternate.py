@@ -19,8 +19,8 @@ def alternate(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
             if isinstance(node, Repeat):
                 node = changed.get(node) or changed.setdefault(node, replace(node, body=sequence(node.body)))
             elif isinstance(node, ir.Task) and math.prod(walk.extents(node.axes) or ()) >= _LARGE:
-                if backwards := not backwards:
-                    node = changed.setdefault(node, replace(node, backwards=True))
+                backwards = not backwards
+                node = changed.setdefault(node, replace(node, backwards=True)) if backwards else node
             out.append(node)
         return tuple(out)
 

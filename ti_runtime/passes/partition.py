@@ -14,8 +14,9 @@ from ti_runtime.ir.builder import Builder
 from ti_runtime.ir.rewrite import Rewriter
 from ti_runtime.options import Options
 from ti_runtime.passes import domain
-from ti_runtime.passes.cost import cost
+from ti_runtime.passes.cost import cost, size
 from ti_runtime.passes.demote_atomics import demote
+from ti_runtime.passes.jam import jam
 from ti_runtime.passes.peel import interior
 from ti_runtime.passes.privatize import privatize, scatter_targets
 from ti_runtime.passes.reductions import partial_results, start_accumulators
@@ -25,6 +26,7 @@ _MOST_PARTS = 256
 _GRAIN = 1 << 16  # the cost of a part that is worth handing to another thread
 _CONTENDED_GRAIN = 1 << 21  # below this, one thread without atomics beats many with them
 _MOST_COPIES = 32
+_JAMMED = 4
 _TILE = 512  # points that stay in the first-level cache while a repeat runs over them
 
 PART = ir.Value("builtin", i32, (), ("part", 0, _MOST_PARTS - 1))
@@ -38,6 +40,14 @@ def _has_atomics(block: ir.Block) -> bool:
 def _has_local_arrays(block: ir.Block) -> bool:
     """Those live on the stack, where successive iterations reuse them."""
     return any(isinstance(s, ir.Declare) and s.local.components > 1 for s in walk.statements(block))
+
+
+def _has_long_loop(block: ir.Block) -> bool:
+    """Whether it is mostly a loop so simple that it waits on its own sum. Several iterations then fill that wait."""
+    loops = [s for s in block if isinstance(s, ir.For) and walk.is_uniform(s.axis.begin, s.axis.end)]
+    return size(block) < 120 and any(
+        (walk.extents([loop.axis]) or [0])[0] >= 32 and cost(loop.body) <= 12 for loop in loops
+    )
 
 
 def _share(total: ir.Value, parts: ir.Value) -> tuple[ir.Value, ir.Value]:
@@ -86,6 +96,11 @@ class _Rows:
                 index = ir.select(edge < before, begin + edge, resume + (edge - before))
                 builder.emit(*Rewriter(outer | {axis.index: index}).block(body))
             begin, end = low, high
+        if self._optimize and not self._task.ordered and _has_long_loop(body):
+            with builder.loop(ir.ZERO, (end.cast(i64) - begin).apply("max", 0) // _JAMMED) as group:
+                first = begin + group * _JAMMED
+                builder.emit(*jam(body, [outer | {axis.index: first + k} for k in range(_JAMMED)]))
+            begin = begin + (end.cast(i64) - begin).apply("max", 0) // _JAMMED * _JAMMED
         independent = self._optimize and not self._task.ordered and not _has_local_arrays(body)
         with builder.loop(begin, end, hint=ir.Hint.INDEPENDENT if independent else None) as index:
             builder.emit(*Rewriter(outer | {axis.index: index}).block(body))

@@ -7,7 +7,7 @@ nothing else in the loop may touch that place. Float sums change by rounding, an
 from collections import defaultdict
 from dataclasses import replace
 
-from ti_runtime.dtypes import f16, f32, u1
+from ti_runtime.dtypes import DataType, f16, f32, f64, i32, i64, u1
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.builder import Builder
@@ -33,38 +33,63 @@ def _candidates(task: ir.Task) -> list[list[ir.Atomic]]:
     return chosen[:MOST_REDUCTIONS]
 
 
-def _redirect(block: ir.Block, accumulators: dict[ir.Statement, ir.Local]) -> ir.Block:
-    out: list[ir.Statement] = []
-    for statement in block:
-        if isinstance(statement, ir.Atomic) and (local := accumulators.get(statement)):
-            out.append(ir.Atomic(None, statement.op, ir.Place(local), statement.value.cast(local.dtype)))
-        else:
-            out.append(with_blocks(statement, [_redirect(inner, accumulators) for inner in walk.blocks(statement)]))
-    return tuple(out)
+def _flip(bits: ir.Value) -> ir.Value:
+    """Maps a float's bits to an integer that sorts as the float does, and back."""
+    return bits.apply("xor", bits.apply("shr", bits.dtype.bits - 1) & bits.dtype.limits[1])
+
+
+class _Gathering:
+    """One reduction. Float extremes are gathered as integers, which compilers vectorise without assuming NaN away."""
+
+    def __init__(self, op: str, dtype: DataType) -> None:
+        self._op, self._dtype = op, f32 if dtype is f16 else dtype
+        as_integer = dtype.is_float and op in ("min", "max")
+        kept = {f32: i32, f64: i64}[self._dtype] if as_integer else self._dtype
+        self.reduction = ir.Reduction(op, ir.Local(kept), ir.var(kept))
+        self._neutral = ir.const(identity(op, kept), kept)
+
+    def gather(self, value: ir.Value) -> ir.Atomic:
+        value, kept = value.cast(self._dtype), self._neutral.dtype
+        if kept is not self._dtype:
+            value = ir.select(value.apply("eq", value, u1), _flip(ir.Value("bit_cast", kept, (value,))), self._neutral)
+        return ir.Atomic(None, self._op, ir.Place(self.reduction.accumulator), value)
+
+    def apply(self, epilogue: Builder, place: ir.Place) -> None:
+        total = self.reduction.total
+        # If no iteration reached the atomics, a place chosen by an argument need not exist.
+        with epilogue.when(ir.const(1, u1) if _exists(place) else total.apply("ne", self._neutral, u1)):
+            if total.dtype is not self._dtype:  # the neutral integer becomes a NaN, which min and max ignore
+                total = ir.Value("bit_cast", self._dtype, (_flip(total),))
+            epilogue.update(self._op, place, total)
+
+
+def _redirect(block: ir.Block, gatherings: dict[ir.Statement, _Gathering]) -> ir.Block:
+    return tuple(
+        gatherings[statement].gather(statement.value)
+        if isinstance(statement, ir.Atomic) and statement in gatherings
+        else with_blocks(statement, [_redirect(inner, gatherings) for inner in walk.blocks(statement)])
+        for statement in block
+    )
 
 
 def extract_reductions(task: ir.Task) -> ir.Task:
     epilogue = Builder()
     reductions = []
-    accumulators: dict[ir.Statement, ir.Local] = {}
+    gatherings: dict[ir.Statement, _Gathering] = {}
     for atomics in _candidates(task):
-        op, place = atomics[0].op, atomics[0].place
-        dtype = f32 if place.storage.dtype is f16 else place.storage.dtype
-        reduction = ir.Reduction(op, ir.Local(dtype), ir.var(dtype))
-        reductions.append(reduction)
-        accumulators.update(dict.fromkeys(atomics, reduction.accumulator))
-        # If no iteration reached the atomics, a place chosen by an argument need not exist.
-        certain = all(value.op == "const" for value in (*place.indices, place.component)) and _exists(place)
-        reached = reduction.total.apply("ne", ir.const(identity(op, dtype), dtype), u1)
-        with epilogue.when(ir.const(1, u1) if certain else reached):
-            epilogue.update(op, place, reduction.total)
-    body = _redirect(task.body, accumulators)
+        gathering = _Gathering(atomics[0].op, atomics[0].value.dtype)
+        gathering.apply(epilogue, atomics[0].place)
+        reductions.append(gathering.reduction)
+        gatherings.update(dict.fromkeys(atomics, gathering))
+    body = _redirect(task.body, gatherings)
     return replace(task, body=body, reductions=tuple(reductions), epilogue=epilogue.finish() + task.epilogue)
 
 
 def _exists(place: ir.Place) -> bool:
     layout = getattr(place.storage, "layout", None)
-    return layout is not None and all(0 <= i.attr < n for i, n in zip(place.indices, layout.shape, strict=True))
+    if layout is None or any(value.op != "const" for value in (*place.indices, place.component)):
+        return False
+    return all(0 <= i.attr < n for i, n in zip(place.indices, layout.shape, strict=True))
 
 
 def start_accumulators(builder: Builder, task: ir.Task) -> None:
