@@ -3,7 +3,7 @@
 The public surface is `__all__` here and in the namespaces that it lists. All else is private.
 """
 
-from ti_runtime import graph, profiler, types
+from ti_runtime import aot, graph, profiler, types
 from ti_runtime.errors import (
     TaichiAssertionError,
     TaichiCompilationError,
@@ -14,6 +14,7 @@ from ti_runtime.errors import (
     TaichiSyntaxError,
     TaichiTypeError,
 )
+from ti_runtime.frontend.cuda_kernel import cuda_kernel
 from ti_runtime.frontend.func import func
 from ti_runtime.frontend.kernel import data_oriented, kernel
 from ti_runtime.lang.addresses import get_addr, rescale_index
@@ -129,6 +130,7 @@ __all__ = [
     "abs",
     "acos",
     "amdgpu",
+    "aot",
     "arm64",
     "asin",
     "atan2",
@@ -148,6 +150,7 @@ __all__ = [
     "cos",
     "cpu",
     "cuda",
+    "cuda_kernel",
     "data_oriented",
     "dataclass",
     "dx11",

@@ -1,0 +1,216 @@
+"""What is on disk: its records, its version, and what is refused."""
+
+import hashlib
+import json
+import os
+import platform
+import random
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import ti_runtime as ti
+from tests.runtime.aot.fixtures.make import build
+from ti_runtime.aot.target import within_driver
+
+RELEASED = Path(__file__).parent / "fixtures" / "version-1"
+
+USER = """
+import sys
+import ti_runtime as ti
+
+ti.init(getattr(ti, sys.argv[1]), enable_fallback=False)
+module = ti.aot.load(sys.argv[2])
+x = ti.ndarray(ti.f32, 500_000)
+module.add(x, 1)
+module.add_often.run({"x": x, "amount": 0.5, "times": 4})
+print(module.total(x, 2), module.calls.to_numpy().tolist())
+"""
+
+
+def use_with_no_compiler(arch, path):
+    environment = os.environ | {"TI_CXX": "no-such-compiler", "TI_OFFLINE_CACHE": "0", "TI_NUM_THREADS": "3"}
+    command = [sys.executable, "-c", USER, "cpu" if arch is ti.cpu else "cuda", str(path)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    assert done.stdout == f"{9.0 * 500_000} [10, 25, 30]\n", done.stderr
+
+
+@pytest.fixture
+def folder(cpu, tmp_path):
+    build(cpu).save(tmp_path / "module")
+    return tmp_path / "module"
+
+
+def rewrite(folder, name, change):
+    """Edits a file as a program that writes modules would, with the right checksum."""
+    data = json.loads((folder / name).read_bytes())
+    change(data)
+    (folder / name).write_bytes(text := json.dumps(data).encode())
+    if name != "module.json":
+        entry = {"size": len(text), "sha256": hashlib.sha256(text).hexdigest()}
+        rewrite(folder, "module.json", lambda manifest: manifest["files"].update({name: entry}))
+
+
+def test_a_new_process_needs_neither_source_nor_compiler(arch, tmp_path):
+    build(arch).save(tmp_path)
+    use_with_no_compiler(arch, tmp_path)
+
+
+def test_version_1_still_runs(arch):
+    if arch is ti.cpu and (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        pytest.skip("the module is for Linux on x86-64")
+    use_with_no_compiler(arch, RELEASED / ("cpu.tcm" if arch is ti.cpu else "cuda.tcm"))
+
+
+def test_a_cuda_module_is_read_to_the_end_and_refused_on_the_cpu(cpu):
+    with pytest.raises(ti.TaichiRuntimeError, match="compiled for arch cuda, but the program runs on cpu"):
+        ti.aot.load(RELEASED / "cuda.tcm")
+
+
+def test_the_metadata_has_taichis_records_with_true_values(cpu, tmp_path):
+    grid, flags = ti.Matrix.field(2, 2, ti.f64, (3, 5)), ti.field(ti.u8, 7)
+
+    @ti.kernel
+    def mixed(a: ti.i8, x: ti.types.ndarray(ti.types.vector(3, ti.f32), 2), b: ti.i16, c: ti.f64) -> ti.types.vector(
+        3, ti.i16
+    ):
+        for i, j in grid:
+            grid[i, j] = x[i, j][0] * c
+        return [a, b, 0]
+
+    grid[0, 0], flags[0] = [[1.5, 0], [0, 0]], 77
+    module = ti.aot.Module(keep_values=True)
+    module.add_kernel(mixed)
+    module.add_field("grid", grid)
+    module.add_field("flags", flags)
+    module.save(tmp_path)
+    data = json.loads((tmp_path / "metadata.json").read_text())["aot_data"]
+    assert list(data) == ["kernels", "kernel_tmpls", "fields", "required_caps", "root_buffer_size"]
+    kernel = data["kernels"]["mixed"]
+    task = kernel.pop("tasks")[0]
+    assert kernel == {
+        "args_count": 4,
+        "rets_count": 1,
+        "args_buffer_size": 32 + 5 * 8 + 2 * 8,  # the arguments, the array's shape and strides, and two binds
+        "rets_buffer_size": 6,
+        "scalar_args": {
+            "0": {"dtype_name": "i8", "offset_in_args_buf": 0},
+            "2": {"dtype_name": "i16", "offset_in_args_buf": 16},
+            "3": {"dtype_name": "f64", "offset_in_args_buf": 24},
+        },
+        "arr_args": {
+            "1": {
+                "dtype_name": "f32",
+                "field_dim": 2,
+                "element_shape": [3],
+                "shape_offset_in_args_buf": 32,
+                "bind_index": 8,
+            }
+        },
+    }
+    assert task.pop("name").encode() in (tmp_path / task.pop("source_path")).read_bytes()
+    assert {"buffer": {"type": "Root", "id": 0}, "binding": 72} in task.pop("buffer_binds")
+    assert task == {"type": "range_for", "range_hint": "15", "gpu_block_size": 0, "texture_binds": []}
+    offsets = [field.pop("mem_offset_in_parent") for field in data["fields"]]
+    assert data["fields"] == [
+        {
+            "field_name": "grid",
+            "dtype": 2,
+            "dtype_name": "f64",
+            "shape": [3, 5],
+            "is_scalar": False,
+            "element_shape": [2, 2],
+        },
+        {"field_name": "flags", "dtype": 8, "dtype_name": "u8", "shape": [7], "is_scalar": True, "element_shape": []},
+    ]
+    root = (tmp_path / json.loads((tmp_path / "contents.json").read_text())["values"]).read_bytes()
+    assert len(root) == data["root_buffer_size"] == offsets[1] + 7
+    assert (memoryview(root[offsets[0] :][:8]).cast("d")[0], root[offsets[1]]) == (1.5, 77)
+    assert data["required_caps"][f"cpu_{platform.machine()}"] == 1
+
+
+def test_a_cuda_module_is_built_without_a_gpu(cpu, cuda_compiler, tmp_path):
+    build(ti.cuda).save(tmp_path)
+    data = json.loads((tmp_path / "metadata.json").read_text())["aot_data"]
+    assert list(data["kernel_tmpls"]) == ["total|power=2,"]
+    assert (capability := data["required_caps"]["cuda_compute_capability"]) in (70, 75)
+    task = data["kernels"]["add"]["tasks"][0]
+    code = (tmp_path / task["source_path"]).read_text()
+    assert f".target sm_{capability}" in code and f".entry {task['name']}(" in code
+    assert f".maxntid {task['gpu_block_size']}" in code
+    ti.aot.Module(ti.cuda, caps=["cuda_compute_capability=90"]).save(tmp_path)
+    assert json.loads((tmp_path / "metadata.json").read_text())["aot_data"]["required_caps"] == {
+        "cuda_compute_capability": 90
+    }
+
+
+@pytest.mark.parametrize(("driver", "version"), [(12000, "8.0"), (12060, "8.5"), (13000, "9.0"), (13090, "9.5")])
+def test_ptx_is_stamped_for_an_older_driver(driver, version):
+    assert (
+        within_driver(b"//\n.version 9.5\n.target sm_75\n", driver)
+        == f"//\n.version {version}\n.target sm_75\n".encode()
+    )
+
+
+def test_a_newer_format_and_missing_caps_are_refused(folder):
+    rewrite(folder, "metadata.json", lambda data: data["aot_data"]["required_caps"].update(cpu_riscv64=1))
+    with pytest.raises(ti.TaichiRuntimeError, match="requires the caps cpu_riscv64=1, but this machine has cpu_"):
+        ti.aot.load(folder)
+    rewrite(folder, "module.json", lambda data: data.update(version=2, files="elsewhere"))
+    with pytest.raises(ti.TaichiRuntimeError, match=r"format version 2, which is newer .* Upgrade"):
+        ti.aot.load(folder)
+
+
+def test_damage_to_any_file_is_named(folder):
+    for path in sorted(folder.iterdir()):
+        whole = path.read_bytes()
+        for broken in (whole[: len(whole) // 2], b"", whole + b"x", None):
+            path.unlink() if broken is None else path.write_bytes(broken)
+            with pytest.raises(ti.TaichiRuntimeError, match=f"(damaged|not a module).*{path.name}"):
+                ti.aot.load(folder)
+        path.write_bytes(whole)
+    rewrite(folder, "contents.json", lambda data: data["regions"][0].update(offset=1 << 20))
+    with pytest.raises(ti.TaichiRuntimeError, match=r"damaged.*outside the root buffer"):
+        ti.aot.load(folder)
+    with pytest.raises(FileNotFoundError, match="no module at"):
+        ti.aot.load(folder / "absent")
+
+
+def test_a_flipped_bit_in_an_archive_is_refused_or_harmless(cpu, tmp_path):
+    build(cpu).archive(path := tmp_path / "module.tcm")
+    whole, chance, refused = path.read_bytes(), random.Random(0), 0
+    for position in [*chance.sample(range(len(whole)), 60), *range(len(whole) - 140, len(whole))]:
+        broken = bytearray(whole)
+        broken[position] ^= 1 << chance.randrange(8)
+        path.write_bytes(broken)
+        try:
+            assert ti.aot.load(path).calls.to_numpy().tolist() == [10, 20, 30]
+        except ti.TaichiRuntimeError:
+            refused += 1
+    assert refused > 60
+
+
+@pytest.mark.parametrize("name", ["../outside", "/outside", "inside/../../outside", "..\\outside"])
+def test_a_path_that_leaves_the_folder_is_refused(folder, name):
+    with zipfile.ZipFile(path := folder.with_suffix(".tcm"), "w") as archive:
+        for file in folder.iterdir():
+            archive.write(file, file.name)
+        archive.writestr(name, b"")
+    rewrite(folder, "module.json", lambda data: data["files"].update({name: {"size": 0, "sha256": ""}}))
+    for module in (path, folder):
+        with pytest.raises(ti.TaichiRuntimeError, match="leaves the module's folder"):
+            ti.aot.load(module)
+
+
+def test_saving_replaces_a_module_and_nothing_else(folder, tmp_path):
+    (folder / "notes.txt").write_text("mine")
+    ti.aot.Module().save(folder)
+    assert not ti.aot.load(folder).kernels
+    assert sorted(path.suffix for path in folder.iterdir()) == [".json", ".json", ".json", ".so", ".txt"]
+    (tmp_path / "metadata.json").write_text("mine")
+    with pytest.raises(FileExistsError, match=r"metadata\.json, which is not part of one"):
+        ti.aot.Module().save(tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["metadata.json", "module"]

@@ -1,0 +1,119 @@
+"""`contents.json`: what `ti.aot.load` needs beyond the metadata.
+
+These records and those of `abi` are stored by field name, so they are part of the format: a field may be added, with a
+default, but never renamed or given another meaning. Records refer to each other by position.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ti_runtime import abi
+from ti_runtime.dtypes import DataType
+from ti_runtime.ir.nodes import Layout
+
+FILE = "contents.json"
+
+
+@dataclass(frozen=True)
+class Type:
+    """An annotation. What is None is left to the argument."""
+
+    kind: str  # "scalar", "matrix", "struct", "argpack", "tuple", "ndarray", "texture", "rw_texture" or "template"
+    dtype: DataType | None = None
+    shape: tuple[int, ...] | None = None
+    ndim: int | None = None
+    members: tuple[tuple[str, Type], ...] = ()
+    format: str | None = None
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A default, or the value of a template."""
+
+    kind: str  # "none", "bool", "int", "float", "str", "dtype", "field", "tuple", "list", "matrix" or "struct"
+    text: str = ""
+    items: tuple[Constant, ...] = ()
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: Type
+    default: Constant | None = None
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The code for one choice of array types and template values. `choices` has an entry for each parameter."""
+
+    code: int
+    choices: tuple[Type | Constant, ...]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    parameters: tuple[Parameter, ...]
+    result: Type | None
+    variants: tuple[Variant, ...]
+
+
+@dataclass(frozen=True)
+class Code:
+    build: abi.Build
+    roots: tuple[int, ...]  # the regions that it uses
+    meaning: str
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    kernel: Kernel
+    args: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Loop:
+    body: int
+    count: int | str
+    flag: str | None
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A node refers only to earlier ones, and the last is the root. A tuple of them runs in order."""
+
+    args: dict[str, Type]
+    nodes: tuple[Dispatch | Loop | tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
+class Region:
+    """Where the numbers of a scalar, vector or matrix field lie in the root buffer."""
+
+    name: str
+    offset: int
+    dtype: DataType
+    element_shape: tuple[int, ...]
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Field:
+    """It has a region or, if its elements are structs, members."""
+
+    region: int | None = None
+    origin: tuple[int, ...] | None = None
+    members: dict[str, Field] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Contents:
+    arch: str  # "cpu" or "cuda"
+    code: tuple[Code, ...]
+    kernels: dict[str, Kernel]
+    graphs: dict[str, Graph]
+    regions: tuple[Region, ...]
+    fields: dict[str, Field]
+    values: bytes | None  # of the root buffer; None: zeros
+    driver: bytes | None  # CPU: the pool of threads, for a machine that cannot compile its own

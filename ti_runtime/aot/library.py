@@ -1,0 +1,152 @@
+"""Compiles a module's kernels for any shapes and any overlap, each once, and records how they are called."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from types import MethodType
+from typing import Any
+
+from ti_runtime.aot import contents, target
+from ti_runtime.aot.signatures import arg_of, constant_record, plain, type_record
+from ti_runtime.backends.protocol import Compiler
+from ti_runtime.codegen.assemble import Assembly, assemble
+from ti_runtime.errors import TaichiCompilationError, TaichiRuntimeError
+from ti_runtime.frontend.kernel import Kernel
+from ti_runtime.frontend.parameters import Parameter, Values
+from ti_runtime.graph import nodes
+from ti_runtime.graph.arg import Arg
+from ti_runtime.graph.lowering import arguments_of
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir.meaning import fields_of, meaning_of
+from ti_runtime.ir.schedule import Precompiled, Schedule, Use
+from ti_runtime.lang.annotations import NdarrayType
+from ti_runtime.runtime.config import Arch
+from ti_runtime.runtime.launcher import nothing_known
+from ti_runtime.runtime.plan import finish
+from ti_runtime.runtime.program import Program
+from ti_runtime.runtime.view import View
+
+_ARRAYS = ("ndarray", "texture", "rw_texture")
+
+
+def unbound(kernel: Any) -> tuple[Kernel, tuple[Any, ...]]:
+    """The kernel, and its `self` if it is a method."""
+    function, bound = (kernel.__func__, (kernel.__self__,)) if isinstance(kernel, MethodType) else (kernel, ())
+    if not isinstance(function, Kernel):
+        raise TaichiRuntimeError(f"Only a @ti.kernel can be added to a module, not {kernel!r:.60}")
+    return function, bound
+
+
+def _array_arg(parameter: Parameter, declared: contents.Type, example: Any) -> Arg:
+    """Stands for arrays like `example`, which may be an array, an Arg or an annotation."""
+    if isinstance(example, Arg):
+        return example
+    if example is None or isinstance(example, NdarrayType):
+        kind = declared if example is None else type_record(example)
+        if kind.dtype is None or kind.ndim is None:
+            raise TaichiRuntimeError(
+                f"{parameter.label} has no dtype or no ndim in its annotation, so the module needs an example of it, "
+                f"as in template_args={{{parameter.name!r}: array}}"
+            )
+        return arg_of(parameter.name, kind)
+    given: Any = parameter.flatten(example, Values())
+    return arg_of(parameter.name, contents.Type("ndarray", given.dtype, given.element_shape, given.ndim))
+
+
+class Library:
+    def __init__(self, owner: Program, arch: Arch, compiler: Compiler) -> None:
+        self._program, self._arch, self._compiler = owner, arch, compiler
+        self.code: list[contents.Code] = []
+        self.regions: dict[View, int] = {}
+        self._positions: dict[ir.Kernel | Precompiled, int] = {}
+
+    def _assembly(self, code: ir.Kernel | Precompiled) -> Assembly:
+        if isinstance(code, ir.Kernel):
+            schedule, facts = Schedule(code.params, (Use(code, code.params),)), nothing_known(code.params, True)
+            return assemble(schedule, facts, self._compiler.dialect, as_kernel=True)
+        is_handwritten = bool(code.build.source)  # else it was loaded, and its binary is all there is
+        if self._arch is not (needed := Arch.cuda if is_handwritten else self._program.config.arch):
+            origin = (
+                "is hand-written CUDA C++" if is_handwritten else f"was loaded as code for {target.name_of(needed)}"
+            )
+            raise TaichiCompilationError(
+                f"Kernel {code.name} {origin}, so it cannot be in a module for {target.name_of(self._arch)}"
+            )
+        return Assembly(code.build, code.roots)
+
+    def _compiled(self, code: ir.Kernel | Precompiled) -> int:
+        if code not in self._positions:
+            assembly = self._assembly(code)
+            build = replace(finish(assembly, self._compiler), source="", notes=())
+            views = dict.fromkeys([*assembly.roots, *fields_of(code)])  # also those that the optimiser left unused
+            roots = tuple(self.regions.setdefault(view, len(self.regions)) for view in views)
+            self._positions[code] = len(self.code)
+            self.code.append(contents.Code(build, roots, meaning_of(code)))
+        return self._positions[code]
+
+    def _record(
+        self, kernel: Kernel, args: Sequence[Any], fixed: Sequence[bool], fields: Mapping[str, Any]
+    ) -> contents.Kernel:
+        """`args` has an Arg for each array and a value for each template. What is `fixed` leaves the signature."""
+        parameters, choices, key = [], list[contents.Type | contents.Constant](), []
+        for parameter, arg, is_fixed in zip(kernel.parameters, args, fixed, strict=True):
+            kind = type_record(kernel.annotations[parameter.name])
+            key.append(nodes._key(parameter, arg) if kind.kind in (*_ARRAYS, "template") else None)
+            if is_fixed:
+                continue
+            if kind.kind == "template":
+                choices.append(constant_record(arg, fields))
+            else:
+                choices.append(type_record(arg._annotation) if kind.kind in _ARRAYS else kind)
+            declared = kernel.signature.parameters[parameter.name]
+            default = None if declared.default is declared.empty else constant_record(declared.default, fields)
+            parameters.append(contents.Parameter(parameter.name, kind, default))
+        variant = contents.Variant(self._compiled(kernel.instance(tuple(key), args).code), tuple(choices))
+        result = type_record(kernel.signature.return_annotation) if kernel.result else None
+        return contents.Kernel(kernel.name, tuple(parameters), result, (variant,))
+
+    def kernel(self, function: Any, given: Mapping[str, Any], fields: Mapping[str, Any] | None) -> contents.Kernel:
+        """With `fields`, by which to name their values, the templates stay parameters. Without, they are fixed."""
+        kernel, bound = unbound(function)
+        parameters = kernel.parameters[len(bound) :]
+        names = [parameter.name for parameter in parameters]
+        for name in given.keys() - set(names):
+            raise TaichiRuntimeError(f"Kernel {kernel.name}({', '.join(names)}) has no parameter {name!r}")
+        args, fixed = list(bound), [True] * len(bound)
+        for parameter in parameters:
+            kind, declared = (
+                type_record(kernel.annotations[parameter.name]),
+                kernel.signature.parameters[parameter.name],
+            )
+            value = given.get(parameter.name, declared.default)
+            if kind.kind == "template" and value is declared.empty:
+                raise TaichiRuntimeError(f"{parameter.label} is a template, so the module needs a value for it")
+            args.append(
+                _array_arg(parameter, kind, given.get(parameter.name)) if kind.kind in _ARRAYS else plain(value)
+            )
+            fixed.append(kind.kind == "template" and fields is None)
+        return self._record(kernel, args, fixed, fields or {})
+
+    def graph(self, root: nodes.Node) -> contents.Graph:
+        records: list[contents.Dispatch | contents.Loop | tuple[int, ...]] = []
+        positions: dict[int, int] = {}
+
+        def record(node: nodes.Node) -> contents.Dispatch | contents.Loop | tuple[int, ...]:
+            if isinstance(node, nodes.Dispatch):
+                fixed = [not isinstance(arg, Arg) for arg in node.arguments]
+                kernel = self._record(node.kernel, node.arguments, fixed, {})
+                return contents.Dispatch(kernel, tuple(arg.name for arg in node.symbolic_args))
+            if isinstance(node, nodes.Loop):
+                count = node.count.name if isinstance(node.count, Arg) else node.count
+                return contents.Loop(position(node.body), count, node.flag.name if node.flag else None)
+            return tuple(map(position, node))
+
+        def position(node: nodes.Node) -> int:
+            if id(node) not in positions:
+                records.append(record(node))
+                positions[id(node)] = len(records) - 1
+            return positions[id(node)]
+
+        position(root)
+        return contents.Graph(
+            {name: type_record(arg._annotation) for name, arg in arguments_of(root).items()}, tuple(records)
+        )

@@ -1,0 +1,179 @@
+"""`ti.aot.Module`: collects kernels, fields and graphs, and saves them compiled."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ti_runtime.aot import codec, container, contents, metadata, root, target
+from ti_runtime.aot.library import Library, unbound
+from ti_runtime.aot.signatures import spelled
+from ti_runtime.backends.cpu.replay import DRIVER_SOURCE
+from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.graph.builder import GraphBuilder
+from ti_runtime.graph.compiled import CompiledGraph
+from ti_runtime.lang.field import Field
+from ti_runtime.runtime import program, transfer
+from ti_runtime.runtime.config import Arch
+
+
+def _checked_name(name: Any) -> str:
+    if not isinstance(name, str) or not name:
+        raise TaichiRuntimeError(f"A name in a module must be a string that is not empty, not {name!r}")
+    return name
+
+
+class KernelTemplate:
+    def __init__(self, module: "Module", kernel: Any, name: str) -> None:
+        self._module, self._kernel, self._name = module, kernel, name
+
+    def instantiate(self, **args: Any) -> None:
+        """Compiles the kernel for these values of its templates, and for arrays like these."""
+        self._module._add(self._name, self._kernel, args, is_template=True)
+
+
+class Module:
+    """`arch` need not be the program's, nor present. With `keep_values`, fields keep what they hold when saved."""
+
+    def __init__(self, arch: Any = None, caps: Sequence[str] | None = None, *, keep_values: bool = False) -> None:
+        self._program = program.current()
+        arch = arch[0] if isinstance(arch, list) and arch else arch or self._program.config.arch
+        if not isinstance(arch, Arch):
+            raise TypeError(f"arch must be ti.cpu or ti.cuda, not {arch!r}")
+        if arch not in (Arch.cpu, Arch.cuda):
+            instead = self._program.config.arch
+            warnings.warn(
+                f"Arch {arch.name} is not supported: the module is for {target.name_of(instead)}.", stacklevel=2
+            )
+            arch = instead
+        self._arch: Arch = arch
+        self._keep_values = keep_values
+        self._compiler = target.compiler_for(self._program, arch, [caps] if isinstance(caps, str) else caps or ())
+        self._library = Library(self._program, arch, self._compiler)
+        self._kernels: dict[str, contents.Kernel] = {}
+        self._templates: set[str] = set()
+        self._graphs: dict[str, contents.Graph] = {}
+        self._fields: dict[str, Any] = {}
+
+    def add_field(self, name: str, field: Any) -> None:
+        """Names a field, so that it can be read, written and passed as a template once loaded."""
+        if not isinstance(field, Field):
+            raise TaichiRuntimeError(f"add_field takes a field, not a {type(field).__name__}")
+        for view in root.views_of(field):
+            view.program.require_alive(f"The field {name}")
+        if self._fields.setdefault(_checked_name(name), field) is not field:
+            raise TaichiRuntimeError(f"The module already has another field named {name}")
+
+    def add_kernel(
+        self, kernel_fn: Any, template_args: Mapping[str, Any] | None = None, name: str | None = None
+    ) -> None:
+        """`template_args` fixes each template, and has an example of each array whose annotation leaves its type open.
+
+        The loaded kernel takes the parameters that are not templates.
+        """
+        name = unbound(kernel_fn)[0].name if name is None else name
+        self._add(name, kernel_fn, template_args or {}, is_template=False)
+
+    @contextmanager
+    def add_kernel_template(self, kernel_fn: Any, name: str | None = None) -> Iterator[KernelTemplate]:
+        """The loaded kernel takes all the parameters, with any values that were given to `instantiate`."""
+        yield KernelTemplate(self, kernel_fn, unbound(kernel_fn)[0].name if name is None else name)
+
+    def _add(self, name: str, kernel: Any, given: Mapping[str, Any], is_template: bool) -> None:
+        self._program.require_alive("The module")
+        known = self._kernels.get(_checked_name(name))
+        new = self._library.kernel(kernel, given, self._fields if is_template else None)
+        if known:
+            (variant,) = new.variants
+            rivals = [each for each in known.variants if each.choices == variant.choices]
+            if replace(known, variants=()) != replace(new, variants=()) or rivals not in ([], [variant]):
+                raise TaichiRuntimeError(f"The module already has another kernel named {name}: pass name= for this one")
+            new = replace(new, variants=known.variants + (variant,) * (not rivals))
+        self._kernels[name] = new
+        if is_template:
+            self._templates.add(name)
+
+    def add_graph(self, name: str, graph: CompiledGraph | GraphBuilder) -> None:
+        """A builder serves where the graph cannot be compiled for the program's own arch."""
+        self._program.require_alive("The module")
+        if not isinstance(graph, CompiledGraph | GraphBuilder):
+            raise TaichiRuntimeError(
+                f"add_graph takes a compiled graph or a GraphBuilder, not a {type(graph).__name__}"
+            )
+        if _checked_name(name) in self._graphs:
+            raise TaichiRuntimeError(f"The module already has a graph named {name}")
+        self._graphs[name] = self._library.graph(graph._root if isinstance(graph, CompiledGraph) else graph._frozen())
+
+    def _described(self) -> tuple[dict[str, metadata.CompiledTaichiKernel], dict[str, metadata.CompiledTaichiKernel]]:
+        """The kernels and the instances of templates. A name that is taken gets a number."""
+        kernels: dict[str, metadata.CompiledTaichiKernel] = {}
+        templates: dict[str, metadata.CompiledTaichiKernel] = {}
+        listed = set()
+
+        def describe(table: dict[str, metadata.CompiledTaichiKernel], name: str, code: int) -> None:
+            table[f"{name}#{len(table)}" if name in table else name] = metadata.describe(self._library.code[code].build)
+            listed.add(code)
+
+        for name, kernel in self._kernels.items():
+            for variant in kernel.variants:
+                if name not in self._templates:
+                    describe(kernels, name, variant.code)
+                    continue
+                pairs = zip(kernel.parameters, variant.choices, strict=True)
+                key = "".join(f"{each.name}={spelled(choice)}," for each, choice in pairs if choice != each.type)
+                describe(templates, f"{name}|{key}", variant.code)
+        for node in (node for graph in self._graphs.values() for node in graph.nodes):
+            if isinstance(node, contents.Dispatch) and node.kernel.variants[0].code not in listed:
+                describe(kernels, node.kernel.name, node.kernel.variants[0].code)
+        return kernels, templates
+
+    def _warn_of_lost_values(self) -> None:
+        library = self._library
+        read = {region for code in library.code for region in code.roots}
+        written = {code.roots[k] for code in library.code for k in code.build.written_roots}
+        named = {view for field in self._fields.values() for view in root.views_of(field)}
+        for view, region in library.regions.items():
+            if region in read - written and view not in named and view.program.alive and transfer.to_numpy(view).any():
+                warnings.warn(
+                    f"Kernels read the field {view.name}, which will be all zeros once loaded. "
+                    "Make the module with keep_values=True, "
+                    "or name the field with add_field and fill it after loading.",
+                    stacklevel=4,
+                )
+
+    def _files(self) -> dict[str, bytes]:
+        library, files = self._library, dict[str, bytes]()
+        named = [view for field in self._fields.values() for view in root.views_of(field)]
+        layout = root.RootLayout(list(dict.fromkeys([*library.regions, *named])))
+        if not self._keep_values:
+            self._warn_of_lost_values()
+        driver = self._compiler.compile(DRIVER_SOURCE) if self._arch is Arch.cpu else None
+        everything = contents.Contents(
+            arch=target.name_of(self._arch),
+            code=tuple(library.code),
+            kernels=self._kernels,
+            graphs=self._graphs,
+            regions=layout.regions(),
+            fields={name: layout.record(field) for name, field in self._fields.items()},
+            values=layout.values() if self._keep_values and layout.size else None,
+            driver=driver,
+        )
+        images = [image for code in library.code for image in code.build.images]
+        caps = target.required_caps(self._compiler, [*images, driver or b""])
+        data = metadata.ModuleData(*self._described(), layout.describe(self._fields), caps, layout.size)
+        files[contents.FILE] = codec.encode(everything, files)
+        files[metadata.FILE] = codec.encode(metadata.Metadata(data), files, indent=1)
+        return files
+
+    def save(self, filepath: str | os.PathLike[str]) -> None:
+        """Writes the module into a folder, which is made if need be."""
+        container.write_folder(Path(filepath), self._files())
+
+    def archive(self, filepath: str | os.PathLike[str]) -> None:
+        """Writes the module as one zip file."""
+        if Path(filepath).suffix != ".tcm":
+            raise TaichiRuntimeError(f"The name of a module's archive must end with .tcm, which {filepath} does not")
+        container.write_archive(Path(filepath), self._files())
