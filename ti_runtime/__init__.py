@@ -3,7 +3,7 @@
 The public surface is `__all__` here and in the namespaces that it lists. All else is private.
 """
 
-from ti_runtime import aot, graph, profiler, types
+from ti_runtime import aot, graph, math, profiler, types
 from ti_runtime.errors import (
     TaichiAssertionError,
     TaichiCompilationError,
@@ -19,10 +19,12 @@ from ti_runtime.frontend.func import func
 from ti_runtime.frontend.kernel import data_oriented, kernel
 from ti_runtime.lang.addresses import get_addr, rescale_index
 from ti_runtime.lang.declare import Layout, field
+from ti_runtime.lang.decompositions import eig, polar_decompose, solve, svd, sym_eig
 from ti_runtime.lang.field import Field, MatrixField, ScalarField
+from ti_runtime.lang.floats import frexp
 from ti_runtime.lang.loops import Grouped as grouped
 from ti_runtime.lang.loops import Ndrange as ndrange
-from ti_runtime.lang.loops import loop_config, static
+from ti_runtime.lang.loops import global_thread_idx, loop_config
 from ti_runtime.lang.matrix import Matrix, Vector
 from ti_runtime.lang.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray, ndarray
 from ti_runtime.lang.ops import (
@@ -48,7 +50,9 @@ from ti_runtime.lang.ops import (
     log,
     max,
     min,
+    one,
     pow,
+    randn,
     random,
     raw_div,
     raw_mod,
@@ -59,11 +63,23 @@ from ti_runtime.lang.ops import (
     sqrt,
     tan,
     tanh,
+    zero,
 )
 from ti_runtime.lang.snode import FieldsBuilder, SNode, axes, root
+from ti_runtime.lang.static import (
+    assume_in_range,
+    block_local,
+    cache_read_only,
+    no_activate,
+    static,
+    static_assert,
+    static_print,
+    stop_grad,
+)
 from ti_runtime.lang.struct import Struct, dataclass
 from ti_runtime.lang.struct_field import StructField
 from ti_runtime.runtime.config import Arch as _Arch
+from ti_runtime.runtime.logs import CRITICAL, DEBUG, ERROR, INFO, TRACE, WARN, is_logging_effective, set_logging_level
 from ti_runtime.runtime.program import reset, sync
 from ti_runtime.runtime.startup import init
 from ti_runtime.types import (
@@ -105,6 +121,12 @@ ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l
 ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 
 __all__ = [
+    "CRITICAL",
+    "DEBUG",
+    "ERROR",
+    "INFO",
+    "TRACE",
+    "WARN",
     "Field",
     "FieldsBuilder",
     "Layout",
@@ -133,6 +155,7 @@ __all__ = [
     "aot",
     "arm64",
     "asin",
+    "assume_in_range",
     "atan2",
     "atomic_add",
     "atomic_and",
@@ -145,6 +168,8 @@ __all__ = [
     "axes",
     "bit_cast",
     "bit_shr",
+    "block_local",
+    "cache_read_only",
     "cast",
     "ceil",
     "cos",
@@ -155,6 +180,7 @@ __all__ = [
     "dataclass",
     "dx11",
     "dx12",
+    "eig",
     "exp",
     "f16",
     "f32",
@@ -164,9 +190,11 @@ __all__ = [
     "float32",
     "float64",
     "floor",
+    "frexp",
     "func",
     "get_addr",
     "gles",
+    "global_thread_idx",
     "gpu",
     "graph",
     "grouped",
@@ -187,6 +215,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "is_logging_effective",
     "j",
     "jk",
     "jkl",
@@ -197,14 +226,19 @@ __all__ = [
     "l",
     "log",
     "loop_config",
+    "math",
     "max",
     "metal",
     "min",
     "ndarray",
     "ndrange",
+    "no_activate",
+    "one",
     "opengl",
+    "polar_decompose",
     "pow",
     "profiler",
+    "randn",
     "random",
     "raw_div",
     "raw_mod",
@@ -214,9 +248,16 @@ __all__ = [
     "round",
     "rsqrt",
     "select",
+    "set_logging_level",
     "sin",
+    "solve",
     "sqrt",
     "static",
+    "static_assert",
+    "static_print",
+    "stop_grad",
+    "svd",
+    "sym_eig",
     "sync",
     "tan",
     "tanh",
@@ -235,4 +276,5 @@ __all__ = [
     "vulkan",
     "x64",
     "x86_64",
+    "zero",
 ]

@@ -2,7 +2,7 @@
 
 import struct
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -72,7 +72,9 @@ class DataType:
 
     def __call__(self, value: Any) -> NoReturn:
         # Inside kernels the front end turns this call into a cast before it gets here.
-        raise TaichiSyntaxError(f"Taichi data types cannot be called outside Taichi kernels: {self.name}({value!r})")
+        raise TaichiSyntaxError(
+            f"Taichi data types cannot be called outside Taichi kernels. Got {self.name}({value!r})"
+        )
 
 
 u1 = DataType("u1", "?")
@@ -85,6 +87,7 @@ BY_NAME = {dtype.name: dtype for dtype in ALL}
 BY_NUMPY = {dtype.numpy: dtype for dtype in ALL}
 
 
+@cache
 def promote(a: DataType, b: DataType) -> DataType:
     """The type of a binary operation: a float beats an integer, then the wider wins, then the unsigned."""
     return max(a, b, key=lambda dtype: (dtype.is_float, dtype.bits, not dtype.is_signed))

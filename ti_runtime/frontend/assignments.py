@@ -8,7 +8,7 @@ from ti_runtime.frontend.expressions import BINARY, bind_constants, evaluate, un
 from ti_runtime.frontend.frame import Frame
 from ti_runtime.lang import variables
 from ti_runtime.lang.conversion import convert
-from ti_runtime.lang.loops import static
+from ti_runtime.lang.static import static
 
 _ATOMIC: dict[type[ast.AST], str] = {
     ast.Add: "add",

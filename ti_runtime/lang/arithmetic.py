@@ -15,6 +15,7 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.ops import OPS
 from ti_runtime.lang import trace
 from ti_runtime.lang.expr import NUMBERS, Expr, as_value, plain
+from ti_runtime.lang.overflow import check_integer
 
 _LARGEST_UNROLLED_POWER = 64
 
@@ -66,9 +67,8 @@ def _invert(op: str, value: ir.Value) -> ir.Value:
 
 def _shift(op: str, value: ir.Value, count: ir.Value) -> ir.Value:
     dtype = _number_type(value)
-    return _typed("shl" if op == "shl" else "shr", dtypes.unsigned(dtype) if op == "shr" else dtype, value, count).cast(
-        dtype
-    )
+    working = dtypes.unsigned(dtype) if op == "shr" else dtype
+    return _typed("shl" if op == "shl" else "shr", working, value, count).cast(dtype)
 
 
 def _divide(op: str, a: ir.Value, b: ir.Value) -> ir.Value:
@@ -148,7 +148,7 @@ _TABLE = {
     "and": _Operation(operator.and_, _uniform, "&"),
     "or": _Operation(operator.or_, _uniform, "|"),
     "xor": _Operation(operator.xor, _uniform, "^"),
-    "invert": _Operation(operator.invert, _invert, "~"),
+    "invert": _Operation(operator.invert, _invert, "bit_not"),
     "shl": _Operation(operator.lshift, _shift, "<<"),
     "sar": _Operation(operator.rshift, _shift, ">>"),
     "shr": _Operation(lambda a, b: (_bits(a) if a < 0 and b else a) >> b, _shift, "bit_shr"),
@@ -159,7 +159,7 @@ _TABLE = {
     "logical_or": _Operation(lambda a, b: bool(a or b), _logical),
     "select": _Operation(lambda condition, a, b: a if condition else b, _select),
     "rsqrt": _Operation(_quietly(lambda x: 1 / np.sqrt(x)), _real),
-    "round": _Operation(_either(int, _quietly(lambda x: np.trunc(x) + np.trunc(2 * (x - np.trunc(x))))), _rounding),
+    "round": _Operation(_either(int, _quietly(np.round)), _rounding),  # Python rounds a half to even
     **{op: _Operation(getattr(operator, op), _comparison) for op in ("lt", "le", "eq", "ne")},
     **{op: _Operation(_either(int, _quietly(getattr(np, op))), _rounding) for op in ("floor", "ceil")},
     **{op: _Operation(_quietly(getattr(np, op)), _real) for op in ("sqrt", "sin", "cos", "tan", "tanh", "exp", "log")},
@@ -175,8 +175,22 @@ def apply(op: str, *operands: Any) -> Any:
     values = [as_value(operand) for operand in operands]
     if operation.symbol and _common(*values).is_float:
         given = " and ".join(f"'{value.dtype}'" for value in values)
+        if len(values) == 1:
+            raise TaichiTypeError(f"'{operation.symbol}' takes integral inputs only, however {given} is provided")
         raise TaichiTypeError(f"unsupported operand type(s) for '{operation.symbol}': {given}")
-    return Expr(operation.build(op, *values))
+    result, state = operation.build(op, *values), trace.active.trace
+    if state and state.config.debug and result.op == op and not result.dtype.is_float:
+        check_integer(state, result)
+    return Expr(result)
+
+
+def apply_totally(op: str, *operands: Any) -> Any:
+    """As `apply`, but a constant divided by zero gives what it would in a kernel."""
+    try:
+        return apply(op, *operands)
+    except (ZeroDivisionError, OverflowError):
+        with np.errstate(all="ignore"):
+            return plain(_TABLE[op].python(*(np.asarray(operand)[()] for operand in operands)))
 
 
 def cast(value: Any, dtype: DataType) -> Any:

@@ -23,9 +23,9 @@ def _listed(count: int) -> list[str | tuple[str, str]]:
 
 
 def checked_index(
-    name: str, index: Sequence[Any], shape: Sequence[Any], origin: Sequence[int] | None = None
+    name: str | None, index: Sequence[Any], shape: Sequence[Any], origin: Sequence[int] | None = None
 ) -> tuple[ir.Value, ...]:
-    """The index, counted from 0, into an array whose first element has the index `origin`."""
+    """The index, counted from 0, into an array whose first element has the index `origin`. A matrix has no name."""
     given = [integer(k) for k in index]
     for axis, value in enumerate(given):
         if value.dtype.is_float:
@@ -38,9 +38,11 @@ def checked_index(
         extents = [integer(extent).cast(i64) for extent in shape]
         within = [(k.cast(i64) >= 0) & (k.cast(i64) < n) for k, n in zip(values, extents, strict=True)]
         offset = f" at offset {tuple(origin)}" if origin and any(origin) else ""
-        parts = ["Out of bound access to ", name, ": index [", *_listed(len(values)), "] in shape ["]
-        parts += [*_listed(len(values)), f"]{offset}\n{state.locate()}"]
-        state.require(
-            reduce(ir.Value.__and__, within), ir.Message(tuple(parts)), [*(k.cast(i64) for k in given), *extents]
-        )
+        numbers, shown = _listed(len(values)), [k.cast(i64) for k in given]
+        if name is None:
+            parts = [f"Out of bound access to a {list(shape)} matrix with index [", *numbers, "]"]
+        else:
+            parts = [f"Out of bound access to {name}: index [", *numbers, "] in shape [", *numbers, f"]{offset}"]
+            shown += extents
+        state.require(reduce(ir.Value.__and__, within), ir.Message((*parts, f"\n{state.locate()}")), shown)
     return tuple(values)

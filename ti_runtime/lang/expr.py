@@ -15,6 +15,7 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.lang import trace
 
 NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+UNSIGNED = object()  # as an annotation: the unsigned type as wide as the default integer
 
 
 def _forward(op: str) -> Callable[[Any, Any], Any]:
@@ -29,7 +30,7 @@ class Operators(ABC):
     """Python's operators, by the names of `lang.arithmetic`."""
 
     __slots__ = ()
-    __array_ufunc__ = None  # makes NumPy's numbers and arrays leave the operation to us
+    __array_priority__ = 1000  # makes NumPy's numbers and arrays leave the operation to us
 
     @abstractmethod
     def _operate(self, op: str, *operands: Any) -> Any: ...
@@ -68,6 +69,7 @@ class Expr(Operators):
     """A scalar that is known only when the kernel runs."""
 
     __slots__ = ("_value",)
+    __array_ufunc__ = None
 
     def __init__(self, value: ir.Value) -> None:
         self._value = value
@@ -87,6 +89,9 @@ class Expr(Operators):
 
     def __bool__(self) -> bool:
         raise TaichiTypeError("This value is known only at run time, but a compile-time constant is needed here")
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
 
     def __index__(self) -> int:
         return int(bool(self))
@@ -111,7 +116,12 @@ class Ref(Expr):
     def dtype(self) -> DataType:
         return self.place.storage.dtype
 
+    def _note_truncation(self, action: str, value: Any) -> None:
+        if not self.dtype.is_float and dtype_of(value).is_float:
+            trace.current().warn(f"{action} may lose precision: {self.dtype} <- {dtype_of(value)}")
+
     def store(self, value: Any) -> None:
+        self._note_truncation("Assign", value)
         fits = isinstance(value, int) and not self.dtype.is_float and self.dtype.holds(value)
         trace.current().store(self.place, ir.const(value, self.dtype) if fits else as_value(value))
 
@@ -122,6 +132,7 @@ class Ref(Expr):
             raise TaichiTypeError(
                 f"unsupported operand type(s) for 'atomic_bit_{op}': '{self.dtype}' and '{dtype_of(value)}'"
             )
+        self._note_truncation(f"Atomic {op}", value)
         if op == "sub":
             op, operand = "add", ir.Value("neg", self.dtype, (operand,))
         if isinstance(storage, ir.Buffer) or (state.in_parallel and storage in state.shared_locals):
@@ -144,6 +155,8 @@ def primitive(annotation: Any) -> DataType | None:
         return annotation
     if annotation is int or annotation is float:
         return trace.settings().default_ip if annotation is int else trace.settings().default_fp
+    if annotation is UNSIGNED:
+        return dtypes.unsigned(trace.settings().default_ip)
     if annotation is bool:
         return dtypes.u1
     if isinstance(annotation, np.dtype) or (isinstance(annotation, type) and issubclass(annotation, np.generic)):
@@ -162,7 +175,9 @@ def dtype_of(value: Any) -> DataType:
         return value.dtype
     if not isinstance(value, NUMBERS):
         raise TaichiTypeError(f"Invalid constant scalar data type: {type(value)}")
-    return require_primitive(next(kind for kind in (bool, int, float) if isinstance(plain(value), kind)))
+    if isinstance(value, bool | np.bool_):
+        return dtypes.u1
+    return trace.settings().default_fp if isinstance(value, float | np.floating) else trace.settings().default_ip
 
 
 def as_value(value: Any) -> ir.Value:
@@ -171,7 +186,10 @@ def as_value(value: Any) -> ir.Value:
         return value.value
     dtype, number = dtype_of(value), plain(value)
     if not dtype.is_float and not dtype.holds(number):
-        raise TaichiTypeError(f"Integer literal {number} exceeded the range of default_ip: {dtype}")
+        raise TaichiTypeError(
+            f"Integer literal {number} exceeded the range of default_ip: {dtype}, please specify the dtype via e.g. "
+            f"`ti.{'i' if number < 0 else 'u'}64({number})` or set a different `default_ip` in `ti.init()`"
+        )
     return ir.const(number, dtype)
 
 

@@ -1,4 +1,4 @@
-"""What `for` iterates over, and the compile-time constructs."""
+"""What `for` iterates over, and how a loop is configured."""
 
 import itertools
 import warnings
@@ -12,7 +12,7 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import nested
 from ti_runtime.lang import trace
 from ti_runtime.lang.bounds import integer
-from ti_runtime.lang.expr import Expr, dtype_of, is_scalar
+from ti_runtime.lang.expr import Expr, dtype_of, is_scalar, plain
 from ti_runtime.lang.matrix import Vector, is_sequence
 
 
@@ -44,6 +44,9 @@ class Ndrange:
     def __iter__(self) -> Iterator[tuple[int, ...]]:
         return itertools.product(*(range(*pair) for pair in self._bounds))
 
+    def grouped(self) -> "Grouped":
+        return Grouped(self)
+
 
 @dataclass(frozen=True, eq=False)
 class Grouped:
@@ -52,20 +55,9 @@ class Grouped:
     x: Any
 
     def __iter__(self) -> Iterator[Vector]:
+        if not isinstance(self.x, Ndrange):
+            raise TaichiSyntaxError("Only 'ti.ndrange' is allowed in 'ti.static(ti.grouped(...))'.")
         return map(Vector, self.x)
-
-
-def static(x: Any, *xs: Any) -> Any:
-    """Marks a loop to unroll, a branch to choose at compile time, or a name to bind without making a variable."""
-    for value in (x, *xs):
-        if isinstance(value, Expr):
-            raise TaichiTypeError(
-                "Input to ti.static must be compile-time constants or global pointers, instead of a run-time value"
-            )
-    return (x, *xs) if xs else x
-
-
-static.takes_places = True  # type: ignore[attr-defined]
 
 
 def loop_config(
@@ -77,7 +69,7 @@ def loop_config(
     bit_vectorize: bool = False,
 ) -> None:
     """Applies to the next loop. `serialize`, or `parallelize=1`, runs it in order on one thread."""
-    if block_dim is not None and not (isinstance(block_dim, int) and block_dim > 0):
+    if block_dim is not None and not (isinstance(block_dim := plain(block_dim), int) and block_dim > 0):
         raise TaichiTypeError(f"block_dim must be a positive constant, not {block_dim!r}")
     trace.current("loop_config").hints = trace.LoopHints(bool(serialize) or parallelize == 1, block_dim)
 
@@ -85,10 +77,10 @@ def loop_config(
 def in_one_type(*bounds: Any) -> list[ir.Value]:
     """In i32 where that holds them, else in i64."""
     values = [integer(bound) for bound in bounds]
-    if any(value.dtype.is_float for value in values):
-        warnings.warn(
-            "Casting range_for boundary values to i32, which may cause numerical issues", Warning, stacklevel=1
-        )
+    for dtype in {value.dtype for value in values if value.dtype.is_float}:
+        text = f"Casting range_for boundary values from {dtype} to i32, which may cause numerical issues"
+        where = trace.current().locate()
+        warnings.warn_explicit(text, UserWarning, where.file if where else "", where.line if where else 0)
     narrow = all(value.dtype.is_float or value.dtype.limits[1] <= i32.limits[1] for value in values)
     return [value.cast(i32 if narrow else i64) for value in values]
 
@@ -105,3 +97,11 @@ def each_index(bounds: Sequence[tuple[Any, Any]], body: Callable[[list[Expr]], N
     with state.nest(parallel) as block:
         body([Expr(axis.index) for axis in axes])
     state.emit(*([ir.Parallel(tuple(axes), tuple(block))] if parallel else nested(axes, tuple(block))))
+
+
+def global_thread_idx() -> Expr:
+    """The number of this iteration of the enclosing parallel loop, counted from 0 in row-major order."""
+    state = trace.current("global_thread_idx")
+    if state.iteration is None or not state.in_parallel:
+        raise TaichiSyntaxError("ti.global_thread_idx() is only valid within parallel loops.")
+    return Expr(state.iteration)

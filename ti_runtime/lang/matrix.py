@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import operator
+import math
 from collections.abc import Callable, Iterator
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
 
 from ti_runtime.dtypes import DataType, promote
-from ti_runtime.errors import TaichiIndexError, TaichiTypeError
+from ti_runtime.errors import TaichiIndexError, TaichiSyntaxError, TaichiTypeError
 from ti_runtime.ir import nodes as ir
 from ti_runtime.lang import arithmetic, trace
 from ti_runtime.lang.bounds import checked_index
-from ti_runtime.lang.expr import Expr, Operators, Ref, dtype_of, is_scalar, plain, require_primitive
-from ti_runtime.lang.variables import Aggregate, assign, read, variable
+from ti_runtime.lang.expr import Expr, Ref, dtype_of, is_scalar, plain, require_primitive
+from ti_runtime.lang.matrix_algebra import MatrixAlgebra, Shape
+from ti_runtime.lang.variables import Aggregate, assign, describe, read, variable
 
-Shape = tuple[int, ...]
 _SWIZZLES = ("xyzw", "rgba", "stpq")
 
 
@@ -29,14 +29,16 @@ class HostCell:
 
 
 def is_sequence(value: Any) -> bool:
-    return isinstance(value, list | tuple | Matrix) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    return isinstance(value, (list, tuple, Matrix)) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def _unnest(rows: Any) -> tuple[Shape, list[Any]]:
     if isinstance(rows, Matrix):
         return rows._shape, rows._read()
-    if not is_sequence(rows):
+    if not is_sequence(rows) and not isinstance(rows, range):
         raise TaichiTypeError("An Matrix/Vector can only be initialized with an array-like object")
+    if isinstance(rows, np.ndarray):
+        rows = rows.tolist()
     if not any(map(is_sequence, rows)):
         return (len(rows),), [read(plain(cell)) for cell in rows]
     inner = [_unnest(row) if is_sequence(row) else ((), []) for row in rows]
@@ -48,31 +50,45 @@ def _unnest(rows: Any) -> tuple[Shape, list[Any]]:
 def _unify(cells: list[Any], dtype: DataType | None = None) -> list[Any]:
     """The cells in one type. Constants stay Python's numbers for as long as no type is asked for."""
     if dtype is None:
-        common = reduce(promote, map(dtype_of, cells)) if cells else None
-        if common is None or not any(isinstance(cell, Expr) for cell in cells):
-            return [float(cell) for cell in cells] if common and common.is_float else cells
-        dtype = common
+        if not cells:
+            return cells
+        dtype = reduce(promote, map(dtype_of, cells))
+        if not any(isinstance(cell, Expr) for cell in cells):
+            return [float(cell) for cell in cells] if dtype.is_float else cells
     return [cell if isinstance(cell, Expr) and cell.dtype is dtype else arithmetic.cast(cell, dtype) for cell in cells]
 
 
-class Matrix(Operators, Aggregate):
-    __slots__ = ("_cells", "_shape")
+class Matrix(MatrixAlgebra, Aggregate):
+    """`ti.Matrix([[1, 2], [3, 4]])`, or `ti.Vector([1, 2])`. Operators work cell by cell, except for `@`."""
+
+    __slots__ = ("_cells", "_dtype", "_shape")
     _cells: list[Any]  # row by row
-    _shape: Shape
+    _dtype: DataType | None  # in Python, the type that was asked for: the cells are Python's numbers in any case
 
     def __init__(self, arr: Any, dt: Any = None) -> None:
         self._shape, cells = _unnest(arr)
-        self._cells = _unify(cells, None if dt is None else require_primitive(dt))
+        self._dtype = None if dt is None else require_primitive(dt)
+        self._cells = _unify(cells, self._dtype)
 
     @staticmethod
-    def _of(shape: Shape, cells: list[Any]) -> Any:
+    def _of(shape: Shape, cells: list[Any], dtype: DataType | None = None) -> Any:
         """Takes the cells as they are."""
-        matrix = object.__new__(Vector if len(shape) == 1 else Matrix)
-        matrix._shape, matrix._cells = shape, cells
+        matrix, put = object.__new__(Vector if len(shape) == 1 else Matrix), object.__setattr__
+        put(matrix, "_shape", shape)
+        put(matrix, "_cells", cells)
+        put(matrix, "_dtype", dtype)
         return matrix
 
+    @staticmethod
+    def _make(rows: Any, dt: Any = None) -> Any:
+        made = Matrix(rows, dt)
+        return Matrix._of(made._shape, made._cells, made._dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Matrix._of, (self._shape, self._read(), self._dtype)
+
     def _read(self) -> list[Any]:
-        return [cell.get() if isinstance(cell, HostCell) else read(cell) for cell in self._cells]
+        return [Expr(cell.value) if isinstance(cell, Ref) else cell for cell in self._parts()]
 
     def _parts(self) -> list[Any]:
         return [cell.get() if isinstance(cell, HostCell) else cell for cell in self._cells]
@@ -83,9 +99,14 @@ class Matrix(Operators, Aggregate):
     def _aligned(self, value: Any) -> list[Any]:
         if is_scalar(value):
             return [value] * len(self._cells)
+        if not is_sequence(value):
+            raise TaichiTypeError(f"cannot assign '{describe(value)}' to '{self._describe()}'")
         shape, cells = _unnest(value)
         if shape != self._shape:
-            raise TaichiTypeError(f"cannot assign a matrix of shape {shape} to one of shape {self._shape}")
+            raise TaichiTypeError(
+                f"cannot assign '{self._of(shape, cells)._describe()}' to '{self._describe()}': "
+                f"the shapes {shape} and {self._shape} differ"
+            )
         return cells
 
     def _declared(self) -> Self:
@@ -98,7 +119,7 @@ class Matrix(Operators, Aggregate):
     def _operate(self, op: str, *operands: Any) -> Any:
         if not all(is_scalar(operand) or is_sequence(operand) for operand in operands):
             return NotImplemented
-        return broadcast(lambda *cells: arithmetic.apply(op, *cells), *operands)
+        return broadcast(partial(arithmetic.apply_totally, op), *operands)
 
     @property
     def n(self) -> int:
@@ -116,6 +137,8 @@ class Matrix(Operators, Aggregate):
         return self._shape
 
     def element_type(self) -> DataType:
+        if not self._cells:
+            return require_primitive(self._dtype or int)
         return reduce(promote, map(dtype_of, self._parts()))
 
     def __len__(self) -> int:
@@ -125,6 +148,8 @@ class Matrix(Operators, Aggregate):
         return (self[k] if self.ndim == 1 else list(self[k, :]) for k in range(self.n))
 
     def __bool__(self) -> bool:
+        if trace.active.trace is None:
+            return bool(self._cells)  # as in Taichi, and as for a list
         raise TaichiTypeError("A matrix is neither true nor false: use .any() or .all()")
 
     def _select(self, key: Any) -> Any:
@@ -134,18 +159,24 @@ class Matrix(Operators, Aggregate):
             key = (*key, 0)
         if len(key) != self.ndim:
             raise TaichiIndexError(f"Expected {self.ndim} indices, got {len(key)}")
+        if not any(isinstance(k, slice) for k in key):
+            return self._cell(*key)
+        if any(isinstance(end, Expr) for k in key if isinstance(k, slice) for end in (k.start, k.stop, k.step)):
+            raise TaichiSyntaxError(
+                "Taichi does not support variables in slice now, please use constant instead of it."
+            )
         choices = [range(n)[k] if isinstance(k, slice) else [k] for k, n in zip(key, self._shape, strict=True)]
         shape = tuple(len(choice) for k, choice in zip(key, choices, strict=True) if isinstance(k, slice))
         cells = [
             self._cell(i, *j) for i in choices[0] for j in ([(j,) for j in choices[1]] if self.ndim == 2 else [()])
         ]
-        return self._of(shape, cells) if shape else cells[0]
+        return self._of(shape, cells)
 
     def _cell(self, *index: Any) -> Any:
         if not any(isinstance(k, Expr) for k in index):
             return self._cells[self._position(index)]
         flat = ir.ZERO
-        for value, extent in zip(checked_index("the matrix", index, self._shape), self._shape, strict=True):
+        for value, extent in zip(checked_index(None, index, self._shape), self._shape, strict=True):
             flat = flat * extent + value
         if (step := _spacing(self._cells)) is None:
             return read(variable(self)._cell(*index))
@@ -154,9 +185,9 @@ class Matrix(Operators, Aggregate):
 
     def _position(self, index: tuple[Any, ...]) -> int:
         position = 0
-        for k, extent in zip(index, self._shape, strict=True):
+        for axis, (k, extent) in enumerate(zip(index, self._shape, strict=True)):
             if not isinstance(k, int | np.integer):
-                raise TaichiTypeError(f"indices must be integers, however '{k!r}' is provided")
+                raise TaichiTypeError(f"indices must be integers, however '{describe(k)}' is provided as index {axis}")
             if not -extent <= k < extent:
                 raise TaichiIndexError(f"Index {index} is out of range for a matrix of shape {self._shape}")
             position = position * extent + int(k) % extent
@@ -182,7 +213,12 @@ class Matrix(Operators, Aggregate):
             if isinstance(old := self._cells[position], HostCell):
                 old.put(cell)
             else:
-                self._cells[position] = plain(cell)
+                self._cells[position] = arithmetic.cast(cell, self._dtype) if self._dtype else plain(cell)
+
+    def fill(self, val: Any) -> None:
+        if trace.active.trace:
+            return assign(self, val)
+        self[(slice(None),) * self.ndim] = val
 
     def _swizzle(self, name: str) -> Any:
         """The position that a name such as `x` stands for, or the vector of positions for one such as `zyx`."""
@@ -192,7 +228,7 @@ class Matrix(Operators, Aggregate):
         positions = [letters.index(letter) for letter in name]
         if self.m != 1 or max(positions) >= self.n:
             valid = tuple(letters[: self.n]) if self.m == 1 else ()
-            raise AttributeError(f"vec{self.n} only has attributes={valid}, got={tuple(name)}")
+            raise TaichiSyntaxError(f"vec{self.n} only has attributes={valid}, got={tuple(name)}")
         return positions[0] if len(name) == 1 else self._of((len(name),), positions)
 
     def __getattr__(self, name: str) -> Any:
@@ -209,106 +245,22 @@ class Matrix(Operators, Aggregate):
         else:
             self._put(self._swizzle(name), value)
 
-    def to_list(self) -> list[Any]:
-        cells = self._read()
-        return cells if self.ndim == 1 else [cells[row * self.m : (row + 1) * self.m] for row in range(self.n)]
-
     def to_numpy(self) -> np.ndarray[Any, Any]:
-        return np.array(self.to_list())
+        return np.array(self.to_list(), self._dtype and self._dtype.numpy)
+
+    @property
+    def entries(self) -> Any:
+        """The cells as a NumPy array in Python, and as a flat list in a kernel."""
+        return self._parts() if trace.active.trace else self.to_numpy()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        return np.array(self.to_list(), dtype)
+        return np.asarray(self.to_numpy(), dtype)
 
     def __repr__(self) -> str:
         return f"<{self._describe()}>" if any(isinstance(cell, Expr) for cell in self._cells) else str(self.to_numpy())
 
     def cast(self, dtype: Any) -> Any:
-        return self._with_parts([arithmetic.cast(cell, require_primitive(dtype)) for cell in self._read()])
-
-    def _fold(self, op: str) -> Any:
-        return reduce(lambda a, b: arithmetic.apply(op, a, b), self._read())
-
-    def sum(self) -> Any:
-        return self._fold("add")
-
-    def min(self) -> Any:
-        return self._fold("min")
-
-    def max(self) -> Any:
-        return self._fold("max")
-
-    def any(self) -> Any:
-        return (self != 0)._fold("logical_or")
-
-    def all(self) -> Any:
-        return (self != 0)._fold("logical_and")
-
-    def dot(self, other: Any) -> Any:
-        return (self * other).sum()
-
-    def norm_sqr(self) -> Any:
-        own = read(self)
-        return own.dot(own)
-
-    def norm(self, eps: Any = 0) -> Any:
-        return arithmetic.apply("sqrt", _plus(self.norm_sqr(), eps))
-
-    def norm_inv(self, eps: Any = 0) -> Any:
-        return arithmetic.apply("rsqrt", _plus(self.norm_sqr(), eps))
-
-    def normalized(self, eps: Any = 0) -> Any:
-        return self / _plus(self.norm(), eps)
-
-    def transpose(self) -> Any:
-        if self.ndim == 1:
-            raise TaichiTypeError(
-                "`transpose()` cannot apply to a vector. For `a @ b.transpose()`, use `a.outer_product(b)`."
-            )
-        return Matrix(list(zip(*self.to_list(), strict=True)))
-
-    def trace(self) -> Any:
-        if self.ndim != 2 or self.n != self.m:
-            raise TaichiTypeError(f"expected a square matrix, got shape {self._shape}")
-        return reduce(operator.add, (self[k, k] for k in range(self.n)))
-
-    def outer_product(self, other: Any) -> Any:
-        left, right = self._read(), Vector(other)._read()
-        return Matrix([[a * b for b in right] for a in left])
-
-    def cross(self, other: Any) -> Any:
-        a, b = self._read(), Vector(other)._read()
-        if len(a) != len(b) or len(a) not in (2, 3):
-            raise TaichiTypeError("Cross product is only supported between pairs of 2D/3D vectors")
-        if len(a) == 2:
-            return a[0] * b[1] - a[1] * b[0]
-        return Vector([a[k - 2] * b[k - 1] - a[k - 1] * b[k - 2] for k in range(3)])
-
-    def __matmul__(self, other: Any) -> Any:
-        left, right = read(self), Matrix(other)
-        if left._shape[-1] != right._shape[0]:
-            raise TaichiTypeError(
-                f"dimension mismatch between {left._shape} and {right._shape} for matrix multiplication"
-            )
-        rows = [left] if left.ndim == 1 else [left[k, :] for k in range(left.n)]
-        columns = [right] if right.ndim == 1 else [right[:, k] for k in range(right.m)]
-        cells = [row.dot(column) for row in rows for column in columns]
-        shape = left._shape[:-1] + right._shape[1:]
-        return self._of(shape, cells) if shape else cells[0]
-
-    def __rmatmul__(self, other: Any) -> Any:
-        return Matrix(other) @ self
-
-    @staticmethod
-    def zero(dt: Any, n: int, m: int | None = None) -> Any:
-        return Matrix([0] * n if m is None else [[0] * m] * n).cast(dt)
-
-    @staticmethod
-    def one(dt: Any, n: int, m: int | None = None) -> Any:
-        return Matrix([1] * n if m is None else [[1] * m] * n).cast(dt)
-
-    @staticmethod
-    def identity(dt: Any, n: int) -> Any:
-        return Matrix([[int(i == j) for j in range(n)] for i in range(n)], dt)
+        return self._make(self, dtype)
 
     @staticmethod
     def ndarray(n: int, m: int, dtype: Any, shape: Any) -> Any:
@@ -339,10 +291,6 @@ class Vector(Matrix):
         return matrix_field((n,), dtype, *args, **kwargs)
 
 
-def _plus(value: Any, eps: Any) -> Any:
-    return value if isinstance(eps, int) and eps == 0 else value + eps
-
-
 def _spacing(cells: list[Any]) -> int | None:
     """The distance between the cells, if they are evenly spaced components of one variable or element."""
     if not all(isinstance(cell, Ref) and cell.place.component.op == "const" for cell in cells):
@@ -356,14 +304,20 @@ def _spacing(cells: list[Any]) -> int | None:
 
 def broadcast(function: Callable[..., Any], *operands: Any) -> Any:
     """`function` of the scalars at each position. A scalar operand stands at all of them."""
+    if trace.active.trace is None and _is_for_numpy(operands):
+        return np.vectorize(function)(*operands)
     spread = [_unnest(operand) if is_sequence(operand) else (None, [read(operand)]) for operand in operands]
     shapes = list(dict.fromkeys(shape for shape, _ in spread if shape is not None))
     if not shapes:
         return function(*(cells[0] for _, cells in spread))
     if len(shapes) > 1:
-        raise TaichiTypeError(
-            f"Cannot perform an element-wise operation on matrices of shapes {shapes[0]} and {shapes[1]}"
-        )
-    count = int(np.prod(shapes[0]))
-    columns = [cells * count if shape is None else cells for shape, cells in spread]
+        kinds = " and ".join(f"'{Matrix._of(shape, cells)._describe()}'" for shape, cells in spread if shape)
+        raise TaichiTypeError(f"unsupported operand type(s) for an element-wise operation: {kinds} differ in shape")
+    columns = [cells * math.prod(shapes[0]) if shape is None else cells for shape, cells in spread]
     return Matrix._of(shapes[0], _unify([function(*cells) for cells in zip(*columns, strict=True)]))
+
+
+def _is_for_numpy(operands: tuple[Any, ...]) -> bool:
+    """An array keeps NumPy's rules, unless it meets a matrix of its own shape."""
+    arrays = {operand.shape for operand in operands if isinstance(operand, np.ndarray)}
+    return bool(arrays) and arrays != {operand._shape for operand in operands if isinstance(operand, Matrix)}

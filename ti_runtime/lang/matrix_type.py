@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from ti_runtime.dtypes import DataType
 from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
 from ti_runtime.lang.expr import is_scalar, require_primitive
@@ -44,7 +46,13 @@ class MatrixType(CompoundType):
 
     def __repr__(self) -> str:
         kind = "Vector" if self.ndim == 1 else "Matrix"
-        return f"{kind}Type[{', '.join(map(str, self.shape))}, {self.given and self.dtype}]"
+        return f"{kind}Type[{','.join(map(str, self.shape))}, {self.given and self.dtype}]"
+
+    def to_string(self) -> str:
+        return repr(self)
+
+    def get_shape(self) -> tuple[int, ...]:
+        return self.shape
 
     def __call__(self, *args: Any) -> Any:
         """From one scalar for all entries, or from scalars, vectors and lists that add up to the entries."""
@@ -55,16 +63,16 @@ class MatrixType(CompoundType):
             raise TaichiSyntaxError(
                 f"Incompatible arguments for the custom vector/matrix type: {self} got {len(cells)} numbers"
             )
-        return Matrix._of(self.shape, cells).cast(self.dtype)
+        return Matrix._make(Matrix._of(self.shape, cells), self.given)
 
     def _members(self) -> list[tuple[DataType, tuple[int, ...]]]:
         return [(self.dtype, self.shape)]
 
     def _build(self, scalars: Iterator[Any]) -> Any:
-        return Matrix._of(self.shape, list(islice(scalars, math.prod(self.shape))))
+        return Matrix._of(self.shape, list(islice(scalars, math.prod(self.shape))), self.given and self.dtype)
 
     def _scalars(self, value: Any) -> list[Any]:
-        shape = Matrix(value).get_shape() if is_sequence(value) else None
+        shape = (value if isinstance(value, Matrix) else Matrix(value)).get_shape() if is_sequence(value) else None
         if shape != self.shape:
             raise TaichiTypeError(f"expected {self}, got {describe(value)}" + (f" of shape {shape}" if shape else ""))
         return _flatten(value)
@@ -81,9 +89,9 @@ class MatrixType(CompoundType):
 
 
 def _checked(shape: tuple[int, ...], dtype: Any) -> MatrixType:
-    if not all(isinstance(extent, int) and extent > 0 for extent in shape):
+    if not all(isinstance(extent, int | np.integer) and extent > 0 for extent in shape):
         raise TaichiTypeError(f"The size of a vector or a matrix must be positive integers, not {shape}")
-    return MatrixType(shape, dtype if dtype in (int, float, None) else require_primitive(dtype))
+    return MatrixType(tuple(map(int, shape)), dtype if dtype in (int, float, None) else require_primitive(dtype))
 
 
 def vector(n: int, dtype: Any = None) -> MatrixType:

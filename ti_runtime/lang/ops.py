@@ -1,6 +1,6 @@
 """The language's functions on scalars and matrices."""
 
-import builtins
+import math
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -9,12 +9,12 @@ from ti_runtime import dtypes
 from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
 from ti_runtime.ir import nodes as ir
 from ti_runtime.lang import arithmetic, trace, variables
-from ti_runtime.lang.expr import Expr, as_value, require_primitive
-from ti_runtime.lang.matrix import broadcast
+from ti_runtime.lang.expr import Expr, as_value, dtype_of, is_scalar, require_primitive
+from ti_runtime.lang.matrix import Matrix, broadcast
 
 
 def apply(op: str, *operands: Any) -> Any:
-    return broadcast(partial(arithmetic.apply, op), *operands)
+    return broadcast(partial(arithmetic.apply_totally, op), *operands)
 
 
 def _unary(op: str) -> Callable[[Any], Any]:
@@ -27,11 +27,20 @@ def _binary(op: str) -> Callable[[Any, Any], Any]:
 
 sqrt, rsqrt, exp, log, abs = map(_unary, ["sqrt", "rsqrt", "exp", "log", "abs"])
 sin, cos, tan, asin, acos, tanh = map(_unary, ["sin", "cos", "tan", "asin", "acos", "tanh"])
-atan2, pow, raw_div, raw_mod, bit_shr = map(_binary, ["atan2", "pow", "raw_div", "rem", "shr"])
+atan2, raw_div, raw_mod, bit_shr = map(_binary, ["atan2", "raw_div", "rem", "shr"])
+
+
+def pow(base: Any, exponent: Any) -> Any:
+    return apply("pow", base, exponent)
 
 
 def _rounding(op: str) -> Callable[..., Any]:
-    return lambda x, dtype=None: apply(op, x) if dtype is None else cast(apply(op, x), dtype)
+    def rounding(x: Any, dtype: Any = None) -> Any:
+        if isinstance(x, Matrix) and trace.active.trace:  # its cells are no literals, even if they are constant
+            x = x.cast(x.element_type())
+        return apply(op, x) if dtype is None else cast(apply(op, x), dtype)
+
+    return rounding
 
 
 floor, ceil, round = map(_rounding, ["floor", "ceil", "round"])
@@ -83,6 +92,26 @@ def random(dtype: Any = float) -> Expr:
     return Expr(top.cast(dtypes.i32 if kept < 32 else dtypes.i64).cast(target) * ir.const(2.0**-kept, target))
 
 
+def randn(dt: Any = None) -> Any:
+    """Normal, with mean 0 and variance 1, by the Box-Muller transform."""
+    target = require_primitive(dt or float)
+    if not target.is_float:
+        raise TaichiTypeError(f"randn needs a float type, not {target}")
+    wide = dtypes.promote(target, dtypes.f32)
+    radius = sqrt(-2 * log(1 - random(wide)))
+    return cast(radius * cos(cast(math.tau, wide) * random(wide)), target)
+
+
+def zero(x: Any) -> Any:
+    """Zeros in the shape and the types of `x`."""
+    return variables.transform(x, lambda scalar: arithmetic.cast(0, dtype_of(scalar)))
+
+
+def one(x: Any) -> Any:
+    """Ones in the shape and the types of `x`."""
+    return variables.transform(x, lambda scalar: arithmetic.cast(1, dtype_of(scalar)))
+
+
 class Atomic:
     """Updates a place, and returns what it held before. The front end passes it places, where others get values."""
 
@@ -93,8 +122,11 @@ class Atomic:
 
     def __call__(self, x: Any, y: Any) -> Any:
         trace.current(f"atomic_{self._op}")
-        if not builtins.all(hasattr(scalar, "place") for scalar in variables.scalars(x)):
+        if not (variables.scalars(x) and variables.is_place(x)):
             raise TaichiSyntaxError(f"cannot use a non-writable target as the first operand of 'atomic_{self._op}'")
+        if is_scalar(x) and not is_scalar(y):
+            kinds = f"'{variables.describe(x)}' and '{variables.describe(y)}'"
+            raise TaichiTypeError(f"unsupported operand type(s) for 'atomic_{self._op}': {kinds}")
         return variables.update(self._op, x, y)
 
 

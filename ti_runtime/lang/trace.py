@@ -11,6 +11,7 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import Builder
 from ti_runtime.runtime import program
 from ti_runtime.runtime.config import Config
+from ti_runtime.runtime.logs import LOGGER
 from ti_runtime.runtime.view import View
 
 
@@ -32,6 +33,8 @@ class Trace(Builder):
         self.hints = LoopHints()
         self.abort = ir.ABORT  # where a failed check goes
         self.locate: Callable[[], Location | None] = lambda: None  # of what is being traced
+        self.iteration: ir.Value | None = None  # the number of the current one, of the enclosing parallel loop
+        self._warned: set[tuple[str, Location | None]] = set()
         self._fields: dict[View, ir.Buffer] = {}
 
     def local(self, dtype: DataType, components: int = 1) -> ir.Local:
@@ -61,6 +64,12 @@ class Trace(Builder):
             )
         return self._fields[view]
 
+    def warn(self, text: str) -> None:
+        """Logs it once for each place in the source, however often that is unrolled."""
+        if (key := (text, self.locate())) not in self._warned:
+            self._warned.add(key)
+            LOGGER.warning("%s\n%s", key[1], text)
+
     def require(self, condition: ir.Value, message: ir.Message, values: Sequence[ir.Value]) -> None:
         """Unless `condition` holds, the iteration stops and the launch raises `TaichiAssertionError`."""
         with self.when(ir.Value("not", u1, (condition,))):
@@ -73,6 +82,7 @@ class _Active(threading.local):
 
 
 active = _Active()
+_DEFAULTS = Config()
 
 
 def current(what: str = "This function") -> Trace:
@@ -98,4 +108,4 @@ def tracing(trace: Trace | None) -> Iterator[None]:
 def settings() -> Config:
     """Those of the trace, else of the program, else the defaults."""
     source = active.trace or program.peek()
-    return source.config if source else Config()
+    return source.config if source else _DEFAULTS

@@ -1,4 +1,4 @@
-"""Reading, declaring and assigning values of any shape: scalars, aggregates, and lists or tuples of them."""
+"""Reading, declaring and assigning values of any shape: scalars, aggregates, and Python containers of them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -53,15 +53,28 @@ def transform(value: Any, function: Callable[[Any], Any]) -> Any:
         return function(value)
     if isinstance(value, Aggregate):
         return value._with_parts([transform(part, function) for part in value._parts()])
-    if type(value) in (list, tuple):
-        return type(value)(transform(item, function) for item in value)
-    return value
+    return _map_items(value, lambda item: transform(item, function))
+
+
+def _map_items(value: Any, function: Callable[[Any], Any]) -> Any:
+    if type(value) is dict:
+        return {key: function(item) for key, item in value.items()}
+    return type(value)(map(function, value)) if type(value) in (list, tuple) else value
 
 
 def scalars(value: Any) -> list[Any]:
-    found: list[Any] = []
-    transform(value, lambda scalar: found.append(scalar) or scalar)  # type: ignore[func-returns-value]
-    return found
+    if is_scalar(value):
+        return [value]
+    if isinstance(value, Aggregate):
+        parts = value._parts()
+    else:
+        parts = value.values() if type(value) is dict else value if type(value) in (list, tuple) else []
+    return [scalar for part in parts for scalar in scalars(part)]
+
+
+def is_place(value: Any) -> bool:
+    """Whether every scalar within can be assigned to."""
+    return all(isinstance(scalar, Ref) for scalar in scalars(value))
 
 
 def read(value: Any) -> Any:
@@ -74,7 +87,7 @@ def declare_like(value: Any) -> Any:
         return Ref(ir.Place(trace.current().local(dtype_of(value))))
     if isinstance(value, Aggregate):
         return value._declared()
-    return type(value)(map(declare_like, value)) if type(value) in (list, tuple) else value
+    return _map_items(value, declare_like)
 
 
 def pairs(target: Any, value: Any) -> Iterator[tuple[Ref, Any]]:
@@ -91,6 +104,9 @@ def pairs(target: Any, value: Any) -> Iterator[tuple[Ref, Any]]:
             raise TaichiTypeError(f"cannot assign '{describe(value)}' to a sequence of {len(target)}")
         for item, given in zip(target, value, strict=True):
             yield from pairs(item, given)
+    elif type(target) is dict and type(value) is dict and target.keys() == value.keys():
+        for key, item in target.items():
+            yield from pairs(item, value[key])
     elif target is not value or is_scalar(target):
         raise TaichiSyntaxError("This cannot be assigned to: it is neither a variable nor an element of an array")
 

@@ -1,0 +1,23 @@
+"""Taichi's logging levels, on Python's logger `ti_runtime`."""
+
+import logging
+
+TRACE, DEBUG, INFO, WARN, ERROR, CRITICAL = "trace", "debug", "info", "warn", "error", "critical"
+LOGGER = logging.getLogger("ti_runtime")
+
+_LEVELS = {TRACE: 5, DEBUG: 10, INFO: 20, WARN: 30, ERROR: 40, CRITICAL: 50, "off": 60}
+
+
+def _number(level: str) -> int:
+    if level not in _LEVELS:
+        raise ValueError(f"Unknown logging level [{level}]. Levels = {', '.join(_LEVELS)}")
+    return _LEVELS[level]
+
+
+def set_logging_level(level: str) -> None:
+    """Messages below this level are dropped."""
+    LOGGER.setLevel(_number(level))
+
+
+def is_logging_effective(level: str) -> bool:
+    return _number(level) >= (LOGGER.level or logging.INFO)
