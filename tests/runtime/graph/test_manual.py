@@ -1,0 +1,18 @@
+"""Runs the examples of docs/graphs.md as one program. A `text` block is what the example before it prints."""
+
+import re
+import runpy
+from pathlib import Path
+
+PAGE = Path(__file__).parents[3] / "docs/graphs.md"
+
+
+def test_the_examples_print_what_the_page_says(arch, tmp_path, capsys):
+    def blocks(language):
+        return "".join(re.findall(rf"^```{language}\n(.*?)^```", PAGE.read_text(), re.MULTILINE | re.DOTALL))
+
+    assert "arch=ti.gpu" in blocks("python")
+    program = tmp_path / "examples.py"
+    program.write_text(blocks("python").replace("arch=ti.gpu", "arch=arch"))
+    runpy.run_path(str(program), {"arch": arch})
+    assert capsys.readouterr().out == blocks("text")
