@@ -1,5 +1,6 @@
 """Progress on standard error: a bar in a terminal, and a line now and then in a log file."""
 
+import shutil
 import sys
 import time
 from collections.abc import Sequence
@@ -36,7 +37,8 @@ class Bar:
         pace = f"{progress.steps_per_second:,.1f} {self.unit}s/s, {left} left"
         if sys.stderr.isatty():
             if self.bar is None:
-                self.bar = tqdm(desc=self.name, total=max(progress.target, 1), bar_format=_FORMAT, dynamic_ncols=True)
+                width, height = shutil.get_terminal_size()  # tqdm draws nothing if a terminal gives its size as 0.
+                self.bar = tqdm(None, self.name, progress.target, bar_format=_FORMAT, ncols=width - 1, nrows=height)
             self.bar.n = progress.step
             self.bar.set_postfix_str(pace)
             if is_done:

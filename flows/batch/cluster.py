@@ -9,6 +9,7 @@ import os
 import shutil
 import tempfile
 import threading
+import time
 import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
@@ -129,16 +130,17 @@ class Cluster:
                         running[client.submit(self.entry, job, attempt, shipment.name, pure=False)] = job
                     if not running:
                         return
-                    with suppress(TimeoutError):
-                        distributed.wait(list(running), timeout=0.2, return_when="FIRST_COMPLETED")
+                    time.sleep(0.2)  # The workers have plenty queued meanwhile.
                     for future in [future for future in running if future.done()]:
                         yield _outcome(future, running.pop(future))
                     yield None
             finally:
                 with suppress(Exception):  # The cluster itself may be what failed.
+                    deadline = time.monotonic() + STOP_SECONDS
                     if running:
                         told.set()
-                        distributed.wait(list(running), timeout=STOP_SECONDS)
+                    while not all(future.done() for future in running) and time.monotonic() < deadline:
+                        time.sleep(0.2)
                     client.unregister_worker_plugin(shipment.name)
 
     def _client(self) -> Any:

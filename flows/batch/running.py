@@ -12,7 +12,7 @@ from ti_flows.batch.checked import Checked
 from ti_flows.batch.manifest import FILE, Manifest, read_manifest
 from ti_flows.job import Job
 from ti_flows.results import Result
-from ti_flows.store.backend import open_backend
+from ti_flows.store.backend import Backend, open_backend
 from ti_flows.store.process import new_holder
 
 Log = Callable[[int, str], None]
@@ -49,21 +49,21 @@ class Attempt:
 
 
 @contextlib.contextmanager
-def _holding(output: str, run_id: str | None) -> Iterator[None]:
+def _holding(output: str, run_id: str | None) -> Iterator[Backend]:
     with contextlib.ExitStack() as stack:
         backend = open_backend(output)
         stack.callback(backend.release)
         backend.acquire(new_holder(run_id))
-        yield
+        yield backend
 
 
 def clear_sweep(output: str) -> None:
     """Remove the stores of the sweep at `output`, if there is one, and then its manifest."""
     if old := read_manifest(output):
-        with _holding(output, None):
+        with _holding(output, None) as backend:
             for folder in (*old.folders, *old.earlier):
                 store.remove(store.join(output, folder))
-            open_backend(output).delete([FILE])
+            backend.delete([FILE])
 
 
 def _clear(checked: Checked) -> None:

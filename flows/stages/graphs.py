@@ -7,6 +7,7 @@ was built here, by the user or in a saved module, and it serves for any values o
 
 import functools
 import inspect
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -43,6 +44,8 @@ class _Line:
     depth: int
     name: str
     args: tuple[Any, ...] | None = None
+    kernel: Any = None
+    """If the job itself calls it."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -86,12 +89,13 @@ class Graphs:
                 kernel, args = self._call(item)
                 with users_code(self.kernels, item.where):
                     target.dispatch(kernel, *args)
-                yield _Line(depth, item.kernel, args)
+                yield _Line(depth, item.kernel, args, kernel)
             elif isinstance(item, Graph):
+                _, graph = self.named[item.name]
                 with users_code(self.kernels, item.where):
-                    target.append(self.named[item.name])
+                    target.append(graph)
                 yield _Line(depth, f"graph {item.name}")
-                for dispatch in dict.fromkeys(self.named[item.name].dispatches):
+                for dispatch in dict.fromkeys(graph.dispatches):
                     yield _Line(depth + 1, dispatch.kernel_name, tuple(dispatch.symbolic_args))
             else:
                 body = builder.create_sequential()
@@ -115,34 +119,40 @@ class Graphs:
             else:
                 target.repeat(body, count)
 
-    def _graph(self, item: Graph) -> Any:
-        graph = self.kernels.find(item.name)
+    def _graph(self, item: Graph) -> tuple[str, Any]:
+        """The graph, and its name in a saved module, which holds the values that were built into it."""
+        name = item.name
+        if saved := next((each for each in self.kernels.all("graphs") if each.startswith(f"{name}(")), None):
+            name = self._built_with(name, [n for n in re.findall(r"(\w+)=", saved) if n in self.job.params])
+        graph = self.kernels.find(name, "graphs")
         if graph is None:
-            names = [name for name in self.kernels.names() if _may_be_graph(self.kernels.find(name))]
-            raise item.where.error(f"the kernels have no graph '{item.name}'.{suggest(item.name, names)}")
+            known = self.kernels.all("graphs")
+            raise item.where.error(f"the kernels have no graph '{name}'.{suggest(name, known)}")
         if tooling.is_kernel(graph):
             raise item.where.error(f"'{item.name}' is a kernel, not a graph. Call it: {item.name}(...).")
         with users_code(self.kernels, item.where):
             if inspect.isroutine(graph):
-                wanted = [name for name in inspect.signature(graph).parameters if name in self.job.params]
-                graph = graph(**{name: plain(self._bake(name)) for name in wanted})
+                wanted = [param for param in inspect.signature(graph).parameters if param in self.job.params]
+                name, graph = self._built_with(name, wanted), graph(**{n: plain(self.job.params[n]) for n in wanted})
             if isinstance(graph, ti.graph.GraphBuilder):
                 graph = graph.compile()
         if not isinstance(graph, ti.graph.CompiledGraph):
             raise item.where.error(f"'{item.name}' gives a {type(graph).__name__}, not a graph.")
         for arg in graph.args.values():
             self._use(arg, f"the graph {item.name}", item.where)
-        return graph
+        return name, graph
+
+    def _built_with(self, name: str, params: list[str]) -> str:
+        return f"{name}({', '.join(f'{n}={spell(canonical(self._bake(n)))}' for n in params)})" if params else name
 
     def _bake(self, name: str) -> Value:
         return self.baked.setdefault(name, self.job.params[name])
 
     def _call(self, call: Call) -> tuple[Any, tuple[Any, ...]]:
-        kernel = self.kernels.find(call.kernel)
+        kernel = self.kernels.find(call.kernel, "kernels")
         if not tooling.is_kernel(kernel):
-            names = [name for name in self.kernels.names() if tooling.is_kernel(self.kernels.find(name))]
             cause = f"unknown kernel '{call.kernel}'" if kernel is None else f"'{call.kernel}' is not a @ti.kernel"
-            raise call.where.error(f"{cause}.{suggest(call.kernel, names)}")
+            raise call.where.error(f"{cause}.{suggest(call.kernel, self.kernels.all('kernels'))}")
         with users_code(self.kernels, call.where):
             parameters = tooling.parameters(kernel)
         names = [parameter.name for parameter in parameters]
@@ -164,7 +174,7 @@ class Graphs:
         if parameter.kind == "template" and given not in self.job.arrays:
             if not isinstance(given, str) or given in self.job.params:
                 return self._bake(given) if isinstance(given, str) else given
-            if (found := self.kernels.find(given)) is not None:
+            if (found := self.kernels.find(given, "fields")) is not None:
                 return found
         if isinstance(given, str):
             self._check_known(given, user, where)
@@ -236,6 +246,17 @@ class Graphs:
         names = [name for name in graph.args if name in values]
         return {n: arrays[_source(graph.args[n])] if isinstance(values[n], Layout) else values[n] for n in names}
 
+    def add_to(self, module: Any) -> None:
+        """Put in a `ti.aot.Module` all that this job, or one that says `{graph: step}`, would ask of it."""
+        for name, field in self.kernels.all("fields").items():
+            module.add_field(name, field)
+        for line in (line for lines in self.lines.values() for line in lines if line.kernel):
+            names = [parameter.name for parameter in tooling.parameters(line.kernel)]
+            with module.add_kernel_template(line.kernel, name=line.name) as template:
+                template.instantiate(**dict(zip(names, line.args or (), strict=True)))
+        for name, graph in (self.builders | dict(self.named.values())).items():
+            module.add_graph(name, graph)
+
     def integers(self) -> set[str]:
         numbers = [use.arg for use in self.uses.values() if _source(use.arg) in self.job.params]
         return {_source(arg) for arg in numbers if np.dtype(arg.dtype.numpy).kind != "f"}
@@ -254,11 +275,6 @@ def _graph_items(items: tuple[Item, ...]) -> Iterator[Graph]:
             yield item
         elif isinstance(item, Repeat):
             yield from _graph_items(item.body)
-
-
-def _may_be_graph(found: object) -> bool:
-    is_graph = isinstance(found, ti.graph.CompiledGraph | ti.graph.GraphBuilder)
-    return is_graph or (inspect.isfunction(found) and not tooling.is_kernel(found))
 
 
 def _type(arg: Any) -> str:

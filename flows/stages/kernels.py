@@ -6,11 +6,11 @@ import logging
 import sys
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ti_flows import gpus
 from ti_flows.errors import JobError, Where
@@ -22,12 +22,18 @@ from ti_runtime import tooling
 
 log = logging.getLogger("ti_flows")
 _MODULE = "ti_flows_kernels"
+Kind = Literal["kernels", "graphs", "fields"]
+_IS: dict[Kind, Callable[[Any], bool]] = {
+    "kernels": tooling.is_kernel,
+    "graphs": lambda found: isinstance(found, ti.graph.CompiledGraph | ti.graph.GraphBuilder | types.FunctionType),
+    "fields": tooling.is_field,
+}
 
 
 @dataclass(frozen=True)
 class Kernels:
-    namespace: object
-    """Has the kernels, graphs and fields as its attributes."""
+    module: Any
+    """A Python module or a saved one."""
     folder: Path
     files: list[Path] = field(default_factory=list)
     """The file that was run, or those of a saved module, then what it imported from beside itself."""
@@ -35,14 +41,23 @@ class Kernels:
     def sources(self) -> dict[str, bytes]:
         return {path.relative_to(self.folder).as_posix(): path.read_bytes() for path in self.files}
 
-    def find(self, dotted: str) -> Any:
-        found = self.namespace
+    @property
+    def is_saved(self) -> bool:
+        return not isinstance(self.module, types.ModuleType)
+
+    def find(self, dotted: str, kind: Kind) -> Any:
+        """A saved module keeps each kind apart. In Python a name may turn out to be anything."""
+        if self.is_saved:
+            return getattr(self.module, kind).get(dotted)
+        found = self.module
         for name in dotted.split("."):
             found = getattr(found, name, None)
         return found
 
-    def names(self) -> list[str]:
-        return [name for name in dir(self.namespace) if not name.startswith("_")]
+    def all(self, kind: Kind) -> dict[str, Any]:
+        if self.is_saved:
+            return dict(getattr(self.module, kind))
+        return {name: found for name, found in vars(self.module).items() if _IS[kind](found)}
 
 
 def choose_arch(job: Job, here: bool) -> Any:
@@ -67,7 +82,7 @@ def loaded(job: Job, arch: Any) -> Iterator[Kernels]:
         elif not path.exists():
             raise where.error(no_such_file(path))
         elif path.is_dir() or path.suffix == ".tcm":
-            yield _saved_module(path, where)
+            yield _saved_module(job, path)
             return
         elif path.suffix != ".py":
             raise where.error(f"{path.name} is neither a .py file nor a saved module (a folder or a .tcm file).")
@@ -114,11 +129,11 @@ def _module_file(name: str, where: Where) -> tuple[Path, str]:
     return Path(str(spec.origin)), spec.parent or ""
 
 
-def _saved_module(path: Path, where: Where) -> Kernels:
+def _saved_module(job: Job, path: Path) -> Kernels:
     try:
-        module = ti.aot.load(str(path))
+        module = ti.aot.load(path)
     except (ti.TaichiRuntimeError, OSError) as error:
-        raise where.error(str(error)) from None
+        raise job.where("kernels").error(str(error)) from None
     return Kernels(module, path.parent, sorted(p for p in path.rglob("*") if p.is_file()) if path.is_dir() else [path])
 
 

@@ -159,9 +159,22 @@ def files(job: Job) -> tuple[dict[str, bytes], dict[str, Input]]:
         return session.sources, session.inputs
 
 
-def save_module(job: Job, path: Path) -> None:
-    """Write the job's kernels, and its graphs as `init` and `step`, as a module that a job's `kernels` can name."""
-    raise NotImplementedError
+def save_module(job: Job, path: Path) -> str:
+    """Write the job's kernels, and its graphs as `init` and `step`, as a module. Gives the name of its arch."""
+    job = job.with_values(next(job.sweep.points())) if job.sweep else job
+    with _turn, _compiling(job):
+        _live.clear()
+        here = kernels.choose_arch(job, here=False)
+        session, arch = Session(job, here, looped=False), ti.cuda if job.arch == "cuda" else here
+        if session.kernels.is_saved:
+            raise job.where("kernels").error("these kernels are a saved module already.")
+        module = ti.aot.Module(arch, keep_values=True)
+        session.graphs.add_to(module)
+        try:
+            (module.archive if path.suffix == ".tcm" else module.save)(path)
+        except (ti.TaichiRuntimeError, OSError) as error:
+            raise JobError(f"Cannot write the module: {error}") from None
+    return "CUDA" if arch == ti.cuda else "the CPU"
 
 
 def release() -> None:

@@ -16,13 +16,14 @@ from ti_flows.stages.graphs import Graphs
 from ti_flows.stages.inputs import Input, open_input
 from ti_flows.stages.layouts import Layout
 
+import ti_runtime as ti
 from ti_runtime import tooling
 
 
 class Session:
     """Each method takes the job, which may be any point for which `serves` is true."""
 
-    def __init__(self, job: Job, arch: Any) -> None:
+    def __init__(self, job: Job, arch: Any, *, looped: bool = True) -> None:
         started, self.reading = time.perf_counter(), job.reading
         self.inputs: dict[str, Input] = {}
         self.digests: dict[str, str] = {}
@@ -30,7 +31,7 @@ class Session:
         self.allocated: Mapping[str, Layout] = {}
         self.compiled: dict[str, Any] = {}
         with kernels.loaded(job, arch) as self.kernels:
-            self.graphs = Graphs(job, self.kernels, self.layouts(job))
+            self.graphs = Graphs(job, self.kernels, self.layouts(job), looped=looped)
         self.program = tooling.current_program()
         self.device: str = tooling.device_name()
         self.sources = self.kernels.sources()
@@ -38,8 +39,11 @@ class Session:
         self.fields: dict[str, Any] = {}
         for builder in self.graphs.builders.values():
             self.fields |= tooling.captured_state(builder)
-        named = {name: self.kernels.find(name) for name in self.kernels.names() if name not in job.arrays}
-        self.named_fields = {name: found for name, found in named.items() if tooling.is_field(found)}
+        self.named_fields = {
+            name: found
+            for name, found in self.kernels.all("fields").items()
+            if name not in job.arrays and not isinstance(found, ti.StructField)
+        }
         self.saved_fields = {name: found for name, found in self.named_fields.items() if name in job.save.arrays}
         # The kernels' file may have filled its fields. Each run starts from those values.
         self.field_values = {name: _unless_zero(field.to_numpy()) for name, field in self.fields.items()}

@@ -18,7 +18,7 @@ import xarray
 from ti_flows import store
 
 ROOT = Path(__file__).parents[2]
-PATIENCE = 240
+PATIENCE = 120
 
 COUNTER_KERNELS = """
 import ti_runtime as ti

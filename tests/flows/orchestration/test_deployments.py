@@ -44,10 +44,10 @@ def test_a_worker_runs_a_schedule_into_a_new_store_each_time(folder, server, dep
         assert_counter(output, 10)
 
 
-def test_a_killed_run_is_crashed_and_resumes_on_retry_and_cancel_checkpoints(folder, server, deploy):
-    deploy("killed")
+def test_a_killed_run_is_crashed_and_resumes_on_retry_and_cancel_checkpoints(folder, server):
+    serving = folder.start("ti_flows", "serve", "counter.yaml", "name=killed", "schedule.cron=0 0 1 1 *")
+    serving.wait_for("Serving at")
     run = server.trigger("killed", steps=10**15)
-    start_worker(folder, "killed")
     output = eventually(lambda: next(folder.path.glob("out/*"), None), "the store")
     first = wait_for_checkpoint(output)
     os.kill(first.attempt.writer.pid, signal.SIGKILL)
@@ -60,6 +60,10 @@ def test_a_killed_run_is_crashed_and_resumes_on_retry_and_cancel_checkpoints(fol
     head = store.read_head(str(output))
     assert (head.state, head.step) == ("stopped", head.attempt.last_step)
     assert list(folder.path.glob("out/*")) == [output]
+
+    serving.press_ctrl_c()
+    assert serving.wait() == 0
+    assert server.deployment("killed")["paused"]
 
 
 def test_a_run_whose_machine_is_lost_is_crashed_when_its_heartbeats_stop(folder, server):

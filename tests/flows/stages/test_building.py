@@ -1,6 +1,9 @@
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 import ti_flows
+from ti_flows.cli import main
 
 from tests.flows.helpers import counter_after
 from ti_runtime import tooling
@@ -9,6 +12,7 @@ KERNELS = """
 import ti_runtime as ti
 
 Cells = ti.types.ndarray(dtype=ti.f64, ndim=1)
+Vec = ti.types.vector(2, ti.f32)
 Flag = ti.types.ndarray(dtype=ti.i32, ndim=0)
 
 @ti.kernel
@@ -18,7 +22,7 @@ def add(x: Cells, single: ti.f32, double: ti.f64, whole: ti.i64):
     x[2] += whole
 
 @ti.kernel
-def turn(p: ti.types.ndarray(dtype=ti.math.vec2, ndim=1), m: ti.math.mat2, shift: ti.math.vec2):
+def turn(p: ti.types.ndarray(dtype=Vec, ndim=1), m: ti.types.matrix(2, 2, ti.f32), shift: Vec):
     for i in p:
         p[i] = m @ p[i] + shift
 
@@ -141,6 +145,26 @@ def test_kernels_may_be_an_importable_module(folder, monkeypatch):
     monkeypatch.syspath_prepend(folder.path / "site")
     ti_flows.run("counter.yaml", ["kernels=lab_of_tests.counter"], local=True)
     assert (ti_flows.open("out").x[-1] == counter_after(10)).all()
+
+
+@pytest.mark.parametrize("module", ["saved.tcm", "saved"])
+def test_a_saved_module_gives_the_same_values_without_source_or_compiler(folder, monkeypatch, module):
+    keys = {"params": {"times": 3, "by": 2}, "step": [{"graph": "scaled"}, "add(x, by, by, 1)"]}
+    assert last(folder, **keys).x.values.tolist() == [10, 10, 9]
+    assert main(["compile", "out/job.yaml", "-o", module]) == 0
+    (folder.path / "k.py").unlink()
+    monkeypatch.setenv("TI_CXX", "no-such-compiler")
+    for output, step in {"calls": keys["step"], "whole": {"graph": "step"}}.items():
+        ti_flows.run("out/job.yaml", {"kernels": module, "params.by": 3, "step": step, "output": output}, local=True)
+        assert ti_flows.open(output).x[-1].values.tolist() == [30, 30, 28]
+    with pytest.raises(ti_flows.JobError, match=r"no graph 'scaled\(times=4\)'"):
+        ti_flows.check("out/job.yaml", {"kernels": module, "params.times": 4})
+
+
+@pytest.mark.skipif(not find_spec("cuda"), reason="NVRTC is not installed")
+def test_a_cuda_module_is_built_anywhere_and_refused_on_the_cpu(folder):
+    assert main(["compile", "heat.yaml", "arch=cuda", "-o", "heat.tcm"]) == 0
+    assert "cuda" in refusal(folder, "kernels=heat.tcm", "arch=cpu").lower()
 
 
 @pytest.mark.parametrize(
