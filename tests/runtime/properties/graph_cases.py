@@ -11,7 +11,7 @@ from tests.runtime.properties.graph_loops import MOST_SHIFT, TABLE, Array, Kerne
 # Numbers of points on each side of the sizes where a back end changes its mapping: several parts on the CPU, and on
 # CUDA two or four points a thread, with a reduction (2^15, 2^16) and without (2^19, 2^20).
 POINTS = [12, 300, 1500, 5000, 12_000, 36_000, 72_000, 200, 2500, 40_000, 560_000, 9000, 80_000, 1_150_000, 700]
-WIDTHS = [3, 7, 16, 33, 40, 64, 127, 128, 131, 256, 515, 1024, 1029]
+WIDTHS = [3, 7, 16, 33, 40, 64, 70, 97, 127, 128, 131, 256, 515, 1024, 1029]
 
 
 @dataclass(frozen=True)

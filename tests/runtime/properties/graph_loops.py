@@ -7,12 +7,13 @@ Within one parallel loop each stretch of memory has one role, whichever argument
     atomic   iterations update any element by one operation, and nothing reads it
     split    component 0 is only read, anywhere; the last component is owned
     marked   iterations store one constant, anywhere
+    row      where the last axis is an inner loop, each iteration reads and writes anywhere in its own row
     table    each entry of the small table is read, or is the target of one kind of reduction
 
 Expressions are computed in i32, and floats only ever hold whole numbers, so that every order gives the same bits.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 TABLE = 8  # entries of the argument `s`
 MOST_SHIFT = 2  # of the argument `k`
@@ -168,13 +169,19 @@ class KernelWriter:
 
         return read
 
-    def cast_role(self, scope, names):
+    def cast_role(self, scope, names, by_rows):
         """Gives a role to the memory that `names` share."""
         rng, array = self.rng, self.rng.choice(names)
         same = [other for other in names if other.offset == array.offset]
         element, op = self.own_element(array, scope.indices), rng.choice(array.operations)
         role = rng.choices(["read", "owned", "atomic", "split", "marked"], [5, 8, 1.5, 1, 0.3])[0]
-        if role == "owned" and element:
+        row = self.own_element(replace(array, shape=array.shape[:-1]), scope.indices[:-1]) if by_rows else None
+        if role == "owned" and row and self.chance(0.25):
+            for _ in range(2):
+                element = f"{row}, ({scope.indices[-1].name} - {rng.randrange(2)}) % {array.shape[-1]}"
+                scope.readers.append(self.reader(array, element))
+                scope.writers.append(lambda s, e=element: self.write(array, e, "store", s))
+        elif role == "owned" and element:
             scope.readers += [self.reader(each, element) for each in same]
             ops = ["store"] * 6 + array.operations
             scope.writers += [lambda s: self.write(rng.choice(same), element, rng.choice(ops), s)] * 2
@@ -196,7 +203,7 @@ class KernelWriter:
         if self.chance(self.reducing / 2):
             op = rng.choice(table.operations)
             places = ["k", "0", "2", "n % 8", f"{scope.indices[0].name} % {TABLE}"]
-            scope.writers += [lambda s: self.write(table, rng.choice(places), op, s)] * 2
+            scope.writers += [lambda s, op=op: self.write(table, rng.choice(places), op, s)] * 2
             entries = []
         else:
             entries = [(table, str(entry)) for entry in rng.sample(range(4), 2)]
@@ -232,6 +239,26 @@ class KernelWriter:
                 lines += [f"for {turn} in range({turns}):", *indented(self.statements(inner, 1, 0))]
         return lines
 
+    def row_loops(self, scope):
+        """Serial loops along the last axis. Most only gather into their variables, so that threads can share them."""
+        rng, last, names, lines = self.rng, scope.indices[-1], list(scope.names), []
+        for _ in range(rng.randint(1, 2)):
+            carried, body = [self.fresh("m") for _ in range(rng.randint(1, 2))], []
+            lines += [f"{name} = {self.expression(Scope(scope.indices[:-1], names), 1)}" for name in carried]
+            inner = replace(scope, names=names + carried * self.chance(0.15))
+            for name in carried + carried[:1] * self.chance(0.2):
+                value = self.expression(inner, 1)
+                forms = [f"{name} + {value}", f"{name} - {value}", f"{value} ^ {name}", f"{name} * ({value} | 1)"]
+                forms = [*forms, f"ti.min({name}, {value})", f"ti.max({value}, {name})"] * 3
+                update = f"{name} = {rng.choice([*forms, f'{value} - {name}', f'{name} * 3 + {value}', value])}"
+                body += [f"if {self.condition(inner)}:", f"    {update}"] if self.chance(0.25) else [update]
+            body += self.statements(inner, int(self.chance(0.4)), 1)
+            lines += [f"for {last.name} in range({last.low}, {last.high}):", *indented(body)]
+            names += [(name := self.fresh("v"))]
+            lines.append(f"{name} = {' + '.join(carried)}")
+        after = replace(scope, names=names[-1:] * 6 + names)
+        return [*lines, f"{last.name} = {last.high - 1}", *self.statements(after, 2, 0)]
+
     def new_domain(self):
         """What a loop runs over, and its indices."""
         rng, shape = self.rng, self.shape
@@ -255,15 +282,20 @@ class KernelWriter:
         if self.domain is None or not self.chance(self.tame - 0.15):
             self.domain = self.new_domain()
         iterable, indices = self.domain
+        last = indices[-1]
+        by_rows = len(indices) > 1 and 32 <= last.high - last.low < 140 and self.chance(0.5)
         scope = Scope(indices, ["k", "n"])
         while not scope.writers:
             scope = Scope(indices, ["k", "n"])
             memories = list(dict.fromkeys(array.memory for array in self.arrays))
             for memory in self.rng.sample(memories, self.rng.randint(2, 3)):
-                self.cast_role(scope, [array for array in self.arrays if array.memory == memory])
+                self.cast_role(scope, [array for array in self.arrays if array.memory == memory], by_rows)
             self.cast_reductions(scope, variables)
         hint = [f"ti.loop_config(block_dim={self.rng.choice([32, 96, 512])})"] * self.chance(0.07)
-        body = self.statements(scope, self.rng.randint(1, 3))
+        if by_rows:
+            bounds = ", ".join(f"({index.low}, {index.high})" for index in indices[:-1])
+            iterable, indices = f"ti.ndrange({bounds})" if indices[2:] else f"range{bounds}", indices[:-1]
+        body = self.row_loops(scope) if by_rows else self.statements(scope, self.rng.randint(1, 3))
         return [*hint, f"for {', '.join(index.name for index in indices)} in {iterable}:", *indented(body)]
 
     def serial(self, variables):

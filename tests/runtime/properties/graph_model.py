@@ -47,13 +47,22 @@ class InexactError(Exception):
 class Lanes:
     """Some iterations of a loop, or the one thread of serial code. `shared` holds the kernel's own variables."""
 
-    def __init__(self, arrays, shared, private, count):
+    def __init__(self, arrays, shared, private, count, parent=None):
         self.arrays, self.shared, self.private, self.count = arrays, shared, private, count
+        self.parent = parent  # the lanes that these are among, and which of them
+
+    def assign(self, name, value):
+        self.private[name] = np.broadcast_to(value, self.count).astype(np.int32)
+        if self.parent and name in self.parent[0].private:
+            outer, mask = self.parent
+            merged = outer.private[name].copy()
+            merged[mask] = value
+            outer.assign(name, merged)
 
     def where(self, mask):
         mask = np.broadcast_to(mask, self.count)
         private = {name: value[mask] for name, value in self.private.items()}
-        return Lanes(self.arrays, self.shared, private, int(mask.sum()))
+        return Lanes(self.arrays, self.shared, private, int(mask.sum()), (self, mask))
 
     def place(self, node):
         """The numbers of an array, flat, and the positions among them."""
@@ -107,7 +116,7 @@ class Lanes:
         for statement in block if self.count else ():
             match statement:
                 case ast.Assign([ast.Name(name)], value):
-                    self.private[name] = np.broadcast_to(self.value(value), self.count)
+                    self.assign(name, self.value(value))
                 case ast.Assign([target], value):
                     data, positions = self.place(target)
                     data[positions] = self.value(value)
@@ -117,11 +126,11 @@ class Lanes:
                     mask = self.value(test)
                     self.where(mask).run(body)
                     self.where(~mask).run(otherwise)
-                case ast.For(ast.Name(name), ast.Call(args=[end]), body):
+                case ast.For(ast.Name(name), ast.Call(args=[*begin, end]), body):
                     turns = self.value(end)
-                    for turn in range(np.max(turns)):
+                    for turn in range(*map(self.value, begin), np.max(turns)):
                         lanes = self.where(turn < turns)
-                        lanes.private[name] = np.full(lanes.count, turn, np.int32)
+                        lanes.assign(name, turn)
                         lanes.run(body)
                 case _:
                     raise NotImplementedError(ast.unparse(statement))
