@@ -1,0 +1,181 @@
+"""Cases beyond the generators' reach, and the faults that they found."""
+
+import numpy as np
+import pytest
+
+import ti_runtime as ti
+from tests.runtime.graph.helpers import Ints, array_arg, graph_of, sequence
+from ti_runtime.graph import GraphBuilder
+
+Longs = ti.types.ndarray(ti.i64, ndim=1)
+
+
+def test_no_generated_name_shadows_a_type(arch):
+    @ti.kernel
+    def loops(x: Ints, turns: ti.i32):
+        for i in x:
+            for _ in ti.static(range(3)):
+                for shift in ti.static(range(8)):
+                    for turn in range(turns):
+                        x[i] = ti.i32(ti.i64(ti.i16(ti.i8(turn))) + x[i])
+                    if ti.static(shift % 3):
+                        x[i] += turns
+
+    loops(x := np.zeros(3, np.int32), 4)
+    assert x.tolist() == [3 * (8 * 6 + 5 * 4)] * 3
+
+
+@pytest.mark.parametrize("shape", [(4_200_003,), (2051, 2053)])
+def test_stencils_and_sums_over_more_points_than_a_cache_holds(arch, shape):
+    """On CUDA every other such loop runs backwards, and a block of a reduction takes several turns."""
+    Grid = ti.types.ndarray(ti.i32, ndim=len(shape))
+
+    @ti.kernel
+    def step(x: Grid, y: Grid):
+        for index in ti.grouped(x):
+            y[index] = 3 * x[(index + 1) % ti.Vector(shape)] + x[index]
+
+    @ti.kernel
+    def advance_and_sum(x: Grid, y: Grid, total: Longs):
+        for index in ti.grouped(x):
+            y[index] = x[(index - 1) % ti.Vector(shape)]
+            total[0] += y[index]
+
+    x, y, total = array_arg("x", ndim=len(shape)), array_arg("y", ndim=len(shape)), array_arg("total", ti.i64)
+    builder, axes = GraphBuilder(), tuple(range(len(shape)))
+    summing = [(advance_and_sum, x, y, total), (advance_and_sum, y, x, total)]
+    builder.repeat(sequence(builder, (step, x, y), (step, y, x), *summing), 2)
+    expected, expected_total = np.random.default_rng(0).integers(-1000, 1000, shape, np.int32), 0
+    args = {"x": expected.copy(), "y": expected.copy(), "total": np.zeros(1, np.int64)}
+    builder.compile().run(args)
+    for _ in range(2):
+        for _ in range(2):
+            expected = 3 * np.roll(expected, -1, axes) + expected
+        expected = np.roll(expected, 2, axes)
+        expected_total += 2 * expected.sum(dtype=np.int64)
+    assert np.array_equal(args["x"], expected)
+    assert args["total"] == expected_total
+
+
+def test_rows_that_threads_share_give_what_numpy_does(arch):
+    Matrix, Column = ti.types.ndarray(ti.f64, ndim=2), ti.types.ndarray(ti.f64, ndim=1)
+
+    @ti.kernel
+    def rows(a: Matrix, softmax: Matrix, scan: Matrix, peaks: Column, total: Column):
+        for i in peaks:
+            top, weight = ti.f64(-1e300), ti.f64(0)
+            for j in range(a.shape[1]):
+                top = ti.max(top, a[i, j])
+            for j in range(a.shape[1]):
+                weight += ti.exp(a[i, j] - top)
+                total[0] += a[i, j]
+            for j in range(a.shape[1]):
+                softmax[i, j] = ti.exp(a[i, j] - top) / weight
+            peaks[i] += top
+            total[1] += 1
+        for i in range(1, a.shape[0]):
+            running = ti.f64(0)
+            for j in range(a.shape[1]):
+                running += a[i, j]
+                scan[i, j] = running
+
+    a = np.random.default_rng(0).normal(size=(37, 203))
+    rows(a, softmax := a * 0, scan := a * 0, peaks := np.ones(37), total := np.zeros(2))
+    assert np.allclose(softmax, np.exp(a) / np.exp(a).sum(1, keepdims=True), 1e-12, 0)
+    assert np.allclose(scan[1:], a.cumsum(1)[1:], 0, 1e-12)
+    assert np.array_equal(peaks, a.max(1) + 1)
+    assert np.allclose(total, [a.sum(), 37], 0, 1e-10)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_float_reductions_with_nan_infinity_and_no_points(arch, dtype):
+    @ti.kernel
+    def reduce(x: ti.types.ndarray(ndim=1), count: ti.i32, out: ti.types.ndarray(ndim=1)):
+        for i in range(count):
+            ti.atomic_min(out[0], x[i])
+            ti.atomic_max(out[1], x[i])
+            out[2] += x[i]
+
+    nan, inf, tiny = np.nan, np.inf, np.finfo(dtype).smallest_subnormal
+    for numbers in [[], [nan], [nan, -3, -2], [inf], [-inf, 5], [inf, -inf], [-tiny, tiny], [-0.0]]:
+        for start in (1, nan):
+            x, out = np.array(numbers + [99] * (3 - len(numbers)), dtype), np.full(3, start, dtype)
+            reduce(x, len(numbers), out)
+            every = np.array([*numbers, start], dtype)
+            with np.errstate(invalid="ignore"):
+                np.testing.assert_array_equal(out, [np.fmin.reduce(every), np.fmax.reduce(every), every.sum()])
+
+
+def test_ranges_at_the_limits_of_their_type(arch):
+    top, bottom = 2**31 - 1, -(2**31)
+
+    @ti.kernel
+    def sums(begin: ti.i32, end: ti.i32, out: Longs):
+        for i in range(begin, end):
+            out[0] += i
+        for i in range(top - 100_000, top):
+            out[1] += ti.i64(i + 5) + (i + 3) % 7 + (i + 2 < top)
+        for i in range(bottom, bottom + 100_000):
+            out[2] += ti.i64(i - 5) + (i - 3) // 7 + (i - 2 > bottom)
+        for _ in range(3):
+            row = ti.i64(0)
+            for j in range(top - 100, top):
+                row += j
+            out[3] += row
+        for i, j in ti.ndrange((top - 3, top), (top - 200, top)):
+            out[4] += j - i
+
+    high, low = np.arange(top - 100_000, top, dtype=np.int32), np.arange(bottom, bottom + 100_000, dtype=np.int32)
+    constant = [
+        (high + 5).sum() + ((high + 3) % 7).sum() + (high + 2 < top).sum(),
+        (low - 5).sum() + ((low - 3) // 7).sum() + (low - 2 > bottom).sum(),
+        3 * high[-100:].sum(),
+        (high[-200:] - high[-3:, None]).sum(),
+    ]
+    for begin, end in [(top - 1000, top), (bottom, bottom + 1000), (top, bottom), (5, 5)]:
+        sums(begin, end, out := np.zeros(5, np.int64))
+        assert out.tolist() == [sum(range(begin, end)), *constant]
+
+
+def test_atomics_whose_results_are_used_hand_out_each_place_once(arch):
+    @ti.kernel
+    def compact(x: Ints, kept: Ints, count: Ints):
+        count[0] = 0
+        for i in x:
+            if x[i] % 3 == 0:
+                kept[ti.atomic_add(count[0], 1)] = x[i]
+
+    x = np.random.default_rng(0).permutation(600_000).astype(np.int32)
+    args = {"x": x, "kept": np.zeros_like(x), "count": np.ones(1, np.int32)}
+    graph_of((compact, *map(array_arg, args))).run(args)
+    assert np.array_equal(np.sort(args["kept"][: args["count"][0]]), range(0, 600_000, 3))
+
+
+@pytest.mark.parametrize("threads", [2, 7])
+def test_a_large_scatter_adds_to_what_was_there_on_every_run(arch, threads):
+    ti.init(arch=arch, enable_fallback=False, cpu_max_num_threads=threads)
+
+    @ti.kernel
+    def deposit(cells: Ints, grid: ti.types.ndarray(ti.types.vector(2, ti.f32), ndim=2), seen: Ints):
+        for p in cells:
+            grid[cells[p] // 31, cells[p] % 31] += ti.Vector([1.0, -2.0])
+            seen[cells[p] % 5] += 1
+        seen[5] = seen[0]
+
+    cells = np.random.default_rng(0).integers(0, 17 * 31, 500_000, np.int32)
+    grid, seen = np.ones((17, 31, 2), np.float32), np.zeros(6, np.int32)
+    for _ in range(2):
+        deposit(cells, grid, seen)
+    assert np.array_equal(grid, 1 + 2 * np.bincount(cells).reshape(17, 31, 1) * [1, -2])
+    assert np.array_equal(seen, 2 * np.bincount(cells % 5)[[0, 1, 2, 3, 4, 0]])
+
+
+def test_without_fast_math_an_integer_zero_has_no_sign(arch):
+    """GCC 12 makes one rounding of the two casts, if it may assume that none traps."""
+    ti.init(arch=arch, enable_fallback=False, fast_math=False)
+
+    @ti.kernel
+    def invert(x: ti.f32) -> ti.f32:
+        return 1 / ti.f32(ti.i32(x))
+
+    assert invert(-0.5) == np.inf
