@@ -19,11 +19,24 @@ class Case:
     """A node is (kernel, whether `a` and `b` change places), or (kind of loop, count, nodes)."""
 
     arrays: list
-    source: str
+    bodies: dict  # the lines of each kernel
     nodes: list
     runs: list  # the scalars of each
     draws: bool
     seed: int
+
+    def source(self, fields=()):
+        """`fields` names the arrays that are passed as templates."""
+        kinds = {array.name: f"ti.types.ndarray({array.element}, ndim={len(array.shape)})" for array in self.arrays}
+        kinds |= dict.fromkeys(fields, "ti.template()") | dict.fromkeys("nk", "ti.i32")
+        params = ", ".join(f"{name}: {kind}" for name, kind in kinds.items())
+        kernels = [["@ti.kernel", f"def {name}({params}):", *indented(body)] for name, body in self.bodies.items()]
+        return "".join(f"{line}\n" for lines in kernels for line in lines)
+
+    def separate(self):
+        """The arrays that overlap no other, unless it is the very same."""
+        overlapping = {array.memory for array in self.arrays if array.offset}
+        return [array for array in self.arrays if array.memory not in overlapping]
 
     def memories(self):
         """The first content of each stretch of memory."""
@@ -110,14 +123,8 @@ def generate(seed, attempt=0):
     most_turns = 2 if math.prod(shape) > 100_000 else 4
     nodes = _nodes(rng, list(bodies), most_turns, 2)
     bodies["count_down"] = [f"flag[0] = ti.cast((flag[0] + 3) % 4, ti.{flag.dtype})"]
-    params = ", ".join(
-        [*(f"{a.name}: ti.types.ndarray({a.element}, ndim={len(a.shape)})" for a in arrays), "n: ti.i32", "k: ti.i32"]
-    )
-    lines = [
-        line for name, body in bodies.items() for line in ["@ti.kernel", f"def {name}({params}):", *indented(body)]
-    ]
     runs = [
         {"n": rng.choice([0, shape[0] // 2 + 1, max(shape)]), "k": rng.randint(0, MOST_SHIFT), "count": count}
         for count in (most_turns, rng.randrange(most_turns))
     ]
-    return Case(arrays, "\n".join(lines) + "\n", nodes, runs, draws, seed)
+    return Case(arrays, bodies, nodes, runs, draws, seed)

@@ -165,7 +165,7 @@ def run_kernel(definition, values):
 
 def run_case(case):
     """What each stretch of memory holds after all runs."""
-    kernels = {definition.name: definition for definition in ast.parse(case.source).body}
+    kernels = {definition.name: definition for definition in ast.parse(case.source()).body}
     memories = case.memories()
     views = case.views(memories)
     for scalars in case.runs:
