@@ -15,9 +15,12 @@ from ti_runtime.errors import (
     TaichiTypeError,
 )
 from ti_runtime.frontend.cuda_kernel import cuda_kernel
-from ti_runtime.frontend.func import func
+from ti_runtime.frontend.func import func, pyfunc
 from ti_runtime.frontend.kernel import data_oriented, kernel
+from ti_runtime.frontend.real_func import real_func
 from ti_runtime.lang.addresses import get_addr, rescale_index
+from ti_runtime.lang.argpack import ArgPack
+from ti_runtime.lang.conversion import Reference as ref
 from ti_runtime.lang.declare import Layout, field
 from ti_runtime.lang.decompositions import eig, polar_decompose, solve, svd, sym_eig
 from ti_runtime.lang.field import Field, MatrixField, ScalarField
@@ -78,7 +81,9 @@ from ti_runtime.lang.static import (
 )
 from ti_runtime.lang.struct import Struct, dataclass
 from ti_runtime.lang.struct_field import StructField
+from ti_runtime.lang.texture import Texture
 from ti_runtime.runtime.config import Arch as _Arch
+from ti_runtime.runtime.formats import Format
 from ti_runtime.runtime.logs import CRITICAL, DEBUG, ERROR, INFO, TRACE, WARN, is_logging_effective, set_logging_level
 from ti_runtime.runtime.program import reset, sync
 from ti_runtime.runtime.startup import init
@@ -127,8 +132,10 @@ __all__ = [
     "INFO",
     "TRACE",
     "WARN",
+    "ArgPack",
     "Field",
     "FieldsBuilder",
+    "Format",
     "Layout",
     "Matrix",
     "MatrixField",
@@ -147,6 +154,7 @@ __all__ = [
     "TaichiRuntimeTypeError",
     "TaichiSyntaxError",
     "TaichiTypeError",
+    "Texture",
     "Vector",
     "VectorNdarray",
     "abs",
@@ -238,10 +246,13 @@ __all__ = [
     "polar_decompose",
     "pow",
     "profiler",
+    "pyfunc",
     "randn",
     "random",
     "raw_div",
     "raw_mod",
+    "real_func",
+    "ref",
     "rescale_index",
     "reset",
     "root",

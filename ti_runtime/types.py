@@ -2,7 +2,11 @@
 
 from ti_runtime.dtypes import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 from ti_runtime.lang.annotations import NdarrayType as ndarray
+from ti_runtime.lang.annotations import RWTextureType as rw_texture
 from ti_runtime.lang.annotations import Template as template
+from ti_runtime.lang.annotations import TextureType as texture
+from ti_runtime.lang.argpack import argpack
+from ti_runtime.lang.conversion import Reference as ref
 from ti_runtime.lang.matrix_type import matrix, vector
 from ti_runtime.lang.struct import struct
 
@@ -11,6 +15,7 @@ int8, int16, int32, int64 = i8, i16, i32, i64
 uint1, uint8, uint16, uint32, uint64 = u1, u8, u16, u32, u64
 
 __all__ = [
+    "argpack",
     "f16",
     "f32",
     "f64",
@@ -27,8 +32,11 @@ __all__ = [
     "int64",
     "matrix",
     "ndarray",
+    "ref",
+    "rw_texture",
     "struct",
     "template",
+    "texture",
     "u1",
     "u8",
     "u16",

@@ -3,18 +3,22 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ti_runtime.dtypes import DataType
 from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
 from ti_runtime.lang import ops
-from ti_runtime.lang.expr import Expr, plain
+from ti_runtime.lang.expr import Expr, is_scalar, plain
 from ti_runtime.lang.loops import Range
 from ti_runtime.lang.matrix import Matrix
-from ti_runtime.lang.messages import print_in_kernel
+from ti_runtime.lang.messages import is_dynamic, print_in_kernel
+
+_MATH = {"sqrt", "exp", "log", "pow", "sin", "cos", "tan", "asin", "acos", "atan2", "tanh", "floor", "ceil"}
 
 
 def _range(*args: Any) -> Any:
     if not 1 <= len(args) <= 3:
-        raise TaichiSyntaxError(f"Range should have 1 to 3 arguments, found {len(args)}")
+        raise TaichiSyntaxError(f"Range should have 1 or 2 arguments, or 3 with a step, found {len(args)}")
     if all(isinstance(plain(arg), int) for arg in args):
         return range(*args)
     return Range(0, args[0]) if len(args) == 1 else Range(*args)
@@ -25,7 +29,10 @@ def _conversion(kind: type) -> Callable[[Any], Any]:
 
 
 def _extremum(ours: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args: ours(*args[0]) if len(args) == 1 and isinstance(args[0], list | tuple) else ours(*args)
+    def extremum(*args: Any) -> Any:
+        return ours(*args[0]) if len(args) == 1 and isinstance(args[0], list | tuple | range) else ours(*args)
+
+    return extremum
 
 
 def _quantifier(builtin: Callable[[Any], bool]) -> Callable[[Any], Any]:
@@ -37,7 +44,7 @@ def _quantifier(builtin: Callable[[Any], bool]) -> Callable[[Any], Any]:
 _BUILTINS: dict[Any, Callable[..., Any]] = {
     range: _range,
     print: print_in_kernel,
-    round: ops.round,
+    round: lambda *args: ops.round(*args) if is_dynamic(args) or isinstance(args[0], Matrix) else round(*args),
     min: _extremum(ops.min),
     max: _extremum(ops.max),
     **{kind: _conversion(kind) for kind in (int, float, bool)},
@@ -49,6 +56,8 @@ _BY_IDENTITY = {id(builtin): ours for builtin, ours in _BUILTINS.items()}
 def _construct(dtype: DataType, args: list[Any]) -> Any:
     if len(args) != 1:
         raise TaichiSyntaxError("A primitive type can only decorate a single expression.")
+    if not is_scalar(args[0]):
+        raise TaichiSyntaxError("A primitive type cannot decorate an expression with a compound type. Use `ti.cast`.")
     if isinstance(number := plain(args[0]), int | float) and not dtype.is_float:
         if isinstance(number, float):
             raise TaichiTypeError(
@@ -62,4 +71,13 @@ def _construct(dtype: DataType, args: list[Any]) -> Any:
 def call(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
     if isinstance(function, DataType):
         return _construct(function, args)
-    return _BY_IDENTITY.get(id(function), function)(*args, **keywords)
+    try:
+        return _BY_IDENTITY.get(id(function), function)(*args, **keywords)
+    except TypeError as error:
+        library = "numpy" if isinstance(function, np.ufunc) else getattr(function, "__module__", None)
+        name = getattr(function, "__name__", "").replace("arc", "a")
+        if library in ("math", "numpy") and name in _MATH and is_dynamic(args):
+            raise TaichiTypeError(
+                f"Did you mean to use `ti.{name}` instead of `{library}.{function.__name__}`?"
+            ) from error
+        raise

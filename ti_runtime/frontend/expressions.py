@@ -3,19 +3,23 @@
 import ast
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from ti_runtime.dtypes import promote
+import numpy as np
+
 from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
 from ti_runtime.frontend.calls import call
+from ti_runtime.frontend.choices import chain, choose, typed_as_either
 from ti_runtime.frontend.frame import Frame
-from ti_runtime.ir import nodes as ir
-from ti_runtime.lang import ops
-from ti_runtime.lang.expr import Expr, as_condition, dtype_of, is_scalar
-from ti_runtime.lang.matrix import Matrix, broadcast, is_sequence
-from ti_runtime.lang.messages import Text
-from ti_runtime.lang.variables import assign, declare_like, read, scalars, transform
+from ti_runtime.lang import messages, ops
+from ti_runtime.lang.array_ref import ArrayRef
+from ti_runtime.lang.expr import Expr, is_scalar
+from ti_runtime.lang.matrix import Matrix, is_sequence
+from ti_runtime.lang.messages import is_dynamic
+from ti_runtime.lang.static import static, static_assert
+from ti_runtime.lang.variables import assign, describe, read, scalars, variable
 
 BINARY: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -23,7 +27,7 @@ BINARY: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
+    ast.Mod: lambda a, b: messages.percent(a, b) if isinstance(a, str) else a % b,
     ast.Pow: operator.pow,
     ast.MatMult: operator.matmul,
     ast.LShift: operator.lshift,
@@ -58,10 +62,6 @@ def unsupported(frame: Frame, node: ast.AST) -> None:
     raise TaichiSyntaxError(f'Unsupported node "{type(node).__name__}"')
 
 
-def is_dynamic(value: Any) -> bool:
-    return isinstance(value, Text) or any(isinstance(scalar, Expr) for scalar in scalars(value))
-
-
 def _items(frame: Frame, nodes: Sequence[ast.expr], get: Callable[[Frame, ast.expr], Any] = evaluate) -> list[Any]:
     items: list[Any] = []
     for node in nodes:
@@ -69,27 +69,42 @@ def _items(frame: Frame, nodes: Sequence[ast.expr], get: Callable[[Frame, ast.ex
     return items
 
 
+def _known(value: Any) -> Any:
+    return value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
+
+
 def _attribute(frame: Frame, node: ast.Attribute) -> Any:
     owner = evaluate(frame, node.value)
+    if isinstance(owner, str) and node.attr == "format":
+        return partial(messages.format_method, owner)
     value = getattr(owner, node.attr)
     frame.trace.captures.note_attribute(owner, node.attr, value)
-    return value
+    return _known(value)
 
 
 def _subscript(frame: Frame, node: ast.Subscript) -> Any:
     owner, key = evaluate(frame, node.value), value_of(frame, node.slice)
-    if is_sequence(owner) and not isinstance(owner, Matrix) and is_dynamic(key):
-        raise TaichiTypeError(
-            f"A {type(owner).__name__} can be indexed only by constants: use ti.static, or a ti.Vector"
-        )
+    if isinstance(owner, Matrix) or (isinstance(owner, ArrayRef) and not owner._clamps):
+        if any(isinstance(k, int) and k < 0 for k in (key if isinstance(key, tuple) else (key,))):
+            raise TaichiSyntaxError("Negative indices are not supported in Taichi kernels.")
+    elif is_sequence(owner):
+        if is_dynamic(key):
+            raise TaichiTypeError(
+                f"A {type(owner).__name__} can be indexed only by constants: use ti.static, or a ti.Vector"
+            )
+        key = tuple(key) if isinstance(key, Matrix) else key
+    elif is_scalar(owner):
+        raise TaichiTypeError(f"A scalar of type {describe(owner)} cannot be indexed")
     return owner[key]
 
 
 def _unary(frame: Frame, node: ast.UnaryOp) -> Any:
     operand = value_of(frame, node.operand)
-    if isinstance(node.op, ast.Not):
-        return ops.apply("logical_not", operand) if isinstance(operand, Expr | Matrix) else not operand
-    return -operand if isinstance(node.op, ast.USub) else +operand if isinstance(node.op, ast.UAdd) else ~operand
+    if not isinstance(node.op, ast.Not):
+        return -operand if isinstance(node.op, ast.USub) else +operand if isinstance(node.op, ast.UAdd) else ~operand
+    if isinstance(operand, Expr) and operand.dtype.is_float:
+        raise TaichiTypeError(f"'logic_not' takes integral inputs only, however '{operand.dtype}' is provided")
+    return ops.apply("logical_not", operand) if isinstance(operand, Expr | Matrix) else not operand
 
 
 def _binary(frame: Frame, node: ast.BinOp) -> Any:
@@ -102,60 +117,8 @@ def _binary(frame: Frame, node: ast.BinOp) -> Any:
     return result
 
 
-def widened(a: Any, b: Any) -> Any:
-    """Zeros in the shape and the types that can hold either of two values."""
-    if isinstance(a, Matrix) or isinstance(b, Matrix):
-        a, b = broadcast(lambda x, _: x, a, b), broadcast(lambda _, y: y, a, b)
-    if len(scalars(a)) != len(scalars(b)) or not scalars(a):
-        raise TaichiTypeError(
-            "Both sides of a choice made at run time must be numbers, matrices or structs of one shape"
-        )
-    common = iter([promote(dtype_of(x), dtype_of(y)) for x, y in zip(scalars(a), scalars(b), strict=True)])
-    return transform(a, lambda _: Expr(ir.const(0, next(common))))
-
-
-def _choose(frame: Frame, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-    """Evaluates only the side that `condition` picks."""
-    if isinstance(condition, Matrix):
-        return ops.select(condition, then(), otherwise())
-    if not isinstance(condition, Expr):
-        return then() if condition else otherwise()
-    state, sides = frame.trace, []
-    for side in (then, otherwise):
-        with state.nest() as block:
-            sides.append((read(side()), block))
-    (a, a_block), (b, b_block) = sides
-    model = widened(a, b)
-    if all(_is_harmless(statement) for statement in (*a_block, *b_block)) and (is_scalar(a) or isinstance(a, Matrix)):
-        state.emit(*a_block, *b_block)
-        return ops.select(condition, a, b)
-    result = declare_like(model)
-    for value, block in sides:
-        with state.collect() as store:
-            assign(result, value)
-        block += store
-    state.emit(ir.If(as_condition(condition), tuple(a_block), tuple(b_block)))
-    return read(result)
-
-
-def _is_harmless(statement: ir.Statement) -> bool:
-    """Whether it may run when its side is not chosen."""
-    match statement:
-        case ir.Load(_, ir.Place(ir.Local(), _, component)):
-            return component.op == "const"
-    return False
-
-
-def _chain(frame: Frame, is_and: bool, operands: Sequence[Callable[[], Any]]) -> Any:
-    first = operands[0]()
-    if len(operands) == 1:
-        return first
-    rest = partial(_chain, frame, is_and, operands[1:])
-    return _choose(frame, first, rest, lambda: first) if is_and else _choose(frame, first, lambda: first, rest)
-
-
 def _boolean(frame: Frame, node: ast.BoolOp) -> Any:
-    return _chain(frame, isinstance(node.op, ast.And), [partial(value_of, frame, value) for value in node.values])
+    return chain(frame, isinstance(node.op, ast.And), [partial(value_of, frame, value) for value in node.values])
 
 
 def _compare(frame: Frame, node: ast.Compare) -> Any:
@@ -163,27 +126,60 @@ def _compare(frame: Frame, node: ast.Compare) -> Any:
 
     def link(op: ast.cmpop, right: ast.expr) -> Any:
         values.append(value_of(frame, right))
-        if isinstance(op, ast.Is | ast.IsNot | ast.In | ast.NotIn) and is_dynamic(values[-2:]):
-            raise TaichiSyntaxError(f'"{type(op).__name__}" is only supported inside `ti.static`, on constants.')
+        if isinstance(op, ast.Is | ast.IsNot) and not frame.in_static:
+            word = "is" if isinstance(op, ast.Is) else "is not"
+            raise TaichiSyntaxError(f'Operator "{word}" in Taichi scope is not supported. Use it inside `ti.static`.')
+        if isinstance(op, ast.In | ast.NotIn) and (not frame.in_static or is_dynamic(values[-2:])):
+            raise TaichiSyntaxError(f'"{type(op).__name__}" is only supported inside `ti.static`. It needs constants.')
         return _COMPARISONS[type(op)](*values[-2:])
 
-    return _chain(frame, True, [partial(link, *pair) for pair in zip(node.ops, node.comparators, strict=True)])
+    return chain(frame, True, [partial(link, *pair) for pair in zip(node.ops, node.comparators, strict=True)])
+
+
+def is_static(frame: Frame, node: ast.expr) -> bool:
+    """Whether the node is a call of `ti.static`, under any name."""
+    if not isinstance(node, ast.Call):
+        return False
+    root = node.func
+    while isinstance(root, ast.Attribute):
+        root = root.value
+    if not isinstance(root, ast.Name) or frame.find(root.id):  # evaluating anything else could write IR
+        return False
+    return evaluate(frame, node.func) is static
 
 
 def _conditional(frame: Frame, node: ast.IfExp) -> Any:
-    sides = partial(evaluate, frame, node.body), partial(evaluate, frame, node.orelse)
-    return _choose(frame, value_of(frame, node.test), *sides)
+    test = value_of(frame, node.test)
+    then, otherwise = partial(evaluate, frame, node.body), partial(evaluate, frame, node.orelse)
+    if isinstance(test, Matrix):
+        raise TaichiSyntaxError('A conditional expression cannot choose cell by cell. Please use "ti.select" instead.')
+    if isinstance(test, Expr) or frame.in_static or is_static(frame, node.test):
+        return choose(frame, test, then, otherwise)
+    return typed_as_either(frame, then, otherwise) if test else typed_as_either(frame, otherwise, then)
 
 
 def _call(frame: Frame, node: ast.Call) -> Any:
     function = evaluate(frame, node.func)
     get = evaluate if getattr(function, "takes_places", False) is True else value_of
-    args = _items(frame, node.args, get)
     keywords: dict[str, Any] = {}
-    for keyword in node.keywords:
-        value = get(frame, keyword.value)
-        keywords |= value if keyword.arg is None else {keyword.arg: value}
+    with frame.statically() if function is static or function is static_assert else nullcontext():
+        args = _items(frame, node.args, get)
+        for keyword in node.keywords:
+            value = get(frame, keyword.value)
+            keywords |= value if keyword.arg is None else {keyword.arg: value}
+    if function is super and not args:
+        args = [frame.look_up("__class__"), frame.look_up(frame.source.tree.args.args[0].arg)]
     return call(function, args, keywords)
+
+
+def _named(frame: Frame, node: ast.NamedExpr) -> Any:
+    value = value_of(frame, node.value)
+    if (found := frame.find(node.target.id)) is None:
+        frame.bind(node.target.id, target := variable(value))
+        frame.named_locals.update(scalar.place.storage for scalar in scalars(target))
+    else:
+        assign(target := found[0], value)
+    return read(target)
 
 
 def bind_constants(frame: Frame, target: ast.expr, value: Any, role: str) -> None:
@@ -197,13 +193,17 @@ def bind_constants(frame: Frame, target: ast.expr, value: Any, role: str) -> Non
 def unpack(target: ast.expr, value: Any) -> list[tuple[ast.expr, Any]]:
     if not isinstance(target, ast.Tuple | ast.List):
         raise TaichiSyntaxError("Only names can be bound here")
-    if not is_sequence(value) or (isinstance(value, Matrix) and value.m != 1):
+    if isinstance(value, Matrix) and value.m != 1:
+        raise TaichiSyntaxError("Matrices with more than one columns cannot be unpacked")
+    if not is_sequence(value):
         raise TaichiSyntaxError(f"Cannot unpack type: {type(value)}")
-    if len(value) != len(target.elts):
-        raise TaichiSyntaxError(
-            f"The number of targets is not equal to value length: {len(target.elts)} and {len(value)}"
-        )
-    return list(zip(target.elts, value._parts() if isinstance(value, Matrix) else value, strict=True))
+    targets, parts = list(target.elts), value._parts() if isinstance(value, Matrix) else list(value)
+    for k, item in enumerate(targets):
+        if isinstance(item, ast.Starred) and (taken := len(parts) - len(targets) + 1) >= 0:
+            targets[k], parts[k : k + taken] = item.value, [parts[k : k + taken]]
+    if len(parts) != len(targets):
+        raise TaichiSyntaxError(f"The number of targets is not equal to value length: {len(targets)} and {len(parts)}")
+    return list(zip(targets, parts, strict=True))
 
 
 def _generate(frame: Frame, generators: Sequence[ast.comprehension]) -> Iterator[None]:
@@ -214,20 +214,19 @@ def _generate(frame: Frame, generators: Sequence[ast.comprehension]) -> Iterator
     for item in evaluate(frame, generators[0].iter):
         with frame.scope():
             bind_constants(frame, generators[0].target, item, "Loop variable")
-            if all(value_of(frame, test) for test in generators[0].ifs):
+            with frame.statically():
+                wanted = all(value_of(frame, test) for test in generators[0].ifs)
+            if wanted:
                 yield from _generate(frame, generators[1:])
 
 
+def _listed(frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> Any:
+    return [evaluate(frame, node.elt) for _ in _generate(frame, node.generators)]
+
+
 def _formatted(frame: Frame, node: ast.FormattedValue) -> Any:
-    return Text(((value_of(frame, node.value), evaluate(frame, node.format_spec) if node.format_spec else ""),))
-
-
-def _joined(frame: Frame, node: ast.JoinedStr) -> Any:
-    parts = _items(frame, node.values)
-    pieces = tuple(part.pieces[0] if isinstance(part, Text) else (part, "") for part in parts)
-    if any(is_dynamic(value) or isinstance(value, float | Matrix) for value, _ in pieces):
-        return Text(pieces)
-    return "".join(format(value, spec) for value, spec in pieces)
+    value, spec = value_of(frame, node.value), evaluate(frame, node.format_spec) if node.format_spec else ""
+    return messages.formatted(repr(value) if node.conversion == ord("r") and not is_dynamic(value) else value, spec)
 
 
 def _dictionary(frame: Frame, node: ast.Dict) -> Any:
@@ -239,7 +238,7 @@ def _dictionary(frame: Frame, node: ast.Dict) -> Any:
 
 _HANDLERS: dict[type[ast.AST], Callable[[Frame, Any], Any]] = {
     ast.Constant: lambda frame, node: node.value,
-    ast.Name: lambda frame, node: frame.look_up(node.id),
+    ast.Name: lambda frame, node: _known(frame.look_up(node.id)),
     ast.Attribute: _attribute,
     ast.Subscript: _subscript,
     ast.Slice: lambda frame, node: slice(
@@ -254,10 +253,12 @@ _HANDLERS: dict[type[ast.AST], Callable[[Frame, Any], Any]] = {
     ast.Compare: _compare,
     ast.IfExp: _conditional,
     ast.Call: _call,
-    ast.ListComp: lambda frame, node: [evaluate(frame, node.elt) for _ in _generate(frame, node.generators)],
+    ast.ListComp: _listed,
+    ast.GeneratorExp: _listed,
     ast.DictComp: lambda frame, node: {
         evaluate(frame, node.key): value_of(frame, node.value) for _ in _generate(frame, node.generators)
     },
     ast.FormattedValue: _formatted,
-    ast.JoinedStr: _joined,
+    ast.JoinedStr: lambda frame, node: messages.joined(_items(frame, node.values)),
+    ast.NamedExpr: _named,
 }

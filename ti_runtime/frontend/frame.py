@@ -2,8 +2,8 @@
 
 import ast
 import difflib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -23,6 +23,9 @@ class KernelTrace(trace.Trace):
         super().__init__(config)
         self.captures = Captures(name)
         self.frames: list[Frame] = []
+        self.speculating = False  # what is traced now will be thrown away
+        self.open_calls: dict[Hashable, Callable[[Any], Any] | None] = {}  # of real funcs, with how to recurse
+        self.call_depth = ir.ZERO  # of recursion
         self.locate = lambda: self.frames[-1].source.locate(self.frames[-1].node) if self.frames else None
 
 
@@ -52,6 +55,8 @@ class Frame:
         self.depth = state.depth
         self.node: ast.AST = source.tree
         self.loops: list[OpenLoop] = []
+        self.in_static = False  # within the brackets of `ti.static`
+        self.named_locals: set[ir.Storage] = set()  # those that `:=` declared
         self._scopes: list[dict[str, tuple[Any, str | None]]] = [{}]
 
     @contextmanager
@@ -61,6 +66,14 @@ class Frame:
             yield
         finally:
             self._scopes.pop()
+
+    @contextmanager
+    def statically(self) -> Iterator[None]:
+        before, self.in_static = self.in_static, True
+        try:
+            yield
+        finally:
+            self.in_static = before
 
     def bind(self, name: str, value: Any, fixed_as: str | None = None) -> None:
         """`fixed_as` says what the name is, if it may not be assigned to."""
@@ -74,15 +87,16 @@ class Frame:
         if found := self.find(name):
             return found[0]
         if (cell := self.source.cells.get(name)) is not None:
-            self.trace.captures.note_cell(cell, name)
-            return cell.cell_contents
+            with suppress(ValueError):  # the enclosing function has not set it yet
+                self.trace.captures.note_cell(cell, name)
+                return cell.cell_contents
         for namespace in self.source.namespaces:
             if name in namespace:
                 self.trace.captures.note_global(namespace, name)
                 return namespace[name]
         visible: list[dict[str, Any]] = [*self._scopes, self.source.cells, self.source.namespaces[0]]
         known = [known for names in visible for known in names]
-        hint = "".join(f". Did you mean {close}?" for close in difflib.get_close_matches(name, known, 1))
+        hint = "".join(f". Did you mean {close}?" for close in difflib.get_close_matches(name, set(known) - {name}, 1))
         raise errors.TaichiNameError(f'Name "{name}" is not defined{hint}')
 
     def visit(self, handler: Callable[["Frame", Node], Any], node: Node) -> Any:

@@ -7,7 +7,8 @@ from types import MethodType
 from typing import Any
 
 from ti_runtime.errors import TaichiSyntaxError
-from ti_runtime.frontend.expressions import widened
+from ti_runtime.frontend import signature
+from ti_runtime.frontend.choices import widened
 from ti_runtime.frontend.frame import Frame, KernelTrace
 from ti_runtime.frontend.source import Source
 from ti_runtime.frontend.statements import run_function
@@ -15,8 +16,10 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import scoped
 from ti_runtime.lang import trace, variables
 from ti_runtime.lang.annotations import NdarrayType, Template
-from ti_runtime.lang.conversion import convert, value_type
+from ti_runtime.lang.conversion import cast_loosely, value_type
 from ti_runtime.lang.expr import dtype_of
+from ti_runtime.lang.matrix import Matrix
+from ti_runtime.lang.matrix_type import MatrixType
 
 _DEEPEST_INLINING = 32  # of one func within itself
 
@@ -31,15 +34,12 @@ class _TooNarrow(BaseException):
 class _Returns:
     """Gathers the values of early returns into one set of variables."""
 
-    def __init__(self, state: KernelTrace, annotation: Any, model: Any) -> None:
-        self._state, self._annotation, self._model = state, annotation, model
+    def __init__(self, state: KernelTrace, typed: Callable[[Any], Any], model: Any) -> None:
+        self._state, self.typed, self._model = state, typed, model
         self.label = ir.Label()
         self.declarations: list[ir.Statement] = []
         self.result: Any = None
         self.used = False
-
-    def typed(self, value: Any) -> Any:
-        return convert(value, self._annotation) if value_type(self._annotation) else value
 
     def store(self, value: Any) -> None:
         value = self.typed(value)
@@ -58,7 +58,7 @@ class _Returns:
 
     def early(self, frame: Frame, value: Any) -> None:
         if any(loop.kind == "parallel" for loop in frame.loops):
-            raise TaichiSyntaxError("Cannot return from inside a parallel loop")
+            raise TaichiSyntaxError("Return inside non-static if/for is not supported in a parallel loop")
         if not self.used:  # what follows runs only on some paths, so its loops are serial
             self._state.depth += 1
             frame.depth += 1
@@ -67,48 +67,89 @@ class _Returns:
         self._state.emit(ir.Exit(self.label))
 
 
+def _require_shape(name: str, wanted: MatrixType, value: Any) -> None:
+    start = f"Argument {name} of type {wanted} is expected to be a Matrix"
+    if not isinstance(value, Matrix):
+        raise TaichiSyntaxError(f"{start}, but got {variables.describe(value)}.")
+    for what in ("ndim", "n", "m"):
+        if getattr(value, what) != getattr(wanted, what):
+            raise TaichiSyntaxError(f"{start} with {what} {getattr(wanted, what)}, but got {getattr(value, what)}.")
+
+
 class Func:
     takes_places = True
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.source = Source(function)
+        for position, parameter in enumerate(self.source.signature.parameters.values()):
+            self._check(position, parameter)
+        signature.require_valid_result(self.source.signature.return_annotation)
         functools.update_wrapper(self, function)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        try:
-            bound = self.source.signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise TaichiSyntaxError(f"{self.source.name}(): {error}") from None
-        bound.apply_defaults()
-        return {
-            name: self._pass(self.source.signature.parameters[name], value) for name, value in bound.arguments.items()
-        }
-
-    def _pass(self, parameter: inspect.Parameter, value: Any) -> Any:
+    def _check(self, position: int, parameter: inspect.Parameter) -> None:
+        signature.require_positional("function", self.source.name, parameter)
         annotation = parameter.annotation
-        if isinstance(annotation, Template | NdarrayType) or annotation is Template:
-            return value
-        return variables.variable(convert(value, annotation) if value_type(annotation) else value)
+        if not (annotation is parameter.empty or self._by_reference(parameter) or value_type(annotation)):
+            raise TaichiSyntaxError(
+                f"Invalid type annotation (argument {position}) of Taichi function: {annotation}, in {self.source.name}"
+            )
+
+    @staticmethod
+    def _by_reference(parameter: inspect.Parameter) -> bool:
+        annotation = parameter.annotation
+        if annotation is parameter.empty:
+            return parameter.name == "self"
+        is_class = annotation is Template or annotation is NdarrayType
+        return is_class or isinstance(annotation, Template | NdarrayType) or hasattr(annotation, "check_argument")
+
+    def _copied(self, parameter: inspect.Parameter, value: Any) -> Any:
+        if isinstance(wanted := parameter.annotation, MatrixType):
+            _require_shape(parameter.name, wanted, value)
+        return cast_loosely(value, wanted)
+
+    def typed_result(self, value: Any) -> Any:
+        return cast_loosely(value, self.source.signature.return_annotation)
+
+    def _passed(self, given: dict[str, Any]) -> dict[str, Any]:
+        """What the body sees of each argument."""
+        passed = {}
+        for name, value in given.items():
+            parameter = self.source.signature.parameters[name]
+            if not self._by_reference(parameter):
+                value = variables.variable(self._copied(parameter, value))
+            elif hasattr(parameter.annotation, "check_argument") and not isinstance(parameter.annotation, type):
+                parameter.annotation.check_argument(value, name)
+            passed[name] = value
+        return passed
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        state = trace.active.trace
+        state, source = trace.active.trace, self.source
         if not isinstance(state, KernelTrace):
             raise TaichiSyntaxError(
-                f"Taichi functions cannot be called from Python-scope: {self.source.name} is a @ti.func"
+                f"Taichi functions cannot be called from Python-scope. To call {source.name} there, use @ti.pyfunc."
             )
-        if sum(frame.source is self.source for frame in state.frames) >= _DEEPEST_INLINING:
+        if sum(frame.source is source for frame in state.frames) >= _DEEPEST_INLINING:
             raise TaichiSyntaxError(
-                f"{self.source.name} keeps calling itself, and a @ti.func is inlined: use @ti.real_func"
+                f"{source.name} keeps calling itself, and is inlined each time. Recursion at run time needs "
+                "@ti.real_func, with the same templates and arrays in every call."
             )
+        values = signature.positional(source.name, source.signature, args, kwargs)
+        return self._trace(state, dict(zip(source.signature.parameters, values, strict=True)))
+
+    def _trace(self, state: KernelTrace, given: dict[str, Any]) -> Any:
+        return self._expand(state, lambda: self._passed(given))
+
+    def _expand(self, state: KernelTrace, arguments: Callable[[], dict[str, Any]]) -> Any:
+        """Traces the body where the call stands, again if its returns turn out to need a wider type."""
         model, depth, in_parallel = None, state.depth, state.in_parallel
         while True:
-            returns = _Returns(state, self.source.signature.return_annotation, model)
+            returns = _Returns(state, self.typed_result, model)
             try:
                 with state.collect() as body:
-                    result = self._inline(state, returns, self._arguments(args, kwargs))
+                    result = self._inline(state, returns, arguments())
                 break
             except _TooNarrow as narrow:
                 if narrow.owner is not returns:
@@ -131,11 +172,25 @@ class Func:
         if (end := run_function(frame)) is None:
             if value_type(self.source.signature.return_annotation) and not returns.used:
                 raise TaichiSyntaxError(
-                    f"Function {self.source.name} has a return type but does not have a return statement"
+                    f"Function has a return type but does not have a return statement: {self.source.name}"
                 )
             return None
         value, node = end.value
         return frame.visit(lambda *_: returns.store(value) if returns.used else returns.typed(value), node)
+
+
+class PyFunc(Func):
+    def _check(self, position: int, parameter: inspect.Parameter) -> None:
+        """Its annotations may be meant for Python."""
+        signature.require_positional("function", self.source.name, parameter)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return (super().__call__ if trace.active.trace else self.source.function)(*args, **kwargs)
+
+
+def pyfunc(function: Callable[..., Any]) -> PyFunc:
+    """Makes a function that is a `ti.func` in kernels, and stays an ordinary one in Python."""
+    return PyFunc(function)
 
 
 def func(function: Callable[..., Any]) -> Func:

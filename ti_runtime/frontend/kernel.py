@@ -5,9 +5,10 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import chain
 from types import MethodType
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
-from ti_runtime.errors import TaichiSyntaxError
+from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError, out_of_scope
+from ti_runtime.frontend import signature
 from ti_runtime.frontend.captures import Captures
 from ti_runtime.frontend.frame import Frame, KernelTrace
 from ti_runtime.frontend.parameters import Identity, Parameter, Values, kind_of, parameter_for
@@ -71,6 +72,10 @@ def _refuse_early_return(frame: Frame, value: Any) -> None:
     raise TaichiSyntaxError("Return inside non-static if/for is not supported in a kernel")
 
 
+def _refuse_plain_class(instance: Any, *args: Any, **kwargs: Any) -> NoReturn:
+    raise TaichiSyntaxError(f"Please decorate class {type(instance).__name__} with @ti.data_oriented")
+
+
 class Kernel:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.source = Source(function)
@@ -79,6 +84,7 @@ class Kernel:
         self.annotations = {each.name: kind_of(self.name, position, each) for position, each in declared}
         self.result: CompoundType | None = None
         if (returned := self.signature.return_annotation) not in (None, self.signature.empty):
+            signature.require_valid_result(returned)
             self.result = value_type(returned)
             if self.result is None:
                 raise TaichiSyntaxError(f"Invalid return type annotation of Taichi kernel {self.name}: {returned!r}")
@@ -86,7 +92,11 @@ class Kernel:
         functools.update_wrapper(self, function)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+        if instance is None:
+            return self
+        if not (isinstance(instance, type) or hasattr(type(instance), "_data_oriented")):
+            return MethodType(_refuse_plain_class, instance)
+        return MethodType(self, instance)
 
     def _for_program(self) -> _Compiled:
         compiled = self._compiled
@@ -140,7 +150,10 @@ class Kernel:
             return ()
         if value is None:
             raise TaichiSyntaxError("Kernel has a return type but does not have a return statement")
-        scalars = iter(self.result._scalars(convert(value, self.result)))
+        try:
+            scalars = iter(self.result._scalars(convert(value, self.result)))
+        except TaichiTypeError as error:
+            raise TaichiTypeError(f"Return value cannot be converted into required type: {error}") from None
         members = self.result._members()
         results = tuple(
             ir.Buffer("result", ir.Kind.RESULT, dtype, 0, shape, ir.Layout((), ())) for dtype, shape in members
@@ -151,16 +164,16 @@ class Kernel:
         return results
 
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        try:
-            bound = self.signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise TaichiSyntaxError(f"Kernel {self.name}({', '.join(self.annotations)}): {error}") from None
-        bound.apply_defaults()
-        return bound.args
+        return signature.positional(self.name, self.signature, args, kwargs)
+
+    def grad(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise out_of_scope("Autodiff")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if trace.active.trace is not None:
-            raise TaichiSyntaxError(f"Kernels cannot call other kernels: make {self.name} a @ti.func")
+            raise TaichiSyntaxError(
+                f"Kernels cannot call other kernels. I.e., nested kernels are not allowed. Make {self.name} a @ti.func."
+            )
         compiled = self._for_program()
         parameters, values = compiled.parameters, Values()
         if kwargs or len(args) != len(parameters):

@@ -1,22 +1,44 @@
 """`for` and `while`, with `break` and `continue`."""
 
 import ast
+import warnings
 from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import chain
 from typing import Any
 
 from ti_runtime.dtypes import i64, u1
 from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
-from ti_runtime.frontend.assignments import is_static
-from ti_runtime.frontend.expressions import bind_constants, evaluate, value_of
+from ti_runtime.frontend.expressions import bind_constants, evaluate, is_static, value_of
 from ti_runtime.frontend.frame import Frame, Jump, OpenLoop
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import nested, scoped
-from ti_runtime.lang.expr import Expr, as_condition
+from ti_runtime.lang.expr import Expr, as_condition, is_scalar
 from ti_runtime.lang.loops import Grouped, Ndrange, Range, axis_over, in_one_type
-from ti_runtime.lang.matrix import Vector
+from ti_runtime.lang.matrix import Matrix, Vector
 from ti_runtime.lang.trace import LoopHints
+from ti_runtime.lang.variables import describe, variable
 
 RunBlock = Callable[[Frame, Sequence[ast.stmt]], None]
+
+
+def condition(frame: Frame, node: ast.expr) -> Any:
+    """The test of an `if` or a `while`: an IR value for a number, and Python's truth value for anything else."""
+
+    def test(*_: Any) -> Any:
+        value = value_of(frame, node)
+        if isinstance(value, Matrix) or (isinstance(value, Expr) and value.dtype.is_float):
+            advice = (
+                "`.any()` or `.all()`"
+                if isinstance(value, Matrix)
+                else "`if x != 0` instead of `if x` for float values"
+            )
+            raise TaichiTypeError(
+                f"`if` conditions must be an integer; found {describe(value)}. Consider using {advice}."
+            )
+        return as_condition(value if isinstance(value, Expr) else bool(value)) if is_scalar(value) else bool(value)
+
+    return frame.visit(test, node)
 
 
 def _stepped(span: range | Range) -> tuple[ir.Axis, ir.Value]:
@@ -39,8 +61,8 @@ def _domain(iterable: Any) -> tuple[list[ir.Axis], list[ir.Value]]:
         bounds = iterable._loop_bounds()
     else:
         raise TaichiTypeError(
-            f"Can only iterate through ranges, Taichi fields and ndarrays, not a {type(iterable).__name__}. "
-            "To unroll the loop, use ti.static."
+            f"Cannot loop over the object {type(iterable)} in Taichi scope. Only ranges, fields and ndarrays are "
+            "supported. To unroll the loop, use ti.static."
         )
     axes = [axis_over(*pair) for pair in bounds]
     return axes, [axis.index for axis in axes]
@@ -51,7 +73,7 @@ def _names(frame: Frame, target: ast.expr) -> list[str]:
     for name in names:
         if name != "_" and frame.find(name):
             raise TaichiSyntaxError(
-                f"Variable '{name}' has already been declared in the outer scope and cannot be used as loop variable"
+                f"Variable '{name}' is already declared in the outer scope and cannot be used as loop variable"
             )
     return names
 
@@ -61,10 +83,12 @@ def _unroll(frame: Frame, node: ast.For, run: RunBlock) -> None:
     iterable = evaluate(frame, node.iter)
     frame.loops.append(OpenLoop("static", frame.trace.depth))
     try:
-        for item in iterable:
+        for count, item in enumerate(iterable):
+            if 0 < frame.trace.config.unrolling_limit == count:
+                text = f"You are unrolling more than {count} iterations, which is the `unrolling_limit` of ti.init()."
+                warnings.warn_explicit(text, SyntaxWarning, frame.source.file, node.lineno)
             with frame.scope():
-                single = isinstance(iterable, Ndrange) and len(item) == 1 and isinstance(node.target, ast.Name)
-                bind_constants(frame, node.target, item[0] if single else item, "Loop variable")
+                bind_constants(frame, node.target, item, "Loop variable")
                 try:
                     run(frame, node.body)
                 except Jump as jump:
@@ -85,6 +109,32 @@ def _body(frame: Frame, kind: str, fill: Callable[[OpenLoop], None]) -> tuple[Op
     return loop, scoped(loop.skip, body)
 
 
+def _miscount(iterable: Any, names: int, indices: int) -> TaichiSyntaxError:
+    if isinstance(iterable, Grouped | range | Range):
+        kind = "Group" if isinstance(iterable, Grouped) else "Range"
+        return TaichiSyntaxError(f"{kind} for should have 1 loop target, found {names}")
+    if isinstance(iterable, Ndrange):
+        return TaichiSyntaxError(
+            "Ndrange for loop with number of the loop variables not equal to the dimension of the ndrange is not "
+            f"supported. It has {names} variable(s) for {indices} dimension(s)."
+        )
+    return TaichiSyntaxError(
+        f"Number of struct-for indices does not match loop variable dimensionality ({names} != {indices}). "
+        "To get all the indices as one vector, use `for I in ti.grouped(x)`."
+    )
+
+
+def _assigned(body: Sequence[ast.stmt]) -> set[str]:
+    """The names that the statements assign to, in whole or in part."""
+    names = set()
+    for node in chain.from_iterable(map(ast.walk, body)):
+        if isinstance(getattr(node, "ctx", None), ast.Store):
+            while isinstance(node, ast.Subscript | ast.Attribute):
+                node = node.value
+            names.add(getattr(node, "id", ""))
+    return names
+
+
 def for_loop(frame: Frame, node: ast.For, run: RunBlock) -> None:
     if node.orelse:
         raise TaichiSyntaxError("'else' clause for 'for' not supported in Taichi kernels")
@@ -95,18 +145,22 @@ def for_loop(frame: Frame, node: ast.For, run: RunBlock) -> None:
     axes, indices = _domain(iterable.x if isinstance(iterable, Grouped) else iterable)
     seen = [Vector([*map(Expr, indices)])] if isinstance(iterable, Grouped) else [*map(Expr, indices)]
     if len(names) != len(seen):
-        raise TaichiSyntaxError(f"The loop has {len(names)} variable(s), but what it runs over gives {len(seen)}")
+        raise _miscount(iterable, len(names), len(seen))
+    # As in Taichi, these loops give their body copies of the indices, which it may change.
+    changed = _assigned(node.body) if isinstance(iterable, Grouped | Ndrange) else set()
 
     def fill(_: OpenLoop) -> None:
         for name, index in zip(names, seen, strict=True):
-            frame.bind(name, index, "Loop variable")
+            frame.bind(name, variable(index) if name in changed else index, "Loop variable")
         run(frame, node.body)
 
     parallel = state.depth == 0 and not hints.serialize and bool(axes)
+    if parallel:
+        state.iteration = reduce(lambda n, a: n * (a.end - a.begin) + (a.index - a.begin), axes, ir.ZERO)
     loop, body = _body(frame, "parallel" if parallel else "serial", fill)
-    state.emit(
-        *([ir.Parallel(tuple(axes), body, hints.block_dim)] if parallel else scoped(loop.leave, nested(axes, body)))
-    )
+    if parallel:
+        return state.emit(ir.Parallel(tuple(axes), body, hints.block_dim))
+    state.emit(*scoped(loop.leave, nested(axes, body)))
 
 
 def while_loop(frame: Frame, node: ast.While, run: RunBlock) -> None:
@@ -114,7 +168,8 @@ def while_loop(frame: Frame, node: ast.While, run: RunBlock) -> None:
         raise TaichiSyntaxError("'else' clause for 'while' not supported in Taichi kernels")
 
     def fill(loop: OpenLoop) -> None:
-        frame.trace.emit(ir.If(as_condition(value_of(frame, node.test)), (), (ir.Exit(loop.leave),)))
+        test = condition(frame, node.test)
+        frame.trace.emit(ir.If(as_condition(test) if isinstance(test, bool) else test, (), (ir.Exit(loop.leave),)))
         run(frame, node.body)
 
     loop, body = _body(frame, "serial", fill)
@@ -127,7 +182,8 @@ def jump(frame: Frame, node: ast.Break | ast.Continue) -> None:
         if frame.trace.depth != loop.depth:
             raise TaichiSyntaxError(
                 f"You are trying to `{word}` a static `for` loop, "
-                f"but the `{word}` statement is inside a non-static `if`."
+                f"but the `{word}` statement is inside a non-static `if`. "
+                "Use a loop that is not static, or a flag."
             )
         raise Jump(type(node))
     if loop.kind == "parallel" and word == "break":

@@ -1,26 +1,29 @@
 """The kinds of kernel parameter: how each checks its argument, and what the kernel's body sees of it."""
 
 import inspect
+import sys
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
+from types import MethodType
 from typing import Any
 
 import numpy as np
 
-from ti_runtime.dtypes import DataType, Number, i32, i64
+from ti_runtime.dtypes import DataType, Number
 from ti_runtime.errors import TaichiRuntimeTypeError, TaichiSyntaxError, TaichiTypeError
+from ti_runtime.frontend.signature import require_positional
 from ti_runtime.ir import nodes as ir
-from ti_runtime.lang.annotations import NdarrayType, Template
-from ti_runtime.lang.array_ref import ArrayRef
+from ti_runtime.lang.annotations import NdarrayType, Template, TextureType
+from ti_runtime.lang.argpack import ArgPack, ArgPackType
 from ti_runtime.lang.conversion import scalar_types, value_type
-from ti_runtime.lang.expr import Expr, primitive
-from ti_runtime.lang.matrix_type import MatrixType, element_of
+from ti_runtime.lang.expr import Expr, plain, primitive
+from ti_runtime.lang.matrix import Matrix
+from ti_runtime.lang.matrix_type import MatrixType
 from ti_runtime.lang.ndarray import Ndarray
+from ti_runtime.lang.struct import Struct
 from ti_runtime.lang.variables import CompoundType
-from ti_runtime.runtime import foreign
 from ti_runtime.runtime.program import Program
-from ti_runtime.runtime.view import ArrayType, View
 
 _LARGEST = {16: 65504.0, 32: 3.4028235e38, 64: float("inf")}
 
@@ -57,9 +60,7 @@ class Parameter(ABC):
             raise self.refusal(
                 f"(type={type(value)}) cannot be converted into required type {dtype}: got {value!r:.60}"
             )
-        if abs(value) != float("inf") and abs(value.item() if isinstance(value, np.generic) else value) > min(
-            _LARGEST[dtype.bits], 1.7976931348623157e308
-        ):
+        if min(_LARGEST[dtype.bits], sys.float_info.max) < abs(plain(value)) != float("inf"):
             raise self.refusal(f"is {value}, which is out of range for {dtype}")
         return float(value)
 
@@ -101,59 +102,6 @@ class CompoundParameter(Parameter):
         return self.kind._build(map(Expr, args))
 
 
-class ArrayParameter(Parameter):
-    """What is None is left to the argument."""
-
-    def __init__(self, program: Program, name: str, label: str, annotation: NdarrayType) -> None:
-        super().__init__(program, name, label)
-        self.ndim, self.dtype, self.element_shape = annotation.ndim, None, None
-        if isinstance(annotation.dtype, MatrixType) and annotation.dtype.given is None:
-            self.element_shape = annotation.dtype.shape
-        elif annotation.dtype is not None:
-            self.dtype, self.element_shape = element_of(annotation.dtype)
-        self._accepted: set[ArrayType] = set()
-
-    def mismatch(self, given: ArrayType) -> tuple[str, Any, Any] | None:
-        """The property, what is wanted and what is given."""
-        checks = [
-            ("element_shape", self.element_shape, given.element_shape),
-            ("ndim", self.ndim, given.ndim),
-            ("dtype", self.dtype, given.dtype),
-        ]
-        return next(((what, wanted, got) for what, wanted, got in checks if wanted is not None and wanted != got), None)
-
-    def check(self, given: ArrayType) -> None:
-        if wrong := self.mismatch(given):
-            what, wanted, got = wrong
-            raise self.refusal(f"needs an ndarray with {what}={wanted}, but got one with {what}={got}")
-
-    def flatten(self, value: Any, out: Values) -> ArrayType:
-        view = value._view if isinstance(value, Ndarray) else self._foreign(value, out)
-        if view.program is not self.program:
-            view.program.require_alive(self.label)
-        if view.type not in self._accepted:
-            self.check(view.type)
-            self._accepted.add(view.type)
-        out.append(view)
-        return view.type
-
-    def _foreign(self, value: Any, out: Values) -> View:
-        try:
-            array = foreign.adopt(value)
-            view = array.view(self.program, min(len(self.element_shape or ()), len(array.shape))) if array else None
-        except ValueError as error:
-            raise ValueError(f"{self.label}: {error}") from None
-        if view is None:
-            raise self.refusal(f"(type={type(value)}) cannot be converted into required type ndarray")
-        out.has_foreign = True
-        return view
-
-    def declare(self, key: ArrayType, value: Any, params: list[ir.Param]) -> Any:
-        params.append(buffer := ir.Buffer(self.name, ir.Kind.NDARRAY, key.dtype, key.ndim, key.element_shape))
-        extents = (ir.Value("extent", i64 if key.is_wide else i32, (), (buffer, axis)) for axis in range(key.ndim))
-        return ArrayRef(buffer, tuple(map(Expr, extents)))
-
-
 class Identity:
     """An object as a key, without keeping it alive. Unlike a weak reference, it compares by identity."""
 
@@ -184,31 +132,52 @@ class TemplateParameter(Parameter):
             return type(value), repr(value)
         if isinstance(value, list | tuple):
             return type(value), *(self.flatten(item, out) for item in value)
-        if hasattr(value, "_parts"):
-            return type(value), getattr(value, "_shape", None), self.flatten(value._parts(), out)
+        if isinstance(value, Matrix):
+            return value._shape, self.flatten(value._parts(), out)
+        if isinstance(value, Struct):
+            return *value._entries, self.flatten([*value._parts(), *value._methods.values()], out)
+        if isinstance(value, MethodType):  # a new object each time that it is looked up
+            return self.flatten((value.__func__, value.__self__), out)
         return value if isinstance(value, MatrixType) else Identity(value)
 
     def declare(self, key: Any, value: Any, params: list[ir.Param]) -> Any:
         return value
 
 
+class PackParameter(Parameter):
+    """An argument pack is a parameter for each of its members."""
+
+    def __init__(self, program: Program, name: str, label: str, kind: ArgPackType) -> None:
+        super().__init__(program, name, label)
+        self.kind = kind
+        self.members = {
+            member: parameter_for(program, f"{name}.{member}", f"{label}, member {member},", annotation)
+            for member, annotation in kind.members.items()
+        }
+
+    def flatten(self, value: Any, out: Values) -> Hashable:
+        self.kind.check_argument(value, self.label)
+        return tuple([parameter.flatten(value._entries[member], out) for member, parameter in self.members.items()])
+
+    def declare(self, key: Any, value: Any, params: list[ir.Param]) -> Any:
+        members = zip(self.members.items(), key, strict=True)
+        return ArgPack._of({member: parameter.declare(known, None, params) for (member, parameter), known in members})
+
+
 def kind_of(function: str, position: int, declared: inspect.Parameter) -> Any:
     """The annotation in its normal form. A kernel's first parameter may be a bare `self`."""
-    if declared.kind not in (declared.POSITIONAL_ONLY, declared.POSITIONAL_OR_KEYWORD):
-        raise TaichiSyntaxError(
-            f"Taichi kernels do not support variable or keyword-only parameters: `{declared}` of {function}"
-        )
+    require_positional("kernel", function, declared)
     annotation = declared.annotation
     if annotation is declared.empty:
-        if position or declared.name != "self":
+        if position or declared.name not in ("self", "cls"):
             raise TaichiSyntaxError(
                 f"Taichi kernels parameters must be type annotated: `{declared.name}` of {function}"
             )
         return Template()
     annotation = annotation() if annotation is Template or annotation is NdarrayType else annotation
-    if not (isinstance(annotation, Template | NdarrayType) or value_type(annotation)):
+    if not (isinstance(annotation, Template | ArgPackType | NdarrayType | TextureType) or value_type(annotation)):
         raise TaichiSyntaxError(
-            f"Invalid type annotation (argument {position}) of Taichi kernel {function}: {annotation!r}"
+            f"Invalid type annotation (argument {position}) of Taichi kernel: {annotation}, in {function}"
         )
     return annotation
 
@@ -216,8 +185,14 @@ def kind_of(function: str, position: int, declared: inspect.Parameter) -> Any:
 def parameter_for(program: Program, name: str, label: str, annotation: Any) -> Parameter:
     if isinstance(annotation, Template):
         return TemplateParameter(program, name, label)
-    if isinstance(annotation, NdarrayType):
+    if isinstance(annotation, NdarrayType | TextureType):
+        from ti_runtime.frontend.array_parameters import ArrayParameter, TextureParameter  # which extend Parameter
+
+        if isinstance(annotation, TextureType):
+            return TextureParameter(program, name, label, annotation)
         return ArrayParameter(program, name, label, annotation)
+    if isinstance(annotation, ArgPackType):
+        return PackParameter(program, name, label, annotation)
     if dtype := primitive(annotation):
         return ScalarParameter(program, name, label, dtype)
     kind = value_type(annotation)

@@ -6,11 +6,12 @@ from typing import Any
 
 from ti_runtime.errors import TaichiSyntaxError
 from ti_runtime.frontend import assignments, loops
-from ti_runtime.frontend.expressions import evaluate, unsupported, value_of
+from ti_runtime.frontend.expressions import evaluate, is_static, unsupported, value_of
 from ti_runtime.frontend.frame import Frame, Jump
 from ti_runtime.ir import nodes as ir
-from ti_runtime.lang.expr import as_condition, is_scalar
-from ti_runtime.lang.messages import compose
+from ti_runtime.lang.expr import Expr, as_condition
+from ti_runtime.lang.messages import Text, compose, is_dynamic
+from ti_runtime.lang.variables import describe
 
 
 def run(frame: Frame, body: Sequence[ast.stmt]) -> None:
@@ -30,16 +31,11 @@ def run_function(frame: Frame) -> Jump | None:
     return None
 
 
-def _condition(frame: Frame, node: ast.expr) -> Any:
-    """A run-time truth value for a number, and Python's own for anything else."""
-    value = value_of(frame, node)
-    return as_condition(value) if is_scalar(value) else frame.visit(lambda *_: bool(value), node)
-
-
 def _if(frame: Frame, node: ast.If) -> None:
-    test = bool(evaluate(frame, node.test)) if assignments.is_static(frame, node.test) else _condition(frame, node.test)
+    test = bool(evaluate(frame, node.test)) if is_static(frame, node.test) else loops.condition(frame, node.test)
     if isinstance(test, bool):
-        return run(frame, node.body if test else node.orelse)
+        with frame.scope():
+            return run(frame, node.body if test else node.orelse)
     sides = []
     for body in (node.body, node.orelse):
         with frame.scope(), frame.trace.nest() as side:
@@ -57,16 +53,21 @@ def _return(frame: Frame, node: ast.Return) -> None:
 
 def _assert(frame: Frame, node: ast.Assert) -> None:
     state = frame.trace
-    with state.nest() as check:  # traced in any case, so that its errors show
-        test = _condition(frame, node.test)
+    with frame.scope(), state.nest() as check:  # traced in any case, so that its errors show
+        test = value_of(frame, node.test)
         text = value_of(frame, node.msg) if node.msg else ast.unparse(node.test)
-        state.require(as_condition(test) if isinstance(test, bool) else test, *compose(text, f"\n{state.locate()}"))
+        if is_dynamic(text) and not isinstance(text, Text):
+            raise TaichiSyntaxError(f"assert info must be constant or formatted string, not {describe(text)}")
+        holds = as_condition(test if isinstance(test, Expr) else bool(test))
+        state.require(holds, *compose(text, f"\n{state.locate()}"))
     if state.config.debug:
         state.emit(*check)
 
 
 def _nested_definition(frame: Frame, node: ast.FunctionDef) -> None:
-    raise TaichiSyntaxError("Function definition is not allowed in a kernel or a func")
+    raise TaichiSyntaxError(
+        f"Function definition is not allowed in 'ti.{'kernel' if frame is frame.trace.frames[0] else 'func'}'."
+    )
 
 
 _HANDLERS: dict[type[ast.AST], Callable[[Frame, Any], Any]] = {

@@ -36,6 +36,8 @@ class Config:
     random_seed: int = 0
     cpu_max_num_threads: int = 0  # 0: every usable core. Its variable is TI_NUM_THREADS
     kernel_profiler: bool = False
+    unrolling_limit: int = 0  # a static loop of more iterations draws a warning; 0: none does
+    cuda_stack_limit: int = 0  # bytes for each thread; recursion may need more than the default
     offline_cache: bool = True
     offline_cache_file_path: str = ""
     offline_cache_max_size_of_files: int = 256 << 20

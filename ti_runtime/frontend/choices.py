@@ -1,0 +1,97 @@
+"""Expressions that evaluate only one of their sides: `a if c else b`, `and`, `or` and chained comparisons."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from ti_runtime.dtypes import promote
+from ti_runtime.errors import TaichiCompilationError, TaichiTypeError
+from ti_runtime.frontend.frame import Frame
+from ti_runtime.ir import nodes as ir
+from ti_runtime.lang import arithmetic, ops
+from ti_runtime.lang.expr import Expr, as_condition, dtype_of, is_scalar
+from ti_runtime.lang.matrix import Matrix, broadcast
+from ti_runtime.lang.variables import assign, declare_like, read, scalars, transform
+
+Side = Callable[[], Any]
+
+
+def widened(a: Any, b: Any) -> Any:
+    """Zeros in the shape and the types that can hold either of two values."""
+    if isinstance(a, Matrix) or isinstance(b, Matrix):
+        a, b = broadcast(lambda x, _: x, a, b), broadcast(lambda _, y: y, a, b)
+    if len(scalars(a)) != len(scalars(b)) or not scalars(a):
+        raise TaichiTypeError(
+            "Both sides of a choice made at run time must be numbers, matrices or structs of one shape"
+        )
+    common = iter([promote(dtype_of(x), dtype_of(y)) for x, y in zip(scalars(a), scalars(b), strict=True)])
+    return transform(a, lambda _: Expr(ir.const(0, next(common))))
+
+
+def _is_harmless(statement: ir.Statement) -> bool:
+    """Whether it may run when its side is not chosen."""
+    match statement:
+        case ir.Load(_, ir.Place(ir.Local(), _, component)):
+            return component.op == "const"
+    return False
+
+
+def _traced(frame: Frame, side: Side) -> tuple[Any, list[ir.Statement]]:
+    with frame.trace.nest() as block:
+        value = read(side())
+    # A name that `:=` binds outlives its side.
+    outliving = [each for each in block if isinstance(each, ir.Declare) and each.local in frame.named_locals]
+    frame.trace.emit(*outliving)
+    return value, [statement for statement in block if statement not in outliving]
+
+
+def choose(frame: Frame, condition: Any, then: Side, otherwise: Side) -> Any:
+    if not isinstance(condition, Expr):
+        return then() if condition else otherwise()
+    state = frame.trace
+    (a, a_block), (b, b_block) = sides = _traced(frame, then), _traced(frame, otherwise)
+    model = None if a is None and b is None else widened(a, b)
+    if all(map(_is_harmless, a_block + b_block)) and (is_scalar(a) or isinstance(a, Matrix)):
+        state.emit(*a_block, *b_block)
+        return ops.select(condition, a, b)
+    result = declare_like(model)
+    for value, block in sides:
+        with state.collect() as store:
+            assign(result, value)
+        block += store
+    state.emit(ir.If(as_condition(condition), tuple(a_block), tuple(b_block)))
+    return read(result)
+
+
+def typed_as_either(frame: Frame, chosen: Side, other: Side) -> Any:
+    """A condition that happens to be constant does not decide the type: `0 if FLAG else x[i]` is as wide as `x`."""
+    value, state = chosen(), frame.trace
+    if state.speculating or not (is_scalar(value) or isinstance(value, Matrix)):
+        return value
+    state.speculating, dtype = True, None
+    try:
+        with suppress(TaichiCompilationError), frame.scope(), state.nest():  # the other side need not even be valid
+            unused = other()
+            if any(isinstance(scalar, Expr) for scalar in scalars([value, unused])):
+                dtype = scalars(widened(value, unused))[0].dtype
+    finally:
+        state.speculating = False
+    if dtype is None or all(dtype_of(scalar) is dtype for scalar in scalars(value)):
+        return value
+    return transform(read(value), lambda scalar: arithmetic.cast(scalar, dtype))
+
+
+def chain(frame: Frame, is_and: bool, operands: Sequence[Side]) -> Any:
+    """`and` or `or`: the first operand that decides the result. On matrices it works cell by cell."""
+    first = operands[0]()
+    if len(operands) == 1:
+        return first
+    rest = partial(chain, frame, is_and, operands[1:])
+    if isinstance(first, Matrix):
+        return ops.apply("logical_and" if is_and else "logical_or", first, rest())
+    if isinstance(first, Expr) and first.dtype.is_float:
+        raise TaichiTypeError(
+            f"unsupported operand type(s) for '{'&&' if is_and else '||'}': '{first.dtype}'. Compare it with zero."
+        )
+    return choose(frame, first, rest, lambda: first) if is_and else choose(frame, first, lambda: first, rest)

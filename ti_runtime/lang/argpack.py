@@ -1,0 +1,69 @@
+"""Argument packs: several kernel arguments, arrays and textures among them, passed as one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ti_runtime.dtypes import DataType
+from ti_runtime.errors import TaichiRuntimeTypeError, TaichiSyntaxError, TaichiTypeError
+from ti_runtime.lang.annotations import NdarrayType
+from ti_runtime.lang.expr import NUMBERS, primitive
+from ti_runtime.lang.matrix_type import MatrixType
+from ti_runtime.lang.struct import Struct, StructType
+
+
+class ArgPack(Struct):
+    """The values of one pack. Its members may be changed between calls, and a kernel only reads them."""
+
+    __slots__ = ()
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name not in self._entries:
+            raise KeyError(name)
+        self._entries[name] = value  # the kernel checks it, as it does any argument
+
+
+class ArgPackType:
+    """What `ti.types.argpack` makes. Calling it with a value for each member makes a pack."""
+
+    def __init__(self, members: Mapping[str, Any]) -> None:
+        self._declared = {name: kind() if kind is NdarrayType else kind for name, kind in members.items()}
+        for name, kind in self._declared.items():
+            by_reference = isinstance(kind, NdarrayType) or hasattr(kind, "check_argument")
+            if not (by_reference or primitive(kind) or isinstance(kind, MatrixType | StructType)):
+                raise TaichiTypeError(f"Invalid data type {kind!r} for the member {name}")
+
+    @property
+    def members(self) -> dict[str, Any]:
+        """The type of each member. `int` and `float` follow the program's default types."""
+        return {name: primitive(kind) or kind for name, kind in self._declared.items()}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> ArgPack:
+        given = dict(zip(self._declared, args, strict=False)) | kwargs
+        if len(args) + len(kwargs) != len(given) or given.keys() - self._declared.keys():
+            raise TaichiSyntaxError(f"{self} takes one value for each of its members, and no others")
+        return ArgPack._of({name: _converted(name, kind, given.get(name)) for name, kind in self.members.items()})
+
+    def check_argument(self, value: Any, name: str) -> None:
+        if not isinstance(value, ArgPack) or value._entries.keys() != self._declared.keys():
+            raise TaichiRuntimeTypeError(f"{name} (type={type(value)}) cannot be converted into required type {self}")
+
+    def __repr__(self) -> str:
+        return f"<ti.ArgPackType {', '.join(f'{name}={kind}' for name, kind in self.members.items())}>"
+
+
+def _converted(name: str, kind: Any, value: Any) -> Any:
+    accepted: Any = NUMBERS if isinstance(kind, DataType) and kind.is_float else (int, np.integer, np.bool_)
+    if value is None or (isinstance(kind, DataType) and not isinstance(value, accepted)):
+        raise TaichiRuntimeTypeError(
+            f"Argument {name} (type={type(value)}) cannot be converted into required type {kind}"
+        )
+    if isinstance(kind, StructType):
+        return kind.cast(value)
+    return kind(value) if isinstance(kind, MatrixType) else value
+
+
+def argpack(**members: Any) -> ArgPackType:
+    """The type of packs with these members: any kind of kernel parameter but a template."""
+    return ArgPackType(members)
