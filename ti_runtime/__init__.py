@@ -3,7 +3,26 @@
 The public surface is `__all__` here and in the namespaces that it lists. All else is private.
 """
 
-from ti_runtime import aot, graph, math, profiler, types
+from ti_runtime import algorithms, aot, experimental, graph, linalg, math, profiler, tools, types
+from ti_runtime.absent import (
+    GUI,
+    BitpackedFields,
+    Mesh,
+    MeshInstance,
+    activate,
+    ad,
+    append,
+    deactivate,
+    deactivate_all_snodes,
+    is_active,
+    length,
+    mesh_local,
+    mesh_patch_idx,
+    simt,
+    sparse,
+    sparse_matrix_builder,
+    ui,
+)
 from ti_runtime.errors import (
     TaichiAssertionError,
     TaichiCompilationError,
@@ -18,6 +37,9 @@ from ti_runtime.frontend.cuda_kernel import cuda_kernel
 from ti_runtime.frontend.func import func, pyfunc
 from ti_runtime.frontend.kernel import data_oriented, kernel
 from ti_runtime.frontend.real_func import real_func
+from ti_runtime.lang import exception as _exception  # noqa: F401 - reached through `ti.lang`
+from ti_runtime.lang import impl as _impl
+from ti_runtime.lang import util as _util  # noqa: F401
 from ti_runtime.lang.addresses import get_addr, rescale_index
 from ti_runtime.lang.argpack import ArgPack
 from ti_runtime.lang.conversion import Reference as ref
@@ -29,6 +51,7 @@ from ti_runtime.lang.loops import Grouped as grouped
 from ti_runtime.lang.loops import Ndrange as ndrange
 from ti_runtime.lang.loops import global_thread_idx, loop_config
 from ti_runtime.lang.matrix import Matrix, Vector
+from ti_runtime.lang.misc import extension
 from ti_runtime.lang.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray, ndarray
 from ti_runtime.lang.ops import (
     abs,
@@ -86,7 +109,9 @@ from ti_runtime.runtime.config import Arch as _Arch
 from ti_runtime.runtime.formats import Format
 from ti_runtime.runtime.logs import CRITICAL, DEBUG, ERROR, INFO, TRACE, WARN, is_logging_effective, set_logging_level
 from ti_runtime.runtime.program import reset, sync
+from ti_runtime.runtime.startup import TAICHI_VERSION as _TAICHI_VERSION
 from ti_runtime.runtime.startup import init
+from ti_runtime.tools import hex_to_rgb, rgb_to_hex
 from ti_runtime.types import (
     f16,
     f32,
@@ -124,15 +149,25 @@ dx11, dx12, amdgpu = _Arch.dx11, _Arch.dx12, _Arch.amdgpu
 i, j, k, l = axes(0), axes(1), axes(2), axes(3)  # noqa: E741
 ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l
 ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
+__version__ = _TAICHI_VERSION  # programs test it for features of the language
+
+
+def __getattr__(name: str) -> object:
+    if name == "cfg":
+        return _impl.current_cfg()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "CRITICAL",
     "DEBUG",
     "ERROR",
+    "GUI",
     "INFO",
     "TRACE",
     "WARN",
     "ArgPack",
+    "BitpackedFields",
     "Field",
     "FieldsBuilder",
     "Format",
@@ -140,6 +175,8 @@ __all__ = [
     "Matrix",
     "MatrixField",
     "MatrixNdarray",
+    "Mesh",
+    "MeshInstance",
     "Ndarray",
     "SNode",
     "ScalarField",
@@ -159,8 +196,12 @@ __all__ = [
     "VectorNdarray",
     "abs",
     "acos",
+    "activate",
+    "ad",
+    "algorithms",
     "amdgpu",
     "aot",
+    "append",
     "arm64",
     "asin",
     "assume_in_range",
@@ -186,10 +227,14 @@ __all__ = [
     "cuda_kernel",
     "data_oriented",
     "dataclass",
+    "deactivate",
+    "deactivate_all_snodes",
     "dx11",
     "dx12",
     "eig",
     "exp",
+    "experimental",
+    "extension",
     "f16",
     "f32",
     "f64",
@@ -206,6 +251,7 @@ __all__ = [
     "gpu",
     "graph",
     "grouped",
+    "hex_to_rgb",
     "i",
     "i8",
     "i16",
@@ -223,6 +269,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "is_active",
     "is_logging_effective",
     "j",
     "jk",
@@ -232,10 +279,14 @@ __all__ = [
     "kernel",
     "kl",
     "l",
+    "length",
+    "linalg",
     "log",
     "loop_config",
     "math",
     "max",
+    "mesh_local",
+    "mesh_patch_idx",
     "metal",
     "min",
     "ndarray",
@@ -255,13 +306,17 @@ __all__ = [
     "ref",
     "rescale_index",
     "reset",
+    "rgb_to_hex",
     "root",
     "round",
     "rsqrt",
     "select",
     "set_logging_level",
+    "simt",
     "sin",
     "solve",
+    "sparse",
+    "sparse_matrix_builder",
     "sqrt",
     "static",
     "static_assert",
@@ -273,12 +328,14 @@ __all__ = [
     "tan",
     "tanh",
     "template",
+    "tools",
     "types",
     "u1",
     "u8",
     "u16",
     "u32",
     "u64",
+    "ui",
     "uint1",
     "uint8",
     "uint16",

@@ -1,18 +1,36 @@
 """`ti.types`: the types of values and of kernel parameters."""
 
-from ti_runtime.dtypes import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
+from ti_runtime.absent import quant, sparse_matrix_builder
+from ti_runtime.dtypes import DataType, f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 from ti_runtime.lang.annotations import NdarrayType as ndarray
 from ti_runtime.lang.annotations import RWTextureType as rw_texture
 from ti_runtime.lang.annotations import Template as template
 from ti_runtime.lang.annotations import TextureType as texture
 from ti_runtime.lang.argpack import argpack
 from ti_runtime.lang.conversion import Reference as ref
-from ti_runtime.lang.matrix_type import matrix, vector
+from ti_runtime.lang.matrix_type import MatrixType, matrix, vector
 from ti_runtime.lang.struct import struct
 
 float16, float32, float64 = f16, f32, f64
 int8, int16, int32, int64 = i8, i16, i32, i64
 uint1, uint8, uint16, uint32, uint64 = u1, u8, u16, u32, u64
+
+
+def is_real(dtype: object) -> bool:
+    return isinstance(dtype, DataType) and dtype.is_float
+
+
+def is_integral(dtype: object) -> bool:
+    return isinstance(dtype, DataType) and not dtype.is_float
+
+
+def is_signed(dtype: object) -> bool:
+    return isinstance(dtype, DataType) and dtype.is_signed
+
+
+def is_tensor(dtype: object) -> bool:
+    return isinstance(dtype, MatrixType)
+
 
 __all__ = [
     "argpack",
@@ -30,10 +48,16 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "is_integral",
+    "is_real",
+    "is_signed",
+    "is_tensor",
     "matrix",
     "ndarray",
+    "quant",
     "ref",
     "rw_texture",
+    "sparse_matrix_builder",
     "struct",
     "template",
     "texture",

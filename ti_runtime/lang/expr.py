@@ -156,7 +156,7 @@ def primitive(annotation: Any) -> DataType | None:
     if annotation is int or annotation is float:
         return trace.settings().default_ip if annotation is int else trace.settings().default_fp
     if annotation is UNSIGNED:
-        return dtypes.unsigned(trace.settings().default_ip)
+        return trace.settings().default_up
     if annotation is bool:
         return dtypes.u1
     if isinstance(annotation, np.dtype) or (isinstance(annotation, type) and issubclass(annotation, np.generic)):
