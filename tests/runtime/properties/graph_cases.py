@@ -73,10 +73,10 @@ class Case:
                 yield from self.walk(body, scalars, read_flag)
 
 
-def _shape(rng, points):
+def _shape(rng, points, long_rows):
     points = int(points * rng.uniform(1, 1.1))
-    shape = []
-    for _ in range(rng.choice([0, 1, 1, 2])):
+    shape = [rng.choice([66, 70, 97, 128])] * long_rows
+    for _ in range(rng.choice([0, 0, 1] if long_rows else [0, 0, 1, 1, 2])):
         fitting = [width for width in WIDTHS if width * math.prod(shape) * 2 <= points]
         shape.insert(0, rng.choice(fitting or [1]))
     return (-(-points // math.prod(shape)), *shape)
@@ -90,7 +90,7 @@ def _arrays(rng, shape, dtypes):
 
     first = new("a")
     arrays = [first, replace(first, name="b", memory="b"), new("c"), new("d")]
-    sharing = rng.choice(["none", "none", "same", "overlap"])
+    sharing = rng.choice(["none", "none", "same", "overlap", "overlap"])
     if sharing != "none":
         arrays.append(replace(arrays[2], name="e", offset=rng.randint(1, 3) * (sharing == "overlap")))
     return arrays
@@ -110,7 +110,8 @@ def _nodes(rng, kernels, most_turns, depth):
 
 def generate(seed, attempt=0):
     rng = random.Random(f"{seed} {attempt}")
-    shape, draws = _shape(rng, POINTS[seed % len(POINTS)]), seed % 4 == 3
+    long_rows, draws = seed % 4 == 1, seed % 4 == 3
+    shape = _shape(rng, POINTS[seed % len(POINTS)], long_rows)
     # Whether a sum of f32 stays exact is only known where the model can follow the run.
     dtypes = ["i32", "i32", "i32", "i64", "u32", "u64", "u8", "i16", "f64", *["f64" if draws else "f32"] * 3]
     grids = _arrays(rng, shape, dtypes)
@@ -118,7 +119,7 @@ def generate(seed, attempt=0):
     total = Array("z", "z", rng.choice(dtypes), (), rng.choice([0, 0, 2, 3]))
     flag = Array("flag", "flag", rng.choice(["i32", "i32", "u8", "i64"]), (1,))
     arrays = [*grids, table, total, flag]
-    writer = KernelWriter(rng, grids, table, total, shape, draws)
+    writer = KernelWriter(rng, grids, table, total, shape, draws, not long_rows and rng.random() < 0.5)
     bodies = {f"kernel{number}": writer.body() for number in range(rng.randint(2, 4))}
     most_turns = 2 if math.prod(shape) > 100_000 else 4
     nodes = _nodes(rng, list(bodies), most_turns, 2)

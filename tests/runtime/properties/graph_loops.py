@@ -61,12 +61,18 @@ class Scope:
 
 
 class KernelWriter:
-    """`tame` is how often the plainest choice is made: such loops fuse, and the others must be kept from fusing."""
+    """`tame` is how often the plainest choice is made: such loops fuse, and the others must be kept from fusing.
 
-    def __init__(self, rng, arrays, table, total, shape, draws):
+    With `near_misses`, all loops have one domain and use one element of each array, so only their indices decide.
+    """
+
+    def __init__(self, rng, arrays, table, total, shape, draws, near_misses):
         self.rng, self.arrays, self.table, self.total, self.shape, self.draws = rng, arrays, table, total, shape, draws
         self.tame = rng.choice([0.5, 0.75, 0.9, 0.97])
         self.reducing = rng.choice([0, 0.05, 0.15, 0.3])
+        self.near_misses = near_misses
+        if self.near_misses:
+            self.tame = 1 - 0.3 / len(shape)
         self.domain = None
         self.variables = 0
 
@@ -175,6 +181,9 @@ class KernelWriter:
         same = [other for other in names if other.offset == array.offset]
         element, op = self.own_element(array, scope.indices), rng.choice(array.operations)
         role = rng.choices(["read", "owned", "atomic", "split", "marked"], [5, 8, 1.5, 1, 0.3])[0]
+        if self.near_misses and role != "owned" and element:
+            scope.readers.append(self.reader(array, element))
+            return
         row = self.own_element(replace(array, shape=array.shape[:-1]), scope.indices[:-1]) if by_rows else None
         if role == "owned" and row and self.chance(0.25):
             for _ in range(2):
@@ -262,12 +271,14 @@ class KernelWriter:
     def new_domain(self):
         """What a loop runs over, and its indices."""
         rng, shape = self.rng, self.shape
-        if self.chance(0.35):
+        if not self.near_misses and self.chance(0.35):
             array = rng.choice(self.arrays)
             return array.name, [Index(name, 0, size) for name, size in zip("ijl", array.shape, strict=False)]
         bounds, indices = [], []
         for name, size in zip("ijl", shape if self.chance(0.9) else shape[:1], strict=False):
             low, high = self.pick([0, 1, 2, -1, -3]), max(0, self.pick([size, size - 1, size - 2, size // 2]))
+            if self.near_misses and size > 4:  # room for shifts
+                low, high = 2, size - 2
             begin, end = low, high
             if self.chance(0.12):
                 end = rng.choice(
@@ -279,18 +290,19 @@ class KernelWriter:
         return f"ti.ndrange({', '.join(bounds)})" if bounds[1:] else f"range{bounds[0]}", indices
 
     def loop(self, variables):
-        if self.domain is None or not self.chance(self.tame - 0.15):
+        if self.domain is None or not (self.near_misses or self.chance(self.tame - 0.15)):
             self.domain = self.new_domain()
         iterable, indices = self.domain
         last = indices[-1]
-        by_rows = len(indices) > 1 and 32 <= last.high - last.low < 140 and self.chance(0.5)
+        by_rows = len(indices) > 1 and 32 <= last.high - last.low < 140 and not self.near_misses and self.chance(0.7)
         scope = Scope(indices, ["k", "n"])
         while not scope.writers:
             scope = Scope(indices, ["k", "n"])
             memories = list(dict.fromkeys(array.memory for array in self.arrays))
             for memory in self.rng.sample(memories, self.rng.randint(2, 3)):
                 self.cast_role(scope, [array for array in self.arrays if array.memory == memory], by_rows)
-            self.cast_reductions(scope, variables)
+            if not self.near_misses:
+                self.cast_reductions(scope, variables)
         hint = [f"ti.loop_config(block_dim={self.rng.choice([32, 96, 512])})"] * self.chance(0.07)
         if by_rows:
             bounds = ", ".join(f"({index.low}, {index.high})" for index in indices[:-1])
@@ -316,7 +328,8 @@ class KernelWriter:
 
     def body(self):
         lines, variables = [], []
-        for piece in self.rng.choice(["L"] * 7 + ["LL", "LL", "SL", "LS", "S", "SLS", "SLL", "LSL"]):
+        mixed = [] if self.near_misses else ["SL", "LS", "S", "SLS", "SLL", "LSL"]
+        for piece in self.rng.choice(["L"] * 7 + ["LL"] * 2 + mixed):
             lines += self.loop(variables) if piece == "L" else self.serial(variables)
         return lines
 
