@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from ti_flows import store
-from ti_flows.cli import jobs, stores
+from ti_flows.cli import jobs, new, plot, stores
 from ti_flows.errors import JobError, RunError, without_credentials
 
 FAILED, BAD_JOB, INTERRUPTED, TERMINATED = 1, 2, 130, 143
@@ -26,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (jobs, stores):
+    for module in (new, jobs, stores, plot):
         module.register(commands)
     return parser
 

@@ -1,0 +1,41 @@
+"""The command that copies one of the simulations that come with the package."""
+
+import shlex
+from argparse import Namespace
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from ti_flows.errors import JobError, suggest
+
+
+def register(commands: Any) -> None:
+    new = commands.add_parser("new", help="copy a ready-made simulation to start from, or list them")
+    new.add_argument("name", metavar="NAME", nargs="?", help="leave it out for the list")
+    new.add_argument("folder", metavar="FOLDER", nargs="?", default=".", help="default: the current one")
+    new.set_defaults(command=_new)
+
+
+def _new(arguments: Namespace) -> int:
+    shipped, name, folder = resources.files("ti_flows.configs"), arguments.name, Path(arguments.folder)
+    names = sorted(file.name.removesuffix(".yaml") for file in shipped.iterdir() if file.name.endswith(".yaml"))
+    if name is None:
+        for name in names:
+            summary = (shipped / f"{name}.yaml").read_text().partition("\n")[0].removeprefix("# ")
+            print(f"{name:{max(map(len, names))}}  {summary}")
+        return 0
+    if name not in names:
+        raise JobError(f"There is no simulation named '{name}'.{suggest(name, names)}")
+    job, kernels = folder / f"{name}.yaml", folder / f"{name}.py"
+    try:
+        for target in (job, kernels):
+            if target.exists() or target.is_symlink():
+                raise JobError(f"{target} already exists. Name another folder: ti-flows new {name} FOLDER")
+        folder.mkdir(parents=True, exist_ok=True)
+        for target in (job, kernels):
+            with target.open("xb") as file:
+                file.write((shipped / target.name).read_bytes())
+    except OSError as error:
+        raise JobError(f"Cannot write into {folder}: {error.strerror}.") from None
+    print(f"Wrote {job} and {kernels}. Next: ti-flows run {shlex.quote(str(job))}")
+    return 0

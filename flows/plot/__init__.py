@@ -1,0 +1,5 @@
+"""Pictures and animations of a run or a sweep."""
+
+from ti_flows.plot.files import plot
+
+__all__ = ["plot"]
