@@ -178,6 +178,16 @@ class Loop:
     count_offset: int | None = None
     flag_offset: int | None = None
     flag_size: int = 0
+    # On CUDA, two loops may divide a count between them. The first does `share` of it in each turn, and always leaves
+    # some; the second, `leftover`, does the rest.
+    share: int = 0
+    leftover: bool = False
+
+    def turns(self, count: int) -> int:
+        if not self.share:
+            return count
+        whole = max(count - 1, 0) // self.share
+        return count - whole * self.share if self.leftover else whole
 
 
 Step = Launch | Loop

@@ -41,11 +41,12 @@ def arguments(length: int) -> dict[str, Any]:
     return {"weight": 0.5, "a": ti.ndarray(ti.f32, length), "b": ti.ndarray(ti.f32, length)}
 
 
-def microseconds(action: Callable[[], object], calls: int = 100) -> float:
+def microseconds(action: Callable[[], object], calls: int = 100, repeats: int = 21) -> float:
     """The median over bursts that are too short to fill the device's queue."""
     bursts = []
-    for _ in range(21):
+    for _ in range(repeats):
         ti.sync()
+        action()  # the first call after a wait finds the host's caches cold
         start = time.perf_counter()
         for _ in range(calls):
             action()
@@ -57,7 +58,7 @@ def host_costs() -> None:
     args, field = arguments(256), ti.field(ti.f32, shape=(16, 16))
     print(f"kernel call, a scalar and two arrays: {microseconds(partial(smooth, *args.values())):.1f} us")
     for turns in (1, 100, 10_000):
-        cost = microseconds(partial(chain(turns).run, args), 100 if turns == 1 else 2)
+        cost = microseconds(partial(chain(turns).run, args), 100 if turns == 1 else 20, 21 if turns < 1000 else 3)
         print(f"run of an unchanged graph of {2 * turns} dispatches: {cost:.1f} us")
     graph = chain(1)
     print(f"run with a new scalar: {microseconds(lambda: graph.run(args | {'weight': time.time() % 0.5})):.1f} us")

@@ -32,7 +32,8 @@ class Assembly:
 def _inputs(function: ir.Function) -> list[ir.Param]:
     code = function.sizing + function.main + function.finish
     scalars = [value for value in walk.values(code, function.parts) if value.op == "arg"]
-    return [*walk.buffers(code, function.parts), *scalars, *([function.ticket] if function.ticket else [])]
+    buffers = [buffer for buffer in walk.buffers(code, function.parts) if buffer.kind is not ir.Kind.SHARED]
+    return [*buffers, *scalars, *([function.ticket] if function.ticket else [])]
 
 
 class _Assembler:
@@ -111,7 +112,7 @@ class _Assembler:
         return tuple(step for node in nodes for step in self._steps[node])
 
     def _loop(self, repeat: Repeat) -> abi.Loop:
-        loop = abi.Loop(self.steps(repeat.body))
+        loop = abi.Loop(self.steps(repeat.body), share=repeat.share, leftover=repeat.leftover)
         if repeat.flag:
             loop = replace(loop, flag_offset=self._frame([repeat.flag]).offset, flag_size=repeat.flag.dtype.size)
         if repeat.count.op == "const":
@@ -199,13 +200,16 @@ def _describe(nodes: Sequence[Node], indent: str = "") -> list[str]:
     for node in nodes[:200]:
         if isinstance(node, Repeat):
             condition = f" while {node.flag.name}" if node.flag else ""
-            lines += [f"{indent}repeat {node.count.attr} times{condition}:", *_describe(node.body, indent + "  ")]
+            count = f"{node.count.attr}{f' / {node.share}' if node.share else ''}"
+            times = f"for what is left of {node.count.attr}" if node.leftover else f"{count} times"
+            lines += [f"{indent}repeat {times}{condition}:", *_describe(node.body, indent + "  ")]
         elif isinstance(node, Use):
             lines.append(f"{indent}{node.kernel.name}: precompiled")
         else:
             shape = walk.extents(node.axes)
             parts = [f"a loop over {' x '.join(map(str, shape)) if shape else 'a run-time range'}"] if node.axes else []
             parts += [f"{len(node.reductions)} reduction(s)"] if node.reductions else []
+            parts += [f"{node.tiling.steps} steps at once"] if node.tiling else []
             parts += ["serial code"] if node.epilogue else []
             lines.append(f"{indent}{title(node)}: {', '.join(parts)}")
     return lines + [f"{indent}and {len(nodes) - 200} more"] * (len(nodes) > 200)
@@ -221,6 +225,7 @@ def assemble(
     notes: tuple[str, ...] = ("Optimisation is off.",)
     if options.optimize:
         linked, notes = optimize(linked, options.fast_math)
+        linked = replace(linked, nodes=dialect.arrange(linked.nodes))
     assembler = _Assembler(linked, dialect)
     if as_kernel:
         assert isinstance(kernels[0], ir.Kernel)

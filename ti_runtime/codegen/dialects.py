@@ -11,11 +11,16 @@ from ti_runtime.codegen.emitter import Emitter, Traits
 from ti_runtime.codegen.frame import FrameView, Member
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
+from ti_runtime.ir.schedule import Node
 from ti_runtime.options import Options
+from ti_runtime.passes.alternate import alternate
 from ti_runtime.passes.map_threads import map_threads
+from ti_runtime.passes.map_tiles import map_tiles
 from ti_runtime.passes.partition import partition
+from ti_runtime.passes.time_tiles import tile_time
 
 NAME = "TI_TASK"  # stands for a function's name until equal functions have been merged
+_SPARSE_GRID = 1 << 16
 _SMALL_GRID = 1 << 19  # threads; beyond it, launch latency no longer matters
 
 
@@ -31,8 +36,13 @@ class Code:
 
 
 class Dialect(Protocol):
+    def __init__(self, options: Options) -> None: ...
+
     @property
     def options(self) -> Options: ...
+
+    def arrange(self, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+        """Runs the optimisations of a whole schedule that suit this machine alone."""
 
     def map(self, task: ir.Task) -> list[ir.Function]: ...
 
@@ -62,7 +72,7 @@ def _unchanging(function: ir.Function) -> frozenset[ir.Buffer]:
 def _unpacked(member: Member, source: str) -> str:
     value = source + member.name
     if buffer := member.buffer:
-        value = f"ti_global<{buffer.layout.alignment if buffer.layout else buffer.dtype.size}>({value})"
+        value = f"ti_global<{max(buffer.layout.alignment if buffer.layout else 1, buffer.dtype.size)}>({value})"
     return f"  {member.type} const {member.name} = {value};\n"
 
 
@@ -71,6 +81,9 @@ class Cpu:
     """Every task is `i32 task(args, part, parts)`; `backends/cpu/driver.cpp` states the protocol."""
 
     options: Options
+
+    def arrange(self, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+        return nodes
 
     def map(self, task: ir.Task) -> list[ir.Function]:
         return partition(task, self.options)
@@ -105,8 +118,11 @@ TI_ENTRY i32 {NAME}(const {NAME}_args* args, {", ".join(extra)}) {{
 class Cuda:
     options: Options
 
+    def arrange(self, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+        return alternate(tile_time(nodes, self.options.fast_math))
+
     def map(self, task: ir.Task) -> list[ir.Function]:
-        return map_threads(task, self.options)
+        return [map_tiles(task, self.options.fast_math)] if task.tiling else map_threads(task, self.options)
 
     def prelude(self, headers: Iterable[str]) -> str:
         return "".join(header(name.format(arch="cuda")) for name in ("types.h", "cuda.h", "common.h", *headers))
@@ -114,6 +130,8 @@ class Cuda:
     def code(self, function: ir.Function, frame: FrameView, by_value: bool) -> Code:
         optimize, shape = self.options.optimize, (function.parts.attr, function.block_dim)
         early = optimize and not by_value and self.options.compute_capability >= 90 and math.prod(shape) <= _SMALL_GRID
+        # The texture cache is not emptied for a task that starts early.
+        early &= not any(buffer.is_texture for buffer in walk.buffers(function.main + function.finish))
         # A read-only load may be moved anywhere, even ahead of the wait for the task's predecessor.
         unchanging = _unchanging(function) if optimize and not early else frozenset()
         emitter = Emitter(frame, Traits(narrow_addresses=True, vector_access=optimize, unchanging=unchanging))
@@ -126,9 +144,11 @@ class Cuda:
         unpack = "".join(_unpacked(member, "args." if by_value else "args->") for member in frame.members)
         # Without `__restrict__` the arguments are loaded ahead of that wait, which hides their latency.
         parameter = f"const {NAME}_args" + ("" if by_value else "*" if early else "* __restrict__")
+        # A grid that cannot fill the device may as well have many registers, for many loads in flight.
+        bounds = f"{function.block_dim}{', 1' if math.prod(shape) <= _SPARSE_GRID else ''}"
         text = f"""{frame.struct(f"{NAME}_args")}
 {_helpers(frame, bodies, [], optimize and not early)}\
-extern "C" __global__ void __launch_bounds__({function.block_dim}) \
+extern "C" __global__ void __launch_bounds__({bounds}) \
 {NAME}({parameter} args) {{
 {unpack}{"  ti_await_predecessor();" if early else ""}
   {NAME}_main({args});

@@ -8,6 +8,7 @@ from ti_runtime import dtypes
 from ti_runtime.codegen.frame import FrameView
 from ti_runtime.codegen.placement import Path, place_values
 from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import walk
 from ti_runtime.ir.ops import EXACT, OPS
 from ti_runtime.passes.algebra import split_offset
 from ti_runtime.passes.jam import element_key
@@ -74,6 +75,10 @@ class Emitter:
     def body(self, block: ir.Block, result: ir.Value | None = None) -> str:
         """The statements of a function, which returns `result`."""
         self._names, self._lines = {}, []
+        for tile in {b.owner: b for b in walk.buffers(block) if b.kind is ir.Kind.SHARED}.values():
+            assert tile.layout is not None
+            name = self._name((tile.kind, tile.owner), "tile")
+            self._lines.append(f"  __shared__ {tile.dtype} {name}[{tile.layout.span(tile.components)}];")
         self._placed = place_values(block, (result,) if result else ())
         self._block(block, ())
         if result:
@@ -117,7 +122,8 @@ class Emitter:
         if isinstance(buffer, ir.Local):
             return self._names[buffer] + (f"[{self._use(place.component)}]" if buffer.components > 1 else "")
         coordinates = (*place.indices, place.component)
-        pointer, layout = self._frame.pointer(buffer), buffer.layout
+        pointer = self._names.get((buffer.kind, buffer.owner)) or self._frame.pointer(buffer)
+        layout = buffer.layout
         if layout is None:
             used = [(axis, value) for axis, value in enumerate(coordinates) if split_offset(value) != (None, 0)]
             terms = [f"i64({self._use(value)}) * {self._frame.stride(buffer, axis)}" for axis, value in used]

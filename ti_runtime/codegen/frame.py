@@ -42,7 +42,7 @@ class FrameView:
 
     def pointer(self, buffer: ir.Buffer) -> str:
         offset = self._args[buffer].offset_in_mem if buffer in self._args else self._binds[buffer].binding
-        if buffer.kind in (ir.Kind.TEXTURE, ir.Kind.RW_TEXTURE):
+        if buffer.is_texture:
             return self._member("t", "u64", offset, abi.POINTER)
         return self._member("b", f"{buffer.dtype}*", offset, abi.POINTER, buffer)
 

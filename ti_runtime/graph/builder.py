@@ -116,5 +116,5 @@ class GraphBuilder:
         self._root.repeat_while(node, flag, max_count)
 
     def compile(self) -> CompiledGraph:
-        """Compiles the graph for arrays of any shape. A run specialises it further for its own arrays."""
+        """Compiles every kernel, so that errors show here. A run then optimises the whole for its own arrays."""
         return CompiledGraph(self._frozen())

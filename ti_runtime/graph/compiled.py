@@ -1,31 +1,21 @@
 """A graph that is ready to run."""
 
-import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
+from ti_runtime.errors import TaichiRuntimeError
 from ti_runtime.frontend.parameters import Values
-from ti_runtime.graph.arg import Arg
+from ti_runtime.graph.arg import Arg, ArgKind
 from ti_runtime.graph.checks import Checks
 from ti_runtime.graph.lowering import Lowering
 from ti_runtime.graph.nodes import Dispatch, Node, flattened
-from ti_runtime.lang.ndarray import Ndarray
+from ti_runtime.ir.schedule import roots
 from ti_runtime.runtime import program
 from ti_runtime.runtime.launcher import Launcher, nothing_known
-from ti_runtime.runtime.plan import Binding, Plan
-
-
-@dataclass(frozen=True, slots=True)
-class _Verdict:
-    """That these very objects passed the checks. None of them can change in a way that the checks would see."""
-
-    names: tuple[str, ...]
-    identities: tuple[int, ...]
-    holders: list[Any]  # keep the identities true: the numbers themselves, and weak references that void the verdict
-    binding: Binding
+from ti_runtime.runtime.plan import Plan
+from ti_runtime.runtime.shortcuts import Shortcuts, picker
 
 
 class CompiledGraph:
@@ -33,11 +23,16 @@ class CompiledGraph:
         self._program, self._root = program.current(), root
         self._checks = Checks(self._program, root)
         self._lowering = Lowering(self._program, root)
-        self._captures = [captures for captures in self._lowering.captures if captures.watched]
+        self._captures = [captures.check for captures in self._lowering.captures if captures.watched]
         self._latest = Launcher(self._program, self._name, self._lowering.schedule, as_kernel=False)
         self._launchers = {frozenset[str](): self._latest}
-        self._verdict: list[_Verdict] = []  # at most one
-        self._latest.plan(nothing_known(self._lowering.schedule.params, may_overlap=False))
+        declared = list(self._lowering.args.values())
+        dtypes = [arg.dtype if arg.kind is ArgKind.SCALAR else None for arg in declared]
+        counts = [k for k, arg in enumerate(declared) if arg.name in self._checks._counts]
+        self._shortcuts = Shortcuts(self._program, dtypes, counts)
+        self._in_order, self._arity = picker([arg.name for arg in declared]), len(declared)
+        self._has_lost_fields = False
+        self._latest.rehearse()
         self._program.resources.add(self)
 
     @property
@@ -57,6 +52,8 @@ class CompiledGraph:
 
     def _checked(self, args: Mapping[str, Any]) -> tuple[Launcher, Values]:
         self._program.require_alive("The graph")
+        if self._has_lost_fields:
+            raise TaichiRuntimeError("The graph uses a field whose SNode tree has been destroyed")
         values, wide = self._checks.flatten(args)
         if len(args) != len(self._lowering.args):
             self._checks.warn_of_strangers(args)
@@ -68,40 +65,22 @@ class CompiledGraph:
 
     def run(self, args: Mapping[str, Any]) -> None:
         """Checks the arguments of every dispatch, and then launches them all. A refused run changes nothing."""
-        for captures in self._captures:
-            captures.check()
+        try:
+            ordered = self._in_order(args) if type(args) is dict and len(args) == self._arity else None
+        except KeyError:
+            ordered = None
+        if ordered is not None and self._shortcuts.launch(ordered):
+            return
+        for check in self._captures:
+            check()
         with self._program.lock:
-            for verdict in self._verdict:
-                if (
-                    type(args) is dict
-                    and tuple(map(id, args.values())) == verdict.identities
-                    and tuple(args) == verdict.names
-                ):
-                    return verdict.binding.launch()
-            self._verdict.clear()
             launcher, values = self._checked(args)
             if values.has_foreign:
                 launcher.run_foreign(values)
                 return
-            binding = launcher.bind(values)
-            binding.fill(values)
-            binding.launch()
-            if binding.plan.has_outcome:
-                binding.plan.outcome()
-            elif len(args) == len(self._lowering.args):
-                self._remember(args, binding)
-
-    def _remember(self, args: Mapping[str, Any], binding: Binding) -> None:
-        verdict, holders = self._verdict, []
-
-        def void(_: object) -> None:
-            verdict.clear()
-
-        for value in args.values():
-            if type(value) not in (int, float) and not isinstance(value, Ndarray):
-                return
-            holders.append(value if type(value) in (int, float) else weakref.ref(value, void))
-        verdict.append(_Verdict(tuple(args), tuple(map(id, args.values())), holders, binding))
+            launcher.run(values)
+            if ordered is not None and len(self._launchers) == 1:
+                self._shortcuts.remember(launcher, ordered, values, self._captures)
 
     def _plan(self, args: Mapping[str, Any] | None) -> Plan:
         """The plan for these arguments, or else that of the last run."""
@@ -110,8 +89,8 @@ class CompiledGraph:
             if args is not None:
                 launcher, values = self._checked(args)
                 launcher.run_foreign(values, launch=False)
-            assert self._latest.latest is not None
-            return self._latest.latest
+            launcher = self._latest
+            return launcher.latest or launcher.plan(nothing_known(launcher.schedule.params, may_overlap=False))
 
     def explain(self, args: Mapping[str, Any] | None = None) -> str:
         """The tasks that run, and why those that stayed apart did not fuse: for `args`, else for the last run's."""
@@ -121,6 +100,8 @@ class CompiledGraph:
         """The generated C++ or CUDA: for `args`, else for the last run's."""
         return self._plan(args).build.source
 
+    def _forget_fields(self, views: set[object]) -> None:
+        self._has_lost_fields |= not views.isdisjoint(roots(self._lowering.schedule))
+
     def _release(self) -> None:
-        self._verdict.clear()
         self._launchers.clear()

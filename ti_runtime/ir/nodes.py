@@ -95,6 +95,7 @@ class Kind(enum.Enum):
     RW_TEXTURE = enum.auto()
     FIELD = enum.auto()  # the buffer's `owner`
     TMP = enum.auto()  # the plan; zero before its first launch
+    SHARED = enum.auto()  # a block of GPU threads; buffers with one `owner` are the same memory
     RESULT = enum.auto()  # the plan, which reads it back
     RANDOM = enum.auto()  # the program: the seed and the launch number
     LOG = enum.auto()  # the program: what kernels print
@@ -108,7 +109,7 @@ class Layout:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     component_stride: int = 1
-    alignment: int = 16
+    alignment: int = 1
 
     @staticmethod
     def packed(shape: tuple[int, ...], components: int = 1) -> Layout:
@@ -135,6 +136,10 @@ class Buffer:
     layout: Layout | None = None  # None: shape and strides arrive with the arguments
     overlap: int | None = None
     owner: Any = None  # of a field: its `runtime.view.View`
+
+    @property
+    def is_texture(self) -> bool:
+        return self.kind in (Kind.TEXTURE, Kind.RW_TEXTURE)
 
     @property
     def components(self) -> int:
@@ -339,13 +344,27 @@ class Reduction:
     total: Value
 
 
+@dataclass(frozen=True)
+class Tiling:
+    """How a GPU takes `steps` steps of a pair of stencils at once."""
+
+    shape: tuple[int, int]
+    rows: int  # for each thread
+    steps: int
+
+    @property
+    def threads(self) -> int:
+        return math.prod(self.shape) // self.rows
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     """One launch: `body` for each point of `axes`, in any order, and then `epilogue` once.
 
     A serial task has no axes and is all epilogue. `prologue` loads what the bounds and the body take from earlier
     tasks. If `ordered`, the iterations that one thread runs depend on each other and must not be interleaved.
-    `backwards` asks a GPU to start at the end of the domain.
+    `backwards` asks a GPU to start at the end of the domain. With a `tiling`, the two tasks of `pair` take turns in
+    place of a body.
     """
 
     names: tuple[str, ...]  # of the kernels that it came from
@@ -357,6 +376,8 @@ class Task:
     block_dim: int | None = None
     ordered: bool = False
     backwards: bool = False
+    tiling: Tiling | None = None
+    pair: tuple[Task, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

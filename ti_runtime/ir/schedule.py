@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import walk
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,8 @@ class Repeat:
     body: tuple[Node, ...]
     count: ir.Value
     flag: ir.Buffer | None = None
+    share: int = 0  # these two are those of `abi.Loop`
+    leftover: bool = False
 
 
 Node = Use | Repeat | ir.Task  # linking replaces each use of a kernel that has IR by its tasks
@@ -56,3 +59,12 @@ def distinct(nodes: Sequence[Node], seen: set[Node] | None = None) -> Iterator[N
             yield node
             if isinstance(node, Repeat):
                 yield from distinct(node.body, seen)
+
+
+def roots(schedule: Schedule) -> Iterator[Any]:
+    """The view of each field that its kernels use."""
+    for kernel in {node.kernel for node in distinct(schedule.nodes) if isinstance(node, Use)}:
+        if isinstance(kernel, Precompiled):
+            yield from kernel.roots
+        else:
+            yield from (buffer.owner for buffer in walk.buffers(kernel.body) if buffer.kind is ir.Kind.FIELD)

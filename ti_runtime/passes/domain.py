@@ -3,8 +3,13 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from ti_runtime.dtypes import i64
+from ti_runtime.dtypes import i32, i64
 from ti_runtime.ir import nodes as ir
+
+
+def builtin(name: str, count: int) -> ir.Value:
+    """CUDA's `threadIdx` or `blockIdx`, of which there are `count`."""
+    return ir.Value("builtin", i32, (), (f"(i32){name}.x", 0, count - 1))
 
 
 def extent(axis: ir.Axis) -> ir.Value:

@@ -68,6 +68,15 @@ def _name(region: access.Region) -> str:
     return f"`{region.name}`" if isinstance(region, ir.Buffer) else "arguments that overlap"
 
 
+def _texture_obstacle(first: ir.Task, second: ir.Task) -> str | None:
+    """Within one launch, a GPU's texture cache does not see what is stored."""
+    earlier, later = (access.accesses(walk.whole(task)) for task in (first, second))
+    for region in access.conflicts(earlier, later):
+        if any(each.buffer.is_texture for each in earlier[region]):
+            return f"one writes the texture {_name(region)}, which the other uses"
+    return None
+
+
 def _obstacle(first: ir.Task, second: ir.Task) -> str | None:
     """Why the loop `second` cannot join `first`."""
     later = access.accesses(second.prologue + second.body)
@@ -117,7 +126,7 @@ class Fuser:
         return self._repeats[node]
 
     def _absorb(self, task: Node, count: ir.Value) -> ir.Task | None:
-        if not isinstance(task, ir.Task):
+        if not isinstance(task, ir.Task) or _texture_obstacle(task, task):
             return None
         turns = ir.Axis(ir.var(count.dtype), ir.const(0, count.dtype), count)
         if not task.axes:
@@ -130,7 +139,7 @@ class Fuser:
 
     def _merge(self, first: ir.Task, second: ir.Task) -> ir.Task | None:
         if (first, second) not in self._merged:
-            reason = _obstacle(first, second) if second.axes else None
+            reason = _texture_obstacle(first, second) or (_obstacle(first, second) if second.axes else None)
             if not reason and self._merges >= _MOST_MERGES:
                 reason = f"the graph has used its {_MOST_MERGES} fusions"
             if not reason and _too_large(first, second):

@@ -48,7 +48,9 @@ def _carried(loop: ir.Statement, later: ir.Block, task: ir.Task) -> dict[ir.Loca
     if not isinstance(loop, ir.For) or loop.step != 1 or (walk.extents([loop.axis]) or [0])[0] < _FEWEST_TURNS:
         return None
     statements = list(walk.statements(loop.body))
-    if any(isinstance(statement, ir.Call | ir.Invoke) for statement in statements):
+    if not loop.axis.end.dtype.holds(loop.axis.end.attr + WARP) or any(
+        isinstance(statement, ir.Call | ir.Invoke) for statement in statements
+    ):
         return None
     afterwards = access.accesses(later)
     for region, found in access.accesses(loop.body).items():

@@ -23,13 +23,9 @@ from ti_runtime.passes.reductions import partial_results, start_accumulators
 from ti_runtime.passes.simplify import simplify
 
 _WALKING_BLOCKS = 2048  # for a domain that is not known until the launch
-_MOST_REDUCING_BLOCKS = 4096
+_MOST_REDUCING_BLOCKS = 1056
 _MOST_BLOCKS = 1 << 30
 _FULL_DEVICE = 1 << 18  # about the threads that the largest devices hold at once
-
-
-def _builtin(name: str, count: int) -> ir.Value:
-    return ir.Value("builtin", i32, (), (f"(i32){name}.x", 0, count - 1))
 
 
 def _points_per_thread(task: ir.Task, shape: tuple[int, ...]) -> int:
@@ -38,15 +34,15 @@ def _points_per_thread(task: ir.Task, shape: tuple[int, ...]) -> int:
     calls = any(isinstance(s, ir.Call | ir.Invoke) for s in walk.statements(task.body))
     if calls or any(isinstance(s, ir.Atomic) for s in memory) or len(memory) > 24 or shape[0] < 16:
         return 1
-    most = 4 if len(memory) <= 12 else 2
-    room = math.prod(shape) // (_FULL_DEVICE // 16 if task.reductions else _FULL_DEVICE)
-    return most if room >= most else 2 if room >= 2 else 1
+    most = 8 if len(memory) <= 6 and len(shape) > 1 and not task.reductions else 4 if len(memory) <= 12 else 2
+    room = math.prod(shape) // (_FULL_DEVICE // 8 if task.reductions else _FULL_DEVICE)
+    return next(points for points in (8, 4, 2, 1) if points <= max(1, min(most, room)))
 
 
 def _block_dim(task: ir.Task, threads: int | None) -> int:
     if task.block_dim:
         return min(1024, -(-task.block_dim // 32) * 32)
-    if threads is None or threads >= _FULL_DEVICE or (task.reductions and threads >= 256):
+    if threads is None or threads >= 1 << 15 or (task.reductions and threads >= 256):
         return 256
     return 128 if threads >= 1 << 14 else 64
 
@@ -103,7 +99,7 @@ def _combine(builder: Builder, reduction: ir.Reduction, own: ir.Value, block_dim
 
 def _finish(task: ir.Task, partials: list[ir.Buffer], blocks: int, block_dim: int) -> ir.Block:
     builder, totals = Builder(), {}
-    thread = _builtin("threadIdx", block_dim)
+    thread = domain.builtin("threadIdx", block_dim)
     start_accumulators(builder, task)
     with builder.loop(thread, ir.const(blocks), block_dim) as block:
         for reduction, partial in zip(task.reductions, partials, strict=True):
@@ -122,7 +118,7 @@ def _map_loop(task: ir.Task, options: Options) -> ir.Function:
     if shape := walk.extents(task.axes):
         box = _Box(task, shape, options.optimize)
         block_dim, blocks = box.block_dim, min(box.blocks, _MOST_REDUCING_BLOCKS if task.reductions else _MOST_BLOCKS)
-        thread, block = _builtin("threadIdx", block_dim), _builtin("blockIdx", blocks)
+        thread, block = domain.builtin("threadIdx", block_dim), domain.builtin("blockIdx", blocks)
         if blocks == box.blocks:
             box.emit(builder, block.cast(box.index_type), thread)
         else:
@@ -130,7 +126,7 @@ def _map_loop(task: ir.Task, options: Options) -> ir.Function:
                 box.emit(builder, turn, thread)
     else:
         block_dim, blocks = _block_dim(task, None), _WALKING_BLOCKS
-        thread, block = _builtin("threadIdx", block_dim), _builtin("blockIdx", blocks)
+        thread, block = domain.builtin("threadIdx", block_dim), domain.builtin("blockIdx", blocks)
         first = block * block_dim + thread
         with builder.loop(first, domain.volume(task.axes), blocks * block_dim, ir.Hint.ROLLED) as point:
             builder.emit(*Rewriter(domain.indices_at(task.axes, point)).block(task.body))

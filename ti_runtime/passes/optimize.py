@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.schedule import Node, Repeat, Schedule
-from ti_runtime.passes.alternate import alternate
 from ti_runtime.passes.demote_atomics import demote_atomics
 from ti_runtime.passes.fuse import Fuser
 from ti_runtime.passes.reductions import extract_reductions
@@ -25,4 +24,4 @@ def optimize(schedule: Schedule, fast_math: bool) -> tuple[Schedule, tuple[str, 
 
     fuser = Fuser(fast_math)
     nodes = fuser.sequence(tuple(map(each, schedule.nodes)))
-    return replace(schedule, nodes=alternate(nodes)), tuple(fuser.notes)
+    return replace(schedule, nodes=nodes), tuple(fuser.notes)

@@ -160,7 +160,7 @@ def partition(task: ir.Task, options: Options) -> list[ir.Function]:
     if not (options.optimize and _has_atomics(task.body)):
         return [_function(task, parts, options)]
     shape = walk.extents(task.axes)
-    if shape and parts.attr * _GRAIN < _CONTENDED_GRAIN:
+    if shape and math.prod(shape) * cost(task.body) < _CONTENDED_GRAIN:
         parts = ir.const(1)
     if options.threads == 1 or parts.attr == 1:
         return [_function(replace(task, body=demote(task.body), ordered=True), parts, options)]

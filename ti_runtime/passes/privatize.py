@@ -34,13 +34,13 @@ def scatter_targets(task: ir.Task, points: int, copies: int) -> list[ir.Buffer]:
 
 
 class _Redirector(Rewriter):
-    def __init__(self, copies: dict[ir.Storage, ir.Buffer], part: ir.Value) -> None:
+    def __init__(self, copies: dict[ir.Buffer, ir.Buffer], part: ir.Value) -> None:
         super().__init__()
         self._copies, self._part = copies, part
 
     def place(self, old: ir.Place) -> ir.Place:
         new = super().place(old)
-        copy = self._copies.get(new.storage)
+        copy = self._copies.get(new.storage) if isinstance(new.storage, ir.Buffer) else None
         return ir.Place(copy, (self._part, *new.indices), new.component) if copy else new
 
 
@@ -70,5 +70,5 @@ def privatize(task: ir.Task, targets: list[ir.Buffer], part: ir.Value, count: in
     if set(targets) & set(walk.buffers(task.epilogue)):
         return None
     copies = {buffer: _copies_of(buffer, count) for buffer in targets}
-    body = demote(_Redirector({**copies}, part).block(task.body), lambda buffer: buffer in copies.values())
+    body = demote(_Redirector(copies, part).block(task.body), lambda buffer: buffer in copies.values())
     return [replace(task, body=body, ordered=True), *(_summing(task, *pair) for pair in copies.items())]

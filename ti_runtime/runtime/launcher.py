@@ -39,10 +39,23 @@ class Launcher:
         self._bindings: dict[tuple[str, ...], Binding] = {}
         self.latest: Plan | None = None
 
-    def compile(self, facts: AllFacts) -> Plan:
+    def _require_runnable(self) -> None:
         for node in distinct(self.schedule.nodes):
             if isinstance(node, Use) and isinstance(node.kernel, Precompiled) and node.kernel.refusal:
                 raise TaichiCompilationError(node.kernel.refusal)
+
+    def rehearse(self) -> None:
+        """Compiles to machine code, so that any error shows now. Optimising is left until the arrays are known."""
+        facts, compiler = nothing_known(self.schedule.params, may_overlap=False), self.program.backend.compiler
+        if self._arrays:
+            self._require_runnable()
+            plain = type(compiler.dialect)(replace(compiler.dialect.options, optimize=False))
+            finish(assemble(self.schedule, facts, plain, self._as_kernel), compiler)
+        else:
+            self.plan(facts)
+
+    def compile(self, facts: AllFacts) -> Plan:
+        self._require_runnable()
         match self.schedule.nodes:
             case (Use(Precompiled(build=build, roots=roots)),) if self._as_kernel:
                 return self.latest or Plan(self.program, self.name, build, roots)

@@ -57,21 +57,36 @@ class Plan:
         ]
 
 
+class Slot:
+    """The places of one scalar in an args buffer, and the value that they hold."""
+
+    __slots__ = ("_args", "places", "value")
+
+    def __init__(self, args: bytearray) -> None:
+        self._args = args
+        self.places: list[tuple[Callable[..., None], int]] = []
+        self.value: object = self  # which is no number
+
+    def set(self, value: Number) -> None:
+        for pack, offset in self.places:
+            pack(self._args, offset, value)
+        self.value = value
+
+
 class Binding:
     """A plan's args buffer, filled in for some arrays. It does not keep them alive."""
 
     def __init__(self, plan: Plan, values: Sequence[Any]) -> None:
         self.plan = plan
         self.args = bytearray(max(plan.build.args_size, abi.POINTER))
-        self.scalars: list[tuple[Callable[..., None], int, int]] = []  # packer, offset, position among the values
+        self.slots = {k: Slot(self.args) for k, value in enumerate(values) if not isinstance(value, View)}
         for frame in plan.build.frames:
             for arg, source in zip(frame.context.args, frame.sources, strict=True):
                 if arg.is_array:
                     self._place(values[source], frame.offset, arg)
                 else:
-                    self.scalars.append(
-                        (struct.Struct("=" + arg.dtype.code).pack_into, frame.offset + arg.offset_in_mem, source)
-                    )
+                    pack = struct.Struct("=" + arg.dtype.code).pack_into
+                    self.slots[source].places.append((pack, frame.offset + arg.offset_in_mem))
             for bind in frame.context.binds:
                 struct.pack_into("=Q", self.args, frame.offset + bind.binding, plan.address(bind))
         profile = plan.program.profile
@@ -86,6 +101,5 @@ class Binding:
 
     def fill(self, values: Sequence[Any]) -> None:
         """Writes the scalars."""
-        args = self.args
-        for pack, offset, position in self.scalars:
-            pack(args, offset, values[position])
+        for position, slot in self.slots.items():
+            slot.set(values[position])

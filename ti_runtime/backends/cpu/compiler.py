@@ -93,11 +93,11 @@ class HostCompiler:
     def _flags(self) -> list[str]:
         options = self.dialect.options
         flags = ["-std=c++17", "-O3", "-fPIC", "-shared", "-s", "-w", "-fno-exceptions", "-fno-rtti"]
-        flags += ["-fno-strict-aliasing", "-fno-math-errno", "-fno-trapping-math"]
+        flags += ["-fno-strict-aliasing", "-fno-math-errno"]
         if not options.portable:
-            flags.append("-march=native" if _X86 else "-mcpu=native")
+            flags += ["-march=native", "-mprefer-vector-width=512"] if _X86 else ["-mcpu=native"]
         # Never -ffast-math: it assumes away NaN and infinity, and linking with it flushes the process's denormals.
-        fast = ["-ffp-contract=fast", "-fassociative-math", "-fno-signed-zeros"]
+        fast = ["-ffp-contract=fast", "-fassociative-math", "-fno-signed-zeros", "-fno-trapping-math"]
         return flags + (fast if options.fast_math else ["-ffp-contract=off"])
 
     def compile(self, source: str) -> bytes:

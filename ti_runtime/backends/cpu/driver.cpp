@@ -100,9 +100,9 @@ static void forget_workers() {
   pthread_mutex_init(&running, nullptr), pthread_mutex_init(&resting, nullptr), pthread_cond_init(&wake, nullptr);
 }
 
+__attribute__((constructor)) static void on_load() { pthread_atfork(nullptr, nullptr, forget_workers); }
+
 static void resize(int threads) {
-  static bool registered;
-  if (!registered) registered = !pthread_atfork(nullptr, nullptr, forget_workers);
   __atomic_store_n(&pool.stopping, true, __ATOMIC_SEQ_CST);
   announce();
   for (int worker = 1; worker < pool.threads; worker++) pthread_join(pool.workers[worker], nullptr);

@@ -9,6 +9,7 @@ from cuda.bindings import driver
 
 from ti_runtime import abi
 from ti_runtime.backends.cache import DiskCache
+from ti_runtime.backends.cuda import quick
 from ti_runtime.backends.cuda.compiler import CudaCompiler
 from ti_runtime.backends.cuda.device import STREAM, Device, Event
 from ti_runtime.backends.cuda.graph import LOOP_SOURCE
@@ -17,7 +18,6 @@ from ti_runtime.backends.cuda.transfer import Download, Downloads
 from ti_runtime.backends.protocol import Compiler, HostArray, Memory
 from ti_runtime.options import Options
 
-_MEMSETS = {1: driver.cuMemsetD8Async, 2: driver.cuMemsetD16Async, 4: driver.cuMemsetD32Async}
 _MAILBOX = 4096
 
 
@@ -30,7 +30,8 @@ class CudaBackend:
         options = replace(options, compute_capability=self.device.compute_capability)
         self.compiler: Compiler = CudaCompiler(options, disk_cache)
         self._mailbox = self.device.allocate_pinned(_MAILBOX)  # used under the program's lock
-        self._mailbox_address = ctypes.addressof(self._mailbox)
+        self._received = memoryview(self._mailbox)
+        self._download, self._upload = quick.downloader(self._mailbox), quick.uploader()
 
     @cached_property
     def _downloads(self) -> Downloads:
@@ -62,14 +63,12 @@ class CudaBackend:
             data = ctypes.create_string_buffer(size)
             self.device.call(driver.cuMemcpyDtoH, ctypes.addressof(data), pointer, size)
             return data.raw
-        if driver.cuMemcpyDtoH(self._mailbox_address, pointer, size)[0]:
-            self.device.call(driver.cuMemcpyDtoH, self._mailbox_address, pointer, size)
-        return ctypes.string_at(self._mailbox_address, size)
+        if not self.device.thread.has_context or self._download(pointer, size):
+            self.device.call(driver.cuMemcpyDtoH, ctypes.addressof(self._mailbox), pointer, size)
+        return self._received[:size].tobytes()
 
     def write(self, pointer: int, data: bytes) -> None:
-        if memset := _MEMSETS.get(len(data)):
-            self.device.call(memset, pointer, int.from_bytes(data, "little"), 1, STREAM)
-        else:
+        if not self.device.thread.has_context or self._upload(pointer, data, len(data), None):
             self.device.call(driver.cuMemcpyHtoDAsync, pointer, data, len(data), STREAM)
 
     def start_download(self, pointer: int, size: int) -> Download:

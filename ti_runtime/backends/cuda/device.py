@@ -1,6 +1,7 @@
 """One GPU's context: checked driver calls from any thread, and memory."""
 
 import ctypes
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +16,10 @@ from ti_runtime.errors import TaichiRuntimeError
 # All work goes to the legacy default stream, which CuPy and PyTorch use too unless told otherwise.
 STREAM = driver.CUstream(0)
 _Status = driver.CUresult
-_NO_CONTEXT = (_Status.CUDA_ERROR_INVALID_CONTEXT, _Status.CUDA_ERROR_INVALID_HANDLE)
+
+
+class _Thread(threading.local):
+    has_context = False  # without one, some driver calls crash the process
 
 
 class Device:
@@ -24,6 +28,7 @@ class Device:
     def __init__(self) -> None:
         self.recent = ""  # what was launched last, to name in errors that arrive later
         self.context = None
+        self.thread = _Thread()
         self._cupy = cupy.cuda.Device()
         self.ordinal: int = self._cupy.id
         self.call(driver.cuInit, 0)
@@ -35,11 +40,14 @@ class Device:
         self.driver_version: int = self.call(driver.cuDriverGetVersion)
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Calls the driver, and returns what it gives besides its status."""
-        status, *results = function(*args)
-        if status in _NO_CONTEXT and self.context is not None:  # this thread's first call
+        """Calls the driver, and returns what it gives besides its status.
+
+        Hot paths call the driver directly, and come here only if the thread has no context or that call failed.
+        """
+        if self.context is not None:
             driver.cuCtxSetCurrent(self.context)
-            status, *results = function(*args)
+            self.thread.has_context = True
+        status, *results = function(*args)
         if status:
             raise self._failure(status, function.__name__)
         return results[0] if len(results) == 1 else results

@@ -99,17 +99,20 @@ class Graph:
                 self._add(chain, step.body * step.count)
             else:
                 self._counters.append(counter := self._device.allocate(8))
-                stride = 1 if step.flag_offset is not None else max(1, _NODES_A_TURN // max(1, _size(step.body)))
-                for turns in dict.fromkeys([stride, max(1, stride // 8), 1]):
+                brief = step.flag_offset is not None or step.leftover
+                stride = 1 if brief else max(1, _NODES_A_TURN // max(1, _size(step.body)))
+                is_known = step.count_offset is None
+                for turns in [stride] if is_known else dict.fromkeys([stride, max(1, stride // 8), 1]):
                     self._add_conditional(chain, step, counter, turns, restart=turns == stride)
+                self._add(chain, step.body * (step.count % stride) if is_known else ())
 
     def _add_conditional(self, chain: _Chain, loop: abi.Loop, counter: Memory, stride: int, restart: bool) -> None:
         handle = self._device.call(driver.cuGraphConditionalHandleCreate, chain.graph, self._device.context, 0, 0)
         offsets = [-1 if offset is None else offset for offset in (loop.count_offset, loop.flag_offset)]
 
         def test(restart: bool) -> bytes:
-            fields = restart, stride, loop.count, *offsets, loop.flag_size
-            return struct.pack("=3Q6q", int(handle), counter.pointer, self._args, *fields)
+            fields = restart, stride, loop.count, *offsets, loop.flag_size, loop.share, loop.leftover
+            return struct.pack("=3Q8q", int(handle), counter.pointer, self._args, *fields)
 
         chain.kernel(self._test_loop(), test(restart))
         body = chain.loop(handle)

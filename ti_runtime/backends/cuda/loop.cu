@@ -1,17 +1,21 @@
 // Steers a conditional graph node: another `stride` turns run if that many are left and the flag is still set.
-// The offsets are those of abi.Loop, and negative if absent.
+// The fields from `count` on are those of abi.Loop. An offset that is absent is negative.
 extern "C" __device__ __cudart_builtin__ void cudaGraphSetConditional(unsigned long long, unsigned);
 
 struct Test {
   unsigned long long handle;
   long long* left;
   const char* args;
-  long long restart, stride, count, count_offset, flag_offset, flag_size;
+  long long restart, stride, count, count_offset, flag_offset, flag_size, share, leftover;
 };
 
 extern "C" __global__ void test_loop(const Test test) {
   long long left = *test.left;
   if (test.restart) left = test.count_offset < 0 ? test.count : *(const int*)(test.args + test.count_offset);
+  if (test.restart && test.share) {
+    const long long whole = left ? (left - 1) / test.share : 0;
+    left = test.leftover ? left - whole * test.share : whole;
+  }
   bool set = test.flag_offset < 0;
   for (int byte = 0; byte < test.flag_size; byte++) set |= (*(const char* const*)(test.args + test.flag_offset))[byte] != 0;
   const bool again = set && left >= test.stride;

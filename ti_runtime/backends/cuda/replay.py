@@ -8,6 +8,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from ti_runtime import abi
+from ti_runtime.backends.cuda import quick
 from ti_runtime.backends.cuda.device import STREAM, Device, Event
 from ti_runtime.backends.cuda.graph import CONDITIONAL_DRIVER, Graph
 from ti_runtime.backends.protocol import Timer, address_of
@@ -47,30 +48,37 @@ class Replay:
         return self._bind_direct(args) if self._build.by_value else self._bind_graph(args)
 
     def _bind_direct(self, args: bytearray) -> Callable[[], None]:
-        device, name, launch_kernel = self._device, self._name, driver.cuLaunchKernel
+        device, name = self._device, self._name
         pointers = ctypes.c_void_p(address_of(args))
-        calls = [self._launch_arguments(launch, pointers) for launch in abi.launches(self._build.steps)]
+        calls = [
+            (
+                quick.launcher(int(self._function(launch)), launch.task, pointers),
+                self._launch_arguments(launch, pointers),
+            )
+            for launch in abi.launches(self._build.steps)
+        ]
 
-        def launch(keep: object = pointers) -> None:
-            for call in calls:
-                if launch_kernel(*call)[0]:
-                    device.call(launch_kernel, *call)  # tries again with the context, and else says what is wrong
+        def launch() -> None:
+            for quickly, arguments in calls:
+                if not device.thread.has_context or quickly():
+                    device.call(driver.cuLaunchKernel, *arguments)
             device.recent = name
 
         return launch
 
     def _bind_graph(self, args: bytearray) -> Callable[[], None]:
         assert self._args is not None
-        device, name, launch_graph = self._device, self._name, driver.cuGraphLaunch
+        device, name = self._device, self._name
         if self._graph is None:
             self._graph = Graph(device, self._build.steps, self._args.pointer, self._function, self._test_loop)
         executable = self._graph.executable
+        quickly = quick.graph_launcher(int(executable))
 
         def launch() -> None:
             if args != self._uploaded:
                 self._upload(args)
-            if launch_graph(executable, STREAM)[0]:
-                device.call(launch_graph, executable, STREAM)
+            if not device.thread.has_context or quickly():
+                device.call(driver.cuGraphLaunch, executable, STREAM)
             device.recent = name
 
         return launch
@@ -88,7 +96,7 @@ class Replay:
                 self._launch_one(step, args, timer)
                 continue
             count = step.count if step.count_offset is None else struct.unpack_from("=i", args, step.count_offset)[0]
-            for _ in range(count):
+            for _ in range(step.turns(count)):
                 if step.flag_offset is not None:
                     flag = bytearray(step.flag_size)
                     (pointer,) = struct.unpack_from("=Q", args, step.flag_offset)

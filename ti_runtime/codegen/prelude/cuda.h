@@ -1,6 +1,6 @@
 
 #define TI_ROLLED _Pragma("unroll 1")
-#define TI_UNROLLED _Pragma("unroll 8")
+#define TI_UNROLLED _Pragma("unroll 16")
 
 TI_INLINE u16 ti_narrow(f32 x) {
   u16 bits;
@@ -34,6 +34,16 @@ TI_MATH1(rsqrt, ti_fast_rsqrt, rsqrt)
 TI_MATH2(min, fminf, fmin)
 TI_MATH2(max, fmaxf, fmax)
 TI_MATH2(ieee_div, __fdiv_rn, __ddiv_rn)
+TI_MATH2(lone_add, __fadd_rn, __dadd_rn)
+TI_INLINE f32 ti_fma(f32 a, f32 b, f32 c) { return __fmaf_rn(a, b, c); }
+TI_INLINE f64 ti_fma(f64 a, f64 b, f64 c) { return __fma_rn(a, b, c); }
+
+// The assembler's 16-bit abs does not wrap at the least value, so it must not be chosen.
+TI_INLINE i16 ti_abs(i16 x) {
+  i32 size;
+  asm("abs.s32 %0, %1;" : "=r"(size) : "r"(i32(x)));
+  return i16(size);
+}
 
 TI_INLINE i32 ti_count_ones(u64 x) { return __popcll(x); }
 TI_INLINE i32 ti_leading_zeros(u64 x) { return __clzll(x); }
@@ -128,7 +138,7 @@ TI_INLINE void ti_await_predecessor() {
 }
 
 // A pointer read from memory would otherwise be generic, and slower to use.
-template <int Alignment, class T> TI_INLINE T* ti_global(T* pointer) {
+template <int Alignment = 1, class T> TI_INLINE T* ti_global(T* pointer) {
   __builtin_assume(__isGlobal(pointer));
   return (T*)__builtin_assume_aligned(pointer, Alignment);
 }
