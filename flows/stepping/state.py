@@ -38,10 +38,12 @@ class DeviceState:
         written: set[int] = set()
         for call in filter(None, (simulation.step, simulation.init)):
             passed = [name for name, arg in call.graph.args.items() if arg.kind not in (ArgKind.SCALAR, ArgKind.MATRIX)]
-            used = {**{name: call.args[name] for name in passed}, **tooling.captured_state(call.graph)}
+            # Pairs, because a field may have the same name as an argument.
+            used = [*((name, call.args[name]) for name in passed), *tooling.captured_state(call.graph).items()]
             if call is simulation.step:
-                written = {_memory_of(used[name]) for name in tooling.written(call.graph)}
-            for name, array in used.items():
+                written_names = tooling.written(call.graph)
+                written = {_memory_of(array) for name, array in used if name in written_names}
+            for name, array in used:
                 if _memory_of(array) not in known:
                     known.add(_memory_of(array))
                     while name in arrays:

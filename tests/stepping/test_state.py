@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from ti_flows import stepping, store
 
 import ti_runtime as ti
@@ -39,3 +40,28 @@ def test_a_checkpoint_holds_the_fields_and_arrays_that_nobody_listed(disk, arch)
     np.testing.assert_array_equal(store.open_input(disk, "sums").read(), [sum(fibonacci % m) for m in (7, 8, 9)])
     assert len(store.read_head(disk).checkpoints[-1].arrays) == 3
     assert len([key for key in files(disk) if key.startswith("constants.zarr") and key.endswith("/c.0")]) == 1
+
+
+def with_a_texture(arch, fmt, increment):
+    ti.init(arch=getattr(ti, arch), enable_fallback=False)
+
+    @ti.kernel
+    def brighten(image: ti.types.rw_texture(num_dimensions=2, fmt=fmt, lod=0)):
+        for i, j in ti.ndrange(3, 5):
+            at = ti.Vector([i, j])
+            image.store(at, image.load(at) + increment * (i + 2 * j))
+
+    arrays = {"image": ti.Texture(fmt, (3, 5))}
+    loop = step_loop(brighten, ti.graph.Arg(ti.graph.ArgKind.RWTEXTURE, "image", fmt=fmt, ndim=2))
+    return stepping.Simulation(arrays, lambda: None, None, stepping.Call(loop, arrays))
+
+
+@pytest.mark.parametrize(("fmt", "increment"), [("r32f", 1.0), ("rgba8", 1 / 255)])
+def test_a_texture_is_saved_and_resumed(disk, arch, fmt, increment):
+    for steps in (2, 5, 9):
+        job = plan(disk, steps, every=1, saved=(stepping.Saved("image"),))
+        outcome = stepping.run(job, with_a_texture(arch, getattr(ti.Format, fmt), increment))
+    assert outcome.first_step == 5
+    expected = np.multiply.outer([0, 2, 5, 9], np.add.outer(np.arange(3), 2 * np.arange(5)))
+    images = plain_xarray(disk).image.values
+    np.testing.assert_array_equal(images, np.stack([expected] * 4, -1) if fmt == "rgba8" else expected)
