@@ -21,7 +21,7 @@ class Type:
 
     kind: str  # "scalar", "matrix", "struct", "argpack", "tuple", "ndarray", "texture", "rw_texture" or "template"
     dtype: DataType | None = None
-    shape: tuple[int, ...] | None = None
+    shape: tuple[int | None, ...] | None = None
     ndim: int | None = None
     members: tuple[tuple[str, Type], ...] = ()
     format: str | None = None

@@ -1,12 +1,13 @@
 """Compiles a module's kernels for any shapes and any overlap, each once, and records how they are called."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import MethodType
 from typing import Any
 
 from ti_runtime.aot import contents, target
-from ti_runtime.aot.signatures import arg_of, constant_record, plain, type_record
+from ti_runtime.aot.signatures import arg_of, constant_record, is_open, key_of, plain, settled, type_record
 from ti_runtime.backends.protocol import Compiler
 from ti_runtime.codegen.assemble import Assembly, assemble
 from ti_runtime.errors import TaichiCompilationError, TaichiRuntimeError
@@ -18,14 +19,12 @@ from ti_runtime.graph.lowering import arguments_of
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.meaning import fields_of, meaning_of
 from ti_runtime.ir.schedule import Precompiled, Schedule, Use
-from ti_runtime.lang.annotations import NdarrayType
+from ti_runtime.lang.annotations import NdarrayType, Template
 from ti_runtime.runtime.config import Arch
 from ti_runtime.runtime.launcher import nothing_known
 from ti_runtime.runtime.plan import finish
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.view import View
-
-_ARRAYS = ("ndarray", "texture", "rw_texture")
 
 
 def unbound(kernel: Any) -> tuple[Kernel, tuple[Any, ...]]:
@@ -36,20 +35,22 @@ def unbound(kernel: Any) -> tuple[Kernel, tuple[Any, ...]]:
     return function, bound
 
 
-def _array_arg(parameter: Parameter, declared: contents.Type, example: Any) -> Arg:
-    """Stands for arrays like `example`, which may be an array, an Arg or an annotation."""
-    if isinstance(example, Arg):
-        return example
+def _choice(parameter: Parameter, declared: contents.Type, example: Any) -> contents.Type:
+    """The type of arguments like `example`, which may be an argument, an Arg, an annotation or None."""
+    if not key_of(declared):
+        return declared
     if example is None or isinstance(example, NdarrayType):
-        kind = declared if example is None else type_record(example)
-        if kind.dtype is None or kind.ndim is None:
+        choice = declared if example is None else type_record(example)
+        if is_open(choice):
             raise TaichiRuntimeError(
                 f"{parameter.label} has no dtype or no ndim in its annotation, so the module needs an example of it, "
-                f"as in template_args={{{parameter.name!r}: array}}"
+                f"as in template_args={{{parameter.name!r}: example}}"
             )
-        return arg_of(parameter.name, kind)
-    given: Any = parameter.flatten(example, Values())
-    return arg_of(parameter.name, contents.Type("ndarray", given.dtype, given.element_shape, given.ndim))
+        if example is None:
+            return choice
+        example = arg_of(parameter.name, choice)
+    key = nodes._key(parameter, example) if isinstance(example, Arg) else parameter.flatten(example, Values())
+    return settled(declared, key)
 
 
 class Library:
@@ -86,17 +87,18 @@ class Library:
     def _record(
         self, kernel: Kernel, args: Sequence[Any], fixed: Sequence[bool], fields: Mapping[str, Any]
     ) -> contents.Kernel:
-        """`args` has an Arg for each array and a value for each template. What is `fixed` leaves the signature."""
+        """`args` has examples of arrays and the values of templates. What is `fixed` leaves the signature."""
         parameters, choices, key = [], list[contents.Type | contents.Constant](), []
         for parameter, arg, is_fixed in zip(kernel.parameters, args, fixed, strict=True):
             kind = type_record(kernel.annotations[parameter.name])
-            key.append(nodes._key(parameter, arg) if kind.kind in (*_ARRAYS, "template") else None)
-            if is_fixed:
-                continue
             if kind.kind == "template":
+                key.append(nodes._key(parameter, arg))
+                if is_fixed:
+                    continue
                 choices.append(constant_record(arg, fields))
             else:
-                choices.append(type_record(arg._annotation) if kind.kind in _ARRAYS else kind)
+                choices.append(choice := _choice(parameter, kind, arg))
+                key.append(key_of(choice))
             declared = kernel.signature.parameters[parameter.name]
             default = None if declared.default is declared.empty else constant_record(declared.default, fields)
             parameters.append(contents.Parameter(parameter.name, kind, default))
@@ -107,23 +109,19 @@ class Library:
     def kernel(self, function: Any, given: Mapping[str, Any], fields: Mapping[str, Any] | None) -> contents.Kernel:
         """With `fields`, by which to name their values, the templates stay parameters. Without, they are fixed."""
         kernel, bound = unbound(function)
-        parameters = kernel.parameters[len(bound) :]
-        names = [parameter.name for parameter in parameters]
+        names = list(kernel.annotations)[len(bound) :]
         for name in given.keys() - set(names):
             raise TaichiRuntimeError(f"Kernel {kernel.name}({', '.join(names)}) has no parameter {name!r}")
         args, fixed = list(bound), [True] * len(bound)
-        for parameter in parameters:
-            kind, declared = (
-                type_record(kernel.annotations[parameter.name]),
-                kernel.signature.parameters[parameter.name],
-            )
-            value = given.get(parameter.name, declared.default)
-            if kind.kind == "template" and value is declared.empty:
-                raise TaichiRuntimeError(f"{parameter.label} is a template, so the module needs a value for it")
-            args.append(
-                _array_arg(parameter, kind, given.get(parameter.name)) if kind.kind in _ARRAYS else plain(value)
-            )
-            fixed.append(kind.kind == "template" and fields is None)
+        for name in names:
+            is_template = isinstance(kernel.annotations[name], Template)
+            default = kernel.signature.parameters[name].default if is_template else None
+            if (value := given.get(name, default)) is inspect.Parameter.empty:
+                raise TaichiRuntimeError(
+                    f"Argument {name} of kernel {kernel.name} is a template, so the module needs a value for it"
+                )
+            args.append(value if fields is None else plain(value))
+            fixed.append(is_template and fields is None)
         return self._record(kernel, args, fixed, fields or {})
 
     def graph(self, root: nodes.Node) -> contents.Graph:

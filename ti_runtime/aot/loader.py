@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 from ti_runtime.aot import codec, container, contents, metadata, root, target
-from ti_runtime.aot.signatures import arg_of, plain, signature_of, spelled, value_of
+from ti_runtime.aot.signatures import arg_of, key_of, plain, signature_of, spelled, value_of
 from ti_runtime.backends.cpu.backend import CpuBackend
 from ti_runtime.backends.cpu.replay import DRIVER_SOURCE, Driver
 from ti_runtime.errors import TaichiCompilationError, TaichiRuntimeTypeError
@@ -59,7 +59,7 @@ class LoadedKernel(Kernel):
     def _key(self, parameter: Parameter, choice: contents.Type | contents.Constant) -> Hashable:
         if isinstance(choice, contents.Constant):
             return parameter.flatten(value_of(choice, self._parts.fields), Values())
-        return nodes._key(parameter, arg_of(parameter.name, choice)) if choice.ndim is not None else None
+        return key_of(choice)
 
     def _instantiate(self, owner: program.Program, key: Key, args: Sequence[Any]) -> Instance:
         self._parts.program.require_alive(f"The module of kernel {self.name}")

@@ -1,7 +1,7 @@
 """Annotations, defaults and template values as records, and back."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, get_args
 
 import numpy as np
@@ -10,34 +10,39 @@ from ti_runtime import dtypes
 from ti_runtime.aot.contents import Constant, Parameter, Type
 from ti_runtime.errors import TaichiRuntimeError
 from ti_runtime.graph.arg import Arg, ArgKind
-from ti_runtime.lang.annotations import NdarrayType, Template
+from ti_runtime.lang.annotations import NdarrayType, RWTextureType, Template, TextureType
+from ti_runtime.lang.argpack import ArgPackType
 from ti_runtime.lang.expr import primitive
 from ti_runtime.lang.matrix import Matrix
-from ti_runtime.lang.matrix_type import MatrixType, element_of
+from ti_runtime.lang.matrix_type import MatrixType
 from ti_runtime.lang.struct import Struct, StructType
+from ti_runtime.runtime.formats import Format
+from ti_runtime.runtime.view import ArrayType
 
 
 def type_record(annotation: Any) -> Type:
     if annotation is Template or isinstance(annotation, Template):
         return Type("template")
     if isinstance(annotation, NdarrayType):
-        element = annotation.dtype
-        if element is None or (isinstance(element, MatrixType) and element.given is None):
-            return Type("ndarray", None, element.shape if element else None, annotation.ndim)
-        return Type("ndarray", *element_of(element), annotation.ndim)
+        return Type("ndarray", *annotation.element(), annotation.ndim)
+    if isinstance(annotation, TextureType):
+        fmt = getattr(annotation, "fmt", None)
+        return Type("rw_texture" if fmt else "texture", ndim=annotation.num_dimensions, format=fmt and fmt.name)
     if isinstance(annotation, MatrixType):
         return Type("matrix", annotation.dtype, annotation.shape)
-    if isinstance(annotation, StructType):
-        return Type("struct", members=tuple((name, type_record(kind)) for name, kind in annotation.members.items()))
+    if isinstance(annotation, StructType | ArgPackType):
+        members = tuple((name, type_record(kind)) for name, kind in annotation.members.items())
+        return Type("struct" if isinstance(annotation, StructType) else "argpack", members=members)
     if dtype := primitive(annotation):
         return Type("scalar", dtype)
-    if items := annotation if isinstance(annotation, tuple) else get_args(annotation):
+    if items := annotation if isinstance(annotation, tuple | list) else get_args(annotation):
         return Type("tuple", members=tuple(("", type_record(item)) for item in items))
     raise TaichiRuntimeError(f"A module cannot store the type {annotation!r}")
 
 
 def _element(record: Type) -> Any:
-    return MatrixType(record.shape, record.dtype) if record.shape else record.dtype
+    shape: Any = record.shape
+    return MatrixType(shape, record.dtype) if shape else record.dtype
 
 
 def annotation_of(record: Type) -> Any:
@@ -48,15 +53,46 @@ def annotation_of(record: Type) -> Any:
             return NdarrayType(_element(record), record.ndim)
         case "scalar" | "matrix":
             return _element(record)
-        case "struct":
-            return StructType({name: annotation_of(member) for name, member in record.members})
+        case "texture":
+            return TextureType(record.ndim or 0)
+        case "rw_texture":
+            return RWTextureType(record.ndim or 0, fmt=Format[record.format or ""])
+        case "struct" | "argpack":
+            members = {name: annotation_of(member) for name, member in record.members}
+            return StructType(members) if record.kind == "struct" else ArgPackType(members)
         case "tuple":
             return tuple(annotation_of(member) for _, member in record.members)
     raise ValueError(f"the type {record.kind!r} is unknown")
 
 
 def arg_of(name: str, record: Type) -> Arg:
-    return Arg(ArgKind[record.kind.upper()], name, _element(record), record.ndim)
+    kind, fmt = ArgKind[record.kind.upper().replace("_", "")], record.format and Format[record.format]
+    return Arg(kind, name, _element(record), record.ndim, fmt=fmt)
+
+
+def key_of(choice: Type) -> Hashable:
+    """What the parameter's `flatten` gives for arguments of this type, which leaves nothing open."""
+    if choice.kind == "ndarray":
+        facts: Any = choice.dtype, choice.ndim, choice.shape
+        return ArrayType(*facts)
+    return tuple(key_of(member) for _, member in choice.members) if choice.kind == "argpack" else None
+
+
+def settled(declared: Type, key: Any) -> Type:
+    """The inverse of `key_of`."""
+    if declared.kind == "ndarray":
+        return Type("ndarray", key.dtype, key.element_shape, key.ndim)
+    if declared.kind == "argpack":
+        pairs = zip(declared.members, key, strict=True)
+        return Type("argpack", members=tuple((name, settled(member, known)) for (name, member), known in pairs))
+    return declared
+
+
+def is_open(kind: Type) -> bool:
+    """Whether it leaves the type of some array to the argument."""
+    if kind.kind == "ndarray":
+        return None in (kind.dtype, kind.ndim, *(kind.shape or ()))
+    return any(is_open(member) for _, member in kind.members)
 
 
 def plain(value: Any) -> Any:
@@ -109,8 +145,10 @@ def spelled(choice: Type | Constant) -> str:
     """As in the keys of `kernel_tmpls`, and in messages."""
     if isinstance(choice, Constant):
         return f"({' '.join(map(spelled, choice.items))})" if choice.items else choice.text
+    if choice.members:
+        return f"({' '.join(spelled(member) for _, member in choice.members if key_of(member))})"
     element = "".join(f"[{extent}]" for extent in choice.shape or ())
-    return f"{choice.kind}({choice.format or choice.dtype}{element}, ndim={choice.ndim})"
+    return f"{choice.kind}({choice.dtype}{element}, ndim={choice.ndim})"
 
 
 def signature_of(

@@ -73,7 +73,7 @@ def test_kernels_take_any_shape_alias_and_default_and_give_results(arch, tmp_pat
     host = np.ones(6, np.float32)
     loaded.axpy(host, np.arange(6, dtype=np.float32))
     assert host.tolist() == [1, 3, 5, 7, 9, 11]
-    with pytest.raises(ti.TaichiRuntimeTypeError, match=r"Argument x of kernel axpy needs .*dtype=f32.*dtype=i32"):
+    with pytest.raises(ti.TaichiRuntimeTypeError, match=r"f32.*i32.*Argument x of kernel axpy"):
         loaded.axpy(host, array(range(6), ti.i32))
     with pytest.raises(AttributeError, match="no kernel, graph or field named summarise"):
         loaded.summarise  # noqa: B018
@@ -157,6 +157,34 @@ def test_a_graph_keeps_its_results_random_numbers_checks_and_identity(arch, tmp_
     )
 
 
+def test_textures_and_argument_packs(arch, tmp_path):
+    Pack = ti.types.argpack(out=ti.types.ndarray(), gain=ti.f32)
+
+    @ti.kernel
+    def paint(image: ti.types.rw_texture(1, fmt=ti.Format.r32f)):
+        for i in image:
+            image.store(i, [i * i])
+
+    @ti.kernel
+    def midpoints(pack: Pack, image: ti.types.texture(1)):
+        for i in pack.out:
+            pack.out[i] = pack.gain * image.sample_lod((i + 1) / 4, 0).x
+
+    module, builder = ti.aot.Module(), ti.graph.GraphBuilder()
+    builder.dispatch(paint, Arg(ArgKind.RWTEXTURE, "image", ndim=1, fmt=ti.Format.r32f))
+    module.add_graph("paint", builder.compile())
+    module.add_kernel(midpoints, {"pack": Pack(array([0]), 1)})
+    loaded = reloaded(module, tmp_path, arch)
+    image, out = ti.Texture(ti.Format.r32f, (4,)), array([0, 0, 0])
+    loaded.paint.run({"image": image})
+    loaded.midpoints(Pack(out, 2), image)
+    assert out.to_numpy().tolist() == [0 + 1, 1 + 4, 4 + 9]
+    with pytest.raises(ti.TaichiRuntimeError, match="r16f"):
+        loaded.paint.run({"image": ti.Texture(ti.Format.r16f, (4,))})
+    with pytest.raises(ti.TaichiRuntimeTypeError, match=r"compiled for: pack=\(ndarray\(f32, ndim=1\)\)"):
+        loaded.midpoints(Pack(array([0], ti.i32), 2), image)
+
+
 def test_prints_and_assertions_survive(arch, tmp_path, capsys):
     @ti.kernel
     def announce(n: ti.i32):
@@ -238,7 +266,7 @@ def test_what_cannot_be_added_is_refused(cpu, tmp_path):
         "needs an example of it": lambda: module.add_kernel(scale, {"by": 2}),
         "needs a value for it": lambda: module.add_kernel(scale, {"x": array([1])}),
         "no parameter 'z'": lambda: module.add_kernel(axpy, {"z": 1}),
-        "needs an ndarray with dtype=f32": lambda: module.add_kernel(axpy, {"x": array([1], ti.i8)}),
+        "f32.*i8": lambda: module.add_kernel(axpy, {"x": array([1], ti.i8)}),
         "another kernel named axpy": lambda: module.add_kernel(shake, name="axpy"),
         "takes a field, not a ScalarNdarray": lambda: module.add_field("x", array([1])),
         "takes a compiled graph": lambda: module.add_graph("g", axpy),
