@@ -46,6 +46,8 @@ def main() -> None:
             time.sleep(0.5)
         seconds = time.perf_counter() - began
     print(f"{arguments.points:,} points in {seconds:.1f} s: {seconds / arguments.points:.3f} s a point")
+    cpu = os.times().children_user + os.times().children_system
+    print(f"CPU time of all processes, the server's too: {cpu / arguments.points:.3f} s a point")
     sys.exit(process.returncode)
 
 

@@ -13,13 +13,18 @@ from ti_flows.results import Compiled, Result
 
 ROWS = 1000
 """More would make the page slow, and take the artifact over the server's limit."""
+_PLAIN = re.compile(r"(?!.*www\.)(?![-+] |\d+[.)] )([^\W_]|(?<=[^\W_])_(?=[^\W_])|[ ,.=+()/'%-]|: )*", re.IGNORECASE)
 
 
 def literal(text: object) -> str:
     """Text that Markdown shows as it is, with no tag, link, emphasis or new table cell."""
-    one_line = " ".join(without_credentials(str(text)).split())
-    risky = r"[^\w ,.=+()/'%-]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\."
-    return re.sub(risky, lambda match: f"&#{ord(match[0])};", one_line[:500], flags=re.IGNORECASE)
+    line = " ".join(without_credentials(str(text)).split())[:500]
+    if _PLAIN.fullmatch(line):
+        return line
+    # A code span, because one of Prefect's two UIs shows character references as they are written.
+    fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
+    in_cell = line.replace("\\|", "\\ |").replace("|", "\\|")
+    return f"{fence} {in_cell} {fence}" if "`" in line else f"`{in_cell}`"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -42,7 +47,11 @@ def run_report(compiled: Compiled, result: Result) -> str:
             f"{result.steps_per_second:,.1f} steps/s, from step {result.first_step:,} to {result.step:,}"
         )
     dispatches = (
-        (line.phase, "&emsp;" * line.depth + literal(line.name), "<br>".join(map(literal, line.arguments or ())))
+        (
+            line.phase,
+            "\N{RIGHTWARDS ARROW} " * line.depth + literal(line.name),
+            ", ".join(map(literal, line.arguments or ())),
+        )
         for line in compiled.dispatches[: ROWS // 4]
     )
     sections = [

@@ -192,7 +192,11 @@ class Server:
         self.http = httpx.Client(base_url=url, timeout=60, trust_env=False)
 
     def call(self, method, path, **body):
-        response = self.http.request(method, path, json=body or None)
+        def answer():  # The server says 503 while its SQLite database is locked.
+            response = self.http.request(method, path, json=body or None)
+            return response.status_code != 503 and [response]
+
+        [response] = eventually(answer, path)
         assert response.is_success, response.text
         return response.json() if response.content else None
 
