@@ -17,8 +17,8 @@ from ti_runtime.graph.compiled import CompiledGraph
 from ti_runtime.graph.lowering import Lowering
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import schedule, walk
-from ti_runtime.ir.printer import kernel_text
-from ti_runtime.lang.annotations import NdarrayType, Template
+from ti_runtime.ir.meaning import meaning_of
+from ti_runtime.lang.annotations import NdarrayType, RWTextureType, Template, TextureType
 from ti_runtime.lang.dense import Dense
 from ti_runtime.lang.expr import primitive
 from ti_runtime.lang.field import Field
@@ -98,10 +98,11 @@ class Parameter:
 
 def _parameter(name: str, annotation: Any) -> Parameter:
     if isinstance(annotation, NdarrayType):
-        element = annotation.dtype
-        if element is None or (isinstance(element, MatrixType) and element.given is None):
-            return Parameter(name, "ndarray", None, element.shape if element else None, annotation.ndim)
-        return Parameter(name, "ndarray", *element_of(element), annotation.ndim)
+        dtype, element = annotation.element()
+        return Parameter(name, "ndarray", dtype, None if None in (element or ()) else element, annotation.ndim)
+    if isinstance(annotation, TextureType):
+        kind = "rw_texture" if isinstance(annotation, RWTextureType) else "texture"
+        return Parameter(name, kind, ndim=annotation.num_dimensions)
     if isinstance(annotation, MatrixType) or primitive(annotation):
         return Parameter(name, "matrix" if isinstance(annotation, MatrixType) else "scalar", *element_of(annotation))
     return Parameter(name, "template" if isinstance(annotation, Template) else "other")
@@ -157,19 +158,27 @@ def fingerprint(graph: GraphBuilder | CompiledGraph) -> str:
             elif isinstance(node, schedule.Use):
                 parts = [digest(node.kernel), *(names[arg] for arg in node.args)]
             else:
-                parts = [
-                    kernel_text(node) if isinstance(node, ir.Kernel) else node.meaning,
-                    *(v.name for v in _fields(node)),
-                ]
+                return digests.setdefault(node, meaning_of(node))
             digests[node] = hashlib.sha256(repr(parts).encode()).hexdigest()
         return digests[node]
 
     return hashlib.sha256(repr([*map(digest, lowering.schedule.nodes)]).encode()).hexdigest()
 
 
+def _labels(graph: GraphBuilder | CompiledGraph) -> dict[View, str]:
+    """A name for each field that it uses. Those of loaded modules may have come with a name that is taken."""
+    labels: dict[View, str] = {}
+    for view in dict.fromkeys(view for use in _uses(graph) for view in _fields(use.kernel)):
+        label = view.name
+        while label in labels.values():
+            label += "_"
+        labels[view] = label
+    return labels
+
+
 def written(graph: GraphBuilder | CompiledGraph) -> frozenset[str]:
     """The array arguments, and the entries of `captured_state`, that some kernel may write."""
-    names = set()
+    names, labels = set(), _labels(graph)
     for use in _uses(graph):
         if isinstance(kernel := use.kernel, ir.Kernel):
             stored = walk.written(kernel.body)
@@ -177,15 +186,15 @@ def written(graph: GraphBuilder | CompiledGraph) -> frozenset[str]:
         else:
             positions = kernel.build.written
         names |= {arg.name for k, arg in enumerate(use.args) if k in positions and isinstance(arg, ir.Buffer)}
-        names |= {view.name for view, writes in _fields(kernel).items() if writes}
+        names |= {labels[view] for view, writes in _fields(kernel).items() if writes}
     return frozenset(names)
 
 
 def captured_state(graph: GraphBuilder | CompiledGraph) -> dict[str, Dense]:
     """The fields that the graph's kernels use, as arrays that share their memory."""
     state = {}
-    for view in (view for use in _uses(graph) for view in _fields(use.kernel)):
-        state[view.name] = array = Dense()
+    for view, label in _labels(graph).items():
+        state[label] = array = Dense()
         array._view = view
     return state
 

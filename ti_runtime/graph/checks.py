@@ -6,18 +6,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from ti_runtime.errors import TaichiRuntimeError, TaichiRuntimeTypeError
-from ti_runtime.frontend.parameters import ArrayParameter, Parameter, Values, parameter_for
+from ti_runtime.frontend.array_parameters import ArrayParameter
+from ti_runtime.frontend.parameters import CompoundParameter, Parameter, Values, parameter_for
 from ti_runtime.graph.arg import Arg, ArgKind
 from ti_runtime.graph.nodes import Dispatch, Loop, Node, first_uses
+from ti_runtime.lang.matrix import Matrix
 from ti_runtime.runtime.program import Program
-from ti_runtime.runtime.view import ArrayType
+from ti_runtime.runtime.view import View
 
 
 class _GraphArray(ArrayParameter):
     where = ""
 
-    def check(self, given: ArrayType) -> None:
-        if wrong := self.mismatch(given):
+    def check(self, view: View, is_foreign: bool) -> None:
+        if wrong := self.annotation.mismatch(view.type):
             what, wanted, got = wrong
             what = "field_dim" if what == "ndim" else what
             prefix = f"Mismatched shape information for argument {self.name}. " * (what == "element_shape")
@@ -27,8 +29,18 @@ class _GraphArray(ArrayParameter):
             )
 
 
+class _GraphMatrix(CompoundParameter):
+    def flatten(self, value: Any, out: Values) -> None:
+        """As in Taichi, a vector may hold the entries row by row."""
+        if isinstance(value, Matrix) and value.get_shape() == (len(self.dtypes),):
+            value = self.kind._build(iter(value.to_list()))
+        super().flatten(value, out)
+
+
 def _parameter(program: Program, arg: Arg, where: str) -> Parameter:
     label = f"Argument {arg.name} ({where})"
+    if arg.kind is ArgKind.MATRIX:
+        return _GraphMatrix(program, arg.name, label, arg._annotation)
     if arg.kind is not ArgKind.NDARRAY:
         return parameter_for(program, arg.name, label, arg._annotation)
     parameter = _GraphArray(program, arg.name, label, arg._annotation)

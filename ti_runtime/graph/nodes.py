@@ -9,9 +9,16 @@ from typing import Any
 
 from ti_runtime.errors import TaichiCompilationError, TaichiRuntimeTypeError
 from ti_runtime.frontend import parameters
+from ti_runtime.frontend.array_parameters import ArrayParameter, TextureParameter
 from ti_runtime.frontend.kernel import Instance, Kernel
 from ti_runtime.graph.arg import Arg, ArgKind
+from ti_runtime.lang.annotations import spell_element
+from ti_runtime.lang.matrix_type import MatrixType
 from ti_runtime.runtime.view import ArrayType
+
+
+class _ShapeError(TaichiCompilationError, RuntimeError):
+    """Taichi raises a RuntimeError here."""
 
 
 def _key(parameter: parameters.Parameter, arg: Any) -> Any:
@@ -22,21 +29,48 @@ def _key(parameter: parameters.Parameter, arg: Any) -> Any:
         return parameter.flatten(arg, parameters.Values())
     if not isinstance(arg, Arg):
         raise parameter.refusal(f"needs a ti.graph.Arg, but got a {type(arg).__name__}")
-    if isinstance(parameter, parameters.ArrayParameter):
-        if arg.kind is not ArgKind.NDARRAY:
-            raise parameter.refusal(f"is an ndarray, but got {arg}")
-        given = ArrayType(arg.dtype, arg.ndim, arg.element_shape)
-        if wrong := parameter.mismatch(given):
-            raise parameter.refusal(f"needs an ndarray with {wrong[0]}={wrong[1]}, but got {arg}")
-        return given
+    if isinstance(parameter, ArrayParameter):
+        return _array_key(parameter, arg)
+    if isinstance(parameter, TextureParameter):
+        if arg.kind is not (tag := ArgKind.RWTEXTURE if parameter.format else ArgKind.TEXTURE):
+            raise parameter.refusal(f"needs an Arg of the kind {tag.name}, but got {arg}")
+        return parameter.require(arg.ndim, arg.fmt)
     if isinstance(parameter, parameters.ScalarParameter):
-        if (arg.kind, arg.dtype) != (ArgKind.SCALAR, parameter.dtype):
+        if arg.kind is not ArgKind.SCALAR:
             raise parameter.refusal(f"is a scalar of type {parameter.dtype}, but got {arg}")
+        if arg.dtype is not parameter.dtype:
+            raise _wrong_dtype(parameter, arg, str(parameter.dtype))
         return None
-    assert isinstance(parameter, parameters.CompoundParameter)
-    if arg.kind is not ArgKind.MATRIX or parameter.kind._members() != [(arg.dtype, arg.element_shape)]:
-        raise parameter.refusal(f"has the type {parameter.kind}, but got {arg}")
+    kind = parameter.kind if isinstance(parameter, parameters.CompoundParameter) else None
+    if arg.kind is not ArgKind.MATRIX or not isinstance(kind, MatrixType):
+        raise parameter.refusal(f"has the type {kind}, but got {arg}")
+    if (wanted := (*kind.shape, 1)[:2]) != (given := (*arg.element_shape, 1)[:2]):
+        raise _ShapeError(
+            f"{parameter.label}: Matrix dimension mismatch, expected {wanted} but dispatched shape {given}."
+        )
+    if arg.dtype is not kind.dtype:
+        raise _wrong_dtype(parameter, arg, str(kind))
     return None
+
+
+def _wrong_dtype(parameter: parameters.Parameter, arg: Arg, wanted: str) -> TaichiRuntimeTypeError:
+    given = spell_element(arg.dtype, arg.element_shape)
+    return parameter.refusal(
+        f"is refused. Arg {arg.name}'s dtype {given} doesn't match kernel's annotated dtype={wanted}"
+    )
+
+
+def _array_key(parameter: ArrayParameter, arg: Arg) -> ArrayType:
+    if arg.kind is not ArgKind.NDARRAY:
+        raise parameter.refusal(f"is an ndarray, but got {arg}")
+    given = ArrayType(arg.dtype, arg.ndim, arg.element_shape)
+    if parameter.ndim not in (None, arg.ndim):
+        raise parameter.refusal(
+            f"is refused. ndim={arg.ndim} from Arg {arg.name} doesn't match kernel's annotated ndim={parameter.ndim}"
+        )
+    if parameter.annotation.mismatch(given):
+        raise _wrong_dtype(parameter, arg, spell_element(parameter.dtype, parameter.element_shape or ()))
+    return given
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """What ndarrays and fields have in common when Python uses them."""
 
+import importlib
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from ti_runtime.errors import TaichiTypeError
 from ti_runtime.lang.array_ref import ArrayRef, index_of
 from ti_runtime.lang.matrix import HostCell, Matrix, is_sequence
 from ti_runtime.lang.trace import active, require_python_scope
-from ti_runtime.runtime import transfer
+from ti_runtime.runtime import foreign, transfer
 from ti_runtime.runtime.accessors import BANK, Accessors, encode
 from ti_runtime.runtime.view import View
 
@@ -127,12 +128,30 @@ class Dense:
 
     def to_torch(self, device: Any = None) -> Any:
         """A copy as a PyTorch tensor, on the CPU unless `device` says otherwise."""
-        import torch
+        require_python_scope("to_torch")
+        torch = importlib.import_module("torch")
+        if self._view.on_host or torch.device(device or "cpu").type != "cuda":
+            return torch.from_numpy(Dense.to_numpy(self)).to(device)
+        dtype = getattr(torch, self.dtype.numpy.name)
+        tensor = torch.empty(self.shape + self.element_shape, dtype=dtype, device=device)
+        transfer.copy(self._borrowed(tensor), self._view)
+        return tensor
 
-        return torch.from_numpy(Dense.to_numpy(self)).to(device)
+    def _borrowed(self, tensor: Any) -> View:
+        array = foreign.adopt(tensor)
+        assert array is not None
+        return array.view(self._view.program, len(self.element_shape))
 
     def from_torch(self, arr: Any) -> None:
-        self.from_numpy(arr.detach().cpu().numpy())
+        require_python_scope("from_torch")
+        if not hasattr(arr, "is_cuda"):
+            raise TypeError(f"A torch.Tensor is expected, but {type(arr)} provided")
+        self._require_shape(tuple(arr.shape), "tensor")
+        tensor = arr.detach().resolve_neg().reshape(self.shape + self.element_shape)
+        if tensor.is_cuda and not self._view.on_host:
+            transfer.copy(self._view, self._borrowed(tensor.contiguous()))
+        else:
+            self.from_numpy(tensor.cpu().numpy())
 
     def copy_from(self, other: Any) -> None:
         require_python_scope("copy_from")

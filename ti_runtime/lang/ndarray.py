@@ -2,7 +2,10 @@
 
 import math
 import operator
+from functools import cached_property
 from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from ti_runtime.dtypes import DataType
 from ti_runtime.errors import TaichiRuntimeError
@@ -11,7 +14,7 @@ from ti_runtime.lang.expr import primitive, require_primitive
 from ti_runtime.lang.matrix import is_sequence
 from ti_runtime.lang.matrix_type import MatrixType, element_of, matrix, vector
 from ti_runtime.lang.trace import require_python_scope
-from ti_runtime.runtime import program
+from ti_runtime.runtime import foreign, program
 from ti_runtime.runtime.view import View
 
 
@@ -47,6 +50,30 @@ class Ndarray(Dense):
 
     def _get_nelement(self) -> int:
         return math.prod(self.shape)
+
+    @cached_property
+    def _export(self) -> foreign.Export:
+        """Kept, because those who take `__cuda_array_interface__` hold only this ndarray."""
+        return foreign.Export(self._view)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self._view.on_host:
+            raise AttributeError("An ndarray on the CPU has no __cuda_array_interface__")
+        return dict(self._export.__cuda_array_interface__)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return foreign.Export(self._view).capsule(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        ordinal = foreign.ordinal_of(self._view.program)
+        return (foreign.DLPACK_CPU, 0) if ordinal is None else (foreign.DLPACK_CUDA, ordinal)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        """Always a copy, so that `np.asarray` means the same on either arch."""
+        if copy is False:
+            raise ValueError("NumPy gets a copy of an ndarray. To share one on the CPU, use np.from_dlpack.")
+        return self.to_numpy(dtype)
 
     def _like(self) -> Self:
         zeros = object.__new__(type(self))

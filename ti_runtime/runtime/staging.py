@@ -1,4 +1,4 @@
-"""Lends host arrays to a GPU for one launch."""
+"""Borrows other libraries' arrays for one launch. Those that are not on the program's device are copied there."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,31 +7,64 @@ from typing import Any
 import numpy as np
 
 from ti_runtime.dtypes import u8
+from ti_runtime.errors import TaichiRuntimeError
 from ti_runtime.ir.nodes import Layout
 from ti_runtime.runtime.aliasing import clusters
+from ti_runtime.runtime.foreign import exchange
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.view import View
 
 
+def _move(away: View, pointer: int, size: int, here: int, inwards: bool) -> None:
+    """Copies between `here` and `pointer`, which is on the device of `away`."""
+    if not size:
+        return
+    backend = away.program.backend
+    if not away.on_host:
+        backend.synchronize()
+        exchange().move(away.loan.ordinal, *((here, pointer) if inwards else (pointer, here)), size)
+        return
+    data = View(away.program, None, pointer, u8, (), Layout.packed((size,)), on_host=True).host_bytes()
+    if inwards:
+        backend.upload(here, data)
+    else:
+        backend.download(data, here)
+
+
+def _require_apart(borrowed: dict[int, View]) -> None:
+    """A rearranged copy would not see what is written to its original through another argument."""
+    arrays = {k: view.keeper if view.loan.original is None else view.loan.original for k, view in borrowed.items()}
+    for k in (k for k, view in borrowed.items() if view.loan.original is not None):
+        others = (array for other, array in arrays.items() if other != k and isinstance(array, np.ndarray))
+        if any(np.may_share_memory(arrays[k], array) for array in others):
+            raise TaichiRuntimeError("An array of matrices in Fortran order cannot overlap another argument")
+
+
 @contextmanager
 def staged(program: Program, values: Sequence[Any], written: set[int]) -> Iterator[list[Any]]:
-    """Yields the values with copies on the device for host arrays; those that overlap share one copy.
+    """Yields the values with copies on the device for arrays that are elsewhere; those that overlap share one copy.
 
     On leaving, the arrays whose positions are by then in `written` are copied back.
     """
-    hosts = {k: value for k, value in enumerate(values) if isinstance(value, View) and value.needs_staging}
+    borrowed = {k: value for k, value in enumerate(values) if isinstance(value, View) and value.loan}
+    away = {k: view for k, view in borrowed.items() if view.needs_staging}
+    _require_apart(borrowed)
     lent = list(values)
-    for group in clusters(hosts):
-        begin = min(hosts[k].pointer for k in group)
-        size = max(hosts[k].pointer + hosts[k].size for k in group) - begin
+    for view in borrowed.values():
+        view.loan.begin()
+    for group in clusters(away):
+        begin = min(away[k].pointer for k in group)
+        size = max(away[k].pointer + away[k].size for k in group) - begin
         memory = program.backend.allocate(size + 16)
         start = memory.pointer + begin % 16
-        whole = View(program, None, begin, u8, (), Layout.packed((size,)), on_host=True)
-        program.backend.upload(start, whole.host_bytes() if size else np.empty(0))
+        _move(away[group[0]], begin, size, start, inwards=True)
         for k in group:
-            view = hosts[k]
+            view = away[k]
             lent[k] = View(program, memory, start + view.pointer - begin, view.dtype, view.element_shape, view.layout)
-    yield lent
-    for k in written & hosts.keys():
-        if hosts[k].size:
-            program.backend.download(hosts[k].host_bytes(), lent[k].pointer)
+    try:
+        yield lent
+    finally:  # a failed assertion comes after the launch
+        for k, view in borrowed.items():
+            if k in written and k in away:
+                _move(view, view.pointer, view.size, lent[k].pointer, inwards=False)
+            view.loan.end(program, k in written)

@@ -1,6 +1,7 @@
 """Moving whole arrays: to and from NumPy, filling and copying."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,12 +16,28 @@ from ti_runtime.runtime.launcher import Launcher
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.view import ArrayType, View
 
+_WORTH_A_KERNEL = 1 << 22  # bytes
+
+
+def _packed_twin(view: View) -> View | None:
+    """An array in C order to go through, if the device rearranges this one faster than the host would."""
+    layout = ir.Layout.packed(view.shape, view.components)
+    if view.size < _WORTH_A_KERNEL or replace(view.layout, alignment=layout.alignment) == layout:
+        return None
+    try:
+        return View.allocate(view.program, view.dtype, view.shape, view.element_shape, layout)
+    except MemoryError:
+        return None
+
 
 def to_numpy(view: View) -> HostArray:
     with view.program.lock:
         view.program.require_alive("The array")
         if view.on_host and view.size:
             return view.arrange(view.host_bytes()).copy()
+        if packed := _packed_twin(view):
+            copy(packed, view)
+            view = packed
         data = np.empty(view.size, np.uint8)
         view.program.backend.download(data, view.pointer)
     return np.asarray(view.arrange(data), order="C")
@@ -37,6 +54,9 @@ def from_numpy(view: View, source: HostArray) -> None:
             view.arrange(view.host_bytes())[...] = source
         elif source.dtype == view.dtype.numpy and source.flags.c_contiguous and source.strides == view.byte_strides:
             backend.upload(view.pointer, source)
+        elif packed := _packed_twin(view):
+            from_numpy(packed, source)
+            copy(view, packed)
         else:
             data = np.empty(view.size, np.uint8)
             if view.size > source.size * view.dtype.size:  # the gaps may hold another field
@@ -51,7 +71,7 @@ class Download:
     def __init__(self, view: View) -> None:
         with view.program.lock:
             view.program.require_alive("The array")
-            self._view = view
+            self._view = view = view.readable()
             self._transfer: Transfer = view.program.backend.start_download(view.pointer, view.size)
 
     def result(self) -> HostArray:
@@ -62,18 +82,18 @@ class Download:
         self._transfer.release()
 
 
-def _assignment(target: View, source: DataType | None) -> ir.Kernel:
+def _assignment(target: ArrayType, source: DataType | None) -> ir.Kernel:
     """The kernel that sets each element of `target` from an array of type `source`, or else from scalars."""
-    ndim, element = len(target.shape), target.element_shape
+    ndim, element = target.ndim, target.element_shape
     out = ir.Buffer("target", ir.Kind.NDARRAY, target.dtype, ndim, element)
     axes = tuple(ir.Axis(ir.var(i64), ir.const(0, i64), ir.Value("extent", i64, (), (out, k))) for k in range(ndim))
     indices, builder = tuple(axis.index for axis in axes), Builder()
     inputs: list[ir.Param]
     if source:
         inputs = [array := ir.Buffer("source", ir.Kind.NDARRAY, source, ndim, element)]
-        numbers = [builder.load(ir.Place(array, indices, ir.const(k))) for k in range(target.components)]
+        numbers = [builder.load(ir.Place(array, indices, ir.const(k))) for k in range(out.components)]
     else:
-        numbers = [ir.Value("arg", target.dtype, (), "value") for _ in range(target.components)]
+        numbers = [ir.Value("arg", target.dtype, (), "value") for _ in range(out.components)]
         inputs = list(numbers)
     for k, number in enumerate(numbers):
         builder.store(ir.Place(out, indices, ir.const(k)), number)
@@ -81,25 +101,29 @@ def _assignment(target: View, source: DataType | None) -> ir.Kernel:
     return ir.Kernel("copy_from" if source else "fill", (out, *inputs), (), body)
 
 
-class _Assigners:
-    def __init__(self, program: Program) -> None:
-        self.launchers: dict[tuple[ArrayType, DataType | None], Launcher] = {}
-        program.resources.add(self)
+class _Launchers(dict[Hashable, Launcher]):
+    __hash__, __eq__ = object.__hash__, object.__eq__  # type: ignore[assignment]
 
     def _release(self) -> None:
-        self.launchers.clear()
+        self.clear()
 
 
-_ASSIGNERS: WeakKeyDictionary[Program, _Assigners] = WeakKeyDictionary()
+_LAUNCHERS: WeakKeyDictionary[Program, _Launchers] = WeakKeyDictionary()
 
 
-def _assign(target: View, source: DataType | None, inputs: Sequence[Any]) -> None:
-    program = target.program
-    launchers = (_ASSIGNERS.get(program) or _ASSIGNERS.setdefault(program, _Assigners(program))).launchers
-    if (key := (target.type, source)) not in launchers:
-        kernel = _assignment(target, source)
-        launchers[key] = Launcher(program, kernel.name, Schedule(kernel.params, (Use(kernel, kernel.params),)), True)
-    launchers[key].run([target, *inputs])
+def run(make: Callable[..., ir.Kernel], traits: tuple[Hashable, ...], values: Sequence[Any]) -> None:
+    """Launches the kernel `make(*traits)`, which is made once. The first of the values is a view."""
+    program = values[0].program
+    with program.lock:
+        launchers = _LAUNCHERS.setdefault(program, _Launchers())
+        program.resources.add(launchers)
+        if (key := (make, traits)) not in launchers:
+            kernel = make(*traits)
+            launchers[key] = Launcher(
+                program, kernel.name, Schedule(kernel.params, (Use(kernel, kernel.params),)), True
+            )
+        borrows = any(isinstance(value, View) and value.loan for value in values)
+        (launchers[key].run_foreign if borrows else launchers[key].run)(values)
 
 
 def fill(view: View, numbers: Sequence[Number]) -> None:
@@ -109,7 +133,7 @@ def fill(view: View, numbers: Sequence[Number]) -> None:
         if view.on_host and view.size:
             view.arrange(view.host_bytes())[...] = np.array(numbers, view.dtype.numpy).reshape(view.element_shape)
         elif view.size:
-            _assign(view, None, numbers)
+            run(_assignment, (view.type, None), [view, *numbers])
 
 
 def copy(target: View, source: View) -> None:
@@ -117,7 +141,7 @@ def copy(target: View, source: View) -> None:
     with target.program.lock:
         for view in (target, source):
             view.program.require_alive("The array")
-        if target.on_host and target.size:
+        if target.on_host and source.on_host and target.size:
             target.arrange(target.host_bytes())[...] = source.arrange(source.host_bytes())
         elif target.size:
-            _assign(target, source.dtype, [source])
+            run(_assignment, (target.type, source.dtype), [target, source])

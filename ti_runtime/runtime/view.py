@@ -33,11 +33,13 @@ class ArrayType(NamedTuple):
 
 
 class View:
-    """`keeper` keeps the memory at `pointer` alive. If `on_host`, that is host memory whatever the program's device."""
+    """`keeper` keeps the memory at `pointer` alive. That is on the program's device, unless `on_host` says."""
 
     name = ""  # of a field: the same in every process that runs the same program
     read_only = False
+    needs_staging = False  # it is not on the program's device
     handle: int | None = None  # what kernels get in place of the pointer, for a texture
+    loan: Any = None  # of another library's array: its `foreign.Foreign`
 
     def __init__(
         self,
@@ -47,15 +49,14 @@ class View:
         dtype: DataType,
         element_shape: tuple[int, ...],
         layout: Layout,
-        on_host: bool = False,
+        on_host: bool | None = None,
     ) -> None:
         self.program, self.keeper, self.pointer = program, keeper, pointer
         self.dtype, self.element_shape, self.shape = dtype, element_shape, layout.shape
         self.layout = replace(layout, alignment=math.gcd(pointer, 16))
         self.components = math.prod(element_shape)
         self.size = layout.span(self.components) * dtype.size  # in bytes, gaps included
-        self.on_host = on_host or program.backend.is_host
-        self.needs_staging = on_host and not program.backend.is_host
+        self.on_host = program.backend.is_host if on_host is None else on_host
         self.type = ArrayType(dtype, len(self.shape), element_shape, any(extent >= 1 << 31 for extent in self.shape))
         # All that a launch depends on. A string keeps its hash, which makes it the cheapest key.
         self.token = f"{pointer} {dtype} {element_shape} {layout.shape} {layout.strides} {layout.component_stride}"
@@ -79,6 +80,10 @@ class View:
 
     def _release(self) -> None:
         self.keeper = None
+
+    def readable(self) -> "View":
+        """A view of what this one holds now, in memory that transfers can address."""
+        return self
 
     @property
     def byte_strides(self) -> tuple[int, ...]:
