@@ -1,5 +1,7 @@
 """A run takes new values each time, and checks all of them before it launches anything."""
 
+import contextlib
+import random
 import re
 
 import numpy as np
@@ -157,3 +159,30 @@ def test_a_graph_of_an_ended_program_is_refused(cpu):
     ti.init(arch=cpu)
     with pytest.raises(ti.TaichiRuntimeError, match=re.escape("ti.init() or ti.reset() has since ended")):
         graph.run(args)
+
+
+def test_calls_and_runs_in_any_order_never_use_stale_arguments(arch):
+    """Both remember which arrays passed the checks, and write only the numbers that changed."""
+
+    @ti.kernel
+    def mix(x: Ints, y: Ints, amount: ti.i32, shift: ti.i8):
+        for i in x:
+            x[i] = 3 * x[i] + y[i] + amount + shift
+
+    builder, rng = GraphBuilder(), random.Random(0)
+    builder.repeat(sequence(builder, (mix, X, Y, AMOUNT, scalar_arg("shift", ti.i8))), COUNT)
+    graph, arrays, expected = builder.compile(), [ints([k]) for k in range(3)], np.arange(3, dtype=np.int32)[:, None]
+    for _ in range(1500):
+        x, y = rng.randrange(3), rng.randrange(3)
+        amount, shift = rng.choice([0, 1, 1000, True, np.int64(7), 1.0]), rng.choice([0, 1, 1, -128, 128])
+        args = {"x": arrays[x], "y": arrays[y], "amount": amount, "shift": shift}
+        count = rng.choice([None, None, 0, 1, 2, -1])
+        refused = isinstance(amount, float) or shift == 128 or count == -1
+        with pytest.raises(ti.TaichiRuntimeTypeError) if refused else contextlib.nullcontext():
+            mix(*args.values()) if count is None else graph.run(args | {"count": count})
+            for _ in range(1 if count is None else count):
+                expected[x] = 3 * expected[x] + expected[y] + int(amount) + shift
+        if rng.random() < 0.03:
+            arrays[x] = ints(expected[y])
+            expected[x] = expected[y]
+    assert [listed(array) for array in arrays] == expected.tolist()

@@ -179,3 +179,35 @@ def test_without_fast_math_an_integer_zero_has_no_sign(arch):
         return 1 / ti.f32(ti.i32(x))
 
     assert invert(-0.5) == np.inf
+
+
+def test_loops_over_boxes_that_nearly_coincide_fuse_and_keep_their_own_bounds(arch):
+    Grid = ti.types.ndarray(ti.i32, ndim=2)
+
+    @ti.kernel
+    def boxes(x: Grid):
+        for i, j in ti.ndrange((1, 50), (0, 129)):
+            x[i, j] += 1
+        for i, j in ti.ndrange((0, 49), (2, 131)):
+            x[i, j] = 10 * x[i, j] + 2
+
+    graph, x, expected = graph_of((boxes, array_arg("x", ndim=2))), *np.zeros((2, 50, 131), np.int32)
+    graph.run({"x": x})
+    expected[1:, :129] += 1
+    expected[:49, 2:] = 10 * expected[:49, 2:] + 2
+    assert np.array_equal(x, expected)
+    assert graph.explain() == "boxes: a loop over 50 x 131"
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16])
+def test_the_least_number_is_its_own_absolute_value_even_when_widened(arch, dtype):
+    """The CUDA assembler keeps the absolute value of a 16-bit number in 32 bits, where it does not wrap."""
+
+    @ti.kernel
+    def widen(x: ti.types.ndarray(ndim=1), out: ti.types.ndarray(ti.i64, ndim=2)):
+        for i in x:
+            out[i, 0], out[i, 1], out[i, 2], out[i, 3] = abs(x[i]), -x[i], abs(x[i]) > 0, ti.f32(abs(x[i]))
+
+    x = np.array([np.iinfo(dtype).min, -5, 0, np.iinfo(dtype).max], dtype)
+    widen(x, out := np.zeros((4, 4), np.int64))
+    assert np.array_equal(out.T, [abs(x), -x, abs(x) > 0, abs(x)])

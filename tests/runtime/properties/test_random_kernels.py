@@ -16,7 +16,7 @@ def random_input(rng, dtype):
     return data
 
 
-@pytest.mark.parametrize("seed", seeds(quick=range(8)))
+@pytest.mark.parametrize("seed", seeds(quick=range(6)))
 def test_a_random_kernel_gives_the_same_bits_as_python(arch, seed, tmp_path):
     floats = seed % 2 == 1  # fast_math may change how floats round, so those kernels go without
     ti.init(arch=arch, enable_fallback=False, fast_math=not floats, advanced_optimization=seed % 7 != 6)
