@@ -77,12 +77,12 @@ def test_an_empty_graph_runs(arch):
         ((triple, X, AMOUNT), r"takes 1 argument\(s\), but got 2"),
         ((add, AMOUNT, AMOUNT), "x of kernel add is an ndarray, but got Arg.SCALAR"),
         ((add, X, Y), "amount of kernel add is a scalar of type i32, but got Arg.NDARRAY"),
-        ((add, X, scalar_arg("s", ti.f32)), "is a scalar of type i32, but got .*f32"),
+        ((add, X, scalar_arg("s", ti.f32)), "amount of kernel add(?=.*i32)(?=.*f32)"),
         ((add, X, 3), "amount of kernel add needs a ti.graph.Arg"),
-        ((triple, array_arg("z", ti.i64)), "dtype=i32, but got .*i64"),
-        ((triple, array_arg("z", ndim=2)), "ndim=1, but got .*ndim=2"),
-        ((push, array_arg("z", vec3), Arg(ArgKind.MATRIX, "w", vec2)), r"element_shape=\(2,\), but got .*\(3,\)"),
-        ((push, array_arg("z", vec2), Arg(ArgKind.MATRIX, "w", vec3)), r"wind of kernel push .* but got .*\(3,\)"),
+        ((triple, array_arg("z", ti.i64)), "x of kernel triple.*dtype i64 .* dtype=i32"),
+        ((triple, array_arg("z", ndim=2)), "x of kernel triple.*ndim=2 .* ndim=1"),
+        ((push, array_arg("z", vec3), Arg(ArgKind.MATRIX, "w", vec2)), r"points .*\[3, f32\].*\[2, f32\]"),
+        ((push, array_arg("z", vec2), Arg(ArgKind.MATRIX, "w", vec3)), r"wind .* expected \(2, 1\) .*\(3, 1\)"),
         ((print, X), "Only a @ti.kernel can be dispatched"),
     ],
 )
@@ -108,10 +108,10 @@ def test_one_name_is_one_arg_and_a_refused_dispatch_declares_none(cpu):
     ("arguments", "message"),
     [
         (("x", ArgKind.SCALAR, ti.i32), "ArgKind and then a name"),
-        ((ArgKind.SCALAR, "x"), "x needs a dtype"),
+        ((ArgKind.SCALAR, "x"), "needs dtype"),
         ((ArgKind.NDARRAY, "x", ti.i32), "needs ndim"),
-        ((ArgKind.SCALAR, "x", vec2), "needs a primitive type"),
-        ((ArgKind.MATRIX, "x", ti.f32), "needs a vector or matrix type"),
+        ((ArgKind.SCALAR, "x", vec2), "must specify a scalar type"),
+        ((ArgKind.MATRIX, "x", ti.f32), "must specify matrix type"),
     ],
 )
 def test_an_arg_that_makes_no_sense_is_refused(cpu, arguments, message):
