@@ -48,12 +48,12 @@ def imread(filename: str | os.PathLike[str], channels: int = 0) -> np.ndarray[An
 def imresize(img: Any, w: int, h: int | None = None) -> np.ndarray[Any, Any]:
     """Resamples to `w` by `h` pixels, without interpolation."""
     pixels, h = _array(img), w if h is None else h
-    return pixels[np.arange(w) * pixels.shape[0] // w][:, np.arange(h) * pixels.shape[1] // h]
+    return np.asarray(pixels[np.ix_(np.arange(w) * pixels.shape[0] // w, np.arange(h) * pixels.shape[1] // h)])
 
 
 def rgb_to_hex(c: Any) -> Any:
     """0xRRGGBB, from three numbers or arrays between 0 and 1."""
-    red, green, blue = (np.clip(np.rint(np.asarray(c[k]) * 255), 0, 255).astype(np.int32) for k in range(3))
+    red, green, blue = (np.clip(np.asarray(c[k]) * 255, 0, 255).astype(np.int32) for k in range(3))
     return red << 16 | green << 8 | blue
 
 

@@ -124,7 +124,7 @@ def _svd_3d(problem: _Problem) -> tuple[Any, list[Any], Any]:
         c, s = problem.direction(rows[p][p], -rows[q][p])
         _rotate(rows, p, q, c, s)
         _rotate(u, p, q, c, s)
-    return Matrix.cols(u), [rows[k][k] for k in range(3)], Matrix.cols(v)
+    return Matrix.cols(u), [abs(rows[0][0]), abs(rows[1][1]), rows[2][2]], Matrix.cols(v)
 
 
 def svd(A: Any, dt: Any = None) -> tuple[Any, Any, Any]:

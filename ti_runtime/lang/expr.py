@@ -52,6 +52,9 @@ class Operators(ABC):
     __eq__, __ne__ = _forward("eq"), _forward("ne")
     __hash__ = object.__hash__
 
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
     def __neg__(self) -> Any:
         return self._operate("neg", self)
 
@@ -89,9 +92,6 @@ class Expr(Operators):
 
     def __bool__(self) -> bool:
         raise TaichiTypeError("This value is known only at run time, but a compile-time constant is needed here")
-
-    def __divmod__(self, other: Any) -> tuple[Any, Any]:
-        return self // other, self % other
 
     def __index__(self) -> int:
         return int(bool(self))

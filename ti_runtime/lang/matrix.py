@@ -246,7 +246,7 @@ class Matrix(MatrixAlgebra, Aggregate):
             self._put(self._swizzle(name), value)
 
     def to_numpy(self) -> np.ndarray[Any, Any]:
-        return np.array(self.to_list(), self._dtype and self._dtype.numpy)
+        return np.array(self.to_list(), self._dtype.numpy if self._dtype else None)
 
     @property
     def entries(self) -> Any:

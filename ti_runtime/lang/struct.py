@@ -113,6 +113,9 @@ class Struct(Aggregate):
     def __reduce__(self) -> tuple[Any, ...]:
         return self._of, ({name: _member(self[name]) for name in self._entries}, dict(self._methods))
 
+    def __deepcopy__(self, memo: object) -> Any:
+        return _member(self)
+
     @property
     def keys(self) -> list[str]:
         return list(self._entries)

@@ -1,5 +1,6 @@
 """Reading, declaring and assigning values of any shape: scalars, aggregates, and Python containers of them."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -56,19 +57,22 @@ def transform(value: Any, function: Callable[[Any], Any]) -> Any:
     return _map_items(value, lambda item: transform(item, function))
 
 
+def _items(value: Any) -> list[Any]:
+    return list(value.values()) if type(value) is dict else list(value) if type(value) in (list, tuple) else []
+
+
 def _map_items(value: Any, function: Callable[[Any], Any]) -> Any:
-    if type(value) is dict:
-        return {key: function(item) for key, item in value.items()}
-    return type(value)(map(function, value)) if type(value) in (list, tuple) else value
+    """A container in which nothing changes stays the same object, so that Python code can still add to it."""
+    items = [function(item) for item in _items(value)]
+    if all(map(operator.is_, items, _items(value))):
+        return value
+    return dict(zip(value, items, strict=True)) if type(value) is dict else type(value)(items)
 
 
 def scalars(value: Any) -> list[Any]:
     if is_scalar(value):
         return [value]
-    if isinstance(value, Aggregate):
-        parts = value._parts()
-    else:
-        parts = value.values() if type(value) is dict else value if type(value) in (list, tuple) else []
+    parts = value._parts() if isinstance(value, Aggregate) else _items(value)
     return [scalar for part in parts for scalar in scalars(part)]
 
 

@@ -1,0 +1,135 @@
+"""A kernel that cannot be compiled says why, and where."""
+
+import runpy
+import textwrap
+
+import numpy as np
+import pytest
+
+import ti_runtime as ti
+
+SYNTAX, TYPE = ti.TaichiSyntaxError, ti.TaichiTypeError
+HEADER = """\
+import math
+import ti_runtime as ti
+LIMIT = 3
+@ti.func
+def scaled(v: ti.math.vec2, by):
+    return v * by
+@ti.func
+def endless(n):
+    return endless(n)
+@ti.real_func
+def bump(n: ti.ref(ti.i32)):
+    n += 1
+"""
+
+
+@pytest.fixture
+def define(cpu, tmp_path):
+    def run(source):
+        (path := tmp_path / "model.py").write_text(HEADER + source, encoding="utf-8")
+        return runpy.run_path(str(path))
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("body", "error", "text"),
+    [
+        ("y = LIMT", ti.TaichiNameError, 'Name "LIMT" is not defined. Did you mean LIMIT'),
+        ("if n:\n y = 1\nz = y", ti.TaichiNameError, 'Name "y"'),
+        ("n = 1", SYNTAX, 'Kernel argument "n" is immutable'),
+        ("LIMIT += 1", SYNTAX, 'Global "LIMIT" is immutable'),
+        ("for i in a:\n i = 0", SYNTAX, 'Loop variable "i" is immutable'),
+        ("for n in range(2): pass", SYNTAX, "already declared in the outer scope"),
+        ("for i in a: break", SYNTAX, "Cannot break in the outermost loop"),
+        ("for i, j in a: pass", SYNTAX, r"dimensionality \(2 != 1\)"),
+        ("for i in ti.ndrange(2, 2): pass", SYNTAX, "not equal to the dimension of the ndrange"),
+        ("for i in ti.ndrange(x): pass", TYPE, "should be an integer scalar"),
+        ("for i in [1, 2]: pass", TYPE, "use ti.static"),
+        ("for i in ti.static(range(n)): pass", TYPE, "cannot be unrolled"),
+        ("for i in ti.static(range(2)):\n if n: break", SYNTAX, "inside a non-static `if`"),
+        ("while n: pass\nelse: pass", SYNTAX, "'else' clause for 'while'"),
+        ("if x: pass", TYPE, "conditions must be an integer; found f32"),
+        ("while v: pass", TYPE, r"Consider using `\.any\(\)`"),
+        ("y = not x", TYPE, "takes integral inputs only"),
+        ("y = x and n", TYPE, "unsupported operand type"),
+        ("y = x << 1", TYPE, "for '<<': 'f32' and 'i32'"),
+        ("y = 1 if v else 2", SYNTAX, "ti.select"),
+        ("y = n is None", SYNTAX, 'Operator "is"'),
+        ("y = n in [1]", SYNTAX, "only supported inside `ti.static`"),
+        ("y = n\ny = v", TYPE, r"cannot assign '\[Tensor \(2\) f32\]' to 'i32'"),
+        ("y: int = 1\ny: float = 2", SYNTAX, "type overloading"),
+        ("y, z = 1, 2, 3", SYNTAX, "number of targets"),
+        ("y = 2**31", TYPE, "exceeded the range of default_ip"),
+        ("y = ti.u8(256)", TYPE, "exceeded the range of specified dtype"),
+        ("y = ti.i32(v)", SYNTAX, "compound type"),
+        ("y = n**-1", TYPE, "Negative exponent"),
+        ("y = ti.bit_cast(x, ti.i64)", TYPE, "one size"),
+        ("y = a[0, 0]", IndexError, "dim 1 accessed with indices of dim 2"),
+        ("y = a[x]", TYPE, "indices must be integers"),
+        ("y = v[-1]", SYNTAX, "Negative indices"),
+        ("y = v[n:]", SYNTAX, "variables in slice"),
+        ("y = [1, 2][n]", TYPE, "indexed only by constants"),
+        ("y = math.sqrt(x)", TYPE, "Did you mean to use `ti.sqrt`"),
+        ("y = scaled(v)", SYNTAX, "Parameter `by` missing"),
+        ("y = scaled(ti.math.vec3(0), 1)", SYNTAX, "with n 2, but got 3"),
+        ("y = endless(n)", SYNTAX, "needs @ti.real_func"),
+        ("y = 1.0\nbump(y)", TYPE, "needs a variable of that type"),
+        ("ti.atomic_add(n + 1, 1)", SYNTAX, "non-writable target"),
+        ("y = ti.static(n)", TYPE, "compile-time constants"),
+        ("ti.static_assert(LIMIT > 5, 'too small')", ti.TaichiCompilationError, "too small"),
+        ("ti.static_assert(n)", TYPE, "non-static condition"),
+        ("assert n, x", SYNTAX, "constant or formatted string"),
+        ("print(f'{x:d}')", TYPE, "'d' doesn't match 'f32'"),
+        ("print('{} {}'.format(n))", SYNTAX, "Expected 2 positional"),
+        ("print('%d' % (n, n))", SYNTAX, "takes 1 value"),
+        ("return 1", SYNTAX, "must be annotated with a return type"),
+        ("if n: return", SYNTAX, "Return inside non-static if"),
+        ("run(n, x, v, a)", SYNTAX, "Kernels cannot call other kernels"),
+        ("def inner(): pass", SYNTAX, "Function definition is not allowed"),
+        ("import os", SYNTAX, 'Unsupported node "Import"'),
+        ("ti.append(a, 0, 1)", ti.TaichiCompilationError, "out of scope"),
+    ],
+)
+def test_a_fault_in_the_body(define, body, error, text):
+    head = "@ti.kernel\ndef run(n: int, x: float, v: ti.math.vec2, a: ti.types.ndarray()):\n"
+    kernel = define(head + textwrap.indent(body, "    ") + "\n")["run"]
+    with pytest.raises(error, match=text) as caught:
+        kernel(1, 1.0, [0, 0], np.zeros(2))
+    assert 'model.py", line' in str(caught.value) and "^" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("@ti.kernel\ndef run(n): pass", "must be type annotated"),
+        ("@ti.kernel\ndef run(n: str): pass", r"Invalid type annotation \(argument 0\)"),
+        ("@ti.kernel\ndef run(*n): pass", "variable positional parameters"),
+        ("@ti.kernel\ndef run() -> tuple[int, ...]: pass", "Ellipsis is not supported"),
+        ("@ti.func\ndef run(**n): pass", "variable keyword parameters"),
+        ("@ti.real_func\ndef run(n): pass", "parameter `n` must be type annotated"),
+        ("@ti.kernel\ndef run() -> int: pass\nrun()", "does not have a return statement"),
+        ("@ti.kernel\ndef run() -> int: return 1, 2\nrun()", "cannot be converted into required type"),
+        ("scaled(1, 2)", "cannot be called from Python-scope"),
+        ("exec('@ti.kernel\\ndef run(): pass\\nrun()')", "define it in a file"),
+    ],
+)
+def test_a_fault_in_the_signature(define, source, text):
+    with pytest.raises(ti.TaichiCompilationError, match=text):
+        define(source + "\n")
+
+
+def test_the_message_shows_each_call_with_a_caret(define, tmp_path):
+    with pytest.raises(ti.TaichiTypeError) as caught:
+        define("@ti.kernel\ndef run():\n    größe = 1 + scaled(ti.math.vec2(0), [1, 2, 3])\nrun()\n")
+    path = tmp_path / "model.py"
+    assert str(caught.value).splitlines()[1:7] == [
+        f'File "{path}", line 15, in run:',
+        "    größe = 1 + scaled(ti.math.vec2(0), [1, 2, 3])",
+        "                ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^",
+        f'File "{path}", line 6, in scaled:',
+        "    return v * by",
+        "           ^^^^^^",
+    ]
