@@ -211,3 +211,18 @@ def test_the_least_number_is_its_own_absolute_value_even_when_widened(arch, dtyp
     x = np.array([np.iinfo(dtype).min, -5, 0, np.iinfo(dtype).max], dtype)
     widen(x, out := np.zeros((4, 4), np.int64))
     assert np.array_equal(out.T, [abs(x), -x, abs(x) > 0, abs(x)])
+
+
+def test_debugging_does_not_change_the_random_numbers(arch):
+    @ti.kernel
+    def draw(x: Ints, count: ti.i32):
+        for i in range(count - 1):  # with debug=True, a check of this subtraction is a task of its own
+            x[i] = ti.random(ti.i32)
+        assert count > 0
+        x[count - 1] = ti.random(ti.i32)
+
+    drawn = np.zeros((2, 8), np.int32)
+    for debug in (0, 1):
+        ti.init(arch=arch, enable_fallback=False, debug=bool(debug))
+        draw(drawn[debug], 8)
+    assert np.array_equal(*drawn) and len(set(drawn[0])) == 8

@@ -101,7 +101,7 @@ def test_a_random_graph_gives_the_same_bits_however_it_runs(arch, seed, tmp_path
     for optimize in [True] if case.draws else [True, False]:
         threads = [0, 1, 3, 5][seed // 4 % 4]
         options = {"advanced_optimization": optimize, "cpu_max_num_threads": threads, "random_seed": seed}
-        ti.init(arch=arch, enable_fallback=False, debug=seed % 11 == 10, **options)
+        ti.init(arch=arch, enable_fallback=False, check_out_of_bound=seed % 11 == 10, **options)
         actual, explanation = run_graph(case, seed % 7 in (2, 5), tmp_path / "graph.py")
         wrong = {name: int(np.sum(actual[name] != expected[name])) for name in expected}
         story = [options, *case.arrays, case.source(), case.nodes, case.runs, explanation]
