@@ -216,3 +216,4 @@ class Build:
     messages: tuple[ir.Message, ...] = ()
     source: str = ""
     notes: tuple[str, ...] = ()  # what the optimiser did and did not do
+    recurses: bool = False  # so it needs a deeper stack than a GPU gives by default

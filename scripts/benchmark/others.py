@@ -109,11 +109,32 @@ def power_iteration(n: int, repeat: int) -> Workload:
     return Workload(arrays, [(multiply, "a x y"), (normalise, "x y")], repeat)
 
 
+def tallies(rows: int, columns: int, repeat: int) -> Workload:
+    """A table's sums by row and by column, and the histogram of its entries."""
+
+    def by_row(a: F2, sums: F1):
+        for i, j in a:
+            ti.atomic_add(sums[i], a[i, j])
+
+    def by_column(a: F2, sums: F1):
+        for i, j in a:
+            ti.atomic_add(sums[j], a[i, j])
+
+    def histogram(a: F2, bins: F1):
+        for i, j in a:
+            ti.atomic_add(bins[ti.cast(a[i, j] * 200, ti.i32)], 1.0)
+
+    arrays = {"a": uniform(rows, columns), "r": zeros(rows), "c": zeros(columns), "bins": zeros(201)}
+    steps = [(by_row, "a r"), (by_column, "a c"), (histogram, "a bins")]
+    return Workload({name: (value, ()) for name, value in arrays.items()}, steps, repeat)
+
+
 # name -> (function, arguments on CUDA, arguments on the CPU)
 OTHERS = {
     "gray_scott": (gray_scott, (4099, 3001, 10), (1021, 769, 10)),
     "jacobi3d": (jacobi3d, (301, 10), (101, 10)),
     "tracers": (tracers, (10_000_019, 257, 10), (500_009, 129, 10)),
     "standardise": (standardise, (30_000_001, 10), (1_000_003, 10)),
+    "tallies": (tallies, (10_007, 3001, 5), (2003, 501, 5)),
     "power_iteration": (power_iteration, (6007, 10), (1501, 10)),
 }

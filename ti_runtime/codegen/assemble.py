@@ -215,6 +215,12 @@ def _describe(nodes: Sequence[Node], indent: str = "") -> list[str]:
     return lines + [f"{indent}and {len(nodes) - 200} more"] * (len(nodes) > 200)
 
 
+def _recurses(kernel: ir.Kernel | Precompiled) -> bool:
+    if isinstance(kernel, Precompiled):
+        return bool(kernel.build.recurses)
+    return any(isinstance(statement, ir.Recursion) for statement in walk.statements(kernel.body))
+
+
 def assemble(
     schedule: Schedule, facts: tuple[Facts | None, ...], dialect: Dialect, as_kernel: bool, by_value: bool = False
 ) -> Assembly:
@@ -245,5 +251,6 @@ def assemble(
         messages=tuple(dict.fromkeys(messages)),
         source="\n".join([dialect.prelude(assembler.headers), *entries]) if entries else "",
         notes=(*_describe(linked.nodes), *notes),
+        recurses=any(map(_recurses, kernels)),
     )
     return Assembly(build, tuple(assembler.roots))

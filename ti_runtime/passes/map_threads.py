@@ -16,6 +16,7 @@ from ti_runtime.ir.ops import identity
 from ti_runtime.ir.rewrite import Rewriter
 from ti_runtime.options import Options
 from ti_runtime.passes import domain
+from ti_runtime.passes.block_tables import BlockTables
 from ti_runtime.passes.cost import cost
 from ti_runtime.passes.jam import jam
 from ti_runtime.passes.lanes import share_loops
@@ -31,8 +32,11 @@ _FULL_DEVICE = 1 << 18  # about the threads that the largest devices hold at onc
 def _points_per_thread(task: ir.Task, shape: tuple[int, ...]) -> int:
     """A thread with few loads cannot hide the memory's latency; several points give it more, and share some."""
     memory = [s for s in walk.statements(task.body) if isinstance(walk.touched(s), ir.Buffer)]
+    scatters = any(
+        isinstance(s, ir.Atomic) and getattr(s.place.storage, "kind", None) is not ir.Kind.SHARED for s in memory
+    )
     calls = any(isinstance(s, ir.Call | ir.Invoke) for s in walk.statements(task.body))
-    if calls or any(isinstance(s, ir.Atomic) for s in memory) or len(memory) > 24 or shape[0] < 16:
+    if calls or scatters or len(memory) > 24 or shape[0] < 16:
         return 1
     most = 8 if len(memory) <= 6 and len(shape) > 1 and not task.reductions else 4 if len(memory) <= 12 else 2
     room = math.prod(shape) // (_FULL_DEVICE // 8 if task.reductions else _FULL_DEVICE)
@@ -116,14 +120,17 @@ def _map_loop(task: ir.Task, options: Options) -> ir.Function:
     builder.emit(*task.prologue)
     start_accumulators(builder, task)
     if shape := walk.extents(task.axes):
-        box = _Box(task, shape, options.optimize)
-        block_dim, blocks = box.block_dim, min(box.blocks, _MOST_REDUCING_BLOCKS if task.reductions else _MOST_BLOCKS)
+        tables = BlockTables(task, _MOST_REDUCING_BLOCKS, options.optimize)
+        box = _Box(tables.task, shape, options.optimize)
+        block_dim = box.block_dim
+        blocks = min(box.blocks, _MOST_REDUCING_BLOCKS if task.reductions or tables.copies else _MOST_BLOCKS)
         thread, block = domain.builtin("threadIdx", block_dim), domain.builtin("blockIdx", blocks)
-        if blocks == box.blocks:
-            box.emit(builder, block.cast(box.index_type), thread)
-        else:
-            with builder.loop(block, ir.const(box.blocks, box.index_type), blocks, ir.Hint.ROLLED) as turn:
-                box.emit(builder, turn, thread)
+        with tables.in_use(builder, thread, block_dim):
+            if blocks == box.blocks:
+                box.emit(builder, block.cast(box.index_type), thread)
+            else:
+                with builder.loop(block, ir.const(box.blocks, box.index_type), blocks, ir.Hint.ROLLED) as turn:
+                    box.emit(builder, turn, thread)
     else:
         block_dim, blocks = _block_dim(task, None), _WALKING_BLOCKS
         thread, block = domain.builtin("threadIdx", block_dim), domain.builtin("blockIdx", blocks)

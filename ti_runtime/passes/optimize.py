@@ -6,7 +6,9 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.schedule import Node, Repeat, Schedule
 from ti_runtime.passes.demote_atomics import demote_atomics
 from ti_runtime.passes.fuse import Fuser
+from ti_runtime.passes.order_axes import order_axes
 from ti_runtime.passes.reductions import extract_reductions
+from ti_runtime.passes.row_sums import gather_row_sums
 from ti_runtime.passes.simplify import Simplifier
 
 
@@ -17,7 +19,8 @@ def optimize(schedule: Schedule, fast_math: bool) -> tuple[Schedule, tuple[str, 
     def each(node: Node) -> Node:
         if node not in done:
             if isinstance(node, ir.Task):
-                done[node] = Simplifier(fast_math=fast_math).task(extract_reductions(demote_atomics(node)))
+                task = demote_atomics(gather_row_sums(order_axes(node), fast_math))
+                done[node] = Simplifier(fast_math=fast_math).task(extract_reductions(task))
             else:
                 done[node] = replace(node, body=tuple(map(each, node.body))) if isinstance(node, Repeat) else node
         return done[node]

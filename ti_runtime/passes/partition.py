@@ -7,7 +7,7 @@ reductions give the same bits with any number of threads.
 import math
 from dataclasses import replace
 
-from ti_runtime.dtypes import i32, i64
+from ti_runtime.dtypes import i32, i64, u1
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.builder import Builder
@@ -18,7 +18,7 @@ from ti_runtime.passes.cost import cost, size
 from ti_runtime.passes.demote_atomics import demote
 from ti_runtime.passes.jam import jam
 from ti_runtime.passes.peel import interior
-from ti_runtime.passes.privatize import privatize, scatter_targets
+from ti_runtime.passes.privatize import privatize, worth_copying
 from ti_runtime.passes.reductions import partial_results, start_accumulators
 from ti_runtime.passes.simplify import Simplifier, simplify
 
@@ -27,6 +27,7 @@ _GRAIN = 1 << 16  # the cost of a part that is worth handing to another thread
 _CONTENDED_GRAIN = 1 << 21  # below this, one thread without atomics beats many with them
 _MOST_COPIES = 32
 _JAMMED = 4
+_VECTOR = 16  # numbers in the widest registers
 _TILE = 512  # points that stay in the first-level cache while a repeat runs over them
 
 PART = ir.Value("builtin", i32, (), ("part", 0, _MOST_PARTS - 1))
@@ -48,6 +49,12 @@ def _has_long_loop(block: ir.Block) -> bool:
     return size(block) < 120 and any(
         (walk.extents([loop.axis]) or [0])[0] >= 32 and cost(loop.body) <= 12 for loop in loops
     )
+
+
+def _unit(task: ir.Task) -> int:
+    """How many points stay together: a long line is cut between whole vectors, as leftovers run one by one."""
+    shape = walk.extents(task.axes) or ()
+    return _VECTOR if len(shape) == 1 and shape[0] >= 32 * _VECTOR else 1
 
 
 def _share(total: ir.Value, parts: ir.Value) -> tuple[ir.Value, ir.Value]:
@@ -89,13 +96,19 @@ class _Rows:
     def _stretch(self, body: ir.Block, outer: dict[ir.Value, ir.Value], begin: ir.Value, end: ir.Value) -> None:
         builder, axis = self._builder, self._axis
         if self._optimize and (middle := interior(axis, body)):
-            low, high = begin.apply("max", middle[0]), end.apply("min", middle[1])
-            before = (end.apply("min", middle[0]) - begin).apply("max", 0)
-            resume = begin.apply("max", middle[1])
-            with builder.loop(ir.ZERO, before + (end - resume).apply("max", 0)) as edge:  # both edges share one body
+            calm, inner = ir.const(1, u1), dict(outer)
+            for other in self._task.axes[:-1]:
+                if rows := interior(other, body, of_branches=True):
+                    at = outer[other.index]
+                    calm &= (at >= rows[0]) & (at < rows[1])
+                    inner[other.index] = ir.Value("assume", at.dtype, (at,), (rows[0], rows[1] - 1))
+            low = ir.select(calm, begin.apply("max", middle[0]), end.apply("max", middle[0]))
+            before = (end.apply("min", low) - begin).apply("max", 0)  # in a row at an edge, all of it
+            resume = low.apply("max", middle[1])
+            with builder.loop(ir.ZERO, before + (end - resume).apply("max", 0)) as edge:  # all edges share one body
                 index = ir.select(edge < before, begin + edge, resume + (edge - before))
                 builder.emit(*Rewriter(outer | {axis.index: index}).block(body))
-            begin, end = low, high
+            outer, begin, end = inner, low, end.apply("min", middle[1])
         if self._optimize and not self._task.ordered and _has_long_loop(body):
             with builder.loop(ir.ZERO, (end.cast(i64) - begin).apply("max", 0) // _JAMMED) as group:
                 first = begin + group * _JAMMED
@@ -114,7 +127,8 @@ def _main(task: ir.Task, parts: ir.Value, partials: list[ir.Buffer], optimize: b
     rows = _Rows(builder, task, optimize)
     count = walk.extents(outer)
     if not outer:
-        rows.emit({}, *_share(width, parts))
+        unit = _unit(task)
+        rows.emit({}, *((bound * unit).apply("min", width) for bound in _share((width + unit - 1) // unit, parts)))
     elif count and parts.op == "const" and math.prod(count) >= parts.attr:
         with builder.loop(*_share(domain.volume(outer), parts)) as row:
             rows.emit(domain.indices_at(outer, row), ir.const(0, i64), width)
@@ -150,7 +164,9 @@ def _function(task: ir.Task, parts: ir.Value, options: Options) -> ir.Function:
 def _parts(task: ir.Task) -> ir.Value:
     points = domain.volume(task.axes)
     wanted = points.apply("min", 1 << 32) * min(cost(task.body), 1 << 24) // _GRAIN
-    return Simplifier().value(wanted.apply("min", points).apply("min", _MOST_PARTS).apply("max", 1).cast(i32))
+    return Simplifier().value(
+        wanted.apply("min", points // _unit(task)).apply("min", _MOST_PARTS).apply("max", 1).cast(i32)
+    )
 
 
 def partition(task: ir.Task, options: Options) -> list[ir.Function]:
@@ -166,7 +182,7 @@ def partition(task: ir.Task, options: Options) -> list[ir.Function]:
         return [_function(replace(task, body=demote(task.body), ordered=True), parts, options)]
     count = min(options.threads, _MOST_COPIES)
     while shape and count > 1:
-        targets = scatter_targets(task, math.prod(shape), count)
+        targets = worth_copying(task, math.prod(shape), count)
         if targets and (tasks := privatize(task, targets, PART, count)):
             return [_function(each, _parts(each) if k else ir.const(count), options) for k, each in enumerate(tasks)]
         count = count // 2 if count > 4 else 0

@@ -30,12 +30,17 @@ def _cuts(value: ir.Value, index: ir.Value) -> Iterator[int]:
             }.get(value.op, [])
 
 
-def interior(axis: ir.Axis, body: ir.Block) -> tuple[int, int] | None:
-    """The begin and the end of the interior, if the axis is constant and has edges worth cutting off."""
+def interior(axis: ir.Axis, body: ir.Block, of_branches: bool = False) -> tuple[int, int] | None:
+    """The begin and the end of the interior, if the axis is constant and has edges worth cutting off.
+
+    `of_branches` counts only the tests that decide a branch: on an outer axis, the others do not stop vectorisation.
+    """
     if (walk.extents([axis]) or [0])[0] < 4 * _WIDEST_EDGE:
         return None
     begin, end = axis.begin.attr, axis.end.attr
-    cuts = [cut for value in walk.values(body) for cut in _cuts(value, axis.index)]
+    conditions = [s.condition for s in walk.statements(body) if isinstance(s, ir.If)]
+    values = walk.postorder(conditions) if of_branches else walk.values(body)
+    cuts = [cut for value in values for cut in _cuts(value, axis.index)]
     low = max([begin, *(cut for cut in cuts if cut <= begin + _WIDEST_EDGE)])
     high = min([end, *(cut for cut in cuts if cut >= end - _WIDEST_EDGE)])
     return None if (low, high) == (begin, end) else (low, high)

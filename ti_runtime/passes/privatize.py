@@ -20,17 +20,26 @@ _MOST_BYTES = 256 << 20  # of all copies of one array
 _SUMS_FOR_AN_ATOMIC = 16  # so many numbers of the copies are summed in the time that one contended atomic takes
 
 
-def scatter_targets(task: ir.Task, points: int, copies: int) -> list[ir.Buffer]:
-    """The arrays for which that many copies are sound and pay."""
-    targets = []
+def scatter_targets(task: ir.Task) -> dict[ir.Buffer, list[ir.Atomic]]:
+    """The arrays of known shape for which copies are sound, with the atomics on each."""
+    targets = {}
     for found in access.accesses(task.body).values():
         buffer = found[0].buffer
-        adds = all(isinstance(s := each.statement, ir.Atomic) and s.op == "add" and not s.result for each in found)
-        if adds and buffer.overlap is None and buffer.layout and buffer.ndim and buffer.dtype is not f16:
-            numbers = copies * math.prod(buffer.layout.shape) * buffer.components
-            if numbers * buffer.dtype.size <= _MOST_BYTES and 0 < numbers <= _SUMS_FOR_AN_ATOMIC * points * len(found):
-                targets.append(buffer)
+        adds = [s for each in found if isinstance(s := each.statement, ir.Atomic) and s.op == "add" and not s.result]
+        plain = buffer.overlap is None and buffer.ndim and buffer.dtype is not f16
+        if len(adds) == len(found) and plain and buffer.layout and 0 not in buffer.layout.shape:
+            targets[buffer] = adds
     return targets
+
+
+def worth_copying(task: ir.Task, points: int, copies: int) -> list[ir.Buffer]:
+    chosen = []
+    for buffer, adds in scatter_targets(task).items():
+        assert buffer.layout is not None
+        numbers = copies * math.prod(buffer.layout.shape) * buffer.components
+        if numbers * buffer.dtype.size <= _MOST_BYTES and numbers <= _SUMS_FOR_AN_ATOMIC * points * len(adds):
+            chosen.append(buffer)
+    return chosen
 
 
 class _Redirector(Rewriter):

@@ -5,6 +5,7 @@ nothing else in the loop may touch that place. Float sums change by rounding, an
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 from ti_runtime.dtypes import DataType, f16, f32, f64, i32, i64, u1
@@ -18,14 +19,14 @@ from ti_runtime.passes import access
 MOST_REDUCTIONS = 32  # for one task: each takes a register in every thread
 
 
-def _candidates(task: ir.Task) -> list[list[ir.Atomic]]:
-    """The atomics of each reduction. The task is simplified, so equal indices are the same value."""
+def fixed_targets(body: ir.Block, is_fixed: Callable[..., bool]) -> list[list[ir.Atomic]]:
+    """Groups of atomics that aim at one fixed place. The body is simplified, so equal indices are the same value."""
     chosen = []
-    for found in access.accesses(task.body).values():
+    for found in access.accesses(body).values():
         groups: defaultdict[object, list[access.Access]] = defaultdict(list)
         for each in found:
             match each.statement:
-                case ir.Atomic(None, op, place) if walk.is_uniform(*place.indices, place.component):
+                case ir.Atomic(None, op, place) if is_fixed(*place.indices, place.component):
                     groups[each.buffer, op, place.indices, place.component].append(each)
         for group in list(groups.values())[:MOST_REDUCTIONS]:
             if not access.interfere(group, set(found) - set(group)):
@@ -76,7 +77,7 @@ def extract_reductions(task: ir.Task) -> ir.Task:
     epilogue = Builder()
     reductions = []
     gatherings: dict[ir.Statement, _Gathering] = {}
-    for atomics in _candidates(task):
+    for atomics in fixed_targets(task.body, walk.is_uniform):
         gathering = _Gathering(atomics[0].op, atomics[0].value.dtype)
         gathering.apply(epilogue, atomics[0].place)
         reductions.append(gathering.reduction)

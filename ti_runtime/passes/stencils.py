@@ -76,6 +76,16 @@ def targets_of(task: ir.Task) -> tuple[ir.Buffer, ...]:
     return written
 
 
+def _always_exists(place: ir.Place, task: ir.Task) -> bool:
+    if isinstance(place.storage, ir.Local) or place.storage.layout is None:
+        return isinstance(place.storage, ir.Local)
+    simplifier = Simplifier()
+    for axis in task.axes:
+        simplifier.axis(axis)
+    ranges = (simplifier.algebra.range(simplifier.value(index)) for index in place.indices)
+    return all(low >= 0 and high < n for (low, high), n in zip(ranges, place.storage.layout.shape, strict=True))
+
+
 def as_stencil(task: ir.Task, sources: tuple[ir.Buffer, ...]) -> Stencil | None:
     """The task as a stencil on `sources`, which all have one shape."""
     known: dict[tuple[ir.Value, ir.Axis], Offset | None] = {}
@@ -91,6 +101,10 @@ def as_stencil(task: ir.Task, sources: tuple[ir.Buffer, ...]) -> Stencil | None:
                     return None
                 found.append(offset)
             offsets[statement.place] = tuple(found)
+        elif (
+            isinstance(statement, ir.Load) and statement not in task.body and not _always_exists(statement.place, task)
+        ):
+            return None  # at a tile's border, what guards it is arbitrary
     return Stencil(task, targets_of(task), offsets)
 
 

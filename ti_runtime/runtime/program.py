@@ -36,7 +36,7 @@ def _backend(config: Config) -> Backend:
         return CpuBackend(options_of(config), cache_of(config))
     from ti_runtime.backends.cuda.backend import CudaBackend  # loads CuPy
 
-    return CudaBackend(options_of(config), cache_of(config))
+    return CudaBackend(options_of(config), cache_of(config), config.cuda_stack_limit)
 
 
 class Program:

@@ -78,3 +78,10 @@ def test_one_switch_turns_the_optimisations_off(arch, scene, noise):
     springs = scene([(kick, "v x"), (drift, "x v")], x=noise(9), v=noise(9))
     np.testing.assert_allclose(springs.run()["v"], 0.875 * noise(9), rtol=1e-6)
     assert entry_points(springs.graph.source()).count("ti_atomic") == 2
+
+
+def test_a_histogram_on_a_gpu_is_gathered_by_each_block(arch, scene, noise):
+    x = noise(1_000_003)
+    histogram = scene([(count_into, "bins x")], 2, bins=np.ones(64, np.float32), x=x)
+    assert histogram.run()["bins"].tolist() == (1 + 2 * np.bincount((x * 64).astype(int))).tolist()
+    assert "__shared__ f32" in entry_points(histogram.on_cuda().source)

@@ -69,3 +69,35 @@ def test_lanes_share_a_row_only_where_its_order_does_not_matter(arch, scene, noi
     for got, wanted in zip(rows.run().values(), expected_of(kernel, a.astype(float), out), strict=True):
         np.testing.assert_allclose(got, wanted, rtol=2e-5)
     assert ("__syncwarp();" in rows.on_cuda().source) == shared
+
+
+@ti.kernel
+def margins(a: Rows, rows: Line, peaks: Line):
+    for i, j in a:
+        rows[i] += a[i, j]
+        if a[i, j] < 0.5:
+            ti.atomic_max(peaks[i], a[i, j])
+
+
+def test_atomics_that_a_whole_row_aims_at_one_place_become_one_update(arch, scene, noise):
+    a, rows = noise(301, 77), noise(301)
+    table = scene([(margins, "a rows peaks")], a=a, rows=rows, peaks=-rows)
+    result = table.run()
+    np.testing.assert_allclose(result["rows"], rows + a.sum(1, dtype=float), rtol=1e-5)
+    assert result["peaks"].tolist() == np.where(a < 0.5, a, 0).max(1).tolist()
+    assert "ti_atomic" not in table.on_cuda().source.split("_args {", 1)[1]
+
+
+def test_a_loop_runs_along_the_contiguous_axis(arch, noise):
+    @ti.kernel
+    def number(a: Rows):
+        for i, j in a:
+            a[i, j] = 100 * i + j
+
+    a = np.zeros((5, 7), np.float32, order="F")
+    builder = ti.graph.GraphBuilder()
+    builder.dispatch(number, ti.graph.Arg(ti.graph.ArgKind.NDARRAY, "a", ti.f32, ndim=2))
+    graph = builder.compile()
+    graph.run({"a": a})
+    assert a.tolist() == (100 * np.arange(5)[:, None] + np.arange(7)).tolist()
+    assert "a loop over 7 x 5" in graph.explain()

@@ -19,12 +19,14 @@ from ti_runtime.backends.protocol import Compiler, HostArray, Memory
 from ti_runtime.options import Options
 
 _MAILBOX = 4096
+_STACK_BYTES = 8192  # for each thread of a kernel that recurses
 
 
 class CudaBackend:
     is_host = False
 
-    def __init__(self, options: Options, disk_cache: DiskCache) -> None:
+    def __init__(self, options: Options, disk_cache: DiskCache, stack_bytes: int) -> None:
+        self._stack_bytes = stack_bytes or _STACK_BYTES
         self.device = Device()
         self.device_name = self.device.name
         options = replace(options, compute_capability=self.device.compute_capability)
@@ -75,6 +77,9 @@ class CudaBackend:
         return self._downloads.start(pointer, size)
 
     def load(self, build: abi.Build, name: str) -> Replay:
+        stack = driver.CUlimit.CU_LIMIT_STACK_SIZE
+        if build.recurses and self.device.call(driver.cuCtxGetLimit, stack) < self._stack_bytes:
+            self.device.call(driver.cuCtxSetLimit, stack, self._stack_bytes)
         return Replay(self.device, build, name, self._test_loop)
 
     def marker(self) -> Event:

@@ -1,4 +1,4 @@
-"""The driver calls of the hot paths, through ctypes: with arguments made beforehand, that is quicker than cuda-bindings.
+"""The driver calls of the hot paths, through ctypes: with ready arguments, that is quicker than cuda-bindings.
 
 Each works on the default stream, needs a current context, and returns the driver's status.
 """
