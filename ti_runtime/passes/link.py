@@ -82,11 +82,10 @@ class _Linker:
                 storages[buffer] = self._fields.setdefault(buffer.owner, buffer)
             elif buffer.kind is ir.Kind.RESULT and not self._keep_results:
                 storages[buffer] = replace(buffer, kind=ir.Kind.TMP)
-        linked = [
-            Simplifier(values, storages, self._fast_math).task(lower_random(task, ahead, ordinal))
-            for ordinal, task in enumerate(tasks)
-        ]
-        return tuple(task for task in linked if _does_something(task)), any(map(draws, tasks))
+        drawing = {task: ordinal for ordinal, task in enumerate(filter(draws, tasks))}
+        lowered = (lower_random(task, ahead, drawing[task]) if task in drawing else task for task in tasks)
+        linked = (Simplifier(values, storages, self._fast_math).task(task) for task in lowered)
+        return tuple(filter(_does_something, linked)), bool(drawing)
 
 
 def _does_something(task: ir.Task) -> bool:
