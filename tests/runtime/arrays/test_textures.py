@@ -93,6 +93,18 @@ def test_weights_are_rounded_to_eight_bits(arch):
     np.testing.assert_array_equal(sampled[:, 0], np.round(fractions * 256) / 256)
 
 
+@pytest.mark.parametrize("shape", [(16, 32), (4, 8, 16)])
+def test_the_cpu_filters_as_the_gpu_does(cuda, shape):
+    texels, points = RNG.random((*shape, 4), np.float32), RNG.random((5000, len(shape)), np.float32)
+    results = []
+    for arch in (ti.cuda, ti.cpu):
+        ti.init(arch=arch, enable_fallback=False)
+        (texture := ti.Texture(F.rgba32f, shape)).from_numpy(texels)
+        results.append(np.zeros((5000, 4), np.float32))
+        reader(len(shape))(texture, points, results[-1], np.zeros((*shape, 4), np.float32))
+    np.testing.assert_allclose(*results, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("fmt", "shape"),
     [

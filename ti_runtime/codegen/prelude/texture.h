@@ -113,26 +113,29 @@ template <int D> static void ti_texel_read(const ti_texture& t, i32 ny, i32 nx, 
   }
 }
 
-// The two texels around a coordinate, and the weight of the second. As in the hardware, that has 8 bits.
+// The two texels around a coordinate, and their weights. As in the hardware, those count 256ths.
 struct ti_taps {
-  i32 at[2];
-  f32 weight;
+  i32 at[2], weight[2];
   ti_taps(f32 u, i32 n) {
     const f32 wrapped = u - ti_floor(u);
     const i64 fixed = i64((wrapped > 0.0f ? f64(wrapped) : 0.0) * n * 256 + 128.5);
     const i32 next = i32(fixed >> 8);
-    at[0] = next ? next - 1 : n - 1, at[1] = next < n ? next : 0, weight = f32(fixed & 255) / 256;
+    at[0] = next ? next - 1 : n - 1, at[1] = next < n ? next : 0;
+    weight[1] = fixed & 255, weight[0] = 256 - weight[1];
   }
 };
 
 template <int D> static void ti_texel_filter(const ti_texture& t, i32 nz, i32 ny, i32 nx, f32 z, f32 y, f32 x, f32* v) {
   const ti_taps taps[] = {{x, nx}, {y, ny}, {z, nz}};
   for (int corner = 0; corner < 1 << D; ++corner) {
-    f32 weight = 1, texel[4] = {};
-    for (int axis = 0; axis < D; ++axis) weight *= corner >> axis & 1 ? taps[axis].weight : 1 - taps[axis].weight;
+    // The hardware rounds each product back to 256ths, and breaks ties so that the weights add up to one.
+    const int a = corner & 1, b = corner >> 1 & 1, c = corner >> 2;
+    i32 weight = D == 3 ? (taps[2].weight[c] * taps[0].weight[a] + 127 + a) >> 8 : taps[0].weight[a];
+    if (D > 1) weight = (weight * taps[1].weight[b] + 127 + (a == b)) >> 8;
     if (weight == 0) continue;
-    ti_texel_read<D>(t, ny, nx, taps[2].at[corner >> 2], taps[1].at[corner >> 1 & 1], taps[0].at[corner & 1], texel);
-    for (int k = 0; k < 4; ++k) v[k] += weight * texel[k];
+    f32 texel[4] = {};
+    ti_texel_read<D>(t, ny, nx, taps[2].at[c], taps[1].at[b], taps[0].at[a], texel);
+    for (int k = 0; k < 4; ++k) v[k] += weight / 256.0f * texel[k];
   }
 }
 #endif
