@@ -49,6 +49,8 @@ def test_a_run_resumes_exactly_after_a_signal(disk, arch, number, state, raised)
                 if store.read_head(disk).checkpoints:
                     reported = int(line)
                     break
+            else:
+                pytest.fail(process.stderr.read())
             process.send_signal(number)
             _, errors = process.communicate(timeout=20)
         finally:
