@@ -1,12 +1,16 @@
 """Writes the picture or the animation. A file that is there is replaced only by a whole one."""
 
+import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib
-from matplotlib.animation import FFMpegWriter, PillowWriter
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from PIL import Image
 from ti_flows import api
 from ti_flows.errors import JobError, RunError
 from ti_flows.plot import sheet
@@ -17,17 +21,32 @@ MOST_FRAMES = 200
 _FRAMES_A_SECOND = 15
 
 
+def _frames(selection: Selection, rows: Sequence[int]) -> Iterator[Image.Image]:
+    """Axes and their labels take most of the time to draw, so they are drawn once."""
+    figure, update = sheet.draw(selection, True, rows)
+    canvas: Any = FigureCanvasAgg(figure)
+    for artist in update(rows[-1]):
+        artist.set_animated(True)
+    canvas.draw()
+    background = canvas.copy_from_bbox(figure.bbox)
+    for row in rows:
+        canvas.restore_region(background)
+        for artist in update(row):
+            figure.draw_artist(artist)
+        yield Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
 def _animate(selection: Selection, file: Path) -> None:
-    frames = spread(len(selection.steps), MOST_FRAMES)
-    figure, update = sheet.draw(selection, True, frames)
-    # Laid out once: it is slow, and would make the panels jitter.
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")
-    writer = (PillowWriter if file.suffix == ".gif" else FFMpegWriter)(fps=min(_FRAMES_A_SECOND, -(-len(frames) // 3)))
-    with writer.saving(figure, file, figure.dpi):
-        for row in frames:
-            update(row)
-            writer.grab_frame()
+    rows = spread(len(selection.steps), MOST_FRAMES)
+    frames, rate = _frames(selection, rows), min(_FRAMES_A_SECOND, -(-len(rows) // 3))
+    if file.suffix == ".gif":
+        next(frames).save(file, save_all=True, append_images=frames, duration=1000 // rate, loop=0)
+        return
+    for number, frame in enumerate(frames):
+        frame.save(file.with_name(f"{number}.png"), compress_level=1)
+    # Most players need this pixel format, and it needs even sides.
+    options = f"-v error -framerate {rate} -i %d.png -vf pad=ceil(iw/2)*2:ceil(ih/2)*2:color=white -pix_fmt yuv420p"
+    subprocess.run(["ffmpeg", *options.split(), file.name], cwd=file.parent, stdin=subprocess.DEVNULL, check=True)
 
 
 def plot(
@@ -37,7 +56,7 @@ def plot(
     suffix = file.suffix.lower()
     if suffix not in STILLS + ANIMATIONS:
         raise JobError(f"Cannot draw into {file}: its name must end with one of {', '.join(STILLS + ANIMATIONS)}.")
-    if suffix == ".mp4" and not FFMpegWriter.isAvailable():
+    if suffix == ".mp4" and not shutil.which("ffmpeg"):
         raise JobError("An .mp4 needs the program ffmpeg, which is not installed. A .gif needs nothing more.")
     selection = select(api.open(output), arrays, step, words)
     try:

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import SubFigure
 from ti_flows.plot.selection import Point, Selection
 from ti_flows.plot.snapshots import Kind, Numbers, Snapshots, span
 
-Update = Callable[[int], None]  # shows the snapshot with this position among the steps
+Update = Callable[[int], list[Artist]]  # shows the snapshot at this position among the steps, and gives what changed
 
 _MOST_IN_LEGEND = 12
 
@@ -86,9 +87,10 @@ def draw_snapshots(
         each.set_title(panel.title, fontsize="medium")
         each.label_outer()
 
-    def update(row: int) -> None:
+    def update(row: int) -> list[Artist]:
         for panel, setter in zip(panels, setters, strict=True):
             setter(array.at(panel.point, row))
+        return [artist for each in axes for artist in (*each.images, *each.lines)]
 
     return update
 
@@ -132,4 +134,9 @@ def draw_scalars(part: SubFigure, array: Snapshots, selection: Selection, animat
         _against_param(beside[0], points, [history[-1] for history in histories])
         beside[0].set_ylabel(f"{array.label} at step {steps[-1]:,}")
     cursor = over_time.axvline(steps[0], color="0.5", linewidth=1, visible=animated)
-    return lambda row: cursor.set_xdata([steps[row]])
+
+    def update(row: int) -> list[Artist]:
+        cursor.set_xdata([steps[row]])
+        return [cursor]
+
+    return update

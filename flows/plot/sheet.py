@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from ti_flows.plot.panels import Panel, Update, draw_scalars, draw_snapshots
 from ti_flows.plot.selection import Selection, spread
@@ -26,7 +27,7 @@ def draw(selection: Selection, one_step: bool, frames: Sequence[int] = ()) -> tu
     panels = _panels(selection, one_step or bool(frames))
     columns = selection.columns or (len(panels) if len(panels) <= 5 else math.ceil(math.sqrt(len(panels))))
     side = 4.4 if len(panels) == 1 else 2.6 if columns <= 5 else 2.0
-    tall = side * math.ceil(len(panels) / columns) + 0.3
+    tall = side * math.ceil(len(panels) / columns) + 0.5
     heights = [_LINES_HEIGHT + 0.6 * bool(panels[0].point.params) if a.kind is Kind.SCALARS else tall for a in arrays]
     width = max(side * columns + 1.2, 9.0 if len(selection.points) > 1 else 6.0)
     figure = Figure((width, sum(heights) + 0.4), dpi=80 if frames else 110, layout="constrained")
@@ -43,9 +44,8 @@ def draw(selection: Selection, one_step: bool, frames: Sequence[int] = ()) -> tu
 
     title = figure.suptitle(heading(-1) if len({panel.row for panel in panels}) == 1 else selection.title)
 
-    def update(row: int) -> None:
+    def update(row: int) -> list[Artist]:
         title.set_text(heading(row))
-        for each in updates:
-            each(row)
+        return [title, *(artist for each in updates for artist in each(row))]
 
     return figure, update

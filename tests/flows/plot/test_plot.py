@@ -5,7 +5,6 @@ import shutil
 import numpy as np
 import pytest
 import ti_flows
-from matplotlib.animation import FFMpegWriter
 from PIL import Image
 from ti_flows.cli import main
 from ti_flows.plot import selection, sheet
@@ -110,7 +109,7 @@ def test_the_command_writes_a_picture_or_an_animation(outputs, folder):
     assert len(greens) == 3 and greens == sorted(set(greens))
 
 
-@pytest.mark.skipif(not FFMpegWriter.isAvailable(), reason="needs ffmpeg")
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg")
 def test_a_film(outputs, tmp_path):
     assert main(["plot", str(outputs / "one"), "-o", str(tmp_path / "a.mp4"), "--array", "dots"]) == 0
     assert (tmp_path / "a.mp4").read_bytes()[4:8] == b"ftyp"

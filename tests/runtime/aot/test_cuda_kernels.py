@@ -97,7 +97,7 @@ def test_the_cpu_refuses_it_but_can_save_it_for_cuda(cpu, cuda_compiler, tmp_pat
 
 def test_its_arguments_are_checked_and_its_meaning_is_known(cpu):
     builder = ti.graph.GraphBuilder()
-    with pytest.raises(ti.TaichiCompilationError, match="total of kernel add_up .*ndim=0"):
+    with pytest.raises(ti.TaichiCompilationError, match=r"total of kernel add_up .*ndim=0"):
         builder.dispatch(adder(), X, X)
     builder.dispatch(adder(), X, TOTAL)
     assert tooling.written(builder) == {"total"}
