@@ -30,7 +30,7 @@ def _own_version() -> str:
 
 
 def _versions() -> dict[str, str]:
-    loaded = [name for name in ("numpy", "numcodecs", "cupy", "prefect", "obstore") if name in sys.modules]
+    loaded: list[str] = [name for name in ("numpy", "numcodecs", "cupy", "prefect", "obstore") if name in sys.modules]
     libraries = {name: str(getattr(sys.modules[name], "__version__", "unknown")) for name in loaded}
     return {"ti-runtime": _own_version(), "python": platform.python_version(), **libraries}
 
