@@ -15,7 +15,7 @@ from ti_runtime.ir.schedule import roots
 from ti_runtime.runtime import program
 from ti_runtime.runtime.launcher import Launcher, nothing_known
 from ti_runtime.runtime.plan import Plan
-from ti_runtime.runtime.shortcuts import Shortcuts, picker
+from ti_runtime.runtime.shortcuts import Shortcuts
 
 
 class CompiledGraph:
@@ -26,11 +26,8 @@ class CompiledGraph:
         self._captures = [captures.check for captures in self._lowering.captures if captures.watched]
         self._latest = Launcher(self._program, self._name, self._lowering.schedule, as_kernel=False)
         self._launchers = {frozenset[str](): self._latest}
-        declared = list(self._lowering.args.values())
-        dtypes = [arg.dtype if arg.kind is ArgKind.SCALAR else None for arg in declared]
-        counts = [k for k, arg in enumerate(declared) if arg.name in self._checks._counts]
-        self._shortcuts = Shortcuts(self._program, dtypes, counts)
-        self._in_order, self._arity = picker([arg.name for arg in declared]), len(declared)
+        dtypes = {name: arg.dtype if arg.kind is ArgKind.SCALAR else None for name, arg in self.args.items()}
+        self._shortcuts, self._names = Shortcuts(self._program, dtypes, self._checks._counts), dtypes.keys()
         self._has_lost_fields = False
         self._latest.rehearse()
         self._program.resources.add(self)
@@ -65,11 +62,8 @@ class CompiledGraph:
 
     def run(self, args: Mapping[str, Any]) -> None:
         """Checks the arguments of every dispatch, and then launches them all. A refused run changes nothing."""
-        try:
-            ordered = self._in_order(args) if type(args) is dict and len(args) == self._arity else None
-        except KeyError:
-            ordered = None
-        if ordered is not None and self._shortcuts.launch(ordered):
+        is_complete = type(args) is dict and args.keys() == self._names
+        if is_complete and self._shortcuts.launch(args):
             return
         for check in self._captures:
             check()
@@ -79,8 +73,8 @@ class CompiledGraph:
                 launcher.run_foreign(values)
                 return
             launcher.run(values)
-            if ordered is not None and len(self._launchers) == 1:
-                self._shortcuts.remember(launcher, ordered, values, self._captures)
+            if is_complete and len(self._launchers) == 1:
+                self._shortcuts.remember(launcher, args, values, self._captures)
 
     def _plan(self, args: Mapping[str, Any] | None) -> Plan:
         """The plan for these arguments, or else that of the last run."""

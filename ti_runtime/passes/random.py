@@ -49,7 +49,7 @@ class _Drawer(Rewriter):
 
 
 def lower_random(task: ir.Task, launches_ahead: int, ordinal: int) -> ir.Task:
-    """`ordinal` tasks of its kernel draw before this one. The kernel is `launches_ahead` of the stored launch number."""
+    """`ordinal` tasks of its kernel draw before this one. The kernel is `launches_ahead` of the stored number."""
     builder = Builder()
     key = _absorb(_mix(builder.load(SEED)), builder.load(LAUNCH) + launches_ahead)
     key = _absorb(key, ir.const(ordinal))

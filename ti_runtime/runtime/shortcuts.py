@@ -5,8 +5,7 @@ see. Numbers are checked each time. Anything unusual takes the full way, which h
 """
 
 import weakref
-from collections.abc import Callable, Sequence
-from operator import itemgetter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from ti_runtime.dtypes import DataType
@@ -18,25 +17,31 @@ _MOST_VERDICTS = 64
 _LARGEST = {16: 65504.0, 32: 3.4e38, 64: 1.7e308}
 
 
-def picker(keys: Sequence[Any]) -> Callable[[Any], tuple[Any, ...]]:
-    """As `itemgetter`, but it gives a tuple for any number of keys."""
-    if len(keys) > 1:
-        return itemgetter(*keys)
-    return (lambda items: (items[keys[0]],)) if keys else lambda _: ()
-
-
 def _is_fixed(value: Any) -> bool:
     return not (isinstance(value, list | tuple | dict) or hasattr(value, "_parts"))
 
 
 class Shortcuts:
-    """`dtypes` has, for each argument, its type if it is one number. Those at `counts` cannot be negative."""
+    """`dtypes` has, for each argument, its type if it is one number. Those at `counts` cannot be negative.
 
-    def __init__(self, program: Program, dtypes: Sequence[DataType | None], counts: Sequence[int] = ()) -> None:
+    Arguments come in a sequence, or in a dict if `dtypes` is one.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        dtypes: Sequence[DataType | None] | Mapping[str, DataType | None],
+        counts: Collection[str] = (),
+    ) -> None:
         self._program = program
-        self._objects = picker([k for k, dtype in enumerate(dtypes) if dtype is None])
-        self._numbers: list[tuple[int, tuple[type, ...], Any, Any]] = []
-        for k, dtype in enumerate(dtypes):
+        entries: list[tuple[Any, DataType | None]] = [
+            *(dtypes.items() if isinstance(dtypes, Mapping) else enumerate(dtypes))
+        ]
+        self._objects = [k for k, dtype in entries if dtype is None]
+        # Written out, this takes a third of the time of any loop.
+        self._identify = eval(f"lambda args: ({''.join(f'id(args[{k!r}]), ' for k in self._objects)})")
+        self._numbers: list[tuple[Any, tuple[type, ...], Any, Any]] = []
+        for k, dtype in entries:
             if dtype and dtype.is_float:
                 self._numbers.append((k, (float, int), -_LARGEST[dtype.bits], _LARGEST[dtype.bits]))
             elif dtype:
@@ -44,10 +49,10 @@ class Shortcuts:
         self._verdicts: dict[tuple[int, ...], tuple[Any, ...]] = {}
         program.resources.add(self)
 
-    def launch(self, args: Sequence[Any]) -> bool:
-        """False if nothing was launched."""
+    def launch(self, args: Any) -> bool:
+        """False if nothing was launched. The caller has seen to it that no argument is missing."""
         with self._program.lock:
-            verdict = self._verdicts.get(tuple(map(id, self._objects(args))))
+            verdict = self._verdicts.get(self._identify(args))
             if verdict is None:
                 return False
             launcher, binding, slots, checks, _ = verdict
@@ -64,11 +69,11 @@ class Shortcuts:
         return True
 
     def remember(
-        self, launcher: Launcher, args: Sequence[Any], values: Sequence[Any], checks: Sequence[Callable[[], None]]
+        self, launcher: Launcher, args: Any, values: Sequence[Any], checks: Sequence[Callable[[], None]]
     ) -> None:
         """After `launcher.run(values)` for these `args`. The `checks` run before each further launch."""
         positions = [position for position, value in enumerate(values) if not isinstance(value, View)]
-        objects, verdicts = self._objects(args), self._verdicts
+        objects, verdicts = [args[k] for k in self._objects], self._verdicts
         if len(positions) != len(self._numbers) or not all(map(_is_fixed, objects)):
             return
         holders = []  # they keep the identities true
@@ -82,7 +87,7 @@ class Shortcuts:
                 if len(verdicts) >= _MOST_VERDICTS:
                     verdicts.clear()
                 slots = [(number, binding.slots[at]) for number, at in zip(self._numbers, positions, strict=True)]
-                verdicts[tuple(map(id, objects))] = launcher, binding, slots, checks, holders
+                verdicts[self._identify(args)] = launcher, binding, slots, checks, holders
 
     def _release(self) -> None:
         self._verdicts.clear()

@@ -8,6 +8,10 @@ from ti_runtime.errors import TaichiCompilationError
 from ti_runtime.options import Options
 
 
+def known_capabilities() -> list[int]:
+    return list(nvrtc.getSupportedArchs())
+
+
 class CudaCompiler:
     """Makes machine code for `options.compute_capability`; if portable, or if NVRTC does not know that GPU, PTX."""
 
@@ -16,7 +20,7 @@ class CudaCompiler:
         self._cache = disk_cache
 
     def compile(self, source: str) -> bytes:
-        options, version, known = self.dialect.options, nvrtc.getVersion(), nvrtc.getSupportedArchs()
+        options, version, known = self.dialect.options, nvrtc.getVersion(), known_capabilities()
         usable = [arch for arch in known if arch <= options.compute_capability]
         if not usable:
             raise TaichiCompilationError(
@@ -25,6 +29,7 @@ class CudaCompiler:
             )
         native = not options.portable and max(usable) == options.compute_capability
         flags = ["--std=c++17", f"--gpu-architecture={'sm' if native else 'compute'}_{max(usable)}", "-w"]
+        flags.append("--device-as-default-execution-space")  # for the lambdas that recursion becomes
         flags += ["-DTI_FAST_MATH", "--prec-div=false", "--prec-sqrt=false"] if options.fast_math else ["--fmad=false"]
         if version >= (12, 4):
             flags.append("--minimal")  # leaves out built-in headers that take longer to read than a kernel to compile

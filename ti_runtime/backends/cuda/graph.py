@@ -18,7 +18,7 @@ from ti_runtime.backends.protocol import Memory, address_of
 
 LOOP_SOURCE = (resources.files("ti_runtime.backends.cuda") / "loop.cu").read_text()
 CONDITIONAL_DRIVER = 12040  # an older driver lacks conditional nodes and edge data; the host then launches each step
-_MOST_UNROLLED = 2048  # nodes
+_MOST_UNROLLED = 512  # nodes; a longer graph takes the host longer to launch than a conditional node does
 _NODES_A_TURN = 128  # a turn of a conditional node costs as much as five small nodes
 
 # CUDA 13 gave the plain names to what CUDA 12 calls _v2.
