@@ -79,7 +79,7 @@ def _job(root: Node, path: Path) -> Job:
 
 
 def _places(node: Node, prefix: str) -> dict[str, Where]:
-    places = {}
+    places: dict[str, Where] = {}
     for key, child in node.value.items() if isinstance(node.value, dict) else ():
         places |= {prefix + key: child.where, **_places(child, f"{prefix}{key}.")}
     return places

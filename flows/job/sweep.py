@@ -11,7 +11,7 @@ from ti_flows.job.model import SEED, Axis, Job, Sweep, Value, canonical, shape_o
 from ti_flows.job.table import read_table
 
 MAX_SEED = 2**31 - 1
-_SPECIAL = ("seeds", SEED, "zip", "table")
+_SPECIAL: tuple[str, ...] = ("seeds", SEED, "zip", "table")
 _Rows = Iterable[tuple[Where, tuple[Value, ...]]]
 
 

@@ -5,15 +5,16 @@ from datetime import UTC
 from typing import Any
 
 from prefect import flow, get_run_logger
-from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.objects import FlowRun, State
 from prefect.context import FlowRunContext
-from prefect.states import Cancelled, State
+from prefect.states import Cancelled
 from ti_flows import gpus, stages, store
 from ti_flows.batch.checked import check_job, check_output
 from ti_flows.errors import JobError
 from ti_flows.job import Job, load
 from ti_flows.launch import Placement
 from ti_flows.orchestration.flows import Ending, run_points, run_stages
+from ti_flows.orchestration.server import run_client
 from ti_flows.orchestration.watch import Watch
 from ti_flows.results import Result
 
@@ -34,7 +35,7 @@ def _run(overrides: dict[str, Any]) -> list[Result]:
     context = FlowRunContext.get()
     if not (context and context.flow_run and context.flow_run.deployment_id):
         raise JobError("This flow runs only from a deployment that `ti-flows deploy` or `ti-flows serve` made.")
-    schema = context.client.read_deployment(context.flow_run.deployment_id).parameter_openapi_schema or {}
+    schema = run_client().read_deployment(context.flow_run.deployment_id).parameter_openapi_schema or {}
     job = load(schema[JOB_KEY], overrides)
     options = stages.Options(
         more=bool(job.schedule and job.schedule.mode == "continue"), run_id=str(context.flow_run.id)

@@ -97,7 +97,7 @@ def serve(jobs: Sequence[tuple[Job, Form]], port: int) -> None:
         with get_client(sync_client=True) as client:
             for job, form in jobs:
                 deployment_id = _register(client, job, form, None)
-                runner.add_deployment(_Registered(name=job.name, id=deployment_id))
+                runner.add_deployment(_Registered(name=job.name, flow_name=job.name, id=deployment_id))
                 _announce(job, deployment_id)
         print(f"Serving at {get_current_settings().ui_url}. Ctrl-C stops it and pauses the schedules.", flush=True)
         with contextlib.suppress(KeyboardInterrupt):

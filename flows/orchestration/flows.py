@@ -11,9 +11,10 @@ from typing import Any
 import httpx
 from prefect import Flow, flow, get_run_logger, tags
 from prefect.client.schemas.filters import FlowRunFilter
-from prefect.context import FlowRunContext, SyncClientContext, hydrated_context, serialize_context
+from prefect.client.schemas.objects import State
+from prefect.context import SyncClientContext, hydrated_context, serialize_context
 from prefect.runtime import flow_run
-from prefect.states import Cancelled, Completed, Crashed, Failed, State
+from prefect.states import Cancelled, Completed, Crashed, Failed
 from ti_flows import stages, stepping
 from ti_flows.batch.checked import Checked
 from ti_flows.batch.running import Executor, run_batch, run_here
@@ -81,12 +82,18 @@ class Ending:
         except (stepping.Stopped, KeyboardInterrupt) as stop:
             self.error = stop
             return Cancelled(message=str(stop) or "Stopped by Ctrl-C.")
+        except Exception as error:
+            self.error = error
+            raise
+        finally:
+            server.end_heartbeats()
         message = without_credentials("\n".join(map(str, self.results)))
         return Completed(message=message) if all(result.ok for result in self.results) else Failed(message=message)
 
 
 # The flow's parameters are only for the UI to show. The job itself can exceed their limit of 512 KiB.
 _ending: ContextVar[Ending] = ContextVar("ending")
+_title: ContextVar[str] = ContextVar("title")
 
 
 def _flow_body(params: Any = None, steps: Any = None, seed: Any = None, output: Any = None) -> State[Any]:
@@ -95,9 +102,6 @@ def _flow_body(params: Any = None, steps: Any = None, seed: Any = None, output: 
 
 def _run_name() -> str:
     return _title.get()
-
-
-_title: ContextVar[str] = ContextVar("title")
 
 
 @functools.cache
@@ -144,9 +148,7 @@ def _batch_name(batch: Sequence[Checked]) -> str:
 
 def _point_flow(job: Job, options: stages.Options) -> Result:
     """A point as a subflow. While the server is away it runs without one."""
-    context = FlowRunContext.get()
-    assert context
-    if server.answers(context.client):
+    if server.answers():
         with contextlib.suppress(server.Unreachable):
             return _in_flow(job.name, job, lambda: run_stages(job, options))[0]
     log.warning("The Prefect server does not answer, so %s runs without a flow run.", job.title)
@@ -182,20 +184,14 @@ def _executor(placement: Placement) -> Executor:
     from prefect_dask.client import PrefectDaskClient
     from ti_flows.batch.cluster import Cluster, run_on_worker
 
-    entry = task(run_on_worker, name="point", task_run_name="{job.title}", **tasks.UNCACHED)
+    entry = task(name="point", task_run_name="{job.title}", **tasks.UNCACHED)(run_on_worker)
     return Cluster(_point_flow, placement.dask, PrefectDaskClient, entry)
 
 
 def _crash_abandoned_points() -> None:
     """A point whose process died could not say so, and would show as Running."""
-    context = FlowRunContext.get()
-    assert context
-    assert context.flow_run
-    unfinished = FlowRunFilter.model_validate(
-        {"parent_flow_run_id": {"any_": [context.flow_run.id]}, "state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
-    )
+    client, states = server.run_client(), {"type": {"any_": ["PENDING", "RUNNING"]}}
+    unfinished = FlowRunFilter.model_validate({"parent_flow_run_id": {"any_": [flow_run.id]}, "state": states})
     with contextlib.suppress(httpx.HTTPError):
-        for point in (
-            context.client.read_flow_runs(flow_run_filter=unfinished) if server.answers(context.client) else ()
-        ):
-            context.client.set_flow_run_state(point.id, Crashed(message="Its process died."), force=True)
+        for point in client.read_flow_runs(flow_run_filter=unfinished) if server.answers() else ():
+            client.set_flow_run_state(point.id, Crashed(message="Its process died."), force=True)

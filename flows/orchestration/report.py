@@ -13,6 +13,7 @@ from ti_flows.results import Compiled, Result
 
 ROWS = 1000
 """More would make the page slow, and take the artifact over the server's limit."""
+_INDENT = "\N{RIGHTWARDS ARROW} "
 _PLAIN = re.compile(r"(?!.*www\.)(?![-+] |\d+[.)] )([^\W_]|(?<=[^\W_])_(?=[^\W_])|[ ,.=+()/'%-]|: )*", re.IGNORECASE)
 
 
@@ -43,13 +44,11 @@ def run_report(compiled: Compiled, result: Result) -> str:
     }
     if result.status == "completed":
         facts["Timings"] = f"{facts['Timings']}, run {result.seconds:.3f} s"
-        facts["Throughput"] = (
-            f"{result.steps_per_second:,.1f} steps/s, from step {result.first_step:,} to {result.step:,}"
-        )
+        facts["Throughput"] = f"{result.steps_per_second:,.1f} steps/s from {result.first_step:,} to {result.step:,}"
     dispatches = (
         (
             line.phase,
-            "\N{RIGHTWARDS ARROW} " * line.depth + literal(line.name),
+            _INDENT * line.depth + literal(line.name),
             ", ".join(map(literal, line.arguments or ())),
         )
         for line in compiled.dispatches[: ROWS // 4]

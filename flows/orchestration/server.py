@@ -17,9 +17,12 @@ from urllib.request import getproxies
 import httpx
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.objects import StateType
+from prefect.context import get_run_context
+from prefect.events import emit_event
 from prefect.events.actions import ChangeFlowRunState
 from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
 from prefect.events.schemas.events import ResourceSpecification
+from prefect.runtime import flow_run
 from prefect.settings import (
     PREFECT_API_URL,
     PREFECT_FLOWS_HEARTBEAT_FREQUENCY,
@@ -42,9 +45,15 @@ class Unreachable(RunFailed):
     """The Prefect server does not answer."""
 
 
-def answers(client: SyncPrefectClient) -> bool:
+def run_client() -> SyncPrefectClient:
+    """That of the current flow or task. A new one would cost a connection and a TLS context."""
+    client = get_run_context().client
+    return client if isinstance(client, SyncPrefectClient) else get_client(sync_client=True)
+
+
+def answers() -> bool:
     """A quick test. The client's own calls keep trying for a minute."""
-    url = client.api_url
+    url = run_client().api_url
     if getproxies().keys() & {url.scheme, "all"} and url.host not in ("127.0.0.1", "localhost"):
         return True  # Only the proxy would know.
     try:
@@ -88,7 +97,6 @@ def _start(ui_port: int | None) -> str:
         ) from None
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
     env = {
-        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "0.5",
         **os.environ,
         **settings.to_environment_variables(exclude_unset=True),
         "PREFECT_API_URL": url,
@@ -134,7 +142,8 @@ def _crash_silent_runs(client: SyncPrefectClient) -> None:
         threshold=1,
         within=timedelta(seconds=3 * HEARTBEAT_SECONDS),
     )
-    action = ChangeFlowRunState(state=StateType.CRASHED, message="Its heartbeats stopped. A retry resumes it.")
+    message = "Its heartbeats stopped. A retry resumes it."
+    action = ChangeFlowRunState(name=None, state=StateType.CRASHED, message=message, force=False)
     try:
         if not client.read_automations_by_name(AUTOMATION):
             client.create_automation(AutomationCore(name=AUTOMATION, trigger=trigger, actions=[action]))
@@ -142,3 +151,15 @@ def _crash_silent_runs(client: SyncPrefectClient) -> None:
         log.warning(
             "A killed run will stay Running: the server refused an automation (%s).", error.response.status_code
         )
+
+
+def end_heartbeats() -> None:
+    """Heartbeats queue behind other events, so a short run's can reach the server after its final state has.
+
+    This goes through the same queue, and shows the automation that the heartbeat was not the run's last word.
+    """
+    emit_event(
+        "prefect.flow-run.heartbeats-ended",
+        {"prefect.resource.id": f"prefect.flow-run.{flow_run.id}"},
+        related=[{"prefect.resource.id": f"prefect.tag.{TAG}", "prefect.resource.role": "tag"}],
+    )

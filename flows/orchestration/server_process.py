@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 
-FLUSH_SECONDS = 1.0
+FLUSH_SECONDS = 0.5
 
 
 def main() -> None:
@@ -23,7 +23,7 @@ def main() -> None:
     def follow_parent() -> None:
         while os.read(0, 1):
             pass
-        time.sleep(FLUSH_SECONDS)  # Task runs reach the database in batches.
+        time.sleep(FLUSH_SECONDS)  # For the last events to pass through its queues.
         server.should_exit = True
 
     if os.read(0, 1):

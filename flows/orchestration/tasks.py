@@ -5,16 +5,20 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
+import httpx
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State
+from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
-from prefect.states import Cancelled, State
+from prefect.states import Cancelled
 from ti_flows import stages, stepping, store
 from ti_flows.errors import RunError, in_bytes, without_credentials
 from ti_flows.job import load
 from ti_flows.job.overrides import Overrides
 from ti_flows.job.parse import JobSource
 from ti_flows.orchestration.report import run_report
+from ti_flows.orchestration.server import TAG
 from ti_flows.orchestration.watch import Watch
 from ti_flows.results import Built, Compiled, Result
 
@@ -26,15 +30,23 @@ own_flow: ContextVar[stages.Options | None] = ContextVar("own_flow", default=Non
 """Set while one of this package's flows is calling the tasks. Those end as Cancelled when they are stopped."""
 
 
+def _is_ours() -> bool:
+    context = FlowRunContext.get()
+    return bool(context and context.flow_run and TAG in context.flow_run.tags)
+
+
 class _WithoutTraceback(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
         error = record.exc_info[1] if record.exc_info else None
         if isinstance(error, (*stages.FAILURES, RunError)):
             record.msg, record.args, record.exc_info = without_credentials(str(error)), (), None
+        elif isinstance(error, httpx.TransportError) and record.name == "prefect.flow_runs" and _is_ours():
+            record.exc_info = None
         return True
 
 
-logging.getLogger("prefect.task_runs").addFilter(_WithoutTraceback())
+for _logger in ("prefect.task_runs", "prefect.flow_runs"):
+    logging.getLogger(_logger).addFilter(_WithoutTraceback())
 
 
 @task(**UNCACHED)
@@ -65,7 +77,7 @@ def run(compiled: Compiled, *, overwrite: bool = False) -> Result:
     logger, own = get_run_logger(), own_flow.get()
     options = own or stages.Options(overwrite=overwrite)
     options = replace(options, run_id=options.run_id or flow_run.id)
-    with Watch(options, compiled.job.title, "step", cancellable=own is not None) as watch:
+    with Watch(options, compiled.job.name, "step", cancellable=own is not None) as watch:
         try:
             result = stages.run(compiled, watch.options, logger.log)
         except stages.FAILURES as error:

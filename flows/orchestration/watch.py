@@ -11,11 +11,10 @@ from dataclasses import replace
 from typing import Self
 from uuid import UUID
 
-from prefect.artifacts import get_task_and_flow_run_ids  # type: ignore[attr-defined]
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
-from prefect.context import get_run_context
+from prefect.utilities.context import get_task_and_flow_run_ids
 from ti_flows import stages
-from ti_flows.orchestration.server import answers
+from ti_flows.orchestration.server import answers, run_client
 from ti_flows.stepping import Progress
 
 POLL_SECONDS = 2.0
@@ -39,7 +38,7 @@ class Watch:
         self.stop, self.show = _Stop(options.stop), options.progress
         self.options = replace(options, stop=self.stop, progress=self._note)
         """What to run with."""
-        self.client = get_run_context().client
+        self.client = run_client()
         self.task_run_id, self.flow_run_id = get_task_and_flow_run_ids()
         self.progress: Progress | None = None
         self.artifact: UUID | None = None
@@ -52,12 +51,14 @@ class Watch:
 
     def __exit__(self, *_: object) -> None:
         self.done.set()
-        if self.idle.acquire(timeout=POLL_SECONDS) and not self.is_offline:
-            self._send_progress()
+        if self.idle.acquire(timeout=POLL_SECONDS):
+            self.idle.release()
+            if not self.is_offline:
+                self._send_progress()
 
     def publish(self, kind: str, name: str, data: str) -> None:
-        if not self.idle.locked() or answers(self.client):
-            key = "-".join([*re.findall("[a-z0-9]+", self.title.partition(" ")[0].lower()), name])
+        if not self.idle.locked() or answers():
+            key = "-".join([*re.findall("[a-z0-9]+", self.title.lower()), name])
             try:
                 self._create(kind, key, data, None)
             except Exception as error:

@@ -104,7 +104,8 @@ def _device_fixed(job: Job, arch: Any) -> Iterator[None]:
     original = ti.init
 
     def init(*_: object, **options: Any) -> None:
-        original(**options | {"arch": arch, "random_seed": job.seed, "enable_fallback": False})
+        options.update(arch=arch, random_seed=job.seed, enable_fallback=False)
+        original(**options)
 
     try:
         init()

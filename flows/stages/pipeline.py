@@ -12,7 +12,7 @@ from ti_flows import stepping, store
 from ti_flows.errors import JobError
 from ti_flows.job import Job
 from ti_flows.job.describe import to_yaml
-from ti_flows.results import Built, Compiled, Result
+from ti_flows.results import Built, Compiled, Result, Status
 from ti_flows.stages import kernels
 from ti_flows.stages.inputs import Input
 from ti_flows.stages.session import Session
@@ -98,8 +98,8 @@ def compile(built: Built) -> Compiled:
             tooling.prepare(simulation.init.graph, dict(simulation.init.args))
         graph, args = simulation.step.graph, {**simulation.step.args, stepping.COUNT: 1}
         tooling.prepare(graph, args)
-        fields = vars(built) | {"compile_seconds": time.perf_counter() - started}
-        return Compiled(**fields | {"explanation": graph.explain(args)})
+        seconds, explanation = time.perf_counter() - started, graph.explain(args)
+    return Compiled(job, built.device, built.dispatches, built.memory, built.build_seconds, seconds, explanation)
 
 
 @contextmanager
@@ -137,7 +137,7 @@ def run(compiled: Compiled, options: Options, log: Callable[[int, str], None]) -
             more=options.more,
         )
         outcome = stepping.run(plan, simulation, progress=options.progress, log=log, stop=options.stop)
-    status = "unchanged" if outcome.action == "nothing" else "completed"
+    status: Status = "unchanged" if outcome.action == "nothing" else "completed"
     return Result(job.title, job.output, status, outcome.first_step, outcome.step, outcome.seconds)
 
 

@@ -173,7 +173,7 @@ def prefect_server(home, port):
         "PREFECT_SERVER_UI_API_URL": url,
         "PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS": "1",
         "PREFECT_SERVER_SERVICES_SCHEDULER_MIN_SCHEDULED_TIME": "PT10S",
-        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "0.5",
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
     }
     process = Process(["prefect", "server", "start", "--host", "127.0.0.1", "--port", port], home / "log", home, env)
     try:

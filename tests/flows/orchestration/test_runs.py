@@ -139,12 +139,14 @@ class Relay:
 
 def test_an_outage_of_the_server_costs_no_work_and_no_point(folder, server, steps_per_second):
     relay, steps = Relay(server.http.base_url.port), 2 * steps_per_second
-    env = {"PREFECT_API_URL": relay.url, "PREFECT_CLIENT_MAX_RETRIES": "0"}
+    env = {"PREFECT_API_URL": relay.url, "PREFECT_CLIENT_MAX_RETRIES": "1"}
     process = folder.start("ti_flows", "run", "counter.yaml", f"steps={steps}", "sweep.add=[1,2]", env=env)
     wait_for_checkpoint("out/add=1")
     relay.cut()
     assert process.wait() == 0
-    assert "Prefect server" in process.text
+    assert "was not told how counter add=1 ended" in process.text
+    assert "counter add=2 runs without a flow run" in process.text
+    assert "Traceback" not in process.text
     assert_counter("out/add=1", steps)
     assert_counter("out/add=2", steps, add=2)
 

@@ -98,6 +98,30 @@ def test_a_graph_comes_from_a_function_of_the_params_or_stands_ready(folder):
     assert last(folder, KERNELS + "ready = scaled(1)", **keys).x.values.tolist() == [18, 16, 16]
 
 
+def test_a_texture_is_filled_sampled_written_and_checkpointed(folder):
+    kernels = """
+import ti_runtime as ti
+
+@ti.kernel
+def between(t: ti.types.texture(num_dimensions=1), x: ti.types.ndarray(dtype=ti.f32, ndim=1)):
+    for i in x:
+        x[i] = t.sample_lod(ti.Vector([(i + 1) / 4]), 0).x
+
+@ti.kernel
+def double(t: ti.types.rw_texture(num_dimensions=1, fmt=ti.Format.r32f)):
+    for i in range(4):
+        t.store(ti.Vector([i]), 2 * t.load(ti.Vector([i])))
+"""
+    np.save("t.npy", [0, 2, 4, 8])
+    arrays = {"t": {"texture": "r32f", "from": "t.npy"}, "x": {"dtype": "f32", "shape": 3}}
+    assert last(folder, kernels, arrays=arrays, step=["between(t, x)", "double(t)"]).x.values.tolist() == [1, 3, 6]
+    assert ti_flows.run("out/job.yaml", ["steps=2"], local=True).first_step == 1
+    assert ti_flows.open("out").t[-1].values.tolist() == [0, 8, 16, 32]
+    for fmt, message in {"r32": "Did you mean", "r32i": "r32f"}.items():
+        with pytest.raises(ti_flows.JobError, match=message):
+            ti_flows.check("out/job.yaml", {"arrays.t.texture": fmt})
+
+
 def test_the_seed_decides_the_random_numbers(folder):
     first, again, other = (last(folder, seed=seed, step=["noise(x)"]).x.values for seed in (1, 1, 2))
     assert (first == again).all()
