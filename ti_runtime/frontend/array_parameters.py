@@ -39,7 +39,7 @@ class ArrayParameter(Parameter):
 
     def _foreign_facts(self, view: View) -> str:
         """The mismatch in terms of the array's own axes."""
-        what, wanted, got = self.annotation.mismatch(view.type) or ("", None, None)
+        what, wanted, got = self.annotation.mismatch(view.type) or ("", (), ())
         rank, element_dim = len(view.shape + view.element_shape), len(self.element_shape or ())
         prefix = f"Invalid value for argument {self.name} - required"
         if what == "dtype":

@@ -7,7 +7,7 @@ from ti_runtime.errors import TaichiTypeError
 from ti_runtime.ir import nodes as ir
 from ti_runtime.lang import trace, variables
 from ti_runtime.lang.expr import Expr
-from ti_runtime.lang.field import Field
+from ti_runtime.lang.field import Field, ScalarField
 from ti_runtime.lang.matrix import Vector, is_sequence
 from ti_runtime.lang.snode import SNode
 
@@ -15,8 +15,10 @@ from ti_runtime.lang.snode import SNode
 def get_addr(f: Any, indices: Any) -> Expr:
     """The address of an element of a field, on the device."""
     state = trace.current("get_addr")
+    if isinstance(f, SNode) and (storage := f._storage()):
+        f = ScalarField(storage, storage.leaves.index(f))
     if not isinstance(f, Field):
-        raise TaichiTypeError(f"get_addr takes a field, not a {type(f).__name__}")
+        raise TaichiTypeError(f"get_addr takes a field or its own SNode, not {f!r}")
     place = variables.scalars(f[indices])[0].place
     buffer, address = place.storage, ir.var(u64)
     state.emit(ir.Call((address,), "ti_address", (), buffer, header="address.h"))

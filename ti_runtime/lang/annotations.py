@@ -8,6 +8,7 @@ from ti_runtime.errors import TaichiCompilationError, TaichiTypeError
 from ti_runtime.lang.array_ref import ArrayRef
 from ti_runtime.lang.expr import require_primitive
 from ti_runtime.lang.matrix_type import MatrixType, element_of
+from ti_runtime.lang.texture import TextureRef
 from ti_runtime.runtime.formats import Format, texel_of
 from ti_runtime.runtime.view import ArrayType
 
@@ -100,8 +101,8 @@ class NdarrayType:
         wanted = spell_element(dtype, element)
         return f"Invalid value for argument {name} - required element type: {wanted}, but {got} is provided"
 
-    def check_in_kernel(self, name: str, value: Any) -> None:
-        """Checks the argument of a func."""
+    def check_argument(self, value: Any, name: str) -> None:
+        """Of a func."""
         if not isinstance(value, ArrayRef):
             raise TaichiTypeError(f"Argument {name} of type ndarray is not recognized: got a {type(value).__name__}")
         if text := self.complaint(name, ArrayType(value.dtype, len(value.shape), tuple(value.element_shape))):
@@ -117,6 +118,12 @@ class TextureType:
     def __post_init__(self) -> None:
         if self.num_dimensions not in (1, 2, 3):
             raise TaichiTypeError(f"A texture has 1, 2 or 3 dimensions, not {self.num_dimensions!r}")
+
+    def check_argument(self, value: Any, name: str) -> None:
+        """Of a func."""
+        texel = texel_of(fmt) if (fmt := getattr(self, "fmt", None)) else None
+        if not isinstance(value, TextureRef) or (len(value.shape), value._texel) != (self.num_dimensions, texel):
+            raise TaichiTypeError(f"Argument {name} must be a texture that fits {self}")
 
 
 @dataclass(frozen=True)

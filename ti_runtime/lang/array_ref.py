@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 from ti_runtime.dtypes import DataType
 from ti_runtime.errors import TaichiIndexError, TaichiSyntaxError, out_of_scope
 from ti_runtime.ir import nodes as ir
-from ti_runtime.lang import arithmetic
+from ti_runtime.lang import arithmetic, trace
 from ti_runtime.lang.bounds import checked_index
-from ti_runtime.lang.expr import Ref
+from ti_runtime.lang.expr import Components, primitive
 from ti_runtime.lang.matrix import Matrix, is_sequence
 from ti_runtime.lang.matrix_type import MatrixType
 
@@ -33,10 +33,26 @@ class _ClampedElement(Matrix):
 
 
 class _Shape(tuple[int, ...]):
-    """Taichi spells it `x.element_shape` in Python and `x.element_shape()` in kernels."""
+    """In some places Taichi has a method that gives a list."""
 
     def __call__(self) -> list[int]:
         return list(self)
+
+
+class _TensorType(MatrixType):
+    """A matrix type that also answers as Taichi's `element_type` does."""
+
+    def element_type(self) -> DataType:
+        return self.dtype
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, MatrixType) and (other.shape, primitive(other.given)) == (self.shape, self.dtype)
+
+    __hash__ = MatrixType.__hash__
+
+
+def element_type(dtype: DataType, shape: tuple[int, ...]) -> Any:
+    return _TensorType(_Shape(shape), dtype) if shape else dtype
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +78,7 @@ class ArrayRef:
         raise out_of_scope("The gradient of an ndarray argument (autodiff)")
 
     def get_type(self) -> SimpleNamespace:
-        element = MatrixType(self._buffer.element_shape, self.dtype) if self.element_shape else self.dtype
-        return SimpleNamespace(element_type=element, shape=None, needs_grad=False)
+        return SimpleNamespace(element_type=element_type(self.dtype, self.element_shape), shape=None, needs_grad=False)
 
     def _loop_bounds(self) -> list[tuple[Any, Any]]:
         """What `for ... in` this array runs over."""
@@ -75,12 +90,15 @@ class ArrayRef:
         kind = "Field" if buffer.kind is ir.Kind.FIELD else "Array"
         if any(isinstance(part, slice) for part in index):
             raise TaichiSyntaxError(f"{kind}s do not support index of slice type")
+        is_negative = any(type(k) is int and k < 0 for k in (key if isinstance(key, tuple) else (key,)))
+        if is_negative and kind == "Array" and not (self._clamps or trace.current().config.check_out_of_bound):
+            raise TaichiSyntaxError("Negative indices are not supported in Taichi kernels.")
         if len(index) != buffer.ndim:
             raise TaichiIndexError(f"{kind} with dim {buffer.ndim} accessed with indices of dim {len(index)}")
         indices = checked_index(
             buffer.name, _clamp(index, self.shape) if self._clamps else index, self.shape, self._origin
         )
-        cells = [Ref(ir.Place(buffer, indices, ir.const(k))) for k in range(buffer.components)]
+        cells = Components(buffer, indices)
         if self._component is not None or not buffer.element_shape:
             return cells[self._component or 0]
         element = Matrix._of(buffer.element_shape, cells)

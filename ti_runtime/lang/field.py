@@ -17,6 +17,7 @@ from ti_runtime.lang.dense import Dense
 from ti_runtime.lang.loops import each_index
 from ti_runtime.lang.snode import SNode, axes, root
 from ti_runtime.lang.storage import Storage, component_of
+from ti_runtime.runtime.accessors import BANK
 from ti_runtime.runtime.view import View
 
 
@@ -63,6 +64,12 @@ class Field(ABC):
     def _loop_bounds(self) -> list[tuple[int, int]]:
         return self.snode._loop_bounds()
 
+    def _loop_order(self) -> list[int]:
+        """The axes from the slowest to the fastest in memory."""
+        storage = self._slots()[0][0]
+        strides = storage.view().layout.strides
+        return sorted(range(len(strides)), key=lambda axis: -strides[axis])
+
     def _fill_in_kernel(self, value: Any) -> None:
         value = variables.read(value)
         each_index(self._loop_bounds(), lambda index: variables.assign(self[tuple(index)], value))
@@ -96,8 +103,9 @@ class NumberField(Field, Dense):
         return view if self._component is None else component_of(view, self._component)
 
     def _forget_view(self) -> None:
-        for name in ("_view", "_accessors"):
-            vars(self).pop(name, None)
+        if view := vars(self).pop("_view", None):
+            BANK.get(view).is_closed = True
+        vars(self).pop("_accessors", None)
 
     @property
     def _origin(self) -> tuple[int, ...] | None:  # type: ignore[override]

@@ -9,6 +9,7 @@ import numpy as np
 
 from ti_runtime.dtypes import DataType
 from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.lang.array_ref import element_type
 from ti_runtime.lang.dense import Dense
 from ti_runtime.lang.expr import primitive, require_primitive
 from ti_runtime.lang.matrix import is_sequence
@@ -40,7 +41,7 @@ class Ndarray(Dense):
 
     @property
     def element_type(self) -> Any:
-        return MatrixType(self.element_shape, self.dtype) if self.element_shape else self.dtype
+        return element_type(self.dtype, self.element_shape)
 
     def get_type(self) -> Description:
         return Description(self.element_type, self.shape, self.grad is not None)
@@ -60,7 +61,7 @@ class Ndarray(Dense):
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self._view.on_host:
             raise AttributeError("An ndarray on the CPU has no __cuda_array_interface__")
-        return dict(self._export.__cuda_array_interface__)
+        return self._export.interface | {"stream": 1}
 
     def __dlpack__(self, **options: Any) -> Any:
         return foreign.Export(self._view).capsule(**options)

@@ -3,14 +3,18 @@
 import operator
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ti_runtime.dtypes import DataType, Number
-from ti_runtime.errors import TaichiIndexError, TaichiRuntimeTypeError
+from ti_runtime.errors import TaichiAssertionError, TaichiIndexError, TaichiRuntimeError, TaichiRuntimeTypeError
 from ti_runtime.runtime.view import View
+
+
+class _OutOfRangeError(TaichiIndexError, TaichiAssertionError):
+    """Taichi notices this only under `debug=True`, as a failed assertion."""
 
 
 def encode(value: Any, dtype: DataType) -> Number:
@@ -27,11 +31,17 @@ def encode(value: Any, dtype: DataType) -> Number:
 class Accessors:
     """The reader and the writer of one array. Both are ordered after earlier launches, and keep all 64 bits."""
 
+    is_closed = False  # its memory is gone, which another thread may not have seen yet
+
     def __init__(self, view: View) -> None:
         self._program, self._dtype, self._shape = view.program, view.dtype, view.shape
         self._pointer, self._codec = view.pointer, struct.Struct("=" + view.dtype.code)
         self._strides = [stride * view.dtype.size for stride in view.layout.strides]
         self._component_stride = view.layout.component_stride * view.dtype.size
+
+    def _refuse(self) -> NoReturn:
+        self._program.require_alive("The array")
+        raise TaichiRuntimeError("The field cannot be used: its SNode tree has been destroyed")
 
     def plain_address(self, key: Any, origin: Sequence[int] | None) -> int | None:
         """As `address`, but quick, and None unless the key is None, an int or a tuple of ints, and in range."""
@@ -57,14 +67,15 @@ class Accessors:
                 raise TaichiRuntimeTypeError(f"Indices must be integers, but got {index[axis]!r}") from None
             if not 0 <= position < extent:
                 where = f" at offset {tuple(origin)}" if origin and any(origin) else ""
-                raise TaichiIndexError(f"Index {tuple(index)} is out of range for shape {self._shape}{where}")
+                raise _OutOfRangeError(f"Index {tuple(index)} is out of range for shape {self._shape}{where}")
             address += position * self._strides[axis]
         return address
 
     def read(self, address: int, component: int = 0) -> Number:
         program = self._program
         with program.lock:
-            program.require_alive("The array")
+            if not program.alive or self.is_closed:
+                self._refuse()
             data = program.backend.read(address + component * self._component_stride, self._codec.size)
         number: Number = self._codec.unpack(data)[0]
         return number
@@ -72,7 +83,8 @@ class Accessors:
     def write(self, address: int, value: Any, component: int = 0) -> None:
         program, data = self._program, self._codec.pack(encode(value, self._dtype))
         with program.lock:
-            program.require_alive("The array")
+            if not program.alive or self.is_closed:
+                self._refuse()
             program.backend.write(address + component * self._component_stride, data)
 
 

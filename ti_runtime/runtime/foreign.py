@@ -167,7 +167,7 @@ class Export:
         if self.ordinal is None:
             self.__array_interface__ = self.interface
         else:
-            self.__cuda_array_interface__ = self.interface | {"stream": 1}
+            self.__cuda_array_interface__ = self.interface
 
     def capsule(self, **options: Any) -> Any:
         if self.ordinal is None:

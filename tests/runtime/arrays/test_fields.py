@@ -61,7 +61,7 @@ def test_a_declared_layout_is_the_real_one(arch):
         return offsets(
             ti.get_addr(y, 0) - first,
             ti.get_addr(z, 0) - first,
-            ti.get_addr(x, 5) - first,
+            ti.get_addr(x.snode, 5) - first,
             ti.get_addr(column_major, [1, 0]) - corner,
             ti.get_addr(column_major, [0, 1]) - corner,
             ti.get_addr(planes.get_scalar_field(1), [0, 1]) - ti.get_addr(planes, [0, 0]),
@@ -125,7 +125,7 @@ def test_a_bad_index_from_python_changes_nothing(cpu):
     grid = ti.field(ti.i32, (4, 16))
     with pytest.raises(IndexError, match="23"):
         grid[0, 23] = 7
-    with pytest.raises(IndexError, match="-1"):
+    with pytest.raises(ti.TaichiAssertionError, match="-1"):
         grid[-1, 0] = 7
     with pytest.raises(AssertionError, match="Slicing is not supported"):
         grid[0] = 7
@@ -136,6 +136,17 @@ def test_a_bad_index_from_python_changes_nothing(cpu):
     with pytest.raises(TypeError, match="copy_from"):
         copy.deepcopy(grid)
     assert not grid.to_numpy().any()
+
+
+def test_a_negative_constant_index_needs_an_offset(cpu):
+    @ti.kernel
+    def last(x: ti.template()):
+        x[-1] = 1
+
+    last(shifted := ti.field(ti.i32, 2, offset=-2))
+    assert shifted.to_numpy().tolist() == [0, 1]
+    with pytest.raises(ti.TaichiSyntaxError, match="Negative indices"):
+        last(ti.field(ti.i32, 2))
 
 
 def test_whole_field_transfers(arch):

@@ -30,10 +30,11 @@ def total(x: ti.types.ndarray(ti.f32)) -> ti.f32:
 @ti.kernel
 def slowly_double(x: ti.types.ndarray(ti.f32, 1), turns: ti.i32):
     for i in x:
-        state = ti.u32(i + 1)
+        before = x[i]
+        state = ti.u32(before + 1)
         for _ in range(turns):
             state = (state ^ (state >> 7)) * ti.u32(747796405)  # one-to-one, so never zero
-        x[i] *= 2 if state != 0 else 0
+        x[i] = 2 * before if state != 0 else 0
 
 
 class OnlyDlpack:

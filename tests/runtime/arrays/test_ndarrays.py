@@ -17,6 +17,7 @@ def test_each_kind_of_element(arch):
         ti.MatrixNdarray,
     ]
     assert (scalars.dtype, vectors.n, matrices.m, matrices.element_shape) == (ti.i32, 3, 3, (2, 3))
+    assert (vectors.element_type, matrices.element_type.shape()) == (ti.math.vec3, [2, 3])
     scalars[1, 2] = 5
     vectors.fill(ti.Vector([1, 2, 3]))
     vectors[1].zx = [7, 8]

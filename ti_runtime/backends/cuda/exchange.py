@@ -1,17 +1,9 @@
 """Lending device memory to other libraries and borrowing theirs, in stream order."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import cupy
 from cupy.cuda import runtime
-
-
-@contextmanager
-def _on_our_stream(ordinal: int) -> Iterator[None]:
-    with cupy.cuda.Device(ordinal), cupy.cuda.Stream.null:
-        yield
 
 
 def order(ordinal: int, earlier: int, later: int) -> None:
@@ -29,15 +21,25 @@ def ordinal_of(pointer: int) -> int:
     return int(runtime.pointerGetAttributes(pointer).device)
 
 
+class _ForOurStream:
+    """Asks a producer for our stream, while CuPy's current one stays as it is: the producer may be working on that."""
+
+    def __init__(self, value: Any) -> None:
+        self._value, self.__dlpack_device__ = value, value.__dlpack_device__
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._value.__dlpack__(**options | {"stream": 1})
+
+
 def from_dlpack(value: Any, ordinal: int) -> Any:
     """A CuPy array over the same memory, which is ready on our stream."""
-    with _on_our_stream(ordinal):
-        return cupy.from_dlpack(value)
+    with cupy.cuda.Device(ordinal):
+        return cupy.from_dlpack(_ForOurStream(value))
 
 
 def to_dlpack(owner: Any, ordinal: int, **options: Any) -> Any:
-    """A capsule for what has a `__cuda_array_interface__`. The consumer's stream is made to wait for ours."""
-    with _on_our_stream(ordinal):
+    """A capsule for what has a `__cuda_array_interface__`. The consumer's stream, not the host, waits for ours."""
+    with cupy.cuda.Device(ordinal), cupy.cuda.Stream.null:
         return cupy.asarray(owner).__dlpack__(**options)
 
 
