@@ -47,11 +47,9 @@ def compiler_for(owner: Program, arch: Arch, caps: Sequence[str]) -> Compiler:
     if arch is Arch.cpu:
         return HostCompiler(options, cache_of(owner.config))
     try:
-        from cupy_backends.cuda.libs import nvrtc
+        from ti_runtime.backends.cuda.compiler import CudaCompiler, known_capabilities
 
-        from ti_runtime.backends.cuda.compiler import CudaCompiler
-
-        known = nvrtc.getSupportedArchs()
+        known = known_capabilities()
     except (ImportError, OSError, RuntimeError) as error:
         raise TaichiRuntimeError(
             f"A module for CUDA needs NVRTC, though no GPU: install the extra cuda12 or cuda13 ({error})"
