@@ -9,7 +9,6 @@ import ti_runtime as ti
 from tests.runtime.graph.helpers import (
     AMOUNT,
     FLAG,
-    Ints,
     X,
     Y,
     add,
@@ -140,7 +139,7 @@ def test_nodes_that_cannot_run_are_refused(cpu):
 
 def test_an_error_in_a_kernel_appears_at_compile_with_its_line(cpu):
     @ti.kernel
-    def broken(x: Ints):
+    def broken(x: ti.types.ndarray()):
         x[0] = no_such_name  # noqa: F821
 
     builder = GraphBuilder()

@@ -226,3 +226,33 @@ def test_debugging_does_not_change_the_random_numbers(arch):
         ti.init(arch=arch, enable_fallback=False, debug=bool(debug))
         draw(drawn[debug], 8)
     assert np.array_equal(*drawn) and len(set(drawn[0])) == 8
+
+
+def test_atomics_aimed_at_rows_columns_and_small_tables(arch):
+    """Rows gather in a variable; on CUDA, each block has its own copy of a small table."""
+    Grid, Pairs = ti.types.ndarray(ti.i32, ndim=2), ti.types.ndarray(ti.types.vector(2, ti.f32), ndim=1)
+
+    @ti.kernel
+    def tally(x: Grid, rows: Grid, columns: Ints, table: Pairs):
+        for i, j in x:
+            if x[i, j] == 0:
+                continue
+            rows[i // 2, 0] += x[i, j]
+            ti.atomic_max(rows[i, 1], x[i, j] - j)
+        for i, j in x:
+            columns[j] -= x[i, j]
+        for i in range(x.shape[0]):
+            for j in range(x.shape[1]):
+                rows[i, 2] += x[i, j]
+                rows[i, 3] += rows[i, 2]  # reads the sum so far, which therefore cannot wait
+        for i, j in x:
+            table[x[i, j]] += ti.Vector([1.0, -2.0])
+        columns[0] = ti.i32(table[0][0])
+
+    x = np.random.default_rng(0).integers(0, 7, (1202, 501), np.int32)
+    rows, columns, table = np.zeros((1202, 4), np.int32), np.ones(501, np.int32), np.ones((7, 2), np.float32)
+    tally(x, rows, columns, table)
+    halves, peaks = np.pad(x.reshape(601, -1).sum(1), (0, 601)), np.where(x, x - np.arange(501), 0).max(1)
+    assert np.array_equal(rows.T, [halves, peaks.clip(0), x.sum(1), x.cumsum(1).sum(1)])
+    assert np.array_equal(table, 1 + np.bincount(x.ravel())[:, None] * [1, -2])
+    assert np.array_equal(columns, [table[0, 0], *(1 - x.sum(0)[1:])])
