@@ -3,7 +3,7 @@
 import struct
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -70,7 +70,9 @@ class DataType:
     def __reduce__(self) -> str:
         return self.name
 
-    def __call__(self, value: Any) -> NoReturn:
+    def __call__(self, value: Any = None) -> "DataType":
+        if value is None:  # in Taichi, the `dtype` of a graph's argument is a method
+            return self
         # Inside kernels the front end turns this call into a cast before it gets here.
         raise TaichiSyntaxError(
             f"Taichi data types cannot be called outside Taichi kernels. Got {self.name}({value!r})"

@@ -14,7 +14,6 @@ from ti_runtime.frontend.calls import call
 from ti_runtime.frontend.choices import chain, choose, typed_as_either
 from ti_runtime.frontend.frame import Frame
 from ti_runtime.lang import messages, ops
-from ti_runtime.lang.array_ref import ArrayRef
 from ti_runtime.lang.expr import Expr, is_scalar
 from ti_runtime.lang.matrix import Matrix, is_sequence
 from ti_runtime.lang.messages import is_dynamic
@@ -84,7 +83,7 @@ def _attribute(frame: Frame, node: ast.Attribute) -> Any:
 
 def _subscript(frame: Frame, node: ast.Subscript) -> Any:
     owner, key = evaluate(frame, node.value), value_of(frame, node.slice)
-    if isinstance(owner, Matrix) or (isinstance(owner, ArrayRef) and not owner._clamps):
+    if isinstance(owner, Matrix):
         if any(isinstance(k, int) and k < 0 for k in (key if isinstance(key, tuple) else (key,))):
             raise TaichiSyntaxError("Negative indices are not supported in Taichi kernels.")
     elif is_sequence(owner):

@@ -15,8 +15,9 @@ from ti_runtime.frontend.statements import run_function
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import scoped
 from ti_runtime.lang import trace, variables
-from ti_runtime.lang.annotations import NdarrayType, Template
-from ti_runtime.lang.conversion import cast_loosely, value_type
+from ti_runtime.lang.annotations import NdarrayType, Template, TextureType
+from ti_runtime.lang.argpack import ArgPackType
+from ti_runtime.lang.conversion import Reference, cast_loosely, value_type
 from ti_runtime.lang.expr import dtype_of
 from ti_runtime.lang.matrix import Matrix
 from ti_runtime.lang.matrix_type import MatrixType
@@ -72,7 +73,7 @@ def _require_shape(name: str, wanted: MatrixType, value: Any) -> None:
     if not isinstance(value, Matrix):
         raise TaichiSyntaxError(f"{start}, but got {variables.describe(value)}.")
     for what in ("ndim", "n", "m"):
-        if getattr(value, what) != getattr(wanted, what):
+        if getattr(wanted, what) not in (None, getattr(value, what)):
             raise TaichiSyntaxError(f"{start} with {what} {getattr(wanted, what)}, but got {getattr(value, what)}.")
 
 
@@ -97,13 +98,12 @@ class Func:
                 f"Invalid type annotation (argument {position}) of Taichi function: {annotation}, in {self.source.name}"
             )
 
-    @staticmethod
-    def _by_reference(parameter: inspect.Parameter) -> bool:
+    def _by_reference(self, parameter: inspect.Parameter) -> bool:
         annotation = parameter.annotation
         if annotation is parameter.empty:
-            return parameter.name == "self"
+            return parameter.name == self.source.receiver
         is_class = annotation is Template or annotation is NdarrayType
-        return is_class or isinstance(annotation, Template | NdarrayType) or hasattr(annotation, "check_argument")
+        return is_class or isinstance(annotation, Template | NdarrayType | TextureType | ArgPackType | Reference)
 
     def _copied(self, parameter: inspect.Parameter, value: Any) -> Any:
         if isinstance(wanted := parameter.annotation, MatrixType):

@@ -11,7 +11,7 @@ from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError, out_of_scope
 from ti_runtime.frontend import signature
 from ti_runtime.frontend.captures import Captures
 from ti_runtime.frontend.frame import Frame, KernelTrace
-from ti_runtime.frontend.parameters import Identity, Parameter, Values, kind_of, parameter_for
+from ti_runtime.frontend.parameters import Identity, Parameter, ScalarParameter, Values, kind_of, parameter_for
 from ti_runtime.frontend.source import Source
 from ti_runtime.frontend.statements import run_function
 from ti_runtime.ir import nodes as ir
@@ -21,10 +21,12 @@ from ti_runtime.ir.verifier import verify
 from ti_runtime.lang import trace
 from ti_runtime.lang.conversion import convert, value_type
 from ti_runtime.lang.storage import require_all_placed
-from ti_runtime.lang.variables import CompoundType
+from ti_runtime.lang.struct import StructType
+from ti_runtime.lang.variables import CompoundType, variable
 from ti_runtime.passes.simplify import simplify_kernel
 from ti_runtime.runtime import program
 from ti_runtime.runtime.launcher import Launcher
+from ti_runtime.runtime.shortcuts import Shortcuts
 
 Key = tuple[Hashable, ...]
 Class = TypeVar("Class", bound=type)
@@ -45,6 +47,7 @@ class _Compiled:
     def __init__(self, owner: program.Program, parameters: list[Parameter]) -> None:
         self.program, self.parameters = owner, parameters
         self.instances: dict[Key, Instance] = {}
+        self.shortcuts = Shortcuts(owner, [p.dtype if isinstance(p, ScalarParameter) else None for p in parameters])
         owner.resources.add(self)
 
     def _release(self) -> None:
@@ -81,7 +84,7 @@ class Kernel:
         self.source = Source(function)
         self.name, self.signature = self.source.name, self.source.signature
         declared = enumerate(self.signature.parameters.values())
-        self.annotations = {each.name: kind_of(self.name, position, each) for position, each in declared}
+        self.annotations = {each.name: kind_of(self.source, position, each) for position, each in declared}
         self.result: CompoundType | None = None
         if (returned := self.signature.return_annotation) not in (None, self.signature.empty):
             signature.require_valid_result(returned)
@@ -133,7 +136,9 @@ class Kernel:
         with trace.tracing(state):
             frame = Frame(state, self.source, _refuse_early_return)
             for parameter, known, value in zip(self.parameters, key, args, strict=True):
-                frame.bind(parameter.name, parameter.declare(known, value, params), "Kernel argument")
+                seen = parameter.declare(known, value, params)
+                is_struct = isinstance(self.annotations[parameter.name], StructType)  # a kernel may change its copy
+                frame.bind(parameter.name, variable(seen) if is_struct else seen, "Kernel argument")
             end = run_function(frame)
             value, node = end.value if end else (None, self.source.tree)
             results = frame.visit(lambda *_: self._store_results(state, value), node)
@@ -174,6 +179,9 @@ class Kernel:
             raise TaichiSyntaxError(
                 f"Kernels cannot call other kernels. I.e., nested kernels are not allowed. Make {self.name} a @ti.func."
             )
+        compiled = self._compiled
+        if compiled and not kwargs and len(args) == len(compiled.parameters) and compiled.shortcuts.launch(args):
+            return None
         compiled = self._for_program()
         parameters, values = compiled.parameters, Values()
         if kwargs or len(args) != len(parameters):
@@ -182,7 +190,12 @@ class Kernel:
         instance = compiled.instances.get(key) or self.instance(key, args)
         if instance.captures.watched:
             instance.captures.check()
-        results = instance.launcher.run_foreign(values) if values.has_foreign else instance.launcher.run(values)
+        if values.has_foreign:
+            results = instance.launcher.run_foreign(values)
+        else:
+            results = instance.launcher.run(values)
+            checks = [instance.captures.check] if instance.captures.watched else []
+            compiled.shortcuts.remember(instance.launcher, args, values, checks)
         return self.result._build(chain.from_iterable(results or ())) if self.result else None
 
     def __repr__(self) -> str:

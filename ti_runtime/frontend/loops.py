@@ -51,7 +51,7 @@ def _stepped(span: range | Range) -> tuple[ir.Axis, ir.Value]:
 
 
 def _domain(iterable: Any) -> tuple[list[ir.Axis], list[ir.Value]]:
-    """The axes to loop over, and the indices that the body sees."""
+    """The axes to loop over, outermost in memory first, and the indices that the body sees."""
     if isinstance(iterable, range | Range):
         if not (isinstance(iterable.step, int) and iterable.step == 1):
             axis, index = _stepped(iterable)
@@ -65,7 +65,8 @@ def _domain(iterable: Any) -> tuple[list[ir.Axis], list[ir.Value]]:
             "supported. To unroll the loop, use ti.static."
         )
     axes = [axis_over(*pair) for pair in bounds]
-    return axes, [axis.index for axis in axes]
+    order = iterable._loop_order() if hasattr(iterable, "_loop_order") else range(len(axes))
+    return [axes[k] for k in order], [axis.index for axis in axes]
 
 
 def _names(frame: Frame, target: ast.expr) -> list[str]:
@@ -104,8 +105,10 @@ def _body(frame: Frame, kind: str, fill: Callable[[OpenLoop], None]) -> tuple[Op
     state = frame.trace
     with frame.scope(), state.nest(kind == "parallel") as body:
         frame.loops.append(loop := OpenLoop(kind, state.depth))
-        fill(loop)
-        frame.loops.pop()
+        try:
+            fill(loop)
+        finally:
+            frame.loops.pop()
     return loop, scoped(loop.skip, body)
 
 
@@ -120,7 +123,7 @@ def _miscount(iterable: Any, names: int, indices: int) -> TaichiSyntaxError:
         )
     return TaichiSyntaxError(
         f"Number of struct-for indices does not match loop variable dimensionality ({names} != {indices}). "
-        "To get all the indices as one vector, use `for I in ti.grouped(x)`."
+        'Maybe you wanted to use "for I in ti.grouped(x)", which gives them as one vector?'
     )
 
 

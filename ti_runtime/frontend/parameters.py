@@ -13,6 +13,7 @@ import numpy as np
 from ti_runtime.dtypes import DataType, Number
 from ti_runtime.errors import TaichiRuntimeTypeError, TaichiSyntaxError, TaichiTypeError
 from ti_runtime.frontend.signature import require_positional
+from ti_runtime.frontend.source import Source
 from ti_runtime.ir import nodes as ir
 from ti_runtime.lang.annotations import NdarrayType, Template, TextureType
 from ti_runtime.lang.argpack import ArgPack, ArgPackType
@@ -164,12 +165,13 @@ class PackParameter(Parameter):
         return ArgPack._of({member: parameter.declare(known, None, params) for (member, parameter), known in members})
 
 
-def kind_of(function: str, position: int, declared: inspect.Parameter) -> Any:
+def kind_of(source: Source, position: int, declared: inspect.Parameter) -> Any:
     """The annotation in its normal form. A kernel's first parameter may be a bare `self`."""
+    function = source.name
     require_positional("kernel", function, declared)
     annotation = declared.annotation
     if annotation is declared.empty:
-        if position or declared.name not in ("self", "cls"):
+        if declared.name != source.receiver:
             raise TaichiSyntaxError(
                 f"Taichi kernels parameters must be type annotated: `{declared.name}` of {function}"
             )
@@ -179,6 +181,8 @@ def kind_of(function: str, position: int, declared: inspect.Parameter) -> Any:
         raise TaichiSyntaxError(
             f"Invalid type annotation (argument {position}) of Taichi kernel: {annotation}, in {function}"
         )
+    if isinstance(annotation, MatrixType) and None in (*annotation.shape, annotation.given):
+        raise TaichiSyntaxError(f"The type of `{declared.name}` of {function} needs a size and a dtype: {annotation}")
     return annotation
 
 

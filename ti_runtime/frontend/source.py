@@ -40,6 +40,15 @@ class Source:
             raise TaichiSyntaxError(f"Cannot evaluate the annotations of {self.name}: {error}") from None
 
     @cached_property
+    def receiver(self) -> str | None:
+        """The first parameter, if it takes the object that the function is called on."""
+        first = next(iter(self.signature.parameters), None)
+        in_class = self.function.__qualname__.split(".")[-2:-1] not in ([], ["<locals>"])
+        decorators = self.tree.decorator_list if in_class and first != "self" else []
+        is_static = any(getattr(decorator, "id", "") == "staticmethod" for decorator in decorators)
+        return first if first == "self" or (in_class and not is_static) else None
+
+    @cached_property
     def tree(self) -> ast.FunctionDef:
         first = self.function.__code__.co_firstlineno
         if len(self._lines) < first:

@@ -2,9 +2,10 @@
 
 import ast
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
-from ti_runtime.errors import TaichiSyntaxError
+from ti_runtime.errors import TaichiIndexError, TaichiSyntaxError
 from ti_runtime.frontend import assignments, loops
 from ti_runtime.frontend.expressions import evaluate, is_static, unsupported, value_of
 from ti_runtime.frontend.frame import Frame, Jump
@@ -37,8 +38,10 @@ def _if(frame: Frame, node: ast.If) -> None:
         with frame.scope():
             return run(frame, node.body if test else node.orelse)
     sides = []
-    for body in (node.body, node.orelse):
-        with frame.scope(), frame.trace.nest() as side:
+    for body, when in ((node.body, 1), (node.orelse, 0)):
+        # Code for several dimensions has `if dim == 3: v[2]`, where the index is wrong only on a side that never runs.
+        forgiven = [TaichiIndexError] if test.op == "const" and test.attr != when else []
+        with frame.scope(), frame.trace.nest() as side, suppress(*forgiven):
             run(frame, body)
         sides.append(tuple(side))
     frame.trace.emit(ir.If(test, *sides))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ti_runtime.dtypes import DataType
 from ti_runtime.errors import TaichiRuntimeTypeError, TaichiSyntaxError, TaichiTypeError
-from ti_runtime.lang.annotations import NdarrayType
+from ti_runtime.lang.annotations import NdarrayType, TextureType
 from ti_runtime.lang.expr import NUMBERS, primitive
 from ti_runtime.lang.matrix_type import MatrixType
 from ti_runtime.lang.struct import Struct, StructType
@@ -30,7 +30,7 @@ class ArgPackType:
     def __init__(self, members: Mapping[str, Any]) -> None:
         self._declared = {name: kind() if kind is NdarrayType else kind for name, kind in members.items()}
         for name, kind in self._declared.items():
-            by_reference = isinstance(kind, NdarrayType) or hasattr(kind, "check_argument")
+            by_reference = isinstance(kind, NdarrayType | TextureType | ArgPackType)
             if not (by_reference or primitive(kind) or isinstance(kind, MatrixType | StructType)):
                 raise TaichiTypeError(f"Invalid data type {kind!r} for the member {name}")
 

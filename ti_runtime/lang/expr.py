@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -138,6 +138,19 @@ class Ref(Expr):
         if isinstance(storage, ir.Buffer) or (state.in_parallel and storage in state.shared_locals):
             return Expr(state.atomic(op, self.place, operand))
         return Expr(state.update(op, self.place, operand))
+
+
+class Components(Sequence[Ref]):
+    """The places of one variable or array element. Each is made when asked for, as an element may be very wide."""
+
+    def __init__(self, storage: ir.Storage, indices: tuple[ir.Value, ...] = ()) -> None:
+        self._storage, self._indices = storage, indices
+
+    def __len__(self) -> int:
+        return self._storage.components
+
+    def __getitem__(self, key: Any) -> Any:
+        return Ref(ir.Place(self._storage, self._indices, ir.const(range(len(self))[key])))
 
 
 def is_scalar(value: Any) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from ti_runtime.errors import TaichiIndexError, TaichiSyntaxError, TaichiTypeErr
 from ti_runtime.ir import nodes as ir
 from ti_runtime.lang import arithmetic, trace
 from ti_runtime.lang.bounds import checked_index
-from ti_runtime.lang.expr import Expr, Ref, dtype_of, is_scalar, plain, require_primitive
+from ti_runtime.lang.expr import Components, Expr, Ref, dtype_of, is_scalar, plain, require_primitive
 from ti_runtime.lang.matrix_algebra import MatrixAlgebra, Shape
 from ti_runtime.lang.variables import Aggregate, assign, describe, read, variable
 
@@ -62,7 +63,7 @@ class Matrix(MatrixAlgebra, Aggregate):
     """`ti.Matrix([[1, 2], [3, 4]])`, or `ti.Vector([1, 2])`. Operators work cell by cell, except for `@`."""
 
     __slots__ = ("_cells", "_dtype", "_shape")
-    _cells: list[Any]  # row by row
+    _cells: Any  # row by row: a list, or `Components`
     _dtype: DataType | None  # in Python, the type that was asked for: the cells are Python's numbers in any case
 
     def __init__(self, arr: Any, dt: Any = None) -> None:
@@ -71,7 +72,7 @@ class Matrix(MatrixAlgebra, Aggregate):
         self._cells = _unify(cells, self._dtype)
 
     @staticmethod
-    def _of(shape: Shape, cells: list[Any], dtype: DataType | None = None) -> Any:
+    def _of(shape: Shape, cells: Sequence[Any], dtype: DataType | None = None) -> Any:
         """Takes the cells as they are."""
         matrix, put = object.__new__(Vector if len(shape) == 1 else Matrix), object.__setattr__
         put(matrix, "_shape", shape)
@@ -111,7 +112,7 @@ class Matrix(MatrixAlgebra, Aggregate):
 
     def _declared(self) -> Self:
         local = trace.current().local(self.element_type(), len(self._cells))
-        return self._with_parts([Ref(ir.Place(local, (), ir.const(k))) for k in range(len(self._cells))])
+        return self._of(self._shape, Components(local))  # type: ignore[no-any-return]
 
     def _describe(self) -> str:
         return f"[Tensor ({', '.join(map(str, self._shape))}) {self.element_type()}]"
@@ -213,7 +214,7 @@ class Matrix(MatrixAlgebra, Aggregate):
             if isinstance(old := self._cells[position], HostCell):
                 old.put(cell)
             else:
-                self._cells[position] = arithmetic.cast(cell, self._dtype) if self._dtype else plain(cell)
+                self._cells[position] = arithmetic.cast(cell, dtype_of(old))
 
     def fill(self, val: Any) -> None:
         if trace.active.trace:
@@ -291,14 +292,16 @@ class Vector(Matrix):
         return matrix_field((n,), dtype, *args, **kwargs)
 
 
-def _spacing(cells: list[Any]) -> int | None:
+def _spacing(cells: Sequence[Any]) -> int | None:
     """The distance between the cells, if they are evenly spaced components of one variable or element."""
+    if isinstance(cells, Components):
+        return 1
     if not all(isinstance(cell, Ref) and cell.place.component.op == "const" for cell in cells):
         return None
     first = cells[0].place
     if any(cell.place.storage is not first.storage or cell.place.indices != first.indices for cell in cells):
         return None
-    steps = {b.place.component.attr - a.place.component.attr for a, b in zip(cells, cells[1:], strict=False)}  # noqa: RUF007
+    steps = {b.place.component.attr - a.place.component.attr for a, b in pairwise(cells)}
     return None if len(steps) > 1 else next(iter(steps), 0)
 
 

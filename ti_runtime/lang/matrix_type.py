@@ -10,7 +10,7 @@ import numpy as np
 
 from ti_runtime.dtypes import DataType
 from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
-from ti_runtime.lang.expr import is_scalar, require_primitive
+from ti_runtime.lang.expr import is_scalar, plain, require_primitive
 from ti_runtime.lang.matrix import Matrix, is_sequence
 from ti_runtime.lang.variables import CompoundType, describe
 
@@ -88,17 +88,18 @@ class MatrixType(CompoundType):
         return matrix_field(self.shape, self.dtype, *args, **kwargs)
 
 
-def _checked(shape: tuple[int, ...], dtype: Any) -> MatrixType:
-    if not all(isinstance(extent, int | np.integer) and extent > 0 for extent in shape):
+def _checked(shape: tuple[Any, ...], dtype: Any) -> MatrixType:
+    if not all(extent is None or (isinstance(extent, int | np.integer) and extent > 0) for extent in shape):
         raise TaichiTypeError(f"The size of a vector or a matrix must be positive integers, not {shape}")
-    return MatrixType(tuple(map(int, shape)), dtype if dtype in (int, float, None) else require_primitive(dtype))
+    return MatrixType(tuple(map(plain, shape)), dtype if dtype in (int, float, None) else require_primitive(dtype))
 
 
-def vector(n: int, dtype: Any = None) -> MatrixType:
+def vector(n: int | None = None, dtype: Any = None) -> MatrixType:
+    """As the element of an ndarray or the parameter of a func, what is None is taken from the argument."""
     return _checked((n,), dtype)
 
 
-def matrix(n: int, m: int, dtype: Any = None) -> MatrixType:
+def matrix(n: int | None = None, m: int | None = None, dtype: Any = None) -> MatrixType:
     return _checked((n, m), dtype)
 
 

@@ -201,14 +201,16 @@ class StructType(CompoundType):
         return isinstance(value, Struct | Mapping) and not isinstance(first, StructType)
 
     def cast(self, struct: Any) -> Any:
-        """A copy with this type's methods, and each member converted. A scalar fills a matrix or a struct."""
+        """A copy with this type's methods, and each member converted. A scalar for the whole fills it."""
         members, entries = self.members, {}
         parts = [struct] * len(members) if is_scalar(struct) else _by_name(members, struct)
         for (name, kind), part in zip(members.items(), parts, strict=True):
             if isinstance(kind, DataType):
                 entries[name] = arithmetic.cast(part, kind)
+            elif isinstance(kind, StructType) and (is_scalar(struct) or not is_scalar(part)):
+                entries[name] = kind.cast(part)
             else:
-                entries[name] = kind.cast(part) if isinstance(kind, StructType) else kind(part)
+                entries[name] = kind(part)
         return self._value_class._of(entries, self.methods)
 
     def filled_with_scalar(self, value: Any) -> Any:

@@ -176,3 +176,18 @@ def test_a_long_static_loop_warns_only_if_asked(cpu):
 
     with pytest.warns(SyntaxWarning, match="unrolling more than 4"):
         run()
+
+
+def test_a_side_that_never_runs_may_index_out_of_range(arch):
+    field = ti.field(int, 3)
+
+    def body(v):
+        rises = ti.Vector([0, 0, 0])
+        for k in ti.static(range(3)):
+            if k < 2:
+                rises[k] = v[k + 1] - v[k]
+            if k > 0:
+                field[k - 1] = k
+        return [rises]
+
+    assert plain(in_kernel(body, [1, 4, 9])) == [[3, 5, 0]] and field.to_numpy().tolist() == [1, 2, 0]

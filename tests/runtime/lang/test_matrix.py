@@ -117,7 +117,9 @@ def test_matrices_are_ordinary_objects_in_python():
     np.testing.assert_array_equal(np.ones((4, 3)) - v, np.ones((4, 3)) - [1, 2, 3])
     whole = ti.math.ivec2(0)
     whole.x = 2.5
-    assert whole.to_list() == [2, 0]
+    real = ti.Vector([1.0, 2.0])
+    real.fill(0)
+    assert whole.to_list() == [2, 0] and real.element_type() is ti.f32
 
 
 @pytest.mark.parametrize(

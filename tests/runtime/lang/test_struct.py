@@ -35,10 +35,11 @@ def test_structs_go_in_and_out_of_kernels_and_methods_change_them(arch):
     @ti.kernel
     def collide(given: Pair, by: vec2) -> Pair:
         pair = given
+        given.first.mass += 1
         pair.first.push(by)
         spare = pair.first
         spare.mass = 100
-        pair.second = Body(pair.first.moment(), mass=given.first.mass + 1) if by.x > 0 else spare
+        pair.second = Body(pair.first.moment(), mass=given.first.mass) if by.x > 0 else spare
         return pair
 
     result = collide(Pair(Body([1, 2], 2), tag=2**40), vec2(2, 4))
