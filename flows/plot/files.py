@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
@@ -61,11 +60,7 @@ def plot(
     selection = select(api.open(output), arrays, step, words)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        # Names and units are text, even with dollar signs in them.
-        with (
-            tempfile.TemporaryDirectory(prefix=".plot-", dir=file.parent) as folder,
-            matplotlib.rc_context({"text.parse_math": False, "font.size": 9}),
-        ):
+        with tempfile.TemporaryDirectory(prefix=".plot-", dir=file.parent) as folder:
             draft = Path(folder, "draft" + suffix)
             if suffix in ANIMATIONS:
                 _animate(selection, draft)

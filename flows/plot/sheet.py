@@ -3,8 +3,10 @@
 import math
 from collections.abc import Sequence
 
+import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from ti_flows.plot.panels import Panel, Update, draw_scalars, draw_snapshots
 from ti_flows.plot.selection import Selection, spread
 from ti_flows.plot.snapshots import Kind, Snapshots
@@ -20,6 +22,18 @@ def _panels(selection: Selection, one_step: bool) -> list[Panel]:
     return [Panel(points[0], row, f"step {steps[row]:,}") for row in spread(len(steps), _MOMENTS)]
 
 
+def _settle(figure: Figure) -> None:
+    """Lays the figure out for good. Square panels are let loose meanwhile, or their labels get cut off."""
+    square = [axes for axes in figure.axes if axes.get_aspect() == 1]
+    for axes in square:
+        axes.set_aspect("auto")
+    ConstrainedLayoutEngine().execute(figure)
+    figure.set_layout_engine(None)
+    for axes in square:
+        axes.set_aspect("equal")
+
+
+@matplotlib.rc_context({"text.parse_math": False, "font.size": 9})  # units are text, even with dollar signs in them
 def draw(selection: Selection, one_step: bool, frames: Sequence[int] = ()) -> tuple[Figure, Update]:
     """The figure, and for an animation of `frames` what moves it from one to another."""
     arrays = [Snapshots(name, array) for name, array in selection.arrays.items()]
@@ -43,6 +57,7 @@ def draw(selection: Selection, one_step: bool, frames: Sequence[int] = ()) -> tu
         return ", ".join(filter(None, [selection.title, f"step {selection.steps[row]:,}"]))
 
     title = figure.suptitle(heading(-1) if len({panel.row for panel in panels}) == 1 else selection.title)
+    _settle(figure)
 
     def update(row: int) -> list[Artist]:
         title.set_text(heading(row))

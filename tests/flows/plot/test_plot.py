@@ -68,6 +68,9 @@ def test_vectors_show_their_length_and_a_block_its_middle(outputs):
 
 
 def test_particles_are_points_and_scalars_are_lines(outputs):
+    figure = drawn(outputs / "one", "dots")
+    figure.draw_without_rendering()
+    assert all(figure.bbox.contains(*corner) for axes in figure.axes for corner in axes.get_tightbbox().corners())
     (line,) = drawn(outputs / "one", "dots", step=4).axes[0].lines
     assert line.get_linestyle() == "None"
     assert line.get_xydata().tolist() == [[4 * p, -8 * p] for p in range(7)]
