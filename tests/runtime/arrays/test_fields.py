@@ -138,15 +138,19 @@ def test_a_bad_index_from_python_changes_nothing(cpu):
     assert not grid.to_numpy().any()
 
 
-def test_a_negative_constant_index_needs_an_offset(cpu):
-    @ti.kernel
-    def last(x: ti.template()):
-        x[-1] = 1
+def test_a_serial_loop_follows_the_order_in_memory(cpu):
+    x = ti.field(ti.i32, (2, 3), order="ji")
 
-    last(shifted := ti.field(ti.i32, 2, offset=-2))
-    assert shifted.to_numpy().tolist() == [0, 1]
-    with pytest.raises(ti.TaichiSyntaxError, match="Negative indices"):
-        last(ti.field(ti.i32, 2))
+    @ti.kernel
+    def number():
+        count = 0
+        ti.loop_config(serialize=True)
+        for i, j in x:
+            x[i, j] = count
+            count += 1
+
+    number()
+    assert x.to_numpy().tolist() == [[0, 2, 4], [1, 3, 5]]
 
 
 def test_whole_field_transfers(arch):

@@ -57,6 +57,15 @@ def test_clamped_indices(arch):
     assert edges(array, 100).to_list() == [3, 10, 7, 1]
 
 
+def test_a_negative_constant_index_is_refused(cpu):
+    @ti.kernel
+    def last(x: ti.types.ndarray()) -> int:
+        return x[-1]
+
+    with pytest.raises(ti.TaichiSyntaxError, match="Negative indices"):
+        last(np.zeros(4, np.int32)[1:])
+
+
 def test_an_annotation_may_leave_the_element_open(cpu):
     @ti.kernel
     def size(x: ti.types.ndarray(element_dim=1)) -> int:

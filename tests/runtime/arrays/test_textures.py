@@ -228,6 +228,30 @@ def test_a_graph_samples_what_it_has_stored(arch):
     assert memory() is None
 
 
+@pytest.mark.parametrize("texels", [1, 5000])
+def test_each_launch_sees_the_stores_before_it_however_tasks_are_fused(arch, texels):
+    sampled, stored = ti.types.texture(1), ti.types.rw_texture(1, fmt=F.r32f)
+
+    @ti.kernel
+    def pass_on(source: sampled, target: stored):
+        if ti.static(texels == 1):
+            target.store(0, source.fetch(0, 0) + 1)
+        else:
+            for i in target:
+                target.store(i, source.fetch(texels - 1 - i, 0) + 1)
+
+    builder, args = ti.graph.GraphBuilder(), {}
+    turn = builder.create_sequential()
+    for source, target in ("ab", "ba"):
+        args[source] = args[source.upper()] = ti.Texture(F.r32f, texels)
+        turn.dispatch(
+            pass_on, Arg(ArgKind.TEXTURE, source, ndim=1), Arg(ArgKind.RWTEXTURE, target.upper(), ndim=1, fmt=F.r32f)
+        )
+    builder.repeat(turn, 200)
+    builder.compile().run(args)
+    assert set(args["a"].to_numpy()) == {400}
+
+
 def test_debug_names_a_texel_out_of_range(cpu):
     ti.init(arch=cpu, debug=True)
 
