@@ -14,6 +14,7 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import State
 from prefect.context import SyncClientContext, hydrated_context, serialize_context
 from prefect.runtime import flow_run
+from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 from prefect.states import Cancelled, Completed, Crashed, Failed
 from ti_flows import stages, stepping
 from ti_flows.batch.checked import Checked
@@ -61,7 +62,7 @@ def run_points(batch: Sequence[Checked], options: stages.Options, placement: Pla
             results = run_batch(batch, watch.options, _executor(placement), logger.log)
         finally:
             _crash_abandoned_points()
-        watch.publish("markdown", "points", points_table(batch, results))
+        watch.publish("points", points_table(batch, results))
     return results
 
 
@@ -112,7 +113,16 @@ def _flow(name: str) -> Flow[..., Any]:
 
 
 def _in_flow(name: str, job: Job | None, body: Callable[[], list[Result]]) -> list[Result]:
-    ending = Ending(body)
+    stack = contextlib.ExitStack()
+
+    def impatient_body() -> list[Result]:
+        try:
+            return body()
+        finally:
+            if not server.answers():  # The engine would go on trying for five minutes, and hold the GPU.
+                stack.enter_context(temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}))
+
+    ending = Ending(impatient_body)
     _ending.set(ending)
     _title.set(job.title if job else name)
     shown: dict[str, Any] = {}
@@ -121,7 +131,7 @@ def _in_flow(name: str, job: Job | None, body: Callable[[], list[Result]]) -> li
         params = {name: plain(value) for name, value in job.params.items() if name not in swept}
         shown = {"params": params, "steps": job.steps, "seed": job.seed, "output": job.output}
     try:
-        with tags(server.TAG):
+        with stack, tags(server.TAG):
             state = _flow(name)(**shown, return_state=True)
     except (httpx.HTTPError, RuntimeError) as error:
         if not (ending.results or ending.error):

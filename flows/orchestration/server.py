@@ -8,6 +8,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -60,6 +61,16 @@ def answers() -> bool:
         socket.create_connection((url.host, url.port or {"http": 80}.get(url.scheme, 443)), timeout=3).close()
     except OSError:
         return False
+    return True
+
+
+def comes_back() -> bool:
+    """Wait for the server as long as the client would for one call, which is a minute by default."""
+    deadline = time.monotonic() + 2 ** (get_current_settings().client.max_retries + 1)
+    while not answers():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.5)
     return True
 
 

@@ -77,16 +77,17 @@ def run(compiled: Compiled, *, overwrite: bool = False) -> Result:
     logger, own = get_run_logger(), own_flow.get()
     options = own or stages.Options(overwrite=overwrite)
     options = replace(options, run_id=options.run_id or flow_run.id)
+    patient = not compiled.job.label  # A sweep has other points to get on with.
     with Watch(options, compiled.job.name, "step", cancellable=own is not None) as watch:
         try:
             result = stages.run(compiled, watch.options, logger.log)
         except stages.FAILURES as error:
-            watch.publish("markdown", "report", run_report(compiled, Result.failure(compiled.job, str(error))))
+            watch.publish("report", run_report(compiled, Result.failure(compiled.job, str(error))), patient=patient)
             raise
         except (stepping.Stopped, KeyboardInterrupt) as stop:
             if own is None:
                 raise
             return Cancelled(message=str(stop) or "Stopped by Ctrl-C.", data=stop)  # type: ignore[return-value]
         logger.info("%s", result)
-        watch.publish("markdown", "report", run_report(compiled, result))
+        watch.publish("report", run_report(compiled, result), patient=patient)
     return result

@@ -14,7 +14,7 @@ from uuid import UUID
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.utilities.context import get_task_and_flow_run_ids
 from ti_flows import stages
-from ti_flows.orchestration.server import answers, run_client
+from ti_flows.orchestration.server import answers, comes_back, run_client
 from ti_flows.stepping import Progress
 
 POLL_SECONDS = 2.0
@@ -51,18 +51,20 @@ class Watch:
 
     def __exit__(self, *_: object) -> None:
         self.done.set()
-        if self.idle.acquire(timeout=POLL_SECONDS):
+        if self.progress and answers() and self.idle.acquire(timeout=POLL_SECONDS):
             self.idle.release()
-            if not self.is_offline:
-                self._send_progress()
+            self._send_progress()
 
-    def publish(self, kind: str, name: str, data: str) -> None:
-        if not self.idle.locked() or answers():
-            key = "-".join([*re.findall("[a-z0-9]+", self.title.lower()), name])
-            try:
-                self._create(kind, key, data, None)
-            except Exception as error:
-                self._lost(error)
+    def publish(self, name: str, markdown: str, *, patient: bool = True) -> None:
+        """A run's last word. If `patient`, it waits a while for a server that is away."""
+        key = "-".join([*re.findall("[a-z0-9]+", self.title.lower()), name])
+        try:
+            if comes_back() if patient else answers():
+                self._create("markdown", key, markdown, None)
+            else:
+                self._lost(ConnectionError())
+        except Exception as error:
+            self._lost(error)
 
     def _note(self, progress: Progress) -> None:
         self.progress = progress

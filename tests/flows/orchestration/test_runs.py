@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 import ti_flows
 from PIL import Image
-from ti_flows import store
+from prefect import flow
+from prefect.settings import PREFECT_API_URL, temporary_settings
+from ti_flows import store, tasks
 
 from tests.flows.helpers import assert_counter, eventually, heat_after, wait_for_checkpoint
 
@@ -46,8 +48,6 @@ def test_a_failure_is_the_runs_state_message_and_is_not_retried(folder, server):
 
 
 def test_the_tasks_serve_in_a_flow_of_the_users_own(folder, server):
-    from prefect import flow
-    from ti_flows import tasks
 
     @flow(name="own")
     def own():
@@ -150,10 +150,8 @@ def test_an_outage_of_the_server_costs_no_work_and_no_point(folder, server, step
     assert_counter("out/add=1", steps)
     assert_counter("out/add=2", steps, add=2)
 
-    refused = folder.start("ti_flows", "run", "heat.yaml", env=env)
-    assert refused.wait() == 1
-    assert "does not answer" in refused.text
-    assert "Traceback" not in refused.text
+    with temporary_settings({PREFECT_API_URL: relay.url}), pytest.raises(ti_flows.RunError, match="does not answer"):
+        ti_flows.run("heat.yaml")
 
 
 def test_each_point_is_a_run_named_for_its_values_and_the_sweep_has_a_table(folder, server):
