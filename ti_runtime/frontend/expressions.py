@@ -14,7 +14,7 @@ from ti_runtime.frontend.calls import call
 from ti_runtime.frontend.choices import chain, choose, typed_as_either
 from ti_runtime.frontend.frame import Frame
 from ti_runtime.lang import messages, ops
-from ti_runtime.lang.expr import Expr, is_scalar
+from ti_runtime.lang.expr import Expr, is_scalar, require_truth
 from ti_runtime.lang.matrix import Matrix, is_sequence
 from ti_runtime.lang.messages import is_dynamic
 from ti_runtime.lang.static import static, static_assert
@@ -152,6 +152,7 @@ def _conditional(frame: Frame, node: ast.IfExp) -> Any:
     then, otherwise = partial(evaluate, frame, node.body), partial(evaluate, frame, node.orelse)
     if isinstance(test, Matrix):
         raise TaichiSyntaxError('A conditional expression cannot choose cell by cell. Please use "ti.select" instead.')
+    require_truth(test, "if")
     if isinstance(test, Expr) or frame.in_static or is_static(frame, node.test):
         return choose(frame, test, then, otherwise)
     return typed_as_either(frame, then, otherwise) if test else typed_as_either(frame, otherwise, then)

@@ -90,6 +90,10 @@ class Func:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
+    def __reduce__(self) -> str:
+        """It is pickled by name, as a function is."""
+        return self.source.function.__qualname__
+
     def _check(self, position: int, parameter: inspect.Parameter) -> None:
         signature.require_positional("function", self.source.name, parameter)
         annotation = parameter.annotation

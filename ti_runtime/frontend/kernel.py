@@ -20,6 +20,8 @@ from ti_runtime.ir.schedule import Precompiled, Schedule, Use
 from ti_runtime.ir.verifier import verify
 from ti_runtime.lang import trace
 from ti_runtime.lang.conversion import convert, value_type
+from ti_runtime.lang.matrix import Matrix, is_sequence
+from ti_runtime.lang.matrix_type import MatrixType
 from ti_runtime.lang.storage import require_all_placed
 from ti_runtime.lang.struct import StructType
 from ti_runtime.lang.variables import CompoundType, variable
@@ -73,6 +75,15 @@ def _forget(compiled: "weakref.ref[_Compiled]", key: Key) -> None:
 
 def _refuse_early_return(frame: Frame, value: Any) -> None:
     raise TaichiSyntaxError("Return inside non-static if/for is not supported in a kernel")
+
+
+def _mismatch(wanted: CompoundType, value: Any) -> str:
+    if not isinstance(wanted, MatrixType):
+        return "value cannot be converted into required type"
+    shape = Matrix(value).get_shape() if is_sequence(value) else ()
+    if len(shape) != wanted.ndim:
+        return f"matrix ndim mismatch, expecting={wanted.ndim}, got={len(shape)}"
+    return f"matrix shape mismatch, expecting={wanted.shape}, got={shape}"
 
 
 def _refuse_plain_class(instance: Any, *args: Any, **kwargs: Any) -> NoReturn:
@@ -158,7 +169,7 @@ class Kernel:
         try:
             scalars = iter(self.result._scalars(convert(value, self.result)))
         except TaichiTypeError as error:
-            raise TaichiTypeError(f"Return value cannot be converted into required type: {error}") from None
+            raise TaichiTypeError(f"Return {_mismatch(self.result, value)}: {error}") from None
         members = self.result._members()
         results = tuple(
             ir.Buffer("result", ir.Kind.RESULT, dtype, 0, shape, ir.Layout((), ())) for dtype, shape in members
@@ -197,6 +208,10 @@ class Kernel:
             checks = [instance.captures.check] if instance.captures.watched else []
             compiled.shortcuts.remember(instance.launcher, args, values, checks)
         return self.result._build(chain.from_iterable(results or ())) if self.result else None
+
+    def __reduce__(self) -> str:
+        """It is pickled by name, as a function is."""
+        return self.source.function.__qualname__
 
     def __repr__(self) -> str:
         return f"<ti.kernel {self.name}>"

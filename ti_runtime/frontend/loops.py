@@ -13,7 +13,7 @@ from ti_runtime.frontend.expressions import bind_constants, evaluate, is_static,
 from ti_runtime.frontend.frame import Frame, Jump, OpenLoop
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import nested, scoped
-from ti_runtime.lang.expr import Expr, as_condition, is_scalar
+from ti_runtime.lang.expr import Expr, as_condition, is_scalar, require_truth
 from ti_runtime.lang.loops import Grouped, Ndrange, Range, axis_over, in_one_type
 from ti_runtime.lang.matrix import Matrix, Vector
 from ti_runtime.lang.trace import LoopHints
@@ -27,15 +27,11 @@ def condition(frame: Frame, node: ast.expr) -> Any:
 
     def test(*_: Any) -> Any:
         value = value_of(frame, node)
-        if isinstance(value, Matrix) or (isinstance(value, Expr) and value.dtype.is_float):
-            advice = (
-                "`.any()` or `.all()`"
-                if isinstance(value, Matrix)
-                else "`if x != 0` instead of `if x` for float values"
-            )
+        if isinstance(value, Matrix):
             raise TaichiTypeError(
-                f"`if` conditions must be an integer; found {describe(value)}. Consider using {advice}."
+                f"`if` conditions must be an integer; found {describe(value)}. Consider using `.any()` or `.all()`."
             )
+        require_truth(value, "if")
         return as_condition(value if isinstance(value, Expr) else bool(value)) if is_scalar(value) else bool(value)
 
     return frame.visit(test, node)

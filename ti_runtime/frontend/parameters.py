@@ -94,7 +94,7 @@ class CompoundParameter(Parameter):
         try:
             scalars = self.kind._scalars(value)
         except TaichiTypeError as error:
-            raise self.refusal(f"has the wrong type: {error}") from None
+            raise self.refusal(f"(type={type(value)}) cannot be converted into required type: {error}") from None
         out += map(self.number, scalars, self.dtypes)
 
     def declare(self, key: Any, value: Any, params: list[ir.Param]) -> Any:

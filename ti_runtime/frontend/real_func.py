@@ -108,7 +108,7 @@ class RealFunc(Func):
         state.abort, state.call_depth = abort, depth + 1
         try:
             with state.nest() as body:
-                text = f"{self.source.name} is more than {DEEPEST_RECURSION} calls deep.\n{state.locate()}"
+                text = f"{self.source.name} is more than {DEEPEST_RECURSION} calls deep."
                 state.require(depth < DEEPEST_RECURSION, ir.Message((text,)), ())
                 given = map(Expr, inputs)
                 own = {

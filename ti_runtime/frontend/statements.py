@@ -10,7 +10,7 @@ from ti_runtime.frontend import assignments, loops
 from ti_runtime.frontend.expressions import evaluate, is_static, unsupported, value_of
 from ti_runtime.frontend.frame import Frame, Jump
 from ti_runtime.ir import nodes as ir
-from ti_runtime.lang.expr import Expr, as_condition
+from ti_runtime.lang.expr import Expr, as_condition, require_truth
 from ti_runtime.lang.messages import Text, compose, is_dynamic
 from ti_runtime.lang.variables import describe
 
@@ -61,6 +61,7 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
         text = value_of(frame, node.msg) if node.msg else ast.unparse(node.test)
         if is_dynamic(text) and not isinstance(text, Text):
             raise TaichiSyntaxError(f"assert info must be constant or formatted string, not {describe(text)}")
+        require_truth(test, "assert")
         holds = as_condition(test if isinstance(test, Expr) else bool(test))
         state.require(holds, *compose(text, f"\n{state.locate()}"))
     if state.config.debug:

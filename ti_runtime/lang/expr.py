@@ -208,3 +208,12 @@ def as_value(value: Any) -> ir.Value:
 
 def as_condition(value: Any) -> ir.Value:
     return as_value(value).cast(dtypes.u1)
+
+
+def require_truth(value: Any, construct: str) -> None:
+    """As in Taichi, a float that is known only at run time is neither true nor false."""
+    if isinstance(value, Expr) and value.dtype.is_float:
+        raise TaichiTypeError(
+            f"`{construct}` conditions must be an integer; found {value.dtype}. "
+            f"Consider using `{construct} x != 0` instead of `{construct} x` for float values."
+        )

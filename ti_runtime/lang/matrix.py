@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from ti_runtime.dtypes import DataType, promote
-from ti_runtime.errors import TaichiIndexError, TaichiSyntaxError, TaichiTypeError
+from ti_runtime.errors import TaichiIndexError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
 from ti_runtime.ir import nodes as ir
 from ti_runtime.lang import arithmetic, trace
 from ti_runtime.lang.bounds import checked_index
@@ -243,6 +243,8 @@ class Matrix(MatrixAlgebra, Aggregate):
             object.__setattr__(self, name, value)
         elif isinstance(self._cells[0], Ref):
             assign(getattr(self, name), value)
+        elif len(name) > 1 and is_sequence(value) and len(value) != len(self._swizzle(name)):
+            raise TaichiRuntimeError(f"value len does not match the swizzle pattern={name}")
         else:
             self._put(self._swizzle(name), value)
 

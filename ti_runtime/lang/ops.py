@@ -29,6 +29,12 @@ sqrt, rsqrt, exp, log, abs = map(_unary, ["sqrt", "rsqrt", "exp", "log", "abs"])
 sin, cos, tan, asin, acos, tanh = map(_unary, ["sin", "cos", "tan", "asin", "acos", "tanh"])
 atan2, raw_div, raw_mod, bit_shr = map(_binary, ["atan2", "raw_div", "rem", "shr"])
 
+# The operators by name, which Taichi programs reach as `ti.lang.ops.add` and so on.
+add, sub, mul, truediv, floordiv, mod = map(_binary, ["add", "sub", "mul", "truediv", "floordiv", "mod"])
+bit_and, bit_or, bit_xor, bit_shl, bit_sar = map(_binary, ["and", "or", "xor", "shl", "sar"])
+logical_and, logical_or = map(_binary, ["logical_and", "logical_or"])
+neg, bit_not, logical_not = map(_unary, ["neg", "invert", "logical_not"])
+
 
 def pow(base: Any, exponent: Any) -> Any:
     return apply("pow", base, exponent)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import pickle
 import sys
 import threading
 import warnings
@@ -81,7 +82,7 @@ def test_a_kernel_is_compiled_once_for_each_template_value(cpu):
     for _ in range(2):
         for value in (1, 1.0, True, "1", None, (1, 2), ti.Vector([1, 2]), ti.f32, ti.math.vec2, holder, holder.get):
             run(value)
-    assert len(compiled) == 11
+    assert len(compiled) == ti.lang.impl.get_runtime().get_num_compiled_functions() == 11
 
 
 def test_a_captured_number_that_changes_is_reported_once(cpu, monkeypatch):
@@ -123,3 +124,26 @@ def test_threads_may_share_a_kernel_from_its_first_call(arch):
     finally:
         sys.setswitchinterval(interval)
     assert results == [[20 * sum(step + k for k in range(40))] * 64 for step in range(4)]
+
+
+@ti.kernel
+def doubled(n: int) -> int:
+    return ti.lang.ops.add(n, n)
+
+
+def test_a_kernel_is_pickled_by_name(cpu):
+    assert doubled(2) == 4 and pickle.loads(pickle.dumps(doubled)) is doubled
+
+
+def test_repeated_calls_take_new_numbers_and_still_check_them(arch):
+    @ti.kernel
+    def add(x: ti.types.ndarray(), n: ti.i8, scale: ti.template()):
+        x[0] += n * scale
+
+    x = ti.ndarray(int, 1)
+    for n in range(5):
+        add(x, n, 1)
+        add(x, n, 100)
+    with pytest.raises(ti.TaichiRuntimeTypeError, match="out of range"):
+        add(x, 128, 1)
+    assert x[0] == 1010

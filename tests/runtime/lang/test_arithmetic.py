@@ -107,6 +107,22 @@ def test_every_atomic_is_atomic(arch, dtype):
     assert out.tolist() == [fold.reduce(each, dtype=x.dtype) for fold, each in zip(folds, operands, strict=True)]
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_atomics_on_floats(arch, dtype):
+    @ti.kernel
+    def combine(x: ti.types.ndarray(), out: ti.types.ndarray()):
+        for i in x:
+            out[i % 2] += x[i]
+            out[2] -= x[i]
+            ti.atomic_min(out[3], x[i] - 5)
+            ti.atomic_max(out[4], x[i] - 5)
+            ti.atomic_mul(out[5], 2.0 if i < 8 else 1.0)
+
+    x, out = np.tile([-1, 2], 500).astype(dtype), np.array([0, 0, 0, 9, -9, 1], dtype)
+    combine(x, out)
+    assert out.tolist() == [-500, 1000, -500, -6, -3, 256]
+
+
 def test_atomics_return_the_old_value_and_cast_their_operand_first(arch):
     @ti.kernel
     def tickets(out: ti.types.ndarray()) -> tuple[int, int, ti.math.vec2]:
