@@ -41,29 +41,33 @@ def arguments(length: int) -> dict[str, Any]:
     return {"weight": 0.5, "a": ti.ndarray(ti.f32, length), "b": ti.ndarray(ti.f32, length)}
 
 
-def microseconds(action: Callable[[], object], calls: int = 100, repeats: int = 21) -> float:
-    """The median over bursts that are too short to fill the device's queue."""
-    bursts = []
-    for _ in range(repeats):
-        ti.sync()
-        action()  # the first call after a wait finds the host's caches cold
-        start = time.perf_counter()
-        for _ in range(calls):
-            action()
-        bursts.append(1e6 * (time.perf_counter() - start) / calls)
-    return statistics.median(bursts)
+def microseconds(action: Callable[[], object], calls: int = 10) -> float:
+    """Of each call in one burst, which is too short to fill the device's queue."""
+    ti.sync()
+    action()  # the first call after a wait finds the host's caches cold
+    start = time.perf_counter()
+    for _ in range(calls):
+        action()
+    return 1e6 * (time.perf_counter() - start) / calls
 
 
 def host_costs() -> None:
-    args, field = arguments(256), ti.field(ti.f32, shape=(16, 16))
-    print(f"kernel call, a scalar and two arrays: {microseconds(partial(smooth, *args.values())):.1f} us")
-    for turns in (1, 100, 10_000):
-        cost = microseconds(partial(chain(turns).run, args), 100 if turns == 1 else 20, 21 if turns < 1000 else 3)
-        print(f"run of an unchanged graph of {2 * turns} dispatches: {cost:.1f} us")
-    graph = chain(1)
-    print(f"run with a new scalar: {microseconds(lambda: graph.run(args | {'weight': time.time() % 0.5})):.1f} us")
-    print(f"field read: {microseconds(lambda: field[3, 4]):.1f} us")
-    print(f"field write: {microseconds(partial(field.__setitem__, (3, 4), 1.0)):.1f} us")
+    args, field, short = arguments(256), ti.field(ti.f32, shape=(16, 16)), chain(1)
+    actions: dict[str, Callable[[], object]] = {
+        "kernel call, a scalar and two arrays": partial(smooth, *args.values()),
+        **{
+            f"run of an unchanged graph of {2 * n} dispatches": partial(chain(n).run, args)
+            for n in (1, 100, 1000, 10_000)
+        },
+        "run with a new scalar": lambda: short.run(args | {"weight": time.time() % 0.5}),
+        "field read": partial(field.__getitem__, (3, 4)),
+        "field write": partial(field.__setitem__, (3, 4), 1.0),
+    }
+    # In turns, as the speed of a virtual machine's calls into the driver drifts from second to second.
+    rounds = [[microseconds(action) for action in actions.values()] for _ in range(41)]
+    for name, costs in zip(actions, zip(*rounds, strict=True), strict=True):
+        low, median, high = statistics.quantiles(costs)
+        print(f"{name}: {median:.1f} us (quartiles {low:.1f} and {high:.1f})")
 
 
 def growth() -> None:

@@ -30,8 +30,8 @@ def address_of(args: bytearray) -> int:
 class Compiler(Protocol):
     dialect: Dialect
 
-    def compile(self, source: str) -> bytes:
-        """The binary for a source in this dialect."""
+    def compile(self, source: str, hastily: bool = False) -> bytes:
+        """The binary for a source in this dialect. One that is compiled `hastily` is slow."""
 
 
 class Executable(Protocol):

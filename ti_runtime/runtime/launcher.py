@@ -50,7 +50,8 @@ class Launcher:
         if self._arrays:
             self._require_runnable()
             plain = type(compiler.dialect)(replace(compiler.dialect.options, optimize=False))
-            finish(assemble(self.schedule, facts, plain, self._as_kernel), compiler)
+            if source := assemble(self.schedule, facts, plain, self._as_kernel).build.source:
+                compiler.compile(source, hastily=True)
         else:
             self.plan(facts)
 

@@ -92,7 +92,7 @@ class HostCompiler:
 
     def _flags(self) -> list[str]:
         options = self.dialect.options
-        flags = ["-std=c++17", "-O3", "-fPIC", "-shared", "-s", "-w", "-fno-exceptions", "-fno-rtti"]
+        flags = ["-std=c++17", "-fPIC", "-shared", "-s", "-w", "-fno-exceptions", "-fno-rtti"]
         flags += ["-fno-strict-aliasing", "-fno-math-errno"]
         if not options.portable:
             flags += ["-march=native", "-mprefer-vector-width=512"] if _X86 else ["-mcpu=native"]
@@ -100,9 +100,9 @@ class HostCompiler:
         fast = ["-ffp-contract=fast", "-fassociative-math", "-fno-signed-zeros", "-fno-trapping-math"]
         return flags + (fast if options.fast_math else ["-ffp-contract=off"])
 
-    def compile(self, source: str) -> bytes:
+    def compile(self, source: str, hastily: bool = False) -> bytes:
         toolchain = _toolchain()
-        command = [*toolchain.command, *self._flags()]
+        command = [*toolchain.command, "-O0" if hastily else "-O3", *self._flags()]
         libraries, options = toolchain.libraries, self.dialect.options
         if options.fast_math and not options.portable and "-nodefaultlibs" in libraries and _has_vector_libm():
             command, libraries = [*command, "-DTI_VECTOR_LIBM"], ("-lmvec", *libraries)

@@ -19,7 +19,7 @@ class CudaCompiler:
         self.dialect: Dialect = Cuda(options)
         self._cache = disk_cache
 
-    def compile(self, source: str) -> bytes:
+    def compile(self, source: str, hastily: bool = False) -> bytes:
         options, version, known = self.dialect.options, nvrtc.getVersion(), known_capabilities()
         usable = [arch for arch in known if arch <= options.compute_capability]
         if not usable:
@@ -33,6 +33,8 @@ class CudaCompiler:
         flags += ["-DTI_FAST_MATH", "--prec-div=false", "--prec-sqrt=false"] if options.fast_math else ["--fmad=false"]
         if version >= (12, 4):
             flags.append("--minimal")  # leaves out built-in headers that take longer to read than a kernel to compile
+        if hastily and version >= (12, 9):
+            flags.append("--Ofast-compile=max")
         return self._cache.fetch([source, str(version), *flags], lambda: _run(source, flags, native))
 
 

@@ -22,6 +22,10 @@ class _Thread(threading.local):
     has_context = False  # without one, some driver calls crash the process
 
 
+class _Block:
+    """Stands for an allocation, which is freed when this is collected."""
+
+
 class Device:
     """CuPy's current device."""
 
@@ -29,14 +33,14 @@ class Device:
         self.recent = ""  # what was launched last, to name in errors that arrive later
         self.context = None
         self.thread = _Thread()
-        self._cupy = cupy.cuda.Device()
-        self.ordinal: int = self._cupy.id
+        chosen = cupy.cuda.Device()
+        self.ordinal: int = chosen.id
         self.call(driver.cuInit, 0)
         self._handle = self.call(driver.cuDeviceGet, self.ordinal)
         self.context = self.call(driver.cuDevicePrimaryCtxRetain, self._handle)
         self.call(driver.cuCtxSetCurrent, self.context)
         self.name: str = self.call(driver.cuDeviceGetName, 256, self._handle).split(b"\0")[0].decode()
-        self.compute_capability = int(self._cupy.compute_capability)
+        self.compute_capability = int(chosen.compute_capability)
         self.driver_version: int = self.call(driver.cuDriverGetVersion)
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
@@ -64,17 +68,16 @@ class Device:
 
     def allocate(self, size: int) -> Memory:
         padded = abi.align(max(size, 1), 16)
+        # Not from CuPy's pool, so that the memory returns to the device when the array is dropped.
         try:
-            # Not from CuPy's pool, so that the memory returns to the device when the array is dropped.
-            with self._cupy:
-                block = cupy.cuda.Memory(padded)
-        except (cupy.cuda.runtime.CUDARuntimeError, OverflowError) as error:
-            if getattr(error, "status", 2) != 2:
-                raise TaichiRuntimeError(f"Cannot allocate on {self.name}: {error}") from None
+            pointer = int(self.call(driver.cuMemAlloc, min(padded, 1 << 62)))
+        except MemoryError:
             free = self.call(driver.cuMemGetInfo)[0]
             raise MemoryError(f"Cannot allocate {size:,} bytes on {self.name}, which has {free:,} free") from None
-        self.call(driver.cuMemsetD8Async, block.ptr, 0, padded, STREAM)
-        return Memory(block.ptr, size, block)
+        memory = Memory(pointer, size, _Block())
+        self.on_collect(memory.keeper, driver.cuMemFree, pointer)
+        self.call(driver.cuMemsetD8Async, pointer, 0, padded, STREAM)
+        return memory
 
     def allocate_pinned(self, size: int) -> ctypes.Array[ctypes.c_char]:
         address = int(self.call(driver.cuMemHostAlloc, max(size, 1), 0))
