@@ -1,6 +1,7 @@
 """Fixtures for the runtime's tests, which need neither Prefect nor Zarr."""
 
 import importlib.util
+import os
 
 import pytest
 
@@ -13,6 +14,7 @@ from ti_runtime.runtime.launcher import Launcher
 
 HAS_GPU = tooling.cuda_available()
 HAS_NVRTC = importlib.util.find_spec("cupy") is not None
+assert HAS_NVRTC or not os.environ.get("CI"), "CI must compile the generated CUDA, which needs CuPy"
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 
 
