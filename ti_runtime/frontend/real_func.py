@@ -30,7 +30,7 @@ def _identity(value: Any) -> Hashable:
     """Calls share their code only if this is the same for all that they pass by reference."""
     if isinstance(value, list | tuple):
         return tuple(map(_identity, value))
-    return (type(value), repr(value)) if isinstance(value, (*NUMBERS, str)) else id(value)
+    return f"{type(value)} {value!r}" if isinstance(value, (*NUMBERS, str)) else id(value)
 
 
 @dataclass(frozen=True)

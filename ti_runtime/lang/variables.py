@@ -91,7 +91,7 @@ def declare_like(value: Any) -> Any:
         return Ref(ir.Place(trace.current().local(dtype_of(value))))
     if isinstance(value, Aggregate):
         return value._declared()
-    return _map_items(value, declare_like)
+    return _map_items(value.copy() if type(value) in (list, dict) else value, declare_like)
 
 
 def pairs(target: Any, value: Any) -> Iterator[tuple[Ref, Any]]:

@@ -166,6 +166,19 @@ def test_tuples_comprehensions_and_containers(arch):
     assert plain(in_kernel(body, 1, 2)) == [5, 6, 5, 2, [[0, 2], [2, 4]], 12, 4, True, 2, 5]
 
 
+def test_a_list_is_copied_by_assignment_and_shared_with_python_code(cpu):
+    template, seen = [], []
+
+    @ti.kernel
+    def run():
+        own = template
+        own.append(1)
+        list.append(seen, len(own))
+
+    run()
+    assert (template, seen) == ([], [1])
+
+
 def test_a_long_static_loop_warns_only_if_asked(cpu):
     ti.init(arch=cpu, unrolling_limit=4)
 
