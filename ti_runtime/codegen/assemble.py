@@ -143,7 +143,7 @@ class _Assembler:
             for param, arg in zip(params, frame.context.args, strict=True)
             if arg.is_storage_texture is not None and param in inputs
         ]
-        loops = bool(task.axes) and function.main is not task.epilogue
+        loops = bool(task.axes) and function is self._functions[task][0]
         extents = walk.extents(task.axes) if loops else None
         attributes = abi.TaskAttributes(
             name=name,

@@ -121,6 +121,10 @@ def whole(task: ir.Task) -> ir.Block:
     return *task.prologue, *loop, *task.epilogue
 
 
+def has_steps(task: ir.Task) -> bool:
+    return any(isinstance(s, ir.For) and s.hint is ir.Hint.STEPS for s in statements(whole(task)))
+
+
 def extents(axes: Iterable[ir.Axis]) -> tuple[int, ...] | None:
     """The number of points along each axis, if all bounds are constants."""
     axes = tuple(axes)

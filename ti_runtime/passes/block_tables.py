@@ -28,6 +28,7 @@ class BlockTables:
         room, points = _MOST_BYTES, math.prod(walk.extents(task.axes) or (0,))
         for buffer, adds in scatter_targets(task).items() if optimize else ():
             assert buffer.layout is not None
+            # It claims no alignment, which keeps vector atomics away: shared memory has none.
             layout = ir.Layout.packed(buffer.layout.shape, buffer.components)
             size = layout.span(buffer.components) * buffer.dtype.size
             pays = size * blocks * _FEWEST_ADDS <= points * len(adds) * buffer.dtype.size

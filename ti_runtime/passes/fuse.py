@@ -129,13 +129,14 @@ class Fuser:
         if not isinstance(task, ir.Task) or _texture_obstacle(task, task):
             return None
         turns = ir.Axis(ir.var(count.dtype), ir.const(0, count.dtype), count)
+        hint = None if count.op == "const" else ir.Hint.STEPS
         if not task.axes:
-            return replace(task, epilogue=(ir.For(turns, task.epilogue),))
+            return replace(task, epilogue=(ir.For(turns, task.epilogue, hint=hint),))
         if reason := "it ends with serial code" if task.epilogue else _obstacle(task, task):
             self.notes[f"The repeat stays outside {title(task)}: {reason}."] = None
             return None
         self.notes[f"The repeat moves inside {title(task)}."] = None
-        return replace(task, body=(ir.For(turns, task.body),))
+        return replace(task, body=(ir.For(turns, task.body, hint=hint),))
 
     def _merge(self, first: ir.Task, second: ir.Task) -> ir.Task | None:
         if (first, second) not in self._merged:

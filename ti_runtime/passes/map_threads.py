@@ -20,6 +20,7 @@ from ti_runtime.passes.block_tables import BlockTables
 from ti_runtime.passes.cost import cost
 from ti_runtime.passes.jam import jam
 from ti_runtime.passes.lanes import share_loops
+from ti_runtime.passes.pin_rounding import pin_rounding
 from ti_runtime.passes.reductions import partial_results, start_accumulators
 from ti_runtime.passes.simplify import simplify
 
@@ -161,6 +162,8 @@ def _unroll_inner_loops(task: ir.Task) -> ir.Task:
 
 
 def map_threads(task: ir.Task, options: Options) -> list[ir.Function]:
+    if options.fast_math and walk.has_steps(task):
+        task = pin_rounding(task)
     if not task.axes:
         return [ir.Function(task.epilogue, parts=ir.const(1))]
     if task.epilogue and not task.reductions and math.prod(walk.extents(task.axes) or ()) > _FULL_DEVICE:

@@ -11,7 +11,7 @@ from ti_runtime.dtypes import i32, i64, u1
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.builder import Builder
-from ti_runtime.ir.rewrite import Rewriter
+from ti_runtime.ir.rewrite import Rewriter, with_blocks
 from ti_runtime.options import Options
 from ti_runtime.passes import domain
 from ti_runtime.passes.cost import cost, size
@@ -77,11 +77,11 @@ class _Rows:
         if axis.begin.op == axis.end.op == "const":
             begin, end = (ir.Value("assume", v.dtype, (v,), (axis.begin.attr, axis.end.attr)) for v in (begin, end))
         match self._task.body:
-            case (ir.For(turns, body, 1),) if self._interchanges(turns, body):
+            case (ir.For(turns, body, 1, hint),) if self._interchanges(turns, body):
                 with builder.loop(ir.const(0), end.cast(i64) - begin, _TILE) as done:
                     start = begin + done
                     stop = start + (end.cast(i64) - start).apply("min", _TILE)
-                    with builder.loop(turns.begin, turns.end) as turn:
+                    with builder.loop(turns.begin, turns.end, hint=hint) as turn:
                         self._stretch(body, outer | {turns.index: turn}, start, stop)
             case body:
                 self._stretch(body, outer, begin, end)
@@ -154,11 +154,23 @@ def _finish(task: ir.Task, partials: list[ir.Buffer]) -> ir.Block:
     return builder.finish() + Rewriter(totals).block(task.epilogue)
 
 
+def _fenced(block: ir.Block) -> ir.Block:
+    """Keeps the compiler from merging the arithmetic of successive steps, which would round by how many it sees."""
+    out = []
+    for statement in block:
+        inner = [_fenced(body) for body in walk.blocks(statement)]
+        if isinstance(statement, ir.For) and statement.hint is ir.Hint.STEPS:
+            stored = [buffer for buffer in walk.buffers(statement.body) if buffer in walk.written(statement.body)]
+            inner[0] += tuple(ir.Call((), "ti_fence", (), buffer, True) for buffer in stored if not buffer.is_texture)
+        out.append(with_blocks(statement, inner))
+    return tuple(out)
+
+
 def _function(task: ir.Task, parts: ir.Value, options: Options) -> ir.Function:
     partials = partial_results(task, _MOST_PARTS)
     main = simplify(_main(task, parts if parts.op == "const" else PARTS, partials, options.optimize), options.fast_math)
     sizing = () if walk.is_uniform(parts) else task.prologue
-    return ir.Function(main, simplify(_finish(task, partials), options.fast_math), sizing, parts)
+    return ir.Function(_fenced(main), _fenced(simplify(_finish(task, partials), options.fast_math)), sizing, parts)
 
 
 def _parts(task: ir.Task) -> ir.Value:
@@ -171,7 +183,7 @@ def _parts(task: ir.Task) -> ir.Value:
 
 def partition(task: ir.Task, options: Options) -> list[ir.Function]:
     if not task.axes:
-        return [ir.Function(task.epilogue, parts=ir.const(1))]
+        return [ir.Function(_fenced(task.epilogue), parts=ir.const(1))]
     parts = _parts(task)
     if not (options.optimize and _has_atomics(task.body)):
         return [_function(task, parts, options)]

@@ -1,4 +1,4 @@
-"""Decides in the IR which multiplications fuse with additions, so that every copy of a task rounds alike.
+"""Decides in the IR which multiplications fuse with additions, so that every copy of a step rounds alike on a GPU.
 
 A compiler decides that by context, which would make results depend on which copy ran a step. Needs `fast_math`.
 """

@@ -1,6 +1,7 @@
 """That the optimisations happen. The property tests check that they never change a result."""
 
 import numpy as np
+import pytest
 
 import ti_runtime as ti
 from ti_runtime import abi
@@ -85,3 +86,24 @@ def test_a_histogram_on_a_gpu_is_gathered_by_each_block(arch, scene, noise):
     histogram = scene([(count_into, "bins x")], 2, bins=np.ones(64, np.float32), x=x)
     assert histogram.run()["bins"].tolist() == (1 + 2 * np.bincount((x * 64).astype(int))).tolist()
     assert "__shared__ f32" in entry_points(histogram.on_cuda().source)
+
+
+@ti.kernel
+def damp(x: Line):
+    for i in x:
+        x[i] = (x[i] + 0.3) * 0.937
+
+
+@ti.kernel
+def tick(x: Line):
+    x[0] += 0.1
+    x[1] = (x[1] + 0.3) * 0.937
+
+
+@pytest.mark.parametrize("kernel", [damp, tick], ids=["parallel", "serial"])
+def test_a_repeat_inside_a_task_gives_the_same_bits_however_it_is_chunked(arch, scene, noise, kernel):
+    steps = scene([(kernel, "x")], None, x=noise(2003))
+    whole = steps.run(70)["x"]
+    assert "repeat count" not in steps.graph.explain()
+    assert np.array_equal(whole, steps.run(*[1] * 70)["x"])
+    assert np.array_equal(whole, steps.run(3, 0, 50, 17)["x"])

@@ -18,6 +18,7 @@ from ti_runtime.codegen.dialects import Cpu, Dialect
 from ti_runtime.errors import TaichiCompilationError
 from ti_runtime.options import Options
 
+_LONGEST_VECTORISED = 6000  # lines
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 
@@ -102,12 +103,17 @@ class HostCompiler:
 
     def compile(self, source: str, hastily: bool = False) -> bytes:
         toolchain = _toolchain()
-        command = [*toolchain.command, "-O0" if hastily else "-O3", *self._flags()]
+        command = [*toolchain.command, "-O0" if hastily else _level(source), *self._flags()]
         libraries, options = toolchain.libraries, self.dialect.options
         if options.fast_math and not options.portable and "-nodefaultlibs" in libraries and _has_vector_libm():
             command, libraries = [*command, "-DTI_VECTOR_LIBM"], ("-lmvec", *libraries)
         key = [source, toolchain.identity, _processor(), platform.platform(), *command, *libraries]
         return self._cache.fetch(key, lambda: _run(command, libraries, source))
+
+
+def _level(source: str) -> str:
+    """The vectoriser's time grows with the square of a function's length."""
+    return "-O3" if all(function.count("\n") < _LONGEST_VECTORISED for function in source.split("\n}\n")) else "-O1"
 
 
 def _run(command: list[str], libraries: tuple[str, ...], source: str) -> bytes:

@@ -5,8 +5,11 @@
 #else
 #define TI_INDEPENDENT _Pragma("GCC ivdep")
 #endif
-#define TI_ROLLED
+#define TI_STEPS
 enum { TI_BEGIN = -1, TI_FINISH = -2 };
+
+// Makes the compiler store what it has computed, and load it anew.
+TI_INLINE void ti_fence(void* memory) { asm volatile("" : : "r"(memory) : "memory"); }
 
 // Rounds to nearest even. Adding 0.5 makes the processor do that for results too small to be normal.
 TI_INLINE u16 ti_narrow(f32 x) {

@@ -1,4 +1,5 @@
 
+#define TI_STEPS
 #define TI_ROLLED _Pragma("unroll 1")
 #define TI_UNROLLED _Pragma("unroll 16")
 
