@@ -47,7 +47,7 @@ def _stepped(span: range | Range) -> tuple[ir.Axis, ir.Value]:
 
 
 def _domain(iterable: Any) -> tuple[list[ir.Axis], list[ir.Value]]:
-    """The axes to loop over, outermost in memory first, and the indices that the body sees."""
+    """The axes to loop over, and the indices that the body sees."""
     if isinstance(iterable, range | Range):
         if not (isinstance(iterable.step, int) and iterable.step == 1):
             axis, index = _stepped(iterable)
@@ -61,8 +61,7 @@ def _domain(iterable: Any) -> tuple[list[ir.Axis], list[ir.Value]]:
             "supported. To unroll the loop, use ti.static."
         )
     axes = [axis_over(*pair) for pair in bounds]
-    order = iterable._loop_order() if hasattr(iterable, "_loop_order") else range(len(axes))
-    return [axes[k] for k in order], [axis.index for axis in axes]
+    return axes, [axis.index for axis in axes]
 
 
 def _names(frame: Frame, target: ast.expr) -> list[str]:
@@ -141,7 +140,8 @@ def for_loop(frame: Frame, node: ast.For, run: RunBlock) -> None:
         return _unroll(frame, node, run)
     state, names, iterable = frame.trace, _names(frame, node.target), value_of(frame, node.iter)
     hints, state.hints = state.hints, LoopHints()
-    axes, indices = _domain(iterable.x if isinstance(iterable, Grouped) else iterable)
+    source = iterable.x if isinstance(iterable, Grouped) else iterable
+    axes, indices = _domain(source)
     seen = [Vector([*map(Expr, indices)])] if isinstance(iterable, Grouped) else [*map(Expr, indices)]
     if len(names) != len(seen):
         raise _miscount(iterable, len(names), len(seen))
@@ -159,6 +159,8 @@ def for_loop(frame: Frame, node: ast.For, run: RunBlock) -> None:
     loop, body = _body(frame, "parallel" if parallel else "serial", fill)
     if parallel:
         return state.emit(ir.Parallel(tuple(axes), body, hints.block_dim))
+    if hasattr(source, "_loop_order"):  # in the order of memory; a pass does that for parallel loops
+        axes = [axes[k] for k in source._loop_order()]
     state.emit(*scoped(loop.leave, nested(axes, body)))
 
 

@@ -86,6 +86,25 @@ def test_a_serialised_loop_runs_in_order_and_may_break(arch):
     np.testing.assert_array_equal(out, np.where(np.arange(100_000) < 90_000, 2 * np.arange(100_000), 0))
 
 
+def test_a_field_s_order_steers_serial_loops_but_not_random_numbers(arch):
+    @ti.kernel
+    def run(noise: ti.template(), visits: ti.template()):
+        for i, j in noise:
+            noise[i, j] = ti.random()
+        count = 0
+        ti.loop_config(serialize=True)
+        for i, j in visits:
+            visits[i, j] = ti.atomic_add(count, 1)
+
+    def results(order):
+        ti.init(arch=arch)
+        run(noise := ti.field(float, (2, 3), order=order), visits := ti.field(int, (2, 3), order=order))
+        return noise.to_numpy().tolist(), visits.to_numpy().tolist()
+
+    (noise, by_rows), (same_noise, by_columns) = results("ij"), results("ji")
+    assert noise == same_noise and (by_rows, by_columns) == ([[0, 1, 2], [3, 4, 5]], [[0, 2, 4], [1, 3, 5]])
+
+
 def test_static_loops_unroll_break_and_continue(arch):
     weights = {"a": 1, "b": 10, "skip": 100, "c": 1000, "stop": 0, "d": 10_000}
 
