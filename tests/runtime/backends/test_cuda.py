@@ -1,5 +1,7 @@
 """What only a GPU can get wrong."""
 
+import re
+
 import pytest
 
 from ti_runtime import tooling
@@ -28,7 +30,8 @@ WILD_WRITE = """
 def test_an_illegal_address_raises_and_names_the_kernel(cuda, start, output_of, launch):
     lines = output_of(start(WILD_WRITE.format(launch=launch))).splitlines()
     assert len(lines) == 2
-    assert all("CUDA_ERROR_ILLEGAL_ADDRESS" in line and "scribble" in line for line in lines)
+    # Which of the two it is depends on where the array lies.
+    assert all(re.search(r"CUDA_ERROR_(ILLEGAL_ADDRESS|INVALID_ADDRESS_SPACE).*scribble", line) for line in lines)
 
 
 @pytest.mark.skipif(tooling.cuda_available(), reason="needs a machine without a GPU")
