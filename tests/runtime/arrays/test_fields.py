@@ -147,7 +147,7 @@ def test_a_serial_loop_follows_the_order_in_memory(cpu):
         ti.loop_config(serialize=True)
         for i, j in x:
             x[i, j] = count
-            count += 1
+            count += 1  # noqa: SIM113
 
     number()
     assert x.to_numpy().tolist() == [[0, 2, 4], [1, 3, 5]]
