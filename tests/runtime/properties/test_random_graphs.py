@@ -43,11 +43,8 @@ def build(case, kernels, fields):
     return builder.compile()
 
 
-def place_fields(arrays, rng, any_order):
-    """A field for each array, in a random layout. Some share their cells with others of their shape.
-
-    A loop over a field takes its axes in the order of memory, and its random numbers follow that order.
-    """
+def place_fields(arrays, rng):
+    """A field for each array, in a random layout. Some share their cells with others of their shape."""
     fields, blocks = {}, {}
     for array in arrays:
         axes = "ijk"[: len(array.shape)]
@@ -58,16 +55,14 @@ def place_fields(arrays, rng, any_order):
             blocks[array.shape].place(fields[array.name])
         else:
             order, layout = "".join(rng.sample(axes, len(axes))) or None, rng.choice([ti.Layout.AOS, ti.Layout.SOA])
-            fields[array.name] = ti.field(element_type(array), array.shape, order if any_order else None, layout=layout)
+            fields[array.name] = ti.field(element_type(array), array.shape, order, layout=layout)
     return fields
 
 
 def run_graph(case, with_fields, path):
     """Arguments that overlap are views of one NumPy array; the others are ndarrays or fields."""
     memories, owners = case.memories(), [array for array in case.separate() if array.name == array.memory]
-    fields = (
-        place_fields(owners[:-1], random.Random(case.seed), not case.draws) if with_fields else {}
-    )  # the flag cannot be one
+    fields = place_fields(owners[:-1], random.Random(case.seed)) if with_fields else {}  # the flag cannot be one
     on_device = {a.name: ti.ndarray(element_type(a), a.shape) for a in owners if a.name not in fields} | fields
     for name, array in on_device.items():
         array.from_numpy(memories[name])
@@ -97,7 +92,7 @@ def exact_case(seed):
             return case, None if case.draws else run_case(case)
 
 
-@pytest.mark.parametrize("seed", seeds(quick=[4, 5, 6, 20, 23]))
+@pytest.mark.parametrize("seed", seeds(quick=[4, 5, 6, 20, 23, 219]))
 def test_a_random_graph_gives_the_same_bits_however_it_runs(arch, seed, tmp_path):
     case, expected = exact_case(seed)
     if case.draws:
