@@ -20,7 +20,7 @@ class Bar:
         self.unit = "step" if is_single else "point"
         self.bar: Any = None
         self.last: Progress | None = None
-        self.line_time = time.monotonic()
+        self.line_time = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -32,6 +32,8 @@ class Bar:
     def show(self, progress: Progress) -> None:
         if self.last and self.last.step == progress.step == progress.target:
             return
+        if self.last is None:
+            self.line_time = time.monotonic()
         self.last, is_done = progress, progress.step == progress.target
         left = "?" if progress.seconds_left is None else tqdm.format_interval(progress.seconds_left)
         pace = f"{progress.steps_per_second:,.1f} {self.unit}s/s, {left} left"

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from ti_flows import store
+from ti_flows.store.layout import ArraySpec
 
 SIDE = 160
 GAP = 8
@@ -33,12 +34,12 @@ def pictures(output: str) -> list[Picture]:
     steps = np.asarray(store.open_series_array(output, "step")[:])
     names = [name for name, spec in head.variables.items() if name != "step" and 0 not in spec.shape[1:]]
     return [
-        _picture(name, store.open_series_array(output, name), steps, head.variables[name].units)
+        _picture(name, store.open_series_array(output, name), steps, head.variables[name])
         for name in names[:MOST_ARRAYS]
     ]
 
 
-def _picture(name: str, array: Any, steps: NDArray[Any], units: str | None) -> Picture:
+def _picture(name: str, array: Any, steps: NDArray[Any], spec: ArraySpec) -> Picture:
     shape = [n for n in array.shape[1:] if n > 1]
     if not shape or (len(shape) == 1 and shape[0] <= 4):
         stride = -(-len(steps) // 2000)
@@ -55,13 +56,14 @@ def _picture(name: str, array: Any, steps: NDArray[Any], units: str | None) -> P
         elif _is_particles(shape):
             frames = [_dots(sample, span) for sample in samples]
         else:
-            frames = [_grid(sample, span) for sample in samples]
+            x_first = spec.dims[1:3] == ("x", "y")
+            frames = [_grid(np.rot90(sample) if x_first else sample, span) for sample in samples]
     sheet = _canvas(sum(frame.width + GAP for frame in frames) - GAP, frames[0].height)
     for index, frame in enumerate(frames):
         sheet.paste(frame, (index * (frame.width + GAP), 0))
     png = io.BytesIO()
     sheet.save(png, "PNG")
-    return Picture(png.getvalue(), f"{name} {when}, between {low:.4g} and {high:.4g} {units or ''}".rstrip())
+    return Picture(png.getvalue(), f"{name} {when}, between {low:.4g} and {high:.4g} {spec.units or ''}".rstrip())
 
 
 def _is_particles(shape: list[int]) -> bool:

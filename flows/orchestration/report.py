@@ -13,14 +13,14 @@ from ti_flows.results import Compiled, Result
 
 ROWS = 1000
 """More would make the page slow, and take the artifact over the server's limit."""
-_INDENT = "\N{RIGHTWARDS ARROW} "
+_INDENT = "\N{RIGHTWARDS ARROW}\N{NO-BREAK SPACE}"
 _PLAIN = re.compile(r"(?!.*www\.)(?![-+] |\d+[.)] )([^\W_]|(?<=[^\W_])_(?=[^\W_])|[ ,.=+()/'%-]|: )*", re.IGNORECASE)
 
 
-def literal(text: object) -> str:
+def literal(text: object, *, as_code: bool = False) -> str:
     """Text that Markdown shows as it is, with no tag, link, emphasis or new table cell."""
     line = " ".join(without_credentials(str(text)).split())[:500]
-    if _PLAIN.fullmatch(line):
+    if not line or (_PLAIN.fullmatch(line) and not as_code):
         return line
     # A code span, because one of Prefect's two UIs shows character references as they are written.
     fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
@@ -49,7 +49,7 @@ def run_report(compiled: Compiled, result: Result) -> str:
         (
             line.phase,
             _INDENT * line.depth + literal(line.name),
-            ", ".join(map(literal, line.arguments or ())),
+            _arguments(line.arguments or ()),
         )
         for line in compiled.dispatches[: ROWS // 4]
     )
@@ -61,6 +61,10 @@ def run_report(compiled: Compiled, result: Result) -> str:
         _table(("Graph", "Kernel", "Arguments"), dispatches),
     ]
     return "\n\n".join(sections)
+
+
+def _arguments(arguments: Sequence[str]) -> str:
+    return "<br>".join(literal(argument, as_code=True) for argument in arguments)
 
 
 def _pictures(output: str) -> list[str]:

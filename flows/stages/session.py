@@ -76,7 +76,7 @@ class Session:
         if here and needed > free:
             name = max(wanted, key=lambda name: wanted[name].nbytes)
             raise job.where(f"arrays.{name}").error(
-                f"the arrays need {in_bytes(needed)} of memory, and {self.device} has {in_bytes(free)} free. "
+                f"the arrays need {in_bytes(needed)} of memory, and {in_bytes(free)} is free ({self.device}). "
                 f"The largest is {name}: {wanted[name]}{job.label and ', at '}{job.label}."
             )
         in_fields = sum(math.prod(shape) * dtype.itemsize for shape, dtype in map(tooling.layout, self.fields.values()))
