@@ -41,7 +41,7 @@ def arguments(length: int) -> dict[str, Any]:
     return {"weight": 0.5, "a": ti.ndarray(ti.f32, length), "b": ti.ndarray(ti.f32, length)}
 
 
-def microseconds(action: Callable[[], object], calls: int = 10) -> float:
+def microseconds(action: Callable[[], object], calls: int) -> float:
     """Of each call in one burst, which is too short to fill the device's queue."""
     ti.sync()
     action()  # the first call after a wait finds the host's caches cold
@@ -64,7 +64,8 @@ def host_costs() -> None:
         "field write": partial(field.__setitem__, (3, 4), 1.0),
     }
     # In turns, as the speed of a virtual machine's calls into the driver drifts from second to second.
-    rounds = [[microseconds(action) for action in actions.values()] for _ in range(41)]
+    calls = [30 if "000 dispatches" in name else 200 for name in actions]
+    rounds = [list(map(microseconds, actions.values(), calls)) for _ in range(15)]
     for name, costs in zip(actions, zip(*rounds, strict=True), strict=True):
         low, median, high = statistics.quantiles(costs)
         print(f"{name}: {median:.1f} us (quartiles {low:.1f} and {high:.1f})")

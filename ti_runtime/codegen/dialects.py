@@ -134,7 +134,9 @@ class Cuda:
         early &= not any(buffer.is_texture for buffer in walk.buffers(function.main + function.finish))
         # A read-only load may be moved anywhere, even ahead of the wait for the task's predecessor.
         unchanging = _unchanging(function) if optimize and not early else frozenset()
-        emitter = Emitter(frame, Traits(narrow_addresses=True, vector_access=optimize, unchanging=unchanging))
+        emitter = Emitter(
+            frame, Traits(narrow_addresses=True, vector_access=optimize, wide_shorts=True, unchanging=unchanging)
+        )
         bodies = {"main": emitter.body(function.main)}
         last = ""
         if function.ticket:

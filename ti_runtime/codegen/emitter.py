@@ -13,6 +13,7 @@ from ti_runtime.ir.ops import EXACT, OPS
 from ti_runtime.passes.algebra import split_offset
 from ti_runtime.passes.jam import element_key
 
+_NEGATING = ("abs", "quot", "floordiv")
 _NARROW_SPAN = 1 << 30  # leaves room for the constant part of an address, which is split off
 
 
@@ -22,6 +23,7 @@ class Traits:
 
     narrow_addresses: bool = False  # compute offsets in 32 bits where they fit
     vector_access: bool = False  # move the aligned components of an element at once
+    wide_shorts: bool = False  # compute in 32 bits whatever may negate an i16
     unchanging: frozenset[ir.Buffer] = frozenset()  # nothing writes these while the task runs
 
 
@@ -114,6 +116,8 @@ class Emitter:
             code = f"{word}({{0}}) {'/' if value.op == 'quot' else '%'} {word}({{1}})"
         elif op.wraps and not dtype.is_float and value.attr != EXACT:
             args = [f"{word}({arg})" for arg in args]
+        if self._traits.wide_shorts and dtype is dtypes.i16 and (op.wraps or value.op in _NEGATING):
+            code, args = f"ti_keep_wide({code})", args if op.wraps else [f"i32({arg})" for arg in args]
         self._line(f"const {dtype} {self._name(value)} = {dtype}({code.format(*args, t=dtype)});")
 
     def _address(self, place: ir.Place) -> str:

@@ -247,7 +247,6 @@ class If:
 class Hint(enum.Enum):
     """What the C++ compiler is told of a loop."""
 
-    INDEPENDENT = enum.auto()  # no iteration needs what another stored in a buffer
     UNROLLED = enum.auto()  # only unrolling lets a thread wait for several loads at once
     STEPS = enum.auto()  # results must not depend on how the turns are divided among launches
     ROLLED = enum.auto()  # unrolling would cost compile time and gain nothing

@@ -38,11 +38,6 @@ def _has_atomics(block: ir.Block) -> bool:
     return any(isinstance(s, ir.Atomic) and isinstance(s.place.storage, ir.Buffer) for s in walk.statements(block))
 
 
-def _has_local_arrays(block: ir.Block) -> bool:
-    """Those live on the stack, where successive iterations reuse them."""
-    return any(isinstance(s, ir.Declare) and s.local.components > 1 for s in walk.statements(block))
-
-
 def _has_long_loop(block: ir.Block) -> bool:
     """Whether it is mostly a loop so simple that it waits on its own sum. Several iterations then fill that wait."""
     loops = [s for s in block if isinstance(s, ir.For) and walk.is_uniform(s.axis.begin, s.axis.end)]
@@ -114,8 +109,7 @@ class _Rows:
                 first = begin + group * _JAMMED
                 builder.emit(*jam(body, [outer | {axis.index: first + k} for k in range(_JAMMED)]))
             begin = begin + (end.cast(i64) - begin).apply("max", 0) // _JAMMED * _JAMMED
-        independent = self._optimize and not self._task.ordered and not _has_local_arrays(body)
-        with builder.loop(begin, end, hint=ir.Hint.INDEPENDENT if independent else None) as index:
+        with builder.loop(begin, end) as index:
             builder.emit(*Rewriter(outer | {axis.index: index}).block(body))
 
 

@@ -53,6 +53,11 @@ def _extremum(choose):
     return lambda a, b: b if a != a else a if b != b else choose(a, b)
 
 
+def _float_mod(a, b):
+    left = a - b * np.floor(a / b)
+    return type(left)(0) if left < 0 < b or b < 0 < left else left
+
+
 def _either(on_integers, on_floats):
     return lambda a, b: (on_integers if isinstance(a, int) else on_floats)(a, b)
 
@@ -61,7 +66,7 @@ ARITHMETIC = {
     **{name: getattr(operator, f"__{name}__") for name in ["add", "sub", "mul", "and", "or", "xor"]},
     "pow": _either(pow, lambda a, b: math.prod([a] * int(b), start=type(a)(1))),
     "floordiv": _either(lambda a, b: a // b if b else 0, lambda a, b: np.floor(a / b)),
-    "mod": _either(lambda a, b: a % b if b else a, lambda a, b: a - b * np.floor(a / b)),
+    "mod": _either(lambda a, b: a % b if b else a, _float_mod),
     "raw_div": _truncated,
     "raw_mod": lambda a, b: a - b * _truncated(a, b),
     "min": _extremum(min),

@@ -256,3 +256,27 @@ def test_atomics_aimed_at_rows_columns_and_small_tables(arch):
     assert np.array_equal(rows.T, [halves, peaks.clip(0), x.sum(1), x.cumsum(1).sum(1)])
     assert np.array_equal(table, 1 + np.bincount(x.ravel())[:, None] * [1, -2])
     assert np.array_equal(columns, [table[0, 0], *(1 - x.sum(0)[1:])])
+
+
+def test_a_float_remainder_has_the_sign_of_its_divisor(arch):
+    @ti.kernel
+    def remainders(x: ti.types.ndarray(ndim=1), by: ti.f32):
+        for i in x:
+            x[i] %= by
+
+    remainders(x := (np.arange(1, 200) / 10).astype(np.float32), 0.1)
+    assert x.min() >= 0
+    assert np.minimum(x, 0.1 - x).max() < 2e-6
+
+
+def test_a_double_is_rounded_to_half_precision_once(arch):
+    @ti.kernel
+    def narrow(x: ti.types.ndarray(ndim=1), out: ti.types.ndarray(ndim=1)):
+        for i in x:
+            out[i] = ti.cast(x[i], ti.f16)
+
+    ties = np.array([1 + 2**-11, 1 + 3 * 2**-11, 2**-25, 65520.0])
+    x = np.concatenate([ties, ties * (1 + 1e-12), -ties * (1 - 1e-12), [0, 1e-300, 1e300, np.inf, np.nan]])
+    narrow(x, out := np.zeros(len(x), np.float16))
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(out, x.astype(np.float16))

@@ -1,10 +1,5 @@
 
 #define TI_ENTRY extern "C" __attribute__((visibility("default")))
-#ifdef __clang__
-#define TI_INDEPENDENT
-#else
-#define TI_INDEPENDENT _Pragma("GCC ivdep")
-#endif
 #define TI_STEPS
 enum { TI_BEGIN = -1, TI_FINISH = -2 };
 

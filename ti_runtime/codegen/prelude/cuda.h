@@ -39,11 +39,10 @@ TI_MATH2(lone_add, __fadd_rn, __dadd_rn)
 TI_INLINE f32 ti_fma(f32 a, f32 b, f32 c) { return __fmaf_rn(a, b, c); }
 TI_INLINE f64 ti_fma(f64 a, f64 b, f64 c) { return __fma_rn(a, b, c); }
 
-// The assembler's 16-bit abs does not wrap at the least value. The asm keeps the test from being optimised away.
-TI_INLINE i16 ti_abs(i16 x) {
-  i32 size;
-  asm("abs.s32 %0, %1;" : "=r"(size) : "r"(i32(x)));
-  return x == -32768 ? x : i16(size);
+// The assembler's 16-bit neg and abs do not wrap at the least value. This keeps 32-bit arithmetic from being narrowed.
+TI_INLINE i32 ti_keep_wide(i32 x) {
+  asm("" : "+r"(x));
+  return x;
 }
 
 TI_INLINE i32 ti_count_ones(u64 x) { return __popcll(x); }

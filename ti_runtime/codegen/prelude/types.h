@@ -38,6 +38,11 @@ struct f16 {
   u16 bits;
   f16() = default;
   template <class T> TI_MEMBER explicit f16(T x) : bits(ti_narrow(f32(x))) {}
+  TI_MEMBER explicit f16(f64 x) {  // towards zero, with a last bit that says "inexact", so as not to round twice
+    const f32 near = f32(x);
+    const u32 short_of = ti_bit_cast<u32>(near) - (x < 0 ? near < x : near > x);
+    bits = ti_narrow(near == x || x != x ? near : ti_bit_cast<f32>(short_of | 1));
+  }
   TI_MEMBER operator f32() const { return ti_widen(bits); }
 };
 
