@@ -46,6 +46,14 @@ class DataType:
             return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
         return 0, (1 << self.bits) - 1
 
+    @cached_property
+    def plain_numbers(self) -> tuple[tuple[type, ...], Any, Any]:
+        """The Python types, and the least and greatest values, that `struct` can pack as they are."""
+        if not self.is_float:
+            return (int, bool), *self.limits
+        largest = float(np.finfo(self.numpy).max)
+        return (float, int), -largest, largest
+
     def holds(self, number: int) -> bool:
         return self.limits[0] <= number <= self.limits[1]
 

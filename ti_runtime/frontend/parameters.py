@@ -1,7 +1,6 @@
 """The kinds of kernel parameter: how each checks its argument, and what the kernel's body sees of it."""
 
 import inspect
-import sys
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
@@ -25,8 +24,6 @@ from ti_runtime.lang.ndarray import Ndarray
 from ti_runtime.lang.struct import Struct
 from ti_runtime.lang.variables import CompoundType
 from ti_runtime.runtime.program import Program
-
-_LARGEST = {16: 65504.0, 32: 3.4028235e38, 64: float("inf")}
 
 
 class Values(list[Any]):
@@ -61,7 +58,7 @@ class Parameter(ABC):
             raise self.refusal(
                 f"(type={type(value)}) cannot be converted into required type {dtype}: got {value!r:.60}"
             )
-        if min(_LARGEST[dtype.bits], sys.float_info.max) < abs(plain(value)) != float("inf"):
+        if abs(dtype.convert(plain(value))) == float("inf") != abs(plain(value)):
             raise self.refusal(f"is {value}, which is out of range for {dtype}")
         return float(value)
 
@@ -70,12 +67,10 @@ class ScalarParameter(Parameter):
     def __init__(self, program: Program, name: str, label: str, dtype: DataType) -> None:
         super().__init__(program, name, label)
         self.dtype = dtype
-        self._native: type = float if dtype.is_float else int
-        self._low: Any = -_LARGEST[dtype.bits] if dtype.is_float else dtype.limits[0]
-        self._high: Any = _LARGEST[dtype.bits] if dtype.is_float else dtype.limits[1]
+        self._plain, self._low, self._high = dtype.plain_numbers
 
     def flatten(self, value: Any, out: Values) -> None:
-        fits = type(value) is self._native and self._low <= value <= self._high
+        fits = type(value) in self._plain and self._low <= value <= self._high
         out.append(value if fits else self.number(value, self.dtype))
 
     def declare(self, key: Any, value: Any, params: list[ir.Param]) -> Any:

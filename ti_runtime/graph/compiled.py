@@ -27,7 +27,7 @@ class CompiledGraph:
         self._latest = Launcher(self._program, self._name, self._lowering.schedule, as_kernel=False)
         self._launchers = {frozenset[str](): self._latest}
         dtypes = {name: arg.dtype if arg.kind is ArgKind.SCALAR else None for name, arg in self.args.items()}
-        self._shortcuts, self._names = Shortcuts(self._program, dtypes, self._checks._counts), dtypes.keys()
+        self._shortcuts, self._arity = Shortcuts(self._program, dtypes, self._checks._counts), len(dtypes)
         self._has_lost_fields = False
         self._latest.rehearse()
         self._program.resources.add(self)
@@ -62,9 +62,12 @@ class CompiledGraph:
 
     def run(self, args: Mapping[str, Any]) -> None:
         """Checks the arguments of every dispatch, and then launches them all. A refused run changes nothing."""
-        is_complete = type(args) is dict and args.keys() == self._names
-        if is_complete and self._shortcuts.launch(args):
-            return
+        is_complete = type(args) is dict and len(args) == self._arity
+        try:
+            if is_complete and self._shortcuts.launch(args):
+                return
+        except KeyError:  # a name is missing, and the checks say which
+            pass
         for check in self._captures:
             check()
         with self._program.lock:

@@ -38,6 +38,7 @@ class Accessors:
         self._pointer, self._codec = view.pointer, struct.Struct("=" + view.dtype.code)
         self._strides = [stride * view.dtype.size for stride in view.layout.strides]
         self._component_stride = view.layout.component_stride * view.dtype.size
+        self._plain, self._low, self._high = view.dtype.plain_numbers
 
     def _refuse(self) -> NoReturn:
         self._program.require_alive("The array")
@@ -81,7 +82,8 @@ class Accessors:
         return number
 
     def write(self, address: int, value: Any, component: int = 0) -> None:
-        program, data = self._program, self._codec.pack(encode(value, self._dtype))
+        fits = type(value) in self._plain and self._low <= value <= self._high
+        program, data = self._program, self._codec.pack(value if fits else encode(value, self._dtype))
         with program.lock:
             if not program.alive or self.is_closed:
                 self._refuse()

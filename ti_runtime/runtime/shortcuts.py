@@ -14,7 +14,6 @@ from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.view import View
 
 _MOST_VERDICTS = 64
-_LARGEST = {16: 65504.0, 32: 3.4e38, 64: 1.7e308}
 
 
 def _is_fixed(value: Any) -> bool:
@@ -42,15 +41,14 @@ class Shortcuts:
         self._identify = eval(f"lambda args: ({''.join(f'id(args[{k!r}]), ' for k in self._objects)})")
         self._numbers: list[tuple[Any, tuple[type, ...], Any, Any]] = []
         for k, dtype in entries:
-            if dtype and dtype.is_float:
-                self._numbers.append((k, (float, int), -_LARGEST[dtype.bits], _LARGEST[dtype.bits]))
-            elif dtype:
-                self._numbers.append((k, (int, bool), 0 if k in counts else dtype.limits[0], dtype.limits[1]))
+            if dtype:
+                kinds, low, high = dtype.plain_numbers
+                self._numbers.append((k, kinds, 0 if k in counts else low, high))
         self._verdicts: dict[tuple[int, ...], tuple[Any, ...]] = {}
         program.resources.add(self)
 
     def launch(self, args: Any) -> bool:
-        """False if nothing was launched. The caller has seen to it that no argument is missing."""
+        """False if nothing was launched. If an argument is missing, its lookup fails before anything is."""
         with self._program.lock:
             verdict = self._verdicts.get(self._identify(args))
             if verdict is None:

@@ -92,7 +92,7 @@ def exact_case(seed):
             return case, None if case.draws else run_case(case)
 
 
-@pytest.mark.parametrize("seed", seeds(quick=[4, 5, 6, 20, 23, 219]))
+@pytest.mark.parametrize("seed", seeds(quick=[4, 5, 6, 20, 23, 219, 28]))
 def test_a_random_graph_gives_the_same_bits_however_it_runs(arch, seed, tmp_path):
     case, expected = exact_case(seed)
     if case.draws:
