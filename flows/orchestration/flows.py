@@ -12,7 +12,7 @@ import httpx
 from prefect import Flow, flow, get_run_logger, tags
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import State
-from prefect.context import SyncClientContext, hydrated_context, serialize_context
+from prefect.context import SyncClientContext, TagsContext, hydrated_context, serialize_context
 from prefect.runtime import flow_run
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 from prefect.states import Cancelled, Completed, Crashed, Failed
@@ -117,7 +117,9 @@ def _in_flow(name: str, job: Job | None, body: Callable[[], list[Result]]) -> li
 
     def impatient_body() -> list[Result]:
         try:
-            return body()
+            # A task with a tag asks the server for a concurrency slot before it starts.
+            with TagsContext(current_tags=TagsContext.get().current_tags - {server.TAG}):
+                return body()
         finally:
             if not server.answers():  # The engine would go on trying for five minutes, and hold the GPU.
                 stack.enter_context(temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}))

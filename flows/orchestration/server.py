@@ -108,6 +108,10 @@ def _start(ui_port: int | None) -> str:
         ) from None
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
     env = {
+        # By default each change of a task's state is a transaction, and a sweep's requests wait behind those.
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "2",
+        "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "200",
         **os.environ,
         **settings.to_environment_variables(exclude_unset=True),
         "PREFECT_API_URL": url,
