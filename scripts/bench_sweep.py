@@ -45,10 +45,11 @@ def main() -> None:
                 print(f"memory at point {marks.pop(0):,}: {_memory(process) / 2**20:.0f} MiB", flush=True)
             time.sleep(0.5)
         seconds = time.perf_counter() - began
+    if process.returncode:
+        sys.exit(process.returncode)
     print(f"{arguments.points:,} points in {seconds:.1f} s: {seconds / arguments.points:.3f} s a point")
     cpu = os.times().children_user + os.times().children_system
     print(f"CPU time of all processes, the server's too: {cpu / arguments.points:.3f} s a point")
-    sys.exit(process.returncode)
 
 
 if __name__ == "__main__":

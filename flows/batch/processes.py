@@ -3,6 +3,7 @@
 Even a lone worker is another process, so a kernel that crashes it, or spoils its CUDA context, costs one point.
 """
 
+import gc
 import logging
 import os
 import signal
@@ -92,6 +93,7 @@ class _Worker:
 
 def _begin(attempt: Attempt, listening: Connection, parent: int) -> None:
     _Worker.attempt = attempt
+    gc.freeze()  # What has been imported lasts, and need not be scanned after each few points.
     logging.basicConfig(format="%(levelname)s: %(message)s")
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent gets it too, and says when to stop.
     signal.signal(signal.SIGTERM, lambda *_: _Worker.stop.set())

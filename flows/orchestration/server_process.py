@@ -3,6 +3,7 @@
 So it lives exactly as long as its parent, however that ends. It is run as a script, to import nothing of ours.
 """
 
+import gc
 import os
 import socket
 import sys
@@ -13,6 +14,8 @@ FLUSH_SECONDS = 0.5
 
 
 def main() -> None:
+    # Prefect makes very many lasting objects, which the default thresholds would have scanned again and again.
+    gc.set_threshold(50_000, 20, 20)
     import uvicorn
     from prefect.server.api.server import create_app
 
