@@ -9,8 +9,23 @@ import socket
 import sys
 import threading
 import time
+from typing import Any
 
 FLUSH_SECONDS = 0.5
+
+
+def _with_quick_retries(app: Any) -> Any:
+    """The server answers 503 when two SQLite transactions collide. Left to itself, a client would then sleep 2 s."""
+
+    async def wrapped(scope: Any, receive: Any, send: Any) -> None:
+        async def sending(message: Any) -> None:
+            if message.get("status") == 503:
+                message["headers"] = [*message["headers"], (b"retry-after", b"0.25")]
+            await send(message)
+
+        await app(scope, receive, sending)
+
+    return wrapped
 
 
 def main() -> None:
@@ -20,7 +35,7 @@ def main() -> None:
     from prefect.server.api.server import create_app
 
     has_ui = os.environ["PREFECT_SERVER_UI_ENABLED"] == "True"
-    app = create_app(ephemeral=not has_ui, final=True)
+    app = _with_quick_retries(create_app(ephemeral=not has_ui, final=True))
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=2))
 
     def follow_parent() -> None:

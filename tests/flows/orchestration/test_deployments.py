@@ -24,21 +24,24 @@ def deploy(folder, server):
         server.call("DELETE", f"/deployments/{server.deployment(name)['id']}")
 
 
-def start_worker(folder, pool):
-    (folder.path / "elsewhere").mkdir()
-    env = {"PREFECT_WORKER_QUERY_SECONDS": "0.5", "PREFECT_WORKER_PREFETCH_SECONDS": "0"}
-    return folder.start("prefect", "worker", "start", "--pool", pool, "--limit", 1, cwd="elsewhere", env=env)
+def execute(run):
+    """Run a deployment's flow run in this process, as a worker's process would."""
+    from prefect.flow_engine import load_flow_and_flow_run, run_flow
+
+    flow_run, flow = load_flow_and_flow_run(run["id"])
+    return run_flow(flow, flow_run=flow_run, return_type="state")
 
 
 def test_a_worker_runs_a_schedule_into_a_new_store_each_time(folder, server, deploy):
     deploy("fresh", "schedule.interval=2s")
-    start_worker(folder, "fresh")
-
-    def completed():
-        runs = [run for run in server.runs("fresh") if run["state_type"] == "COMPLETED"]
-        return runs if len(runs) >= 2 else None
-
-    for run in eventually(completed, "two scheduled runs")[:2]:
+    (folder.path / "elsewhere").mkdir()
+    env = {"PREFECT_WORKER_QUERY_SECONDS": "0.5", "PREFECT_WORKER_PREFETCH_SECONDS": "0"}
+    worker = folder.start("prefect", "worker", "start", "--pool", "fresh", "--limit", 1, cwd="elsewhere", env=env)
+    first = eventually(lambda: [run for run in server.runs("fresh") if run["state_type"] == "COMPLETED"], "a run")[0]
+    worker.end()
+    second = next(run for run in server.runs("fresh") if run["state_type"] == "SCHEDULED")
+    assert execute(second).is_completed()
+    for run in (first, second):
         assert run["auto_scheduled"]
         [output] = Path("out").glob(f"*-{run['id'][-8:]}")
         assert_counter(output, 10)
@@ -82,14 +85,6 @@ def test_a_run_whose_machine_is_lost_is_crashed_when_its_heartbeats_stop(folder,
         assert "heartbeats stopped" in server.wait_for_state(server.runs("lost")[0], "CRASHED")["message"]
     finally:
         server.call("PUT", f"/automations/{automation['id']}", **original)
-
-
-def execute(run):
-    """Run a deployment's flow run in this process, as a worker's process would."""
-    from prefect.flow_engine import load_flow_and_flow_run, run_flow
-
-    flow_run, flow = load_flow_and_flow_run(run["id"])
-    return run_flow(flow, flow_run=flow_run, return_type="state")
 
 
 def test_continue_adds_steps_for_each_run_but_not_for_a_retry_or_an_overlap(folder, server, deploy):
