@@ -72,11 +72,12 @@ class _Rows:
         if axis.begin.op == axis.end.op == "const":
             begin, end = (ir.Value("assume", v.dtype, (v,), (axis.begin.attr, axis.end.attr)) for v in (begin, end))
         match self._task.body:
-            case (ir.For(turns, body, 1, hint),) if self._interchanges(turns, body):
+            case (ir.For(turns, body, 1),) if self._interchanges(turns, body):
                 with builder.loop(ir.const(0), end.cast(i64) - begin, _TILE) as done:
                     start = begin + done
                     stop = start + (end.cast(i64) - start).apply("min", _TILE)
-                    with builder.loop(turns.begin, turns.end, hint=hint) as turn:
+                    # As steps, the turns also stay out of the loop over the tile, which would then not vectorise.
+                    with builder.loop(turns.begin, turns.end, hint=ir.Hint.STEPS) as turn:
                         self._stretch(body, outer | {turns.index: turn}, start, stop)
             case body:
                 self._stretch(body, outer, begin, end)
