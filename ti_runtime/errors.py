@@ -35,6 +35,14 @@ class TaichiRuntimeTypeError(TaichiRuntimeError, TypeError):
     """A kernel or a graph was given an argument of the wrong type."""
 
 
+class LateCompilationError(TaichiCompilationError, TaichiRuntimeError):
+    """A fault in a kernel that Taichi reports as a run-time error, so that programs may catch either class."""
+
+
+class IndexCountError(TaichiIndexError, AssertionError):
+    """Python gave a field or a matrix the wrong number of indices. Taichi asserts here, and programs catch that."""
+
+
 @dataclass(frozen=True)
 class Location:
     """A span within one line of a user's source. Columns count characters from 0."""

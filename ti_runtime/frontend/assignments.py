@@ -3,11 +3,13 @@
 import ast
 from typing import Any
 
-from ti_runtime.errors import TaichiSyntaxError
+from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
 from ti_runtime.frontend.expressions import BINARY, bind_constants, evaluate, is_static, unpack, value_of
 from ti_runtime.frontend.frame import Frame
 from ti_runtime.lang import variables
+from ti_runtime.lang.array_ref import ArrayRef
 from ti_runtime.lang.conversion import cast_loosely
+from ti_runtime.lang.field import Field
 from ti_runtime.lang.matrix_type import MatrixType
 from ti_runtime.lang.struct import StructType
 
@@ -41,6 +43,11 @@ def _store(frame: Frame, target: ast.expr, value: Any) -> None:
         for item, part in unpack(target, value):
             _store(frame, item, part)
     elif isinstance(target, ast.Name) and not frame.find(target.id):
+        if isinstance(value, Field | ArrayRef):
+            raise TaichiTypeError(
+                f"Invalid constant scalar data type: {type(value)}. A variable cannot hold an array: "
+                f"to give it another name, write `{target.id} = ti.static(...)`."
+            )
         frame.bind(target.id, variables.variable(value))
     else:
         variables.assign(_writable(frame, target), value)

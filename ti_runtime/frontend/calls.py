@@ -1,6 +1,7 @@
 """Calls in kernels. Python's built-ins get their kernel meaning; anything else is simply called, at compile time."""
 
-from collections.abc import Callable
+import ast
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,24 +54,30 @@ _BUILTINS: dict[Any, Callable[..., Any]] = {
 _BY_IDENTITY = {id(builtin): ours for builtin, ours in _BUILTINS.items()}
 
 
-def _construct(dtype: DataType, args: list[Any]) -> Any:
+def _may_be_cell(node: ast.AST) -> bool:
+    """A constant that comes from a matrix or a func is a Python number here, but no literal in Taichi."""
+    is_swizzle = isinstance(node, ast.Attribute) and node.attr in set("xyzwrgbastpq")
+    return is_swizzle or isinstance(node, ast.Call | ast.Subscript)
+
+
+def construct(dtype: DataType, args: list[Any], nodes: Sequence[ast.expr]) -> Any:
+    """`ti.f32(x)` casts a value, but only gives a literal a type of its own kind."""
     if len(args) != 1:
         raise TaichiSyntaxError("A primitive type can only decorate a single expression.")
     if not is_scalar(args[0]):
         raise TaichiSyntaxError("A primitive type cannot decorate an expression with a compound type. Use `ti.cast`.")
-    if isinstance(number := plain(args[0]), int | float) and not dtype.is_float:
-        if isinstance(number, float):
-            raise TaichiTypeError(
-                "Floating-point literals must be annotated with a floating-point type. For type casting, use `ti.cast`."
-            )
-        if not dtype.holds(number):
-            raise TaichiTypeError(f"Integer literal {number} exceeded the range of specified dtype: {dtype}")
+    number = plain(args[0])
+    if type(number) is (int if dtype.is_float else float) and not any(map(_may_be_cell, ast.walk(nodes[0]))):
+        given, wanted = ("Integer", "integer") if dtype.is_float else ("Floating-point", "floating-point")
+        raise TaichiTypeError(
+            f"{given} literals must be annotated with a {wanted} type. For type casting, use `ti.cast`."
+        )
+    if isinstance(number, int) and not dtype.is_float and not dtype.holds(number):
+        raise TaichiTypeError(f"Integer literal {number} exceeded the range of specified dtype: {dtype}")
     return ops.cast(args[0], dtype)
 
 
 def call(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
-    if isinstance(function, DataType):
-        return _construct(function, args)
     try:
         return _BY_IDENTITY.get(id(function), function)(*args, **keywords)
     except TypeError as error:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ti_runtime.dtypes import DataType
 from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
-from ti_runtime.frontend.calls import call
+from ti_runtime.frontend.calls import call, construct
 from ti_runtime.frontend.choices import chain, choose, typed_as_either
 from ti_runtime.frontend.frame import Frame
 from ti_runtime.lang import messages, ops
@@ -169,7 +170,7 @@ def _call(frame: Frame, node: ast.Call) -> Any:
             keywords |= value if keyword.arg is None else {keyword.arg: value}
     if function is super and not args:
         args = [frame.look_up("__class__"), frame.look_up(frame.source.tree.args.args[0].arg)]
-    return call(function, args, keywords)
+    return construct(function, args, node.args) if isinstance(function, DataType) else call(function, args, keywords)
 
 
 def _named(frame: Frame, node: ast.NamedExpr) -> Any:

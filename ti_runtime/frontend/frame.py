@@ -15,7 +15,12 @@ from ti_runtime.lang import trace
 from ti_runtime.runtime.config import Config
 
 Node = TypeVar("Node", bound=ast.AST)
-_OURS = {NameError: errors.TaichiNameError, TypeError: errors.TaichiTypeError, IndexError: errors.TaichiIndexError}
+_OURS = {
+    NameError: errors.TaichiNameError,
+    TypeError: errors.TaichiTypeError,
+    IndexError: errors.TaichiIndexError,
+    errors.TaichiRuntimeError: errors.LateCompilationError,
+}
 
 
 class KernelTrace(trace.Trace):

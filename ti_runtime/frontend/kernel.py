@@ -19,7 +19,7 @@ from ti_runtime.ir import walk
 from ti_runtime.ir.schedule import Precompiled, Schedule, Use
 from ti_runtime.ir.verifier import verify
 from ti_runtime.lang import trace
-from ti_runtime.lang.conversion import convert, value_type
+from ti_runtime.lang.conversion import convert, require_returnable, value_type
 from ti_runtime.lang.matrix import Matrix, is_sequence
 from ti_runtime.lang.matrix_type import MatrixType
 from ti_runtime.lang.storage import require_all_placed
@@ -170,6 +170,7 @@ class Kernel:
             scalars = iter(self.result._scalars(convert(value, self.result)))
         except TaichiTypeError as error:
             raise TaichiTypeError(f"Return {_mismatch(self.result, value)}: {error}") from None
+        require_returnable(value, self.result)
         members = self.result._members()
         results = tuple(
             ir.Buffer("result", ir.Kind.RESULT, dtype, 0, shape, ir.Layout((), ())) for dtype, shape in members

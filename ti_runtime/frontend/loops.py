@@ -8,14 +8,16 @@ from itertools import chain
 from typing import Any
 
 from ti_runtime.dtypes import i64, u1
-from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
+from ti_runtime.errors import LateCompilationError, TaichiSyntaxError, TaichiTypeError
 from ti_runtime.frontend.expressions import bind_constants, evaluate, is_static, value_of
 from ti_runtime.frontend.frame import Frame, Jump, OpenLoop
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import nested, scoped
 from ti_runtime.lang.expr import Expr, as_condition, is_scalar, require_truth
+from ti_runtime.lang.field import Field
 from ti_runtime.lang.loops import Grouped, Ndrange, Range, axis_over, in_one_type
 from ti_runtime.lang.matrix import Matrix, Vector
+from ti_runtime.lang.snode import SNode
 from ti_runtime.lang.trace import LoopHints
 from ti_runtime.lang.variables import describe, variable
 
@@ -141,6 +143,10 @@ def for_loop(frame: Frame, node: ast.For, run: RunBlock) -> None:
     state, names, iterable = frame.trace, _names(frame, node.target), value_of(frame, node.iter)
     hints, state.hints = state.hints, LoopHints()
     source = iterable.x if isinstance(iterable, Grouped) else iterable
+    if isinstance(source, Field | SNode) and any(loop.kind != "static" for each in state.frames for loop in each.loops):
+        raise LateCompilationError(
+            "struct_for cannot be nested inside a kernel's other loops. Loop over `ti.ndrange(*field.shape)` instead."
+        )
     axes, indices = _domain(source)
     seen = [Vector([*map(Expr, indices)])] if isinstance(iterable, Grouped) else [*map(Expr, indices)]
     if len(names) != len(seen):

@@ -164,6 +164,10 @@ def kind_of(source: Source, position: int, declared: inspect.Parameter) -> Any:
     """The annotation in its normal form. A kernel's first parameter may be a bare `self`."""
     function = source.name
     require_positional("kernel", function, declared)
+    if declared.default is not declared.empty:
+        raise TaichiSyntaxError(
+            f"Taichi kernels do not support default values for arguments: `{declared.name}` of {function}"
+        )
     annotation = declared.annotation
     if annotation is declared.empty:
         if declared.name != source.receiver:

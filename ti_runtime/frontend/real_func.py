@@ -15,7 +15,7 @@ from ti_runtime.frontend.frame import KernelTrace
 from ti_runtime.frontend.func import Func
 from ti_runtime.ir import nodes as ir
 from ti_runtime.lang import variables
-from ti_runtime.lang.conversion import Reference, convert, scalar_types, value_type
+from ti_runtime.lang.conversion import Reference, convert, require_returnable, scalar_types, value_type
 from ti_runtime.lang.expr import NUMBERS, Expr, Ref
 
 DEEPEST_RECURSION = 8192  # beyond it the launch fails, where a processor's stack would soon overflow
@@ -65,7 +65,11 @@ class RealFunc(Func):
             raise TaichiSyntaxError(
                 "A function with a return value must be annotated with a return type, e.g. def func() -> ti.f32"
             )
-        return None if value is None else convert(value, self._result)
+        if value is None or self._result is None:
+            return None
+        converted = convert(value, self._result)
+        require_returnable(value, self._result)
+        return converted
 
     def _classify(self, arguments: dict[str, Any]) -> _Call:
         copied, returned = [], []

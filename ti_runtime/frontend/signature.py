@@ -13,6 +13,10 @@ _REFUSED: dict[Any, str] = {
 
 
 def require_positional(noun: str, function: str, parameter: inspect.Parameter) -> None:
+    if parameter.kind is parameter.POSITIONAL_ONLY:
+        raise TaichiSyntaxError(
+            f'Taichi {noun}s only support "positional or keyword" parameters: `{parameter.name}` of {function}'
+        )
     if parameter.kind in _REFUSED:
         raise TaichiSyntaxError(
             f"Taichi {noun}s do not support {_REFUSED[parameter.kind]}: `{parameter}` of {function}"

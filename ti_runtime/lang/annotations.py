@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ti_runtime.dtypes import DataType
-from ti_runtime.errors import TaichiCompilationError, TaichiTypeError
+from ti_runtime.errors import TaichiCompilationError, TaichiSyntaxError, TaichiTypeError
 from ti_runtime.lang.array_ref import ArrayRef
 from ti_runtime.lang.expr import require_primitive
 from ti_runtime.lang.matrix_type import MatrixType, element_of
@@ -102,10 +102,11 @@ class NdarrayType:
         return f"Invalid value for argument {name} - required element type: {wanted}, but {got} is provided"
 
     def check_argument(self, value: Any, name: str) -> None:
-        """Of a func."""
+        """Of a func. As in Taichi, only the element counts there, and not `ndim`."""
         if not isinstance(value, ArrayRef):
-            raise TaichiTypeError(f"Argument {name} of type ndarray is not recognized: got a {type(value).__name__}")
-        if text := self.complaint(name, ArrayType(value.dtype, len(value.shape), tuple(value.element_shape))):
+            raise TaichiSyntaxError(f"Argument {name} of type ndarray is not recognized: got a {type(value).__name__}")
+        given = ArrayType(value.dtype, len(value.shape), tuple(value.element_shape))
+        if text := NdarrayType(self.dtype).complaint(name, given):
             raise TaichiTypeError(text)
 
 

@@ -49,8 +49,12 @@ def _real(op: str, *values: ir.Value) -> ir.Value:
     return _typed(op, _real_type(*values), *values)
 
 
-def _rounding(op: str, value: ir.Value) -> ir.Value:
-    return _uniform(op, value) if value.dtype.is_float else value
+def _float_only(op: str, value: ir.Value) -> ir.Value:
+    if not value.dtype.is_float:
+        raise TaichiTypeError(
+            f"'{op}' takes real inputs only, however '{value.dtype}' is provided. Cast it to a float."
+        )
+    return _uniform(op, value)
 
 
 def _comparison(op: str, *values: ir.Value) -> ir.Value:
@@ -93,6 +97,11 @@ def _power(op: str, base: ir.Value, exponent: ir.Value) -> ir.Value:
 
 
 def _select(op: str, condition: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
+    if condition.dtype.is_float and condition.op != "const":
+        raise TaichiTypeError(
+            f"'logic_not' takes integral inputs only, however '{condition.dtype}' is provided as the condition of "
+            "`select`. Compare it with zero."
+        )
     return ir.select(condition.cast(u1), a.cast(_common(a, b)), b.cast(_common(a, b)))
 
 
@@ -159,11 +168,13 @@ _TABLE = {
     "logical_or": _Operation(lambda a, b: bool(a or b), _logical),
     "select": _Operation(lambda condition, a, b: a if condition else b, _select),
     "rsqrt": _Operation(_quietly(lambda x: 1 / np.sqrt(x)), _real),
-    "round": _Operation(_either(int, _quietly(np.round)), _rounding),  # Python rounds a half to even
+    "round": _Operation(_either(int, _quietly(np.round)), _float_only),  # Python rounds a half to even
     **{op: _Operation(getattr(operator, op), _comparison) for op in ("lt", "le", "eq", "ne")},
-    **{op: _Operation(_either(int, _quietly(getattr(np, op))), _rounding) for op in ("floor", "ceil")},
-    **{op: _Operation(_quietly(getattr(np, op)), _real) for op in ("sqrt", "sin", "cos", "tan", "tanh", "exp", "log")},
-    **{op: _Operation(_quietly(getattr(np, "arc" + op[1:])), _real) for op in ("asin", "acos", "atan2")},
+    **{op: _Operation(_either(int, _quietly(getattr(np, op))), _float_only) for op in ("floor", "ceil")},
+    **{op: _Operation(_quietly(getattr(np, op)), _real) for op in ("sqrt", "exp", "log")},
+    **{op: _Operation(_quietly(getattr(np, op)), _float_only) for op in ("sin", "cos", "tan", "tanh")},
+    **{op: _Operation(_quietly(getattr(np, "arc" + op[1:])), _float_only) for op in ("asin", "acos")},
+    "atan2": _Operation(_quietly(np.arctan2), _real),
 }
 
 

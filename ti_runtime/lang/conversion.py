@@ -8,7 +8,7 @@ from typing import Any, get_args, get_origin
 from ti_runtime.dtypes import DataType
 from ti_runtime.errors import TaichiTypeError
 from ti_runtime.lang import arithmetic, ops, trace
-from ti_runtime.lang.expr import is_scalar, primitive, require_primitive
+from ti_runtime.lang.expr import dtype_of, is_scalar, primitive, require_primitive
 from ti_runtime.lang.variables import CompoundType, describe, is_place
 
 
@@ -76,6 +76,19 @@ def convert(value: Any, annotation: Any) -> Any:
     if (kind := value_type(annotation)) is None:
         raise TaichiTypeError(f"Invalid data type {annotation!r}")
     return kind._build(map(arithmetic.cast, kind._scalars(value), scalar_types(kind)))
+
+
+def require_returnable(value: Any, kind: CompoundType) -> None:
+    """A float that is returned alone is cast to an integer, but one within a matrix or a struct is not."""
+    if isinstance(kind, _Tuple):
+        for part, item in zip(value, kind.items, strict=True):
+            require_returnable(part, item)
+    elif not isinstance(kind, _Scalar):
+        for given, wanted in zip(map(dtype_of, kind._scalars(value)), scalar_types(kind), strict=True):
+            if given.is_float and not wanted.is_float:
+                raise TaichiTypeError(
+                    f"Return (type={given}) cannot be converted into required type {wanted}. Cast it first."
+                )
 
 
 def cast_loosely(value: Any, annotation: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from ti_runtime.dtypes import DataType
-from ti_runtime.errors import TaichiIndexError
+from ti_runtime.errors import IndexCountError, TaichiIndexError
 from ti_runtime.lang import trace, variables
 from ti_runtime.lang.array_ref import ArrayRef, index_of
 from ti_runtime.lang.dense import Dense
@@ -19,10 +19,6 @@ from ti_runtime.lang.snode import SNode, axes, root
 from ti_runtime.lang.storage import Storage, component_of
 from ti_runtime.runtime.accessors import BANK
 from ti_runtime.runtime.view import View
-
-
-class _IndexCountError(TaichiIndexError, AssertionError):
-    """Taichi asserts here, and programs catch that."""
 
 
 class Field(ABC):
@@ -158,7 +154,7 @@ class NumberField(Field, Dense):
                     "Please be aware that slicing a ti.field is not supported so far."
                 )
         if len(index) != len(self.shape):
-            raise _IndexCountError(
+            raise IndexCountError(
                 f"{len(self.shape)}d field indexed with {len(index)}d index {index}. "
                 "Slicing is not supported on ti.field"
             )

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from ti_runtime.dtypes import DataType, promote
-from ti_runtime.errors import TaichiIndexError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
+from ti_runtime.errors import IndexCountError, TaichiIndexError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
 from ti_runtime.ir import nodes as ir
 from ti_runtime.lang import arithmetic, trace
 from ti_runtime.lang.bounds import checked_index
@@ -159,7 +159,8 @@ class Matrix(MatrixAlgebra, Aggregate):
         if self.ndim == 2 and len(key) == 1 and self.m == 1:
             key = (*key, 0)
         if len(key) != self.ndim:
-            raise TaichiIndexError(f"Expected {self.ndim} indices, got {len(key)}")
+            error = TaichiIndexError if trace.active.trace else IndexCountError
+            raise error(f"Expected {self.ndim} indices, got {len(key)}.")
         if not any(isinstance(k, slice) for k in key):
             return self._cell(*key)
         if any(isinstance(end, Expr) for k in key if isinstance(k, slice) for end in (k.start, k.stop, k.step)):

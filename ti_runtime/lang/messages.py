@@ -47,9 +47,9 @@ def _python_spec(spec: str, dtype: DataType) -> str:
         flags, width, precision, letter = match.groups("")
         if letter and (letter in "eEfFgG") != dtype.is_float:
             raise refusal
-        if dtype.is_float and not letter:
-            letter, precision = "f", precision or (".12" if dtype is f64 else "")
-        elif precision and not dtype.is_float:  # the least number of digits
+        if dtype.is_float:
+            letter, precision = letter or "f", precision or (".12" if dtype is f64 else "")
+        elif precision:  # the least number of digits
             flags, width, precision = flags + "0", str(max(int(precision[1:]), int(width or 0))), ""
         sign = "+" if "+" in flags else " " * (" " in flags)
         padding = "0" * ("0" in flags and "-" not in flags)

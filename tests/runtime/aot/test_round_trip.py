@@ -13,7 +13,7 @@ U, V, A = Arg(ArgKind.NDARRAY, "u", ti.f32, 1), Arg(ArgKind.NDARRAY, "v", ti.f32
 
 
 @ti.kernel
-def axpy(y: Line, x: Line, a: ti.f32 = 2.0):
+def axpy(y: Line, x: Line, a: ti.f32):
     for i in y:
         y[i] += a * x[i]
 
@@ -64,22 +64,22 @@ def test_kernels_take_any_shape_alias_and_default_and_give_results(arch, tmp_pat
     for n in (1, 7, 300_001):
         values = np.arange(n) % 10
         x, y = array(values), array(np.ones(n))
-        loaded.axpy(y, x)
+        loaded.axpy(y, x, 2.0)
         loaded.axpy(x, a=0.5, x=x)
         assert np.array_equal(y.to_numpy(), 1 + 2 * values)
         summary, large = loaded.sum(x, Summary(0.25, 3))
         assert (summary.total, summary.count, large) == (0.25 + 1.5 * values.sum(), 4, 1 << 40)
         assert summary.ends.to_list() == [0, 1.5 * values[-1]]
     host = np.ones(6, np.float32)
-    loaded.axpy(host, np.arange(6, dtype=np.float32))
+    loaded.axpy(host, np.arange(6, dtype=np.float32), 2.0)
     assert host.tolist() == [1, 3, 5, 7, 9, 11]
     with pytest.raises(ti.TaichiRuntimeTypeError, match=r"f32.*i32.*Argument x of kernel axpy"):
-        loaded.axpy(host, array(range(6), ti.i32))
+        loaded.axpy(host, array(range(6), ti.i32), 2.0)
     with pytest.raises(AttributeError, match="no kernel, graph or field named summarise"):
         loaded.summarise  # noqa: B018
     ti.init(arch=arch)
     with pytest.raises(ti.TaichiRuntimeError, match="has since ended"):
-        loaded.axpy(host, host)
+        loaded.axpy(host, host, 2.0)
 
 
 def test_templates_are_chosen_by_value_and_array_type(arch, tmp_path):

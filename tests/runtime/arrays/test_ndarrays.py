@@ -102,14 +102,14 @@ def test_an_argument_must_fit_its_annotation(cpu, element, make, error, text):
 
 def test_a_func_checks_its_annotation_too(cpu):
     @ti.func
-    def inner(y: ti.types.ndarray(ndim=2)):
+    def inner(y: ti.types.ndarray(ti.i32)):
         pass
 
     @ti.kernel
     def outer(x: ti.types.ndarray()):
         inner(x)
 
-    with pytest.raises(ti.TaichiCompilationError, match="argument y - required ndim=2, but 1d"):
+    with pytest.raises(ti.TaichiCompilationError, match="Expect element type i32 for argument y, but get f64"):
         outer(np.zeros(2))
 
 

@@ -32,7 +32,7 @@ def test_members_are_reached_from_both_scopes(arch, declare):
 
     @ti.kernel
     def run() -> ti.f64:
-        total = ti.f64(0)
+        total = ti.f64(0.0)
         particles[0] = particles[3]
         for i in particles:
             particles[i].motion.steps += 1

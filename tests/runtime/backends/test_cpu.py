@@ -151,7 +151,7 @@ def test_ziglang_builds_the_driver_and_the_kernels(start, output_of, environment
 
         @ti.kernel
         def sines(x: ti.types.ndarray(ti.f64, ndim=1)) -> ti.f64:
-            total = ti.f64(0)
+            total = ti.f64(0.0)
             for i in x:
                 total += ti.sin(x[i])
             return total

@@ -12,7 +12,7 @@ SYNTAX, TYPE = ti.TaichiSyntaxError, ti.TaichiTypeError
 HEADER = """\
 import math
 import ti_runtime as ti
-LIMIT = 3
+LIMIT, FIELD = 3, ti.field(int, 2)
 @ti.func
 def scaled(v: ti.math.vec2, by):
     return v * by
@@ -66,6 +66,19 @@ def define(cpu, tmp_path):
         ("y, z = 1, 2, 3", SYNTAX, "number of targets"),
         ("y = 2**31", TYPE, "exceeded the range of default_ip"),
         ("y = ti.u8(256)", TYPE, "exceeded the range of specified dtype"),
+        ("y = ti.f32(1)", TYPE, "Integer literals must be annotated with a integer type"),
+        ("y = ti.f64(LIMIT + 1)", TYPE, "Integer literals must be annotated with a integer type"),
+        ("y = ti.i32(1.5)", TYPE, "Floating-point literals must be annotated with a floating-point type"),
+        *[
+            (f"y = ti.{name}(n)", TYPE, f"'{name}' takes real inputs only, however 'i32' is provided")
+            for name in ("floor", "ceil", "round", "sin", "cos", "tan", "asin", "acos", "tanh")
+        ],
+        ("y = ti.floor(ti.Vector([1, 2]))", TYPE, "'floor' takes real inputs only"),
+        ("y = ti.select(v, 1, 2)", TYPE, "takes integral inputs only, however 'f32'"),
+        ("y = FIELD", TYPE, r"Invalid constant scalar data type.*y = ti\.static"),
+        ("y = a", TYPE, "Invalid constant scalar data type"),
+        ("for j in range(2):\n for i in FIELD: pass", RuntimeError, "struct_for cannot be nested"),
+        ("while n:\n for i in ti.grouped(FIELD): pass", RuntimeError, "struct_for cannot be nested"),
         ("y = ti.i32(v)", SYNTAX, "compound type"),
         ("y = n**-1", TYPE, "Negative exponent"),
         ("y = ti.bit_cast(x, ti.i64)", TYPE, "one size"),
@@ -110,6 +123,15 @@ def test_a_fault_in_the_body(define, body, error, text):
         ("@ti.kernel\ndef run(n: str): pass", r"Invalid type annotation \(argument 0\)"),
         ("@ti.kernel\ndef run(*n): pass", "variable positional parameters"),
         ("@ti.kernel\ndef run() -> tuple[int, ...]: pass", "Ellipsis is not supported"),
+        ("@ti.kernel\ndef run(n: int = 1): pass", "kernels do not support default values for arguments"),
+        ("@ti.func\ndef run(n, /): pass", 'only support "positional or keyword" parameters'),
+        ("@ti.kernel\ndef run() -> ti.math.ivec2: return [1.5, 2]\nrun()", r"Return \(type=f32\) cannot be"),
+        ("@ti.kernel\ndef run() -> (int, ti.math.ivec2): return 1, ti.math.vec2(0)\nrun()", "required type i32"),
+        ("@ti.kernel\ndef run() -> ti.types.struct(a=int): return ti.Struct(a=1.5)\nrun()", "required type i32"),
+        (
+            "@ti.real_func\ndef f() -> ti.math.ivec2: return ti.math.vec2(0)\n@ti.kernel\ndef run(): f()\nrun()",
+            "required type i32",
+        ),
         ("@ti.func\ndef run(**n): pass", "variable keyword parameters"),
         ("@ti.real_func\ndef run(n): pass", "parameter `n` must be type annotated"),
         ("@ti.kernel\ndef run() -> int: pass\nrun()", "does not have a return statement"),
@@ -136,3 +158,44 @@ def test_the_message_shows_each_call_with_a_caret(define, tmp_path):
         "    return v * by",
         "           ^^^^^^",
     ]
+
+
+def test_the_neighbours_of_these_faults_compile(cpu):
+    whole, halves, counts = ti.Vector([3, 4]), ti.Vector([1.5, 2.5]), ti.field(int, 2)
+
+    @ti.func
+    def bump(a: ti.types.ndarray(ndim=2), by=1):
+        for i in a:
+            a[i] += by
+
+    @ti.kernel
+    def run(n: int, a: ti.types.ndarray()) -> (ti.math.vec4, int):
+        alias = ti.static(counts)
+        for _ in ti.static(range(2)):
+            for i in alias:
+                alias[i] += 1
+        for _ in range(3):
+            bump(a)
+        return [ti.f32(whole[0]), ti.f32(whole.y), ti.f32(n), ti.i32(halves.sum())], ti.floor(7) + 0.5
+
+    totals = np.zeros(2, np.int32)
+    vector, number = run(5, totals)
+    assert (vector.to_list(), number) == ([3, 4, 5, 4], 7)
+    assert (counts.to_numpy().tolist(), totals.tolist()) == ([2, 2], [3, 3])
+
+
+def test_a_field_of_an_unfinished_builder_is_a_run_time_error(cpu):
+    builder, x = ti.FieldsBuilder(), ti.field(int)
+    builder.dense(ti.i, 2).place(x)
+
+    @ti.kernel
+    def run():
+        x[0] = 1
+
+    with pytest.raises(ti.TaichiRuntimeError, match="not finalized"):
+        run()
+
+
+def test_python_asserts_the_number_of_a_matrix_s_indices():
+    with pytest.raises(AssertionError, match="Expected 2 indices, got 1"):
+        ti.Matrix([[1, 2], [3, 4]])[0]

@@ -33,12 +33,12 @@ def test_matrices_come_as_matrices_lists_or_arrays_and_results_are_cast(arch):
     Wide = ti.types.matrix(2, 3, ti.f64)
 
     @ti.kernel
-    def product(m: Wide, v: ti.math.ivec3, shift: float = 0.5) -> tuple[ti.math.vec2, int]:
+    def product(m: Wide, v: ti.math.ivec3, shift: float) -> tuple[ti.math.vec2, int]:
         return m @ v + shift, m[1, 2] + shift
 
     rows = [[1, 2, 3], [4, 5, 6]]
     for m in (rows, np.array(rows), ti.Matrix(rows)):
-        vector, whole = product(m, v=(np.int8(1), 0, 1))
+        vector, whole = product(m, shift=0.5, v=(np.int8(1), 0, 1))
         assert (vector.to_list(), vector.to_numpy().dtype, whole) == ([4.5, 10.5], np.float32, 6)
 
 

@@ -65,7 +65,7 @@ def test_a_solver_stops_at_the_turn_where_numpy_does(arch):
 
     @ti.kernel
     def relax(u: Reals, v: Reals, flag: Ints):
-        change = ti.f64(0)
+        change = ti.f64(0.0)
         for i in range(1, u.shape[0] - 1):
             v[i] = 0.5 * (u[i - 1] + u[i + 1])
             ti.atomic_max(change, abs(v[i] - u[i]))

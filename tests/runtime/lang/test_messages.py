@@ -122,3 +122,13 @@ def test_a_float_stored_in_an_integer_is_logged_once(cpu, caplog):
         assert total(1.5) == 3
     (record,) = caplog.records
     assert "n += x" in record.message and "may lose precision: i32 <- f32" in record.message
+
+
+def test_a_format_without_a_precision_shows_twelve_digits_of_an_f64(cpu, capfd):
+    @ti.kernel
+    def show(wide: ti.f64, narrow: ti.f32):
+        print(f"{wide:e} {wide:f} {wide:g} {narrow:f}")
+
+    show(1 / 3, 1 / 3)
+    ti.sync()
+    assert capfd.readouterr().out == "3.333333333333e-01 0.333333333333 0.333333333333 0.333333\n"

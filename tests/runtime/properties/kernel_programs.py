@@ -111,7 +111,7 @@ class Program:
         (a, _), (b, _), dtype = *self.rng.choice([(a, b), (a, b), (b, a)]), promote(a[1], b[1])
         forms = [f"({a} {op} {b})" for op in ["+", "+", "-", "-", "*", *["//", "%", "%"] * (dtype != "f16")]]
         if dtype in FLOATS:
-            forms += [f"({a} / {b})", *(f"(ti.{op}({a}, {b}) + ti.{dtype}(0))" for op in ("min", "max"))]
+            forms += [f"({a} / {b})", *(f"(ti.{op}({a}, {b}) + ti.{dtype}(0.0))" for op in ("min", "max"))]
         else:
             forms += [f"({a} {op} {b})" for op in "&&|^"]
             forms += [f"ti.{op}({a}, {b})" for op in ("min", "max", "raw_div", "raw_mod")]
@@ -121,7 +121,7 @@ class Program:
 
     def unary(self, depth):
         a, dtype = self.expression(depth)
-        forms = [f"(-{a})", f"ti.abs({a})", f"({a} ** ti.{dtype}(2))"]
+        forms = [f"(-{a})", f"ti.abs({a})", f"({a} ** ti.cast(2, ti.{dtype}))"]
         if dtype in FLOATS:
             return self.rng.choice([*forms, *(f"ti.{op}({a})" for op in ("floor", "ceil", "round", "sqrt"))]), dtype
         count = self.rng.choice([self.rng.randrange(bits(dtype)), f"({self.integer(0)[0]} & {bits(dtype) - 1})"])

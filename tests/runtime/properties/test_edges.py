@@ -63,7 +63,7 @@ def test_rows_that_threads_share_give_what_numpy_does(arch):
     @ti.kernel
     def rows(a: Matrix, softmax: Matrix, scan: Matrix, peaks: Column, total: Column):
         for i in peaks:
-            top, weight = ti.f64(-1e300), ti.f64(0)
+            top, weight = ti.f64(-1e300), ti.f64(0.0)
             for j in range(a.shape[1]):
                 top = ti.max(top, a[i, j])
             for j in range(a.shape[1]):
@@ -74,7 +74,7 @@ def test_rows_that_threads_share_give_what_numpy_does(arch):
             peaks[i] += top
             total[1] += 1
         for i in range(1, a.shape[0]):
-            running = ti.f64(0)
+            running = ti.f64(0.0)
             for j in range(a.shape[1]):
                 running += a[i, j]
                 scan[i, j] = running
