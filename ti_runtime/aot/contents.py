@@ -29,7 +29,7 @@ class Type:
 
 @dataclass(frozen=True)
 class Constant:
-    """A default, or the value of a template."""
+    """The value of a template."""
 
     kind: str  # "none", "bool", "int", "float", "str", "dtype", "field", "tuple", "list", "matrix" or "struct"
     text: str = ""
@@ -40,7 +40,6 @@ class Constant:
 class Parameter:
     name: str
     type: Type
-    default: Constant | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Compiles a module's kernels for any shapes and any overlap, each once, and records how they are called."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import MethodType
@@ -99,9 +98,7 @@ class Library:
             else:
                 choices.append(choice := _choice(parameter, kind, arg))
                 key.append(key_of(choice))
-            declared = kernel.signature.parameters[parameter.name]
-            default = None if declared.default is declared.empty else constant_record(declared.default, fields)
-            parameters.append(contents.Parameter(parameter.name, kind, default))
+            parameters.append(contents.Parameter(parameter.name, kind))
         variant = contents.Variant(self._compiled(kernel.instance(tuple(key), args).code), tuple(choices))
         result = type_record(kernel.signature.return_annotation) if kernel.result else None
         return contents.Kernel(kernel.name, tuple(parameters), result, (variant,))
@@ -115,12 +112,11 @@ class Library:
         args, fixed = list(bound), [True] * len(bound)
         for name in names:
             is_template = isinstance(kernel.annotations[name], Template)
-            default = kernel.signature.parameters[name].default if is_template else None
-            if (value := given.get(name, default)) is inspect.Parameter.empty:
+            if is_template and name not in given:
                 raise TaichiRuntimeError(
                     f"Argument {name} of kernel {kernel.name} is a template, so the module needs a value for it"
                 )
-            args.append(value if fields is None else plain(value))
+            args.append(given.get(name) if fields is None else plain(given.get(name)))
             fixed.append(is_template and fields is None)
         return self._record(kernel, args, fixed, fields or {})
 

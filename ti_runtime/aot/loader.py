@@ -51,7 +51,7 @@ class LoadedKernel(Kernel):
             """A kernel from a module."""
 
         function.__name__ = function.__qualname__ = record.name
-        vars(function)["__signature__"] = signature_of(record.parameters, record.result, parts.fields)
+        vars(function)["__signature__"] = signature_of(record.parameters, record.result)
         super().__init__(function)
         self._parts, self._record = parts, record
         self._variants = {tuple(map(self._key, self.parameters, each.choices)): each for each in record.variants}

@@ -1,4 +1,4 @@
-"""Annotations, defaults and template values as records, and back."""
+"""Annotations and template values as records, and back."""
 
 import inspect
 from collections.abc import Callable, Hashable, Mapping
@@ -151,16 +151,9 @@ def spelled(choice: Type | Constant) -> str:
     return f"{choice.kind}({choice.dtype}{element}, ndim={choice.ndim})"
 
 
-def signature_of(
-    parameters: tuple[Parameter, ...], result: Type | None, fields: Mapping[str, Any]
-) -> inspect.Signature:
+def signature_of(parameters: tuple[Parameter, ...], result: Type | None) -> inspect.Signature:
     declared = [
-        inspect.Parameter(
-            each.name,
-            inspect.Parameter.POSITIONAL_OR_KEYWORD,
-            annotation=annotation_of(each.type),
-            default=value_of(each.default, fields) if each.default else inspect.Parameter.empty,
-        )
+        inspect.Parameter(each.name, inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=annotation_of(each.type))
         for each in parameters
     ]
     return inspect.Signature(declared, return_annotation=annotation_of(result) if result else None)

@@ -56,7 +56,7 @@ def reloaded(module, folder, arch, **options):
     return ti.aot.load(folder / "module.tcm")
 
 
-def test_kernels_take_any_shape_alias_and_default_and_give_results(arch, tmp_path):
+def test_kernels_take_any_shape_and_alias_and_give_results(arch, tmp_path):
     module = ti.aot.Module(arch)
     module.add_kernel(axpy)
     module.add_kernel(summarise, name="sum")
