@@ -24,7 +24,6 @@ from ti_runtime.lang.expr import primitive
 from ti_runtime.lang.field import Field
 from ti_runtime.lang.matrix_type import MatrixType, element_of
 from ti_runtime.runtime import program
-from ti_runtime.runtime.config import Arch
 from ti_runtime.runtime.transfer import Download
 from ti_runtime.runtime.view import View
 
@@ -42,10 +41,6 @@ def why_no_cuda() -> str | None:
 def current_program() -> object | None:
     """Only its identity is of use."""
     return program.peek()
-
-
-def current_arch() -> Arch:
-    return program.current().config.arch
 
 
 def device_name() -> str:

@@ -11,7 +11,8 @@ from ti_runtime.graph.arg import Arg, ArgKind
 from ti_runtime.graph.checks import Checks
 from ti_runtime.graph.lowering import Lowering
 from ti_runtime.graph.nodes import Dispatch, Node, flattened
-from ti_runtime.ir.schedule import roots
+from ti_runtime.ir.meaning import fields_of
+from ti_runtime.ir.schedule import Use, distinct
 from ti_runtime.runtime import program
 from ti_runtime.runtime.launcher import Launcher, nothing_known
 from ti_runtime.runtime.plan import Plan
@@ -98,7 +99,8 @@ class CompiledGraph:
         return self._plan(args).build.source
 
     def _forget_fields(self, views: set[object]) -> None:
-        self._has_lost_fields |= not views.isdisjoint(roots(self._lowering.schedule))
+        uses = (node for node in distinct(self._lowering.schedule.nodes) if isinstance(node, Use))
+        self._has_lost_fields |= any(not views.isdisjoint(fields_of(use.kernel)) for use in uses)
 
     def _release(self) -> None:
         self._launchers.clear()

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from ti_runtime.ir import nodes as ir
-from ti_runtime.ir import walk
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +58,3 @@ def distinct(nodes: Sequence[Node], seen: set[Node] | None = None) -> Iterator[N
             yield node
             if isinstance(node, Repeat):
                 yield from distinct(node.body, seen)
-
-
-def roots(schedule: Schedule) -> Iterator[Any]:
-    """The view of each field that its kernels use."""
-    for kernel in {node.kernel for node in distinct(schedule.nodes) if isinstance(node, Use)}:
-        if isinstance(kernel, Precompiled):
-            yield from kernel.roots
-        else:
-            yield from (buffer.owner for buffer in walk.buffers(kernel.body) if buffer.kind is ir.Kind.FIELD)
