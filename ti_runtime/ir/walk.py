@@ -131,3 +131,8 @@ def extents(axes: Iterable[ir.Axis]) -> tuple[int, ...] | None:
     if any(bound.op != "const" for bound in bounds(axes)):
         return None
     return tuple(max(0, axis.end.attr - axis.begin.attr) for axis in axes)
+
+
+def known_turns(axis: ir.Axis) -> int:
+    """The number of points along the axis, or 0 if its bounds are not constants."""
+    return (extents([axis]) or (0,))[0]

@@ -45,7 +45,7 @@ def _combiner(local: ir.Local, body: ir.Block) -> str | None:
 
 def _carried(loop: ir.Statement, later: ir.Block, task: ir.Task) -> dict[ir.Local, str] | None:
     """The operation of each variable that the loop carries, or None if lanes cannot share the loop."""
-    if not isinstance(loop, ir.For) or loop.step != 1 or (walk.extents([loop.axis]) or [0])[0] < _FEWEST_TURNS:
+    if not isinstance(loop, ir.For) or loop.step != 1 or walk.known_turns(loop.axis) < _FEWEST_TURNS:
         return None
     statements = list(walk.statements(loop.body))
     if not loop.axis.end.dtype.holds(loop.axis.end.attr + WARP) or any(

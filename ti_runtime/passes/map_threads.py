@@ -154,7 +154,7 @@ def _map_loop(task: ir.Task, options: Options) -> ir.Function:
 def _unroll_inner_loops(task: ir.Task) -> ir.Task:
     def marked(statement: ir.Statement) -> ir.Statement:
         match statement:
-            case ir.For(axis, body) if (walk.extents([axis]) or [0])[0] >= 32 and cost(body) < 100:
+            case ir.For(axis, body) if walk.known_turns(axis) >= 32 and cost(body) < 100:
                 return replace(statement, hint=ir.Hint.UNROLLED)
         return statement
 

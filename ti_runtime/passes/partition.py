@@ -41,9 +41,7 @@ def _has_atomics(block: ir.Block) -> bool:
 def _has_long_loop(block: ir.Block) -> bool:
     """Whether it is mostly a loop so simple that it waits on its own sum. Several iterations then fill that wait."""
     loops = [s for s in block if isinstance(s, ir.For) and walk.is_uniform(s.axis.begin, s.axis.end)]
-    return size(block) < 120 and any(
-        (walk.extents([loop.axis]) or [0])[0] >= 32 and cost(loop.body) <= 12 for loop in loops
-    )
+    return size(block) < 120 and any(walk.known_turns(loop.axis) >= 32 and cost(loop.body) <= 12 for loop in loops)
 
 
 def _unit(task: ir.Task) -> int:

@@ -35,7 +35,7 @@ def interior(axis: ir.Axis, body: ir.Block, of_branches: bool = False) -> tuple[
 
     `of_branches` counts only the tests that decide a branch: on an outer axis, the others do not stop vectorisation.
     """
-    if (walk.extents([axis]) or [0])[0] < 4 * _WIDEST_EDGE:
+    if walk.known_turns(axis) < 4 * _WIDEST_EDGE:
         return None
     begin, end = axis.begin.attr, axis.end.attr
     conditions = [s.condition for s in walk.statements(body) if isinstance(s, ir.If)]
