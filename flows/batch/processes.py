@@ -79,7 +79,7 @@ def _outcome(future: Future[tuple[Result, bool]], job: Job) -> tuple[Result, boo
     try:
         return future.result()
     except BrokenProcessPool:
-        cause = "Its process died: it was killed, ran out of memory, or a kernel went outside an array."
+        cause = "Its process died: it was killed, ran out of memory, or a kernel wrote outside an array."
         return Result.failure(job, cause), False
 
 

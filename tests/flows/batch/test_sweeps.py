@@ -1,3 +1,5 @@
+import os
+import re
 import shutil
 
 import numpy as np
@@ -84,11 +86,16 @@ def test_a_bad_value_at_any_point_is_refused_before_the_first_runs(folder):
 
 
 def test_several_jobs_run_from_one_command_even_if_one_kills_its_process(folder, capsys):
-    folder.write("crash.py", (folder.path / "counter.py").read_text().replace("x[i] = x", "x[i + 2000000000] = x"))
-    folder.write("crash.yaml", (folder.path / "counter.yaml").read_text().replace("counter", "crash"))
-    folder.edit("crash.yaml", "output: out", "output: crashed")
-    assert main(["run", "crash.yaml", "counter.yaml", "heat.yaml", "steps=6", "--local"]) == 1
-    assert "crash failed: Its process died" in capsys.readouterr().out
+    source = (folder.path / "counter.py").read_text()
+    dying = f"{source}\nimport os\nif os.getpid() != {os.getpid()}:\n    os._exit(9)\n"
+    for name, text in {"dying": dying, "wild": source.replace("x[i] = x", "x[i] = x[i + ti.i64(1 << 50)] + x")}.items():
+        folder.write(f"{name}.py", text)
+        folder.write(f"{name}.yaml", (folder.path / "counter.yaml").read_text().replace("counter", name))
+        folder.edit(f"{name}.yaml", "output: out", f"output: {name}")
+    assert main(["run", "dying.yaml", "wild.yaml", "counter.yaml", "heat.yaml", "steps=6", "--local"]) == 1
+    printed = capsys.readouterr().out
+    assert "dying failed: Its process died" in printed
+    assert re.search("wild failed: .*Illegal memory access in", printed)
     assert_counter("out", 6)
     np.testing.assert_allclose(ti_flows.open("runs/heat").u[-1], heat_after(6, 16), atol=1e-4)
 

@@ -5,7 +5,7 @@ import itertools
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NoReturn
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ti_runtime.backends.cache import DiskCache
 from ti_runtime.backends.cpu.compiler import HostCompiler, processor_name
 from ti_runtime.backends.cpu.replay import DRIVER_SOURCE, Driver, Replay
 from ti_runtime.backends.protocol import Compiler, HostArray, Memory
+from ti_runtime.errors import TaichiRuntimeError
 from ti_runtime.options import Options
 
 _PAGE = 4096
@@ -57,6 +58,7 @@ class CpuBackend:
         self.device_name = f"{processor_name()}, {options.threads} threads"
         self._threads = options.threads
         self._allocations = itertools.count()
+        self._fault = ""
 
     def free_memory(self) -> int:
         free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -96,10 +98,19 @@ class CpuBackend:
     def load(self, build: abi.Build, name: str) -> Replay:
         if CpuBackend.driver is None:
             CpuBackend.driver = Driver(self.compiler.compile(DRIVER_SOURCE))
-        return Replay(build, CpuBackend.driver, self._threads)
+        return Replay(build, CpuBackend.driver, self._threads, self._fail)
+
+    def _fail(self, step: abi.Step) -> NoReturn:
+        culprit = " + ".join(step.task.kernels) if isinstance(step, abi.Launch) else "a loop"
+        self._fault = (
+            f"Illegal memory access in {culprit}: an index is far out of range, or recursion has used up the stack. "
+            "With debug=True the index is named. Restart the process, whose memory the kernel may have damaged."
+        )
+        raise TaichiRuntimeError(self._fault)
 
     def marker(self) -> _Finished:
         return _Finished()
 
     def synchronize(self) -> None:
-        pass
+        if self._fault:  # it lasts, as on a GPU
+            raise TaichiRuntimeError(self._fault)

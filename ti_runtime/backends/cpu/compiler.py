@@ -95,6 +95,8 @@ class HostCompiler:
         options = self.dialect.options
         flags = ["-std=c++17", "-fPIC", "-shared", "-s", "-w", "-fno-exceptions", "-fno-rtti"]
         flags += ["-fno-strict-aliasing", "-fno-math-errno"]
+        if sys.platform == "linux":
+            flags.append("-fstack-clash-protection")  # so that a large frame cannot leap over the end of the stack
         if not options.portable:
             flags += ["-march=native", "-mprefer-vector-width=512"] if _X86 else ["-mcpu=native"]
         # Never -ffast-math: it assumes away NaN and infinity, and linking with it flushes the process's denormals.

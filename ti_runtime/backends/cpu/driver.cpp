@@ -2,8 +2,11 @@
 //
 // A task is first called with part = BEGIN. If it is small it does all its work at once and returns 0. Otherwise it
 // returns a number of parts; it is then called once for each, from any thread, and last with part = FINISH.
+//
+// Saved modules carry this code, so `ti_run`, its table and that protocol are part of their format.
 #include <pthread.h>
 #include <sched.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <time.h>
 
@@ -25,6 +28,12 @@ struct alignas(128) Counter {
   unsigned value;
 };
 
+// Where a thread resumes if a task touches memory that is not there.
+struct alignas(128) Guard {
+  sigjmp_buf landing;
+  volatile pthread_t thread;  // zero while it is not in use
+};
+
 // Each thread starts on a lane of neighbouring parts, the same from task to task so that its cache stays useful, and
 // then takes from the others. A lane holds end << 16 | next. Whoever claims a part may read the job, which cannot end
 // before that part does; so a thread that wakes late delays nobody.
@@ -34,8 +43,10 @@ static struct Pool {
   const char* args;
   int parts, threads;
   bool stopping;
+  volatile bool faulted;
   pthread_t workers[MOST_THREADS];
 } pool;
+static Guard guards[MOST_THREADS + 1];  // one for each worker, and last the outer one of the calling thread
 static pthread_mutex_t running = PTHREAD_MUTEX_INITIALIZER, resting = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
 
@@ -51,22 +62,54 @@ static void relax(int spin) {
 #endif
 }
 
-static int drain(Counter& lane) {
-  int done = 0;
+static const int FAULTS[] = {SIGSEGV, SIGBUS};
+static struct sigaction earlier[2];
+
+static void on_fault(int number, siginfo_t* info, void* context) {
+  if (info->si_code != SI_USER)
+    for (Guard& guard : guards)
+      if (guard.thread == pthread_self()) pool.faulted = true, siglongjmp(guard.landing, 1);
+  const struct sigaction& next = earlier[number == FAULTS[1]];
+  if (next.sa_flags & SA_SIGINFO) return next.sa_sigaction(number, info, context);
+  sigaction(number, &next, nullptr);
+  raise(number);
+}
+
+// The handler needs a stack of its own, for when the fault is that the thread's is used up.
+static void prepare_thread() {
+  static thread_local char spare[1 << 16];
+  static thread_local bool is_prepared;
+  if (is_prepared) return;
+  is_prepared = true;
+  stack_t stack;
+  if (sigaltstack(nullptr, &stack) || !(stack.ss_flags & SS_DISABLE)) return;
+  stack.ss_sp = spare, stack.ss_size = sizeof spare, stack.ss_flags = 0;
+  sigaltstack(&stack, nullptr);
+}
+
+static void drain(Counter& lane, volatile int& claimed) {
   for (unsigned seen = load(lane); (seen & 0xffff) < seen >> 16;) {
     if (!__atomic_compare_exchange_n(&lane.value, &seen, seen + 1, true, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) continue;
-    pool.task(pool.args, seen & 0xffff, pool.parts);
-    done++, seen++;
+    claimed = claimed + 1;
+    if (!pool.faulted) pool.task(pool.args, seen & 0xffff, pool.parts);
+    seen++;
   }
-  return done;
 }
 
 static void work(int worker, int threads) {
-  for (int turn = 0; turn < threads && load(pool.unfinished); turn++)
-    if (const int done = drain(pool.lanes[(worker + turn) % threads])) add(pool.unfinished, -done);
+  Guard& guard = guards[worker];
+  volatile int claimed = 0;
+  sigsetjmp(guard.landing, 0);  // after a fault, the parts that are left are claimed and skipped
+  guard.thread = pthread_self();
+  for (int turn = 0; turn < threads && load(pool.unfinished); turn++) {
+    drain(pool.lanes[(worker + turn) % threads], claimed);
+    if (claimed) add(pool.unfinished, -claimed), claimed = 0;
+  }
+  guard.thread = 0;
 }
 
 static void* serve(void* number) {
+  prepare_thread();
   const int worker = int(i64(number));
   for (unsigned seen = 0;;) {
     for (int spin = 0; spin < SPINS && load(pool.epoch) == seen; spin++) relax(spin);
@@ -96,11 +139,18 @@ static int wanted_threads;
 // A forked child has none of the workers, and starts its own.
 static void forget_workers() {
   pool = Pool();
+  for (Guard& guard : guards) guard.thread = 0;
   wanted_threads = 0;
   pthread_mutex_init(&running, nullptr), pthread_mutex_init(&resting, nullptr), pthread_cond_init(&wake, nullptr);
 }
 
-__attribute__((constructor)) static void on_load() { pthread_atfork(nullptr, nullptr, forget_workers); }
+__attribute__((constructor)) static void on_load() {
+  pthread_atfork(nullptr, nullptr, forget_workers);
+  struct sigaction action = {};
+  action.sa_sigaction = on_fault;
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
+  for (int k = 0; k < 2; k++) sigaction(FAULTS[k], &action, &earlier[k]);
+}
 
 static void resize(int threads) {
   __atomic_store_n(&pool.stopping, true, __ATOMIC_SEQ_CST);
@@ -111,6 +161,7 @@ static void resize(int threads) {
 
   sigset_t all, before;  // signals belong to Python's threads
   sigfillset(&all);
+  for (const int number : FAULTS) sigdelset(&all, number);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
@@ -138,6 +189,7 @@ static void launch(Task task, const char* args, int threads) {
   announce();
   work(0, pool.threads);
   for (int spin = 0; load(pool.unfinished); spin = (spin + 1) % SPINS) relax(spin);
+  if (pool.faulted) siglongjmp(guards[MOST_THREADS].landing, 1);
   task(args, FINISH, parts);
 }
 
@@ -155,10 +207,13 @@ static bool may_go_on(const Row& loop, const char* args) {
   return false;
 }
 
+alignas(128) static volatile i64 current_row;
+
 static void walk(const Row* rows, i64 begin, i64 end, const char* args, int threads, Timing* timings) {
   for (i64 at = begin; at < end; at += 1 + rows[at].length) {
     const Row& row = rows[at];
     if (row.task) {
+      current_row = at;
       const double start = timings ? now() : 0;
       launch(row.task, args + row.frame_offset, threads);
       if (timings) timings[at].runs++, timings[at].seconds += now() - start;
@@ -170,9 +225,20 @@ static void walk(const Row* rows, i64 begin, i64 end, const char* args, int thre
   }
 }
 
-extern "C" __attribute__((visibility("default"))) void ti_run(const Row* rows, i64 length, const char* args, int threads,
-                                                              Timing* timings) {
+// Returns 0, or one more than the number of the row that faulted. The rows after that one did not run.
+extern "C" __attribute__((visibility("default"))) int ti_run(const Row* rows, i64 length, const char* args, int threads,
+                                                             Timing* timings) {
+  prepare_thread();
   pthread_mutex_lock(&running);
-  walk(rows, 0, length, args, threads, timings);
+  Guard& guard = guards[MOST_THREADS];
+  int outcome = 0;
+  if (sigsetjmp(guard.landing, 0)) {
+    outcome = int(current_row) + 1, pool.faulted = false;
+  } else {
+    guard.thread = pthread_self();
+    walk(rows, 0, length, args, threads, timings);
+  }
+  guard.thread = 0;
   pthread_mutex_unlock(&running);
+  return outcome;
 }

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import resources
+from typing import NoReturn
 
 import numpy as np
 
@@ -38,12 +39,11 @@ class Driver:
 
     def __init__(self, image: bytes) -> None:
         self.run = load_library(image).ti_run
-        self.run.restype = None
 
 
 class Replay:
-    def __init__(self, build: abi.Build, driver: Driver, threads: int) -> None:
-        self._driver, self._threads = driver, threads
+    def __init__(self, build: abi.Build, driver: Driver, threads: int, fail: Callable[[abi.Step], NoReturn]) -> None:
+        self._driver, self._threads, self._fail = driver, threads, fail
         self._libraries = [load_library(image) if image else None for image in build.images]
         for library in filter(None, self._libraries):
             weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
@@ -66,14 +66,17 @@ class Replay:
     def bind(self, args: bytearray, timer: Timer | None) -> Callable[[], None]:
         table, pointer = ctypes.c_void_p(self._table.ctypes.data), ctypes.c_void_p(address_of(args))
         run = partial(self._driver.run, table, ctypes.c_int64(len(self._table)), pointer, self._threads)
-        if timer is None:
-            return partial(run, None)
+
+        def run_untimed() -> None:
+            if row := run(None):
+                self._fail(self._steps[row - 1])
 
         def run_timed() -> None:
             timings = np.zeros((len(self._table), 2))
-            run(ctypes.c_void_p(timings.ctypes.data))
+            if row := run(ctypes.c_void_p(timings.ctypes.data)):
+                self._fail(self._steps[row - 1])
             for step, (runs, seconds) in zip(self._steps, timings.tolist(), strict=True):
-                if runs and isinstance(step, abi.Launch):
+                if timer and runs and isinstance(step, abi.Launch):
                     timer(step.task, int(runs), seconds)
 
-        return run_timed
+        return run_timed if timer else run_untimed
