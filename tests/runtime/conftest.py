@@ -28,6 +28,13 @@ def own_cache(kernel_cache, monkeypatch):
     monkeypatch.setenv("TI_OFFLINE_CACHE_FILE_PATH", str(kernel_cache))
 
 
+@pytest.fixture(autouse=True)
+def old_driver(monkeypatch):
+    """With TI_TEST_OLD_DRIVER=1 the host steps through graphs, as it does before CUDA 12.4."""
+    if HAS_GPU and os.environ.get("TI_TEST_OLD_DRIVER"):
+        monkeypatch.setattr("ti_runtime.backends.cuda.replay.CONDITIONAL_DRIVER", 1 << 30)
+
+
 @pytest.fixture
 def cuda_compiler(kernel_cache):
     """NVRTC for sm_90. It needs no GPU."""

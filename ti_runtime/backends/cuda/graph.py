@@ -5,7 +5,6 @@ count are unrolled; the others are conditional nodes.
 """
 
 import ctypes
-import os
 import struct
 from collections.abc import Callable, Sequence
 from importlib import resources
@@ -18,7 +17,7 @@ from ti_runtime.backends.cuda.device import Device
 from ti_runtime.backends.protocol import Memory, address_of
 
 LOOP_SOURCE = (resources.files("ti_runtime.backends.cuda") / "loop.cu").read_text()
-_CONDITIONAL_DRIVER = 12040  # an older driver lacks conditional nodes and edge data
+CONDITIONAL_DRIVER = 12040  # an older driver lacks conditional nodes and edge data; the host then launches each step
 _MOST_UNROLLED = 512  # nodes; a longer graph takes the host longer to launch than a conditional node does
 _NODES_A_TURN = 128  # a turn of a conditional node costs as much as five small nodes
 
@@ -37,17 +36,6 @@ def _size(steps: Sequence[abi.Step]) -> int:
 
 def _unrolls(loop: abi.Loop) -> bool:
     return loop.count_offset is None and loop.flag_offset is None and loop.count * _size(loop.body) <= _MOST_UNROLLED
-
-
-def _has_conditional(steps: Sequence[abi.Step]) -> bool:
-    return any(isinstance(step, abi.Loop) and (not _unrolls(step) or _has_conditional(step.body)) for step in steps)
-
-
-def fits_a_graph(device: Device, steps: Sequence[abi.Step]) -> bool:
-    """If they do not, the host must launch each step."""
-    # compute-sanitizer 2025.3 sets this variable. Under it, even correct code faults at random in a conditional node.
-    sanitized = "NV_SANITIZER_INJECTION_PORT_BASE" in os.environ
-    return device.driver_version >= _CONDITIONAL_DRIVER and not (sanitized and _has_conditional(steps))
 
 
 class _Chain:

@@ -10,7 +10,7 @@ from cuda.bindings import driver
 from ti_runtime import abi
 from ti_runtime.backends.cuda import quick
 from ti_runtime.backends.cuda.device import STREAM, Device, Event
-from ti_runtime.backends.cuda.graph import Graph, fits_a_graph
+from ti_runtime.backends.cuda.graph import CONDITIONAL_DRIVER, Graph
 from ti_runtime.backends.protocol import Timer, address_of
 
 
@@ -33,7 +33,6 @@ class Replay:
         self._modules = {number: Module(device, image) for number, image in enumerate(build.images) if image}
         self._args = None if build.by_value else device.allocate(build.args_size)
         self._uploaded = bytearray()
-        self._fits_a_graph = fits_a_graph(device, build.steps)
         self._graph: Graph | None = None
 
     def _function(self, launch: abi.Launch) -> Any:
@@ -44,7 +43,7 @@ class Replay:
         return self._function(launch), *grid, *block, 0, STREAM, ctypes.addressof(pointers), 0
 
     def bind(self, args: bytearray, timer: Timer | None) -> Callable[[], None]:
-        if timer or not self._fits_a_graph:
+        if timer or self._device.driver_version < CONDITIONAL_DRIVER:
             return lambda: self._step_from_host(self._build.steps, self._upload(args), timer)
         return self._bind_direct(args) if self._build.by_value else self._bind_graph(args)
 
