@@ -8,9 +8,13 @@ LOGGER = logging.getLogger("ti_runtime")
 _LEVELS = {TRACE: 5, DEBUG: 10, INFO: 20, WARN: 30, ERROR: 40, CRITICAL: 50, "off": 60}
 
 
+class _LevelError(ValueError, RuntimeError):
+    """Taichi raises a RuntimeError here."""
+
+
 def _number(level: str) -> int:
     if level not in _LEVELS:
-        raise ValueError(f"Unknown logging level [{level}]. Levels = {', '.join(_LEVELS)}")
+        raise _LevelError(f"Unknown logging level [{level}]. Levels = {', '.join(_LEVELS)}")
     return _LEVELS[level]
 
 
