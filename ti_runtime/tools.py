@@ -24,9 +24,9 @@ def imwrite(img: Any, filename: str | os.PathLike[str]) -> None:
     if pixels.ndim not in (2, 3) or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
         raise ValueError(f"An image needs a width, a height and 1, 3 or 4 channels, not the shape {pixels.shape}")
     if pixels.dtype.kind == "f":
-        pixels = np.clip(np.nan_to_num(pixels), 0, 1) * 255.0 + 0.5
+        pixels = np.clip(np.nan_to_num(pixels), 0, 1) * 255.0
     elif pixels.dtype.kind == "u":
-        pixels = pixels >> (8 * pixels.itemsize - 8)
+        pixels = np.minimum(pixels // max(np.iinfo(pixels.dtype).max // 256, 1), 255)  # the steps that Taichi takes
     else:
         raise ValueError(f"Data type {pixels.dtype} not supported in ti.tools.imwrite")
     rows = pixels.astype(np.uint8).swapaxes(0, 1)[::-1]

@@ -1,7 +1,8 @@
 """`contents.json`: what `ti.aot.load` needs beyond the metadata.
 
-These records and those of `abi` are stored by field name, so they are part of the format: a field may be added, with a
-default, but never renamed or given another meaning. Records refer to each other by position.
+These records and those of `abi` are stored by field name, so they are part of the format: a field is never renamed or
+given another meaning. One may be added, with a default, and then `container.VERSION` goes up, as an earlier release
+takes a field that it does not know for damage. Records refer to each other by position.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ class Type:
     ndim: int | None = None
     members: tuple[tuple[str, Type], ...] = ()
     format: str | None = None
+    is_wide: bool = False  # of the arrays that a variant is for: an extent needs 64 bits
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,7 @@ class Field:
     region: int | None = None
     origin: tuple[int, ...] | None = None
     members: dict[str, Field] = field(default_factory=dict)
+    component: int | None = None  # if it is one component of the region's elements
 
 
 @dataclass(frozen=True)

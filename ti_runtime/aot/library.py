@@ -1,6 +1,6 @@
 """Compiles a module's kernels for any shapes and any overlap, each once, and records how they are called."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from types import MethodType
 from typing import Any
@@ -84,9 +84,17 @@ class Library:
         return self._positions[code]
 
     def _record(
-        self, kernel: Kernel, args: Sequence[Any], fixed: Sequence[bool], fields: Mapping[str, Any]
+        self,
+        kernel: Kernel,
+        args: Sequence[Any],
+        fixed: Sequence[bool],
+        fields: Mapping[str, Any],
+        wide: Collection[str] = (),
     ) -> contents.Kernel:
-        """`args` has examples of arrays and the values of templates. What is `fixed` leaves the signature."""
+        """`args` has examples of arrays and the values of templates. What is `fixed` leaves the signature.
+
+        `wide` names the `Arg`s that need 64-bit indices.
+        """
         parameters, choices, key = [], list[contents.Type | contents.Constant](), []
         for parameter, arg, is_fixed in zip(kernel.parameters, args, fixed, strict=True):
             kind = type_record(kernel.annotations[parameter.name])
@@ -96,10 +104,15 @@ class Library:
                     continue
                 choices.append(constant_record(arg, fields))
             else:
-                choices.append(choice := _choice(parameter, kind, arg))
+                choice = _choice(parameter, kind, arg)
+                if isinstance(arg, Arg) and arg.name in wide:
+                    choice = replace(choice, is_wide=True)
+                choices.append(choice)
                 key.append(key_of(choice))
             parameters.append(contents.Parameter(parameter.name, kind))
-        variant = contents.Variant(self._compiled(kernel.instance(tuple(key), args).code), tuple(choices))
+        instance = kernel.instance(tuple(key), args)
+        instance.captures.check()
+        variant = contents.Variant(self._compiled(instance.code), tuple(choices))
         result = type_record(kernel.signature.return_annotation) if kernel.result else None
         return contents.Kernel(kernel.name, tuple(parameters), result, (variant,))
 
@@ -120,14 +133,16 @@ class Library:
             fixed.append(is_template and fields is None)
         return self._record(kernel, args, fixed, fields or {})
 
-    def graph(self, root: nodes.Node) -> contents.Graph:
+    def graph(self, root: nodes.Node, widths: Collection[frozenset[str]]) -> contents.Graph:
+        """Each of `widths` names the arrays that need 64-bit indices in some run."""
         records: list[contents.Dispatch | contents.Loop | tuple[int, ...]] = []
         positions: dict[int, int] = {}
 
         def record(node: nodes.Node) -> contents.Dispatch | contents.Loop | tuple[int, ...]:
             if isinstance(node, nodes.Dispatch):
                 fixed = [not isinstance(arg, Arg) for arg in node.arguments]
-                kernel = self._record(node.kernel, node.arguments, fixed, {})
+                each = [self._record(node.kernel, node.arguments, fixed, {}, wide) for wide in widths]
+                kernel = replace(each[0], variants=tuple(dict.fromkeys(one.variants[0] for one in each)))
                 return contents.Dispatch(kernel, tuple(arg.name for arg in node.symbolic_args))
             if isinstance(node, nodes.Loop):
                 count = node.count.name if isinstance(node.count, Arg) else node.count

@@ -22,6 +22,11 @@ from ti_runtime.ir.schedule import Precompiled
 from ti_runtime.runtime import program
 from ti_runtime.runtime.view import View
 
+_ADVICE_ON_WIDTH = (
+    ". An array with an extent of 2**31 or more is wide, and needs code of its own: add the kernel with such an "
+    "array as its example, or run the graph on one before adding it."
+)
+
 
 class _Parts:
     """What the kernels of one loaded module share."""
@@ -77,8 +82,6 @@ class LoadedKernel(Kernel):
         return self._parts.instance(self.name, self._variants[key].code, params)
 
     def _why_not(self, key: Key) -> str:
-        if any(getattr(known, "is_wide", False) for known in key):
-            return f"Kernel {self.name} is from a module, so each extent of its arrays must be less than 2**31"
         open_ = [k for k in range(len(key)) if any(known[k] != key[k] for known in self._variants)]
         names = [self._record.parameters[k].name for k in open_]
         choices = [
@@ -88,7 +91,7 @@ class LoadedKernel(Kernel):
         return (
             f"The module has no code of kernel {self.name} for this {' and '.join(names)}. "
             f"It was compiled for: {'; '.join(dict.fromkeys(choices))}"
-        )
+        ) + _ADVICE_ON_WIDTH * any(getattr(known, "is_wide", False) for known in key)
 
 
 def _graph(parts: _Parts, record: contents.Graph) -> CompiledGraph:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ti_runtime.aot import codec, container, contents, metadata, root, target
+from ti_runtime.aot.exports import exports_of
 from ti_runtime.aot.library import Library, unbound
 from ti_runtime.aot.signatures import spelled
 from ti_runtime.backends.cpu.replay import DRIVER_SOURCE
@@ -18,6 +19,10 @@ from ti_runtime.graph.compiled import CompiledGraph
 from ti_runtime.lang.field import Field
 from ti_runtime.runtime import program, transfer
 from ti_runtime.runtime.config import Arch
+
+
+class _SuffixError(TaichiRuntimeError, AssertionError):
+    """Taichi asserts here."""
 
 
 def _checked_name(name: Any) -> str:
@@ -46,7 +51,10 @@ class Module:
         if arch not in (Arch.cpu, Arch.cuda):
             instead = self._program.config.arch
             warnings.warn(
-                f"Arch {arch.name} is not supported: the module is for {target.name_of(instead)}.", stacklevel=2
+                "AOT compilation to a different arch than the current one is not yet supported, "
+                f"switching to {instead}. "
+                f"A module can be for CUDA or the CPU, but not for {arch.name}.",
+                stacklevel=2,
             )
             arch = instead
         self._arch: Arch = arch
@@ -72,10 +80,13 @@ class Module:
     ) -> None:
         """`template_args` fixes each template, and has an example of each array whose annotation leaves its type open.
 
-        The loaded kernel takes the parameters that are not templates.
+        The loaded kernel takes the parameters that are not templates. With neither `template_args` nor `name`, a kernel
+        that was exported is added once for each export.
         """
-        name = unbound(kernel_fn)[0].name if name is None else name
-        self._add(name, kernel_fn, template_args or {}, is_template=False)
+        kernel = unbound(kernel_fn)[0]
+        exports = exports_of(kernel) if template_args is None and name is None else []
+        for each, given in exports or [(kernel.name if name is None else name, template_args or {})]:
+            self._add(each, kernel_fn, given, is_template=False)
 
     @contextmanager
     def add_kernel_template(self, kernel_fn: Any, name: str | None = None) -> Iterator[KernelTemplate]:
@@ -103,9 +114,14 @@ class Module:
             raise TaichiRuntimeError(
                 f"add_graph takes a compiled graph or a GraphBuilder, not a {type(graph).__name__}"
             )
+        if isinstance(graph, CompiledGraph):
+            graph._program.require_alive("The graph")
         if _checked_name(name) in self._graphs:
             raise TaichiRuntimeError(f"The module already has a graph named {name}")
-        self._graphs[name] = self._library.graph(graph._root if isinstance(graph, CompiledGraph) else graph._frozen())
+        if isinstance(graph, CompiledGraph):
+            self._graphs[name] = self._library.graph(graph._root, list(graph._launchers))
+        else:
+            self._graphs[name] = self._library.graph(graph._frozen(), [frozenset()])
 
     def _described(self) -> tuple[dict[str, metadata.CompiledTaichiKernel], dict[str, metadata.CompiledTaichiKernel]]:
         """The kernels and the instances of templates. A name that is taken gets a number."""
@@ -126,8 +142,9 @@ class Module:
                 key = "".join(f"{each.name}={spelled(choice)}," for each, choice in pairs if choice != each.type)
                 describe(templates, f"{name}|{key}", variant.code)
         for node in (node for graph in self._graphs.values() for node in graph.nodes):
-            if isinstance(node, contents.Dispatch) and node.kernel.variants[0].code not in listed:
-                describe(kernels, node.kernel.name, node.kernel.variants[0].code)
+            if isinstance(node, contents.Dispatch):
+                for variant in (each for each in node.kernel.variants if each.code not in listed):
+                    describe(kernels, node.kernel.name, variant.code)
         return kernels, templates
 
     def _warn_of_lost_values(self) -> None:
@@ -175,5 +192,5 @@ class Module:
     def archive(self, filepath: str | os.PathLike[str]) -> None:
         """Writes the module as one zip file."""
         if Path(filepath).suffix != ".tcm":
-            raise TaichiRuntimeError(f"The name of a module's archive must end with .tcm, which {filepath} does not")
+            raise _SuffixError(f"The name of a module's archive must end with .tcm, which {filepath} does not")
         container.write_archive(Path(filepath), self._files())

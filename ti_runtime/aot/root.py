@@ -10,7 +10,7 @@ import numpy as np
 
 from ti_runtime import abi
 from ti_runtime.aot import contents, metadata
-from ti_runtime.lang.field import over
+from ti_runtime.lang.field import ScalarField, over
 from ti_runtime.lang.struct_field import StructField
 from ti_runtime.runtime.aliasing import clusters
 from ti_runtime.runtime.program import Program
@@ -20,7 +20,7 @@ _ALIGNMENT = 64  # that of every allocation
 
 
 def views_of(field: Any) -> list[View]:
-    return [leaf._view for leaf in field._leaves().values()]
+    return [leaf._storage.view() for leaf in field._leaves().values()]
 
 
 class RootLayout:
@@ -50,7 +50,7 @@ class RootLayout:
     def record(self, field: Any) -> contents.Field:
         root = contents.Field()
         for path, leaf in field._leaves().items():
-            record = contents.Field(self._views.index(leaf._view), leaf._origin)
+            record = contents.Field(self._views.index(leaf._storage.view()), leaf._origin, component=leaf._component)
             if not path:
                 return record
             *parents, name = path.split(".")
@@ -63,22 +63,24 @@ class RootLayout:
     def describe(self, named: Mapping[str, Any]) -> tuple[metadata.CompiledFieldData, ...]:
         """A struct's members are listed one by one, and a field that was not added has the runtime's name."""
         entries = [
-            (f"{name}.{path}" if path else name, leaf._view)
+            (f"{name}.{path}" if path else name, leaf._storage.view(), leaf._component)
             for name, field in named.items()
             for path, leaf in field._leaves().items()
         ]
-        listed = {view for _, view in entries}
+        listed = {view for _, view, component in entries if component is None}
         return tuple(
             metadata.CompiledFieldData(
                 field_name=name,
                 dtype=metadata.DTYPE_IDS.index(view.dtype.name),
                 dtype_name=view.dtype.name,
-                mem_offset_in_parent=self._offsets[view],
+                mem_offset_in_parent=self._offsets[view]
+                + (component or 0) * view.layout.component_stride * view.dtype.size,
                 shape=view.shape,
-                is_scalar=not view.element_shape,
-                element_shape=view.element_shape,
+                is_scalar=component is not None or not view.element_shape,
+                element_shape=view.element_shape if component is None else (),
             )
-            for name, view in entries + [(view.name, view) for view in self._views if view not in listed]
+            for name, view, component in entries
+            + [(view.name, view, None) for view in self._views if view not in listed]
         )
 
 
@@ -103,5 +105,6 @@ def allocate(owner: Program, size: int, regions: Sequence[contents.Region], valu
 
 def field_of(record: contents.Field, views: Sequence[View]) -> Any:
     if record.region is not None:
-        return over(views[record.region], record.origin)
+        whole = over(views[record.region], record.origin)
+        return whole if record.component is None else ScalarField(*whole._slots()[record.component])
     return StructField({name: field_of(member, views) for name, member in record.members.items()}, {})

@@ -73,7 +73,7 @@ def arg_of(name: str, record: Type) -> Arg:
 def key_of(choice: Type) -> Hashable:
     """What the parameter's `flatten` gives for arguments of this type, which leaves nothing open."""
     if choice.kind == "ndarray":
-        facts: Any = choice.dtype, choice.ndim, choice.shape
+        facts: Any = choice.dtype, choice.ndim, choice.shape, choice.is_wide
         return ArrayType(*facts)
     return tuple(key_of(member) for _, member in choice.members) if choice.kind == "argpack" else None
 
@@ -81,7 +81,7 @@ def key_of(choice: Type) -> Hashable:
 def settled(declared: Type, key: Any) -> Type:
     """The inverse of `key_of`."""
     if declared.kind == "ndarray":
-        return Type("ndarray", key.dtype, key.element_shape, key.ndim)
+        return Type("ndarray", key.dtype, key.element_shape, key.ndim, is_wide=key.is_wide)
     if declared.kind == "argpack":
         pairs = zip(declared.members, key, strict=True)
         return Type("argpack", members=tuple((name, settled(member, known)) for (name, member), known in pairs))
@@ -148,7 +148,7 @@ def spelled(choice: Type | Constant) -> str:
     if choice.members:
         return f"({' '.join(spelled(member) for _, member in choice.members if key_of(member))})"
     element = "".join(f"[{extent}]" for extent in choice.shape or ())
-    return f"{choice.kind}({choice.dtype}{element}, ndim={choice.ndim})"
+    return f"{choice.kind}({choice.dtype}{element}, ndim={choice.ndim}{', wide' * choice.is_wide})"
 
 
 def signature_of(parameters: tuple[Parameter, ...], result: Type | None) -> inspect.Signature:

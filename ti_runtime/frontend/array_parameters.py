@@ -10,6 +10,7 @@ from ti_runtime.lang.annotations import NdarrayType, TextureType
 from ti_runtime.lang.array_ref import ArrayRef
 from ti_runtime.lang.expr import Expr
 from ti_runtime.lang.field import Field
+from ti_runtime.lang.matrix_type import MatrixType
 from ti_runtime.lang.ndarray import Ndarray
 from ti_runtime.lang.texture import RWTextureAccessor, Texture, TextureSampler
 from ti_runtime.runtime import foreign
@@ -31,15 +32,19 @@ class ArrayParameter(Parameter):
         self.annotation, self.ndim = annotation, annotation.ndim
         self.dtype, self.element_shape = annotation.element()
         self._accepted: set[ArrayType] = set()
+        # Taichi lets another library's array decide the number type of its matrices, and its ndim if there is no dtype.
+        self._for_others = annotation if annotation.dtype else NdarrayType()
+        if shape := self.element_shape:
+            self._for_others = NdarrayType(MatrixType(shape, None), self.ndim)
 
     def check(self, view: View, is_foreign: bool) -> None:
         """Raises unless the array fits."""
-        if text := self.annotation.complaint(self.name, view.type, view.shape):
+        if text := (self._for_others if is_foreign else self.annotation).complaint(self.name, view.type, view.shape):
             raise ArrayMismatchError(f"{self._foreign_facts(view) if is_foreign else text} ({self.label})")
 
     def _foreign_facts(self, view: View) -> str:
         """The mismatch in terms of the array's own axes."""
-        what, wanted, got = self.annotation.mismatch(view.type) or ("", (), ())
+        what, wanted, got = self._for_others.mismatch(view.type) or ("", (), ())
         rank, element_dim = len(view.shape + view.element_shape), len(self.element_shape or ())
         prefix = f"Invalid value for argument {self.name} - required"
         if what == "dtype":
@@ -63,7 +68,8 @@ class ArrayParameter(Parameter):
     def _admit(self, view: View, value: Any) -> None:
         self.check(view, not isinstance(value, Ndarray))
         if not self.annotation.needs_grad:
-            self._accepted.add(view.type)
+            if not self.annotation.mismatch(view.type):
+                self._accepted.add(view.type)
         elif isinstance(value, Ndarray) and value.grad is None:
             raise ArrayMismatchError(
                 f"Invalid value for argument {self.name} - required needs_grad=True, but False is provided"

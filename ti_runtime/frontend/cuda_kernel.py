@@ -8,6 +8,7 @@ from typing import Any
 
 from ti_runtime.codegen.handwritten import Handwritten
 from ti_runtime.errors import TaichiCompilationError, TaichiSyntaxError
+from ti_runtime.frontend.array_parameters import ArrayMismatchError, ArrayParameter
 from ti_runtime.frontend.captures import Captures
 from ti_runtime.frontend.kernel import Instance, Kernel, Key
 from ti_runtime.ir import nodes as ir
@@ -47,7 +48,12 @@ class CudaKernel(Kernel):
 
     def _instantiate(self, owner: Program, key: Key, args: Sequence[Any]) -> Instance:
         params: list[ir.Param] = []
+        known: Any
         for parameter, known in zip(self.parameters, key, strict=True):
+            if isinstance(parameter, ArrayParameter) and (
+                text := parameter.annotation.complaint(parameter.name, known)
+            ):
+                raise ArrayMismatchError(f"{text} ({parameter.label})")  # C++ cannot follow the array's own type
             parameter.declare(known, None, params)
         shapes = [kind.shape if isinstance(kind, MatrixType) else () for kind in self.annotations.values()]
         written = frozenset(

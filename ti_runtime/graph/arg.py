@@ -108,9 +108,9 @@ class Arg:
             raise TaichiRuntimeError(f"Argument {name} is a {tag.name}, which cannot have ndim={ndim!r}")
         primitive, shape = element_of(given.get("dtype") or (texel_of(fmt).dtype if fmt is not None else f32))
         if tag is ArgKind.SCALAR and shape:
-            raise TaichiRuntimeError(f"Tag {tag} must specify a scalar type, but found {dtype} for {name}.")
+            raise TaichiRuntimeError(f"Tag {tag} must specify a scalar type, but found {dtype}. It is the Arg {name}.")
         if tag is ArgKind.MATRIX and not shape:
-            raise TaichiRuntimeError(f"Tag {tag} must specify matrix type, but got {dtype} for {name}.")
+            raise TaichiRuntimeError(f"Tag {tag} must specify matrix type, but got {dtype}. It is the Arg {name}.")
         vars(self).update(kind=tag, name=name, dtype=primitive, ndim=ndim, element_shape=shape, fmt=fmt)
 
     @property

@@ -6,6 +6,7 @@ from ti_runtime.dtypes import u64
 from ti_runtime.errors import TaichiTypeError
 from ti_runtime.ir import nodes as ir
 from ti_runtime.lang import trace, variables
+from ti_runtime.lang.dense import ShapeError
 from ti_runtime.lang.expr import Expr
 from ti_runtime.lang.field import Field, ScalarField
 from ti_runtime.lang.matrix import Vector, is_sequence
@@ -30,8 +31,11 @@ def get_addr(f: Any, indices: Any) -> Expr:
 
 def rescale_index(a: Any, b: Any, I: Any) -> Vector:  # noqa: E741
     """The index into `b` of the cell that lies where cell `I` of `a` does. Both are fields or SNodes."""
-    if not (isinstance(a, Field | SNode) and isinstance(b, Field | SNode) and is_sequence(I)):
-        raise TaichiTypeError("rescale_index takes two fields or SNodes, and then an index as a list or a ti.Vector")
+    for ordinal, side in (("first", a), ("second", b)):
+        if not isinstance(side, Field | SNode):
+            raise ShapeError(f"The {ordinal} argument must be a field or an SNode, not {side!r}")
+    if not is_sequence(I):
+        raise ShapeError(f"The third argument must be an index, as a list or a ti.Vector, not {I!r}")
     index = list(I)
     shapes = [(side if isinstance(side, SNode) else side.snode).shape for side in (a, b)]
     for axis, (_, source, target) in enumerate(zip(index, *shapes, strict=False)):

@@ -23,12 +23,12 @@ def _element(dtype: Any, element_dim: int | None, element_shape: Any) -> Any:
     if isinstance(dtype, MatrixType):
         raise TypeError(f"Cannot specify the matrix dtype {dtype} and element shape or dim at the same time.")
     shape = (None,) * (element_dim or 0) if element_shape is None else tuple(element_shape)
-    if element_dim is not None and element_dim != len(shape):
+    if element_dim is not None and element_dim >= 0 and element_dim != len(shape):
         raise ValueError(
             "Both element_shape and element_dim are specified, but shape doesn't match specified dim: "
             f"{len(shape)}!={element_dim}"
         )
-    if len(shape) > 2:
+    if len(shape) > 2 or (element_dim or 0) < 0:
         raise ValueError("Only scalars, vectors, and matrices are allowed as elements of ti.types.ndarray()")
     return MatrixType(shape, dtype) if shape else dtype  # type: ignore[arg-type]
 

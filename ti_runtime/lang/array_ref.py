@@ -29,7 +29,9 @@ class _ClampedElement(Matrix):
     __slots__ = ()
 
     def _cell(self, *index: Any) -> Any:
-        return super()._cell(*_clamp(index, self._shape))
+        """As in Taichi, it is the position among all the cells that is clamped."""
+        flat = index[0] * self.m + index[1] if len(index) == 2 else index[0]
+        return Matrix._of((len(self._cells),), self._cells)._cell(*_clamp((flat,), (len(self._cells),)))
 
 
 class _Shape(tuple[int, ...]):

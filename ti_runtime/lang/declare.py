@@ -7,6 +7,7 @@ import numpy as np
 
 from ti_runtime.dtypes import DataType
 from ti_runtime.errors import TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
+from ti_runtime.lang.dense import ShapeError
 from ti_runtime.lang.expr import primitive
 from ti_runtime.lang.field import Field, ScalarField, number_field
 from ti_runtime.lang.matrix_type import MatrixType
@@ -89,7 +90,7 @@ def _declare(
     made = _unplaced(kind, name)
     storages = [leaf._storage for leaf in made._leaves().values()]
     for storage in storages:
-        storage.companions |= {companion for companion, wanted in (("grad", grad), ("dual", dual)) if wanted}
+        storage.companions = {each: shape is not None for each, wanted in (("grad", grad), ("dual", dual)) if wanted}
         storage.has_layout = shape is None or order is not None or layout in (Layout.AOS, Layout.SOA)
     if shape is not None:
         if layout is Layout.SOA:
@@ -126,7 +127,7 @@ def matrix_field(element_shape: tuple[int, ...], dtype: Any, *args: Any, ndim: i
     if isinstance(dtype, list | tuple | np.ndarray):
         listed = np.array(dtype, object)
         if listed.shape not in (element_shape, element_shape[:1] * (element_shape[1:] == (1,))):
-            raise TaichiTypeError(f"Expected types in the shape {element_shape}, but got {listed.shape}")
+            raise ShapeError(f"The shape of dtype list should be {element_shape} instead of {listed.shape}")
         if len(kinds := set(map(_primitive, listed.flat))) != 1:
             raise TaichiRuntimeError("Member fields of a matrix field must have the same compute type")
         dtype = kinds.pop()

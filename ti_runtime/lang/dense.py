@@ -2,7 +2,7 @@
 
 import importlib
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from ti_runtime.lang.trace import active, require_python_scope
 from ti_runtime.runtime import foreign, transfer
 from ti_runtime.runtime.accessors import BANK, Accessors, encode
 from ti_runtime.runtime.view import View
+
+
+class ShapeError(TaichiTypeError, ValueError, AssertionError):
+    """Python gave an array something of another shape or kind. Taichi raises one of these three, by the occasion."""
 
 
 class Dense:
@@ -52,18 +56,23 @@ class Dense:
         self._refuse_index(key)
         return accessors.address(index_of(key), self._origin)
 
-    def _components(self, value: Any) -> list[Any]:
-        """The numbers of one element, all checked before any is stored."""
+    def _components(self, value: Any, fills: bool = False) -> list[Any]:
+        """The numbers of one element, all checked before any is stored. What `fills` is cast, and may be a number."""
         view = self._view
         if not view.element_shape:
-            return [encode(value, view.dtype)]
-        if not is_sequence(value):
-            return [encode(value, view.dtype)] * view.components
+            return [encode(value, view.dtype, fills)]
+        if not (is_sequence(value) or isinstance(value, range) or getattr(value, "ndim", 0) > 0):
+            if not fills:
+                raise ShapeError(f"cannot assign {value!r} to a matrix of shape {view.element_shape}")
+            return [encode(value, view.dtype, fills)] * view.components
         # As objects, so that an integer beside a float keeps its 64 bits.
-        given = np.array(value.to_list() if isinstance(value, Matrix) else value, object)
+        is_array = hasattr(value, "tolist")
+        given = np.array(
+            value.to_list() if isinstance(value, Matrix) else value.tolist() if is_array else value, object
+        )
         if [n for n in given.shape if n != 1] != [n for n in view.element_shape if n != 1]:
-            raise TaichiTypeError(f"cannot assign a matrix of shape {given.shape} to one of shape {view.element_shape}")
-        return [encode(number, view.dtype) for number in given.flat]
+            raise ShapeError(f"cannot assign a matrix of shape {given.shape} to one of shape {view.element_shape}")
+        return [encode(number, view.dtype, fills or is_array) for number in given.flat]
 
     def _read(self, address: int, component: int) -> Any:
         return self._accessors.read(address, component)
@@ -95,17 +104,24 @@ class Dense:
         else:
             self._accessors.write(self._address(key), value)
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"cannot pickle a {type(self).__name__}, which is device memory: use to_numpy()")
+
+    def __copy__(self) -> Self:
+        """Shares the memory."""
+        return self
+
     __iter__: Any = None  # without this, Python would iterate through __getitem__
 
     def fill(self, val: Any) -> None:
         require_python_scope("fill")
-        transfer.fill(self._view, self._components(val))
+        transfer.fill(self._view, self._components(val, fills=True))
 
     def _accepts_shape(self, shape: tuple[int, ...]) -> bool:
         return shape == self.shape + self.element_shape
 
     def _refuse_shape(self, shape: tuple[int, ...], source: str) -> ValueError:
-        return ValueError(f"Mismatch shape: {self.shape + self.element_shape} expected, but {shape} provided")
+        return ShapeError(f"Mismatch shape: {self.shape + self.element_shape} expected, but {shape} provided")
 
     def _require_shape(self, shape: tuple[int, ...], source: str) -> None:
         if not self._accepts_shape(shape):
@@ -153,10 +169,8 @@ class Dense:
         else:
             self.from_numpy(tensor.cpu().numpy())
 
-    def copy_from(self, other: Any) -> None:
+    def _copy_from(self, other: "Dense") -> None:
         require_python_scope("copy_from")
-        if not isinstance(other, Dense):
-            raise TypeError(f"Cannot copy from a {type(other).__name__}")
         if (other.shape, other.element_shape) != (self.shape, self.element_shape):
             raise self._refuse_shape(other.shape + other.element_shape, "source field")
         transfer.copy(self._view, other._view)

@@ -13,7 +13,7 @@ from ti_runtime.dtypes import DataType
 from ti_runtime.errors import IndexCountError, TaichiIndexError
 from ti_runtime.lang import trace, variables
 from ti_runtime.lang.array_ref import ArrayRef, index_of
-from ti_runtime.lang.dense import Dense
+from ti_runtime.lang.dense import Dense, ShapeError
 from ti_runtime.lang.loops import each_index
 from ti_runtime.lang.snode import SNode, axes, root
 from ti_runtime.lang.storage import Storage, component_of
@@ -44,6 +44,8 @@ class Field(ABC):
             storage.require_placed()
         leaf: SNode = storage.leaves[component]
         return leaf
+
+    _snode = snode
 
     def parent(self, n: int = 1) -> SNode | None:
         return self.snode.parent(n)
@@ -78,7 +80,7 @@ class Field(ABC):
 
 
 def _place_like(original: weakref.ref[Storage], kind: str, storage: Storage) -> None:
-    if (model := original()) and kind in model.companions and model.is_placed:
+    if (model := original()) and model.companions.get(kind) and model.is_placed:
         storage.has_layout = False
         with trace.tracing(None):  # its first use may be in a kernel
             block = root.dense(axes(*range(len(model.shape))), model.shape)
@@ -132,7 +134,7 @@ class NumberField(Field, Dense):
 
     def _companion(self, kind: str) -> Self | None:
         own = self._storage
-        if own.dtype.is_float and kind not in self._companions:
+        if own.dtype.is_float and not own.is_companion and kind not in self._companions:
             if kind not in own.twins:
                 name = f"{own.name or own.key}.{kind}"
                 own.twins[kind] = Storage(own.dtype, own.element_shape, name, f"{own.key}.{kind}")
@@ -147,20 +149,20 @@ class NumberField(Field, Dense):
 
     def _refuse_index(self, key: Any) -> None:
         index = index_of(key)
+        if len(index) != len(self.shape):
+            raise IndexCountError(
+                f"{len(self.shape)}d field indexed with {len(index)}d index {index}. "
+                "Slicing is not supported on ti.field"
+            )
         for part in index:
             if not hasattr(part, "__index__"):
                 raise TypeError(
                     f"Detected illegal element of type: {type(part)}. "
                     "Please be aware that slicing a ti.field is not supported so far."
                 )
-        if len(index) != len(self.shape):
-            raise IndexCountError(
-                f"{len(self.shape)}d field indexed with {len(index)}d index {index}. "
-                "Slicing is not supported on ti.field"
-            )
 
     def _refuse_shape(self, shape: tuple[int, ...], source: str) -> ValueError:
-        return ValueError(f"ti.field shape {self.shape + self.element_shape} does not match the {source} shape {shape}")
+        return ShapeError(f"ti.field shape {self.shape + self.element_shape} does not match the {source} shape {shape}")
 
     def fill(self, val: Any) -> None:
         """Sets every element, from Python or in a kernel."""
@@ -169,7 +171,11 @@ class NumberField(Field, Dense):
     def copy_from(self, other: Any) -> None:
         if not isinstance(other, Field):
             raise TypeError(f"Cannot copy from a non-field object: got a {type(other).__name__}")
-        Dense.copy_from(self, other)
+        if not isinstance(other, NumberField):
+            raise TypeError("A field of numbers cannot copy from a field of structs")
+        if other.shape != self.shape:
+            raise ShapeError(f"ti.field shape {self.shape} does not match the source field shape {other.shape}")
+        self._copy_from(other)
 
     def __str__(self) -> str:
         if trace.active.trace:

@@ -1,8 +1,10 @@
 """`ti.lang.impl`: the way that Taichi programs read the settings."""
 
+from ti_runtime.dtypes import DataType
 from ti_runtime.lang import trace
+from ti_runtime.lang.storage import require_all_placed
 from ti_runtime.runtime import program
-from ti_runtime.runtime.config import Config
+from ti_runtime.runtime.config import Config, require_default_types
 
 __all__ = ["current_cfg", "default_cfg", "get_runtime", "inside_kernel"]
 
@@ -17,7 +19,24 @@ class _Runtime:
 
     default_fp = property(lambda _: current_cfg().default_fp)
     default_ip = property(lambda _: current_cfg().default_ip)
+    default_up = property(lambda _: current_cfg().default_up)
+    print_full_traceback = property(lambda _: current_cfg().print_full_traceback)
+    short_circuit_operators = property(lambda _: current_cfg().short_circuit_operators)
+    unrolling_limit = property(lambda _: current_cfg().unrolling_limit)
     sync = staticmethod(program.sync)
+
+    def set_default_fp(self, fp: DataType) -> None:
+        """For what is declared or compiled from now on."""
+        require_default_types(fp, self.default_ip)
+        program.current().config.default_fp = fp
+
+    def set_default_ip(self, ip: DataType) -> None:
+        require_default_types(self.default_fp, ip)
+        program.current().config.default_ip = ip
+
+    def materialize(self) -> None:
+        """Raises unless every field has its place. Memory is taken when it is first needed."""
+        require_all_placed(program.current())
 
     def get_num_compiled_functions(self) -> int:
         """How many kernels the program has compiled: one for each set of argument types and templates."""

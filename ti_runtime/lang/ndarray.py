@@ -10,7 +10,8 @@ import numpy as np
 from ti_runtime.dtypes import DataType
 from ti_runtime.errors import TaichiRuntimeError
 from ti_runtime.lang.array_ref import element_type
-from ti_runtime.lang.dense import Dense
+from ti_runtime.lang.declare import Layout
+from ti_runtime.lang.dense import Dense, ShapeError
 from ti_runtime.lang.expr import primitive, require_primitive
 from ti_runtime.lang.matrix import is_sequence
 from ti_runtime.lang.matrix_type import MatrixType, element_of, matrix, vector
@@ -34,6 +35,7 @@ class Description(NamedTuple):
 
 class Ndarray(Dense):
     grad: "Ndarray | None" = None  # a second array of the same type; nothing is differentiated
+    layout = Layout.AOS  # as `to_numpy` shows it, however it is stored
 
     def __init__(self, dtype: DataType, shape: Any, element_shape: tuple[int, ...] = ()) -> None:
         require_python_scope("ndarray")
@@ -76,6 +78,11 @@ class Ndarray(Dense):
             raise ValueError("NumPy gets a copy of an ndarray. To share one on the CPU, use np.from_dlpack.")
         return self.to_numpy(dtype)
 
+    def copy_from(self, other: Any) -> None:
+        if not isinstance(other, Ndarray):
+            raise ShapeError(f"An ndarray copies from another, not from a {type(other)}")
+        self._copy_from(other)
+
     def _like(self) -> Self:
         zeros = object.__new__(type(self))
         Ndarray.__init__(zeros, self.dtype, self.shape, self.element_shape)
@@ -87,8 +94,9 @@ class Ndarray(Dense):
         return copy
 
     def __repr__(self) -> str:
-        element = "".join(f"[{extent}]" for extent in self.element_shape)
-        return f"<ti.ndarray {self.dtype}{element} {self.shape}>"
+        if not (element := self.element_shape):
+            return "<ti.ndarray>"
+        return f"<{'x'.join(map(str, element))} Layout.AOS ti.{'Vector' if len(element) == 1 else 'Matrix'}.ndarray>"
 
 
 class ScalarNdarray(Ndarray):

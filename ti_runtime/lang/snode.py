@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Self
 
+from ti_runtime.dtypes import DataType
 from ti_runtime.errors import TaichiRuntimeError, out_of_scope
 from ti_runtime.lang.matrix import is_sequence
-from ti_runtime.lang.storage import Node, Storage
+from ti_runtime.lang.storage import UNFINALIZED, Node, Storage
 from ti_runtime.lang.trace import require_python_scope
 from ti_runtime.runtime import program
 
@@ -122,11 +123,11 @@ class SNode(Node, _Branching):
     def lazy_grad(self) -> None:
         """Gives `.grad` of each float field below a place like that of the field."""
         for storage in self._storages():
-            storage.companions.add("grad")
+            storage.companions["grad"] = True
 
     def lazy_dual(self) -> None:
         for storage in self._storages():
-            storage.companions.add("dual")
+            storage.companions["dual"] = True
 
     def parent(self, n: int = 1) -> SNode | None:
         """The node `n` levels up, or None beyond the root."""
@@ -141,7 +142,7 @@ class SNode(Node, _Branching):
         origin = self._offset or (0,) * len(self.shape)
         return [(first, first + extent) for first, extent in zip(origin, self.shape, strict=True)]
 
-    # Taichi's programs inspect trees through the next six, in spite of their underscores.
+    # Taichi's programs inspect trees through these, in spite of their underscores.
     def _path_from_root(self) -> list[SNode]:
         return [root, *self._path()[1:]]
 
@@ -163,6 +164,14 @@ class SNode(Node, _Branching):
     @property
     def _name(self) -> str:
         return storage.name if (storage := self._storage()) else ""
+
+    @property
+    def _dtype(self) -> DataType | None:
+        return storage.dtype if (storage := self._storage()) else None
+
+    @property
+    def _snode(self) -> Self:
+        return self
 
     def __repr__(self) -> str:
         return f"<ti.SNode of type {self._kind}>" if self._above else "ti.root"
@@ -203,7 +212,7 @@ class FieldsBuilder(_Branching):
 
     def __init__(self) -> None:
         self.root = SNode(None, {})
-        self.root._pending = "its FieldsBuilder is not finalized. Call finalize() first."
+        self.root._pending = UNFINALIZED
         self.empty = True
 
     @property
@@ -219,10 +228,16 @@ class FieldsBuilder(_Branching):
         self.root.place(*args, offset=offset)
 
     def lazy_grad(self) -> None:
+        self.root._require_open("lazy_grad")
         self.root.lazy_grad()
 
     def lazy_dual(self) -> None:
+        self.root._require_open("lazy_dual")
         self.root.lazy_dual()
+
+    def deactivate_all(self) -> None:
+        if not self.finalized:
+            warnings.warn("'deactivate_all()' would do nothing if FieldsBuilder is not finalized", stacklevel=2)
 
     def finalize(self, raise_warning: bool = True) -> SNodeTree:
         self.root._require_open("finalize")

@@ -25,6 +25,8 @@ from ti_runtime.ir.nodes import Layout
 from ti_runtime.runtime import program
 from ti_runtime.runtime.view import View
 
+UNFINALIZED = "its FieldsBuilder is not finalized. Please call finalize() on it."
+
 _Step = tuple[int, int, int]  # an axis, its extent in one node, and its stride there in bytes
 _Position = tuple[int, tuple[_Step, ...]]  # of a leaf: its first byte, and the steps from the outermost on
 
@@ -94,7 +96,9 @@ class Storage:
         self.leaves: list[Any] = [None] * math.prod(element_shape)
         self.origins: list[tuple[int, ...] | None] = [None] * len(self.leaves)
         self.has_layout = True  # False leaves the layout to `best_layout`
-        self.companions: set[str] = set()  # "grad" and "dual", if they are to be placed like this field
+        self.is_companion = key is not None
+        # Which of "grad" and "dual" it needs, and whether each takes its place from this field.
+        self.companions: dict[str, bool] = {}
         self.twins: dict[str, Storage] = {}  # the companions that have been asked for
         self.place_late: Callable[[Storage], None] | None = None  # its last chance of a place
         self.obstacle: str | None = None  # why it cannot be used now
@@ -124,7 +128,19 @@ class Storage:
                 "or place it, as in ti.root.dense(ti.ij, (2, 3)).place(x)."
             )
         if len({(*leaf._sizes().values(), first) for leaf, first in zip(self.leaves, self.origins, strict=True)}) > 1:
-            raise TaichiRuntimeError(f"Members of the following matrix field have different shapes or offsets: {self}")
+            raise TaichiRuntimeError(f"Members of the following field have different shapes or offsets: {self}")
+
+    def require_complete(self) -> None:
+        self.require_placed()
+        if self.obstacle == UNFINALIZED:
+            self.view()
+        for kind, follows in self.companions.items():
+            if self.dtype.is_float and not follows and not (kind in self.twins and self.twins[kind].is_placed):
+                raise TaichiRuntimeError(  # programs match Taichi's spelling
+                    f"These field(s) requrie `needs_{kind}=True`, however their {kind} field(s) are not placed: "
+                    f"{self}. "
+                    f"Place its .{kind} too, or call ti.root.lazy_{kind}()."
+                )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -211,5 +227,5 @@ def require_all_placed(owner: program.Program) -> None:
     if census := _CENSUSES.get(owner):
         for storage, thread in list(census.unchecked.items()):
             if thread == threading.get_ident():
-                storage.require_placed()
+                storage.require_complete()
                 del census.unchecked[storage]

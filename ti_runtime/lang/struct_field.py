@@ -7,6 +7,7 @@ from typing import Any
 
 from ti_runtime.errors import TaichiRuntimeTypeError
 from ti_runtime.lang import trace
+from ti_runtime.lang.dense import ShapeError
 from ti_runtime.lang.expr import is_scalar
 from ti_runtime.lang.field import Field, NumberField
 from ti_runtime.lang.storage import Storage
@@ -19,7 +20,19 @@ class StructField(Field):
     def __init__(self, field_dict: Mapping[str, Field], struct_methods: Mapping[str, Any], name: str = "") -> None:
         self._fields, self._methods, self._name = dict(field_dict), struct_methods, name
         self._companions: dict[str, StructField] = {}
-        vars(self).update({"name": name, "keys": list(field_dict), "field_dict": self._fields, **field_dict})
+        self._members, self._items = self._fields.values(), self._fields.items()
+        about = {"name": name, "keys": list(field_dict), "field_dict": self._fields, "struct_methods": struct_methods}
+        # As in Taichi, `dtype` is that of the first member. A member hides any of these.
+        vars(self).update(about, dtype=self._slots()[0][0].dtype)
+        vars(self).update(field_dict)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Assigning a field to a member replaces it."""
+        if name in vars(self).get("_fields", ()) and name in vars(self):
+            if not isinstance(value, Field):
+                raise TaichiRuntimeTypeError(f"The member {name} is a field: set its elements, or use fill()")
+            self._fields[name] = value
+        super().__setattr__(name, value)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -66,6 +79,10 @@ class StructField(Field):
         return Struct._of(entries, self._methods)
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if is_scalar(value):
+            raise TaichiRuntimeTypeError(
+                f"Expected a struct or a dict with the members {list(self._fields)}, got {value}"
+            )
         checked = [(leaf, leaf._address(key), leaf._components(part)) for leaf, part in self._spread(value)]
         for leaf, address, numbers in checked:
             leaf._store(address, numbers)
@@ -76,7 +93,7 @@ class StructField(Field):
             return self._fill_in_kernel(val)
         parts = list(self._spread(val))
         for leaf, part in parts:
-            leaf._components(part)
+            leaf._components(part, fills=True)
         for leaf, part in parts:
             leaf.fill(part)
 
@@ -86,7 +103,7 @@ class StructField(Field):
         ours, theirs = self._leaves(), other._leaves()
         shapes = [{path: leaf.shape + leaf.element_shape for path, leaf in side.items()} for side in (ours, theirs)]
         if shapes[0] != shapes[1]:
-            raise ValueError(f"ti.field shape {shapes[0]} does not match the source field shape {shapes[1]}")
+            raise ShapeError(f"ti.field shape {shapes[0]} does not match the source field shape {shapes[1]}")
         for path, leaf in ours.items():
             leaf.copy_from(theirs[path])
 

@@ -3,10 +3,10 @@
 import operator
 import struct
 from collections.abc import Sequence
+from decimal import Decimal
+from numbers import Real
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
-
-import numpy as np
 
 from ti_runtime.dtypes import DataType, Number
 from ti_runtime.errors import TaichiAssertionError, TaichiIndexError, TaichiRuntimeError, TaichiRuntimeTypeError
@@ -17,15 +17,24 @@ class _OutOfRangeError(TaichiIndexError, TaichiAssertionError):
     """Taichi notices this only under `debug=True`, as a failed assertion."""
 
 
-def encode(value: Any, dtype: DataType) -> Number:
-    """A number that Python stores into an array. A float is truncated for an integer type, which must then hold it."""
-    if not isinstance(value, int | float | np.number | np.bool_):
+def encode(value: Any, dtype: DataType, truncates: bool = False) -> Number:
+    """A number that Python stores into an array.
+
+    An integer type must hold it. As in Taichi, Python's own floats are not truncated unasked, and other numbers are.
+    """
+    truncates |= not isinstance(value, float)
+    if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):  # one of NumPy or PyTorch
+        value = value.item()
+    if not isinstance(value, Real | Decimal):
         raise TaichiRuntimeTypeError(f"Expected a number to store as {dtype}, but got {value!r}")
     if dtype.is_float or dtype.bits == 1:
         return dtype.convert(float(value))
-    if not dtype.holds(int(value)):
+    number: Any = value
+    if not dtype.limits[0] - 1 < number < dtype.limits[1] + 1:
         raise TaichiRuntimeTypeError(f"{value} is out of range for {dtype}")
-    return int(value)
+    if not truncates and number != int(number):
+        raise TaichiRuntimeTypeError(f"Storing {value} as {dtype} would lose its fraction: use int() or round()")
+    return int(number)
 
 
 class Accessors:

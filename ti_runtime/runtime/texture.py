@@ -5,6 +5,9 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from ti_runtime.backends.protocol import HostArray
 from ti_runtime.dtypes import i32
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import Builder
@@ -69,7 +72,14 @@ class TextureView(View):
         source.program.require_alive("The array")
         self.program.require_alive("The texture")
         opaque = 1 if texel == self.texel else texel.dtype.limits[1]  # the alpha of an array that has none
-        transfer.run(_conversion, (texel, source.type, opaque), [self, source])
+        if self.on_host:  # with no kernel, so that a loaded module needs no compiler
+            self.load(
+                _converted(transfer.to_numpy(source), self.shape, texel, opaque).reshape(
+                    self.shape + self.element_shape
+                )
+            )
+        else:
+            transfer.run(_conversion, (texel, source.type, opaque), [self, source])
 
 
 def buffer_for(name: str, ndim: int, texel: Texel | None) -> ir.Buffer:
@@ -100,6 +110,24 @@ def access(
     name, args = f"ti_texture_{what}<{', '.join(map(str, traits))}>", (*where, *(each.cast(dtype) for each in value))
     builder.emit(ir.Call(results, name, args, buffer, bool(value), "texture.h"))
     return results
+
+
+def _converted(array: HostArray, shape: tuple[int, ...], texel: Texel, opaque: int) -> HostArray:
+    """What `_conversion` and `ti_texel_encode` make of an array, with the channels as the last axis."""
+    given = array.reshape(*shape, -1)[..., : texel.channels]
+    values = np.zeros((*shape, texel.channels), texel.value_type.numpy)
+    values[..., 3:] = opaque
+    with np.errstate(all="ignore"):
+        if given.dtype.kind == "f" and not texel.value_type.is_float:  # as a GPU casts
+            given = np.clip(np.nan_to_num(given.astype(np.float64)), *texel.value_type.limits)
+        values[..., : given.shape[-1]] = given
+        if texel.meaning:
+            values = np.clip(np.nan_to_num(values), 0, 1)
+            if texel.meaning is Meaning.srgb:
+                colour = values[..., :3]
+                colour[...] = np.where(colour <= 0.0031308, colour * 12.92, 1.055 * colour ** (1 / 2.4) - 0.055)
+            values = values * np.float32(texel.dtype.limits[1]) + 0.5
+        return values.astype(texel.dtype.numpy)
 
 
 def _conversion(texel: Texel, given: ArrayType, opaque: int) -> ir.Kernel:

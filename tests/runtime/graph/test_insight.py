@@ -60,5 +60,5 @@ def test_the_profiler_counts_and_times_each_kernel(arch, capsys):
 
 
 def test_the_profiler_says_how_to_turn_it_on(cpu):
-    with pytest.raises(ti.TaichiRuntimeError, match="kernel_profiler=True"):
+    with pytest.warns(UserWarning, match="kernel_profiler=True"):
         ti.profiler.print_kernel_profiler_info()

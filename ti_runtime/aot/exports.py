@@ -1,0 +1,36 @@
+"""`ti.aot.export` and `ti.aot.export_as`: a kernel's name and types in a module, written beside the kernel."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.frontend.kernel import Kernel
+
+_Export = tuple[str, Mapping[str, Any]]
+_EXPORTS: WeakKeyDictionary[Kernel, list[_Export]] = WeakKeyDictionary()
+
+
+class _NoKernelError(TaichiRuntimeError, AssertionError):
+    """Taichi asserts here."""
+
+
+def exports_of(kernel: Kernel) -> list[_Export]:
+    return _EXPORTS.get(kernel, [])
+
+
+def export_as(name: str, *, template_types: Mapping[str, Any] | None = None) -> Callable[[Kernel], Kernel]:
+    """Gives `Module.add_kernel` its `name` and `template_args`. A kernel may be exported several times."""
+
+    def mark(kernel: Kernel) -> Kernel:
+        if not isinstance(kernel, Kernel):
+            raise _NoKernelError(f"Only Taichi kernels can be exported, not {kernel!r:.60}: put @ti.kernel below")
+        _EXPORTS.setdefault(kernel, []).append((name, template_types or {}))
+        return kernel
+
+    return mark
+
+
+def export(f: Kernel) -> Kernel:
+    """Exports a kernel under its own name."""
+    return export_as(getattr(f, "name", ""))(f)
