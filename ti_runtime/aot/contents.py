@@ -33,7 +33,7 @@ class Type:
 class Constant:
     """The value of a template."""
 
-    kind: str  # "none", "bool", "int", "float", "str", "dtype", "field", "tuple", "list", "matrix" or "struct"
+    kind: str  # "none", "bool", "int", "float", "str", "dtype", "type", "field", "tuple", "list", "matrix" or "struct"
     text: str = ""
     items: tuple[Constant, ...] = ()
 

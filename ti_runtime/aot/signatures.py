@@ -108,6 +108,8 @@ def constant_record(value: Any, fields: Mapping[str, Any]) -> Constant:
         return Constant("none" if value is None else type(value).__name__, str(value))
     if isinstance(value, dtypes.DataType):
         return Constant("dtype", value.name)
+    if any(value is kind for kind in (bool, int, float)):
+        return Constant("type", value.__name__)
     if type(value) in (list, tuple):
         return Constant(type(value).__name__, items=tuple(constant_record(item, fields) for item in value))
     if isinstance(value, Matrix):
@@ -132,6 +134,7 @@ def value_of(record: Constant, fields: Mapping[str, Any]) -> Any:
         "float": lambda: float(text),
         "str": lambda: text,
         "dtype": lambda: dtypes.BY_NAME[text],
+        "type": lambda: {"bool": bool, "int": int, "float": float}[text],
         "field": lambda: fields[text],
         "tuple": lambda: tuple(items),
         "list": lambda: items,

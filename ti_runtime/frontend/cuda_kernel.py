@@ -13,10 +13,11 @@ from ti_runtime.frontend.captures import Captures
 from ti_runtime.frontend.kernel import Instance, Kernel, Key
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.schedule import Precompiled
-from ti_runtime.lang.annotations import NdarrayType
+from ti_runtime.lang.annotations import NdarrayType, RWTextureType, TextureType
 from ti_runtime.lang.expr import primitive
 from ti_runtime.lang.matrix_type import MatrixType
 from ti_runtime.runtime.config import Arch
+from ti_runtime.runtime.formats import Format, texel_of
 from ti_runtime.runtime.program import Program
 
 # Strings come first, so that what looks like a comment within one stays.
@@ -29,18 +30,26 @@ def _without_comments(text: str) -> str:
     return "\n".join(filter(None, map(str.strip, code.splitlines())))
 
 
+def _spelled(fmt: Format) -> tuple[str, str]:
+    texel = texel_of(fmt)
+    return fmt.name, f"{texel.dtype}, {texel.channels}, {texel.slots}, {texel.meaning.value}, {texel.value_type}"
+
+
 class CudaKernel(Kernel):
     def __init__(
         self, function: Callable[..., Any], source: str, grid_dim: int, block_dim: int, readonly: Sequence[str]
     ) -> None:
         super().__init__(function)
-        self._code, self._readonly = Handwritten(self.name, source, grid_dim, block_dim), frozenset(readonly)
+        kinds = enumerate(self.annotations.values())
+        formats = {k: _spelled(kind.fmt) for k, kind in kinds if isinstance(kind, RWTextureType) and kind.fmt}
+        self._code, self._readonly = Handwritten(self.name, source, grid_dim, block_dim, formats), frozenset(readonly)
         if self.result is not None:
             raise TaichiSyntaxError(f"The CUDA kernel {self.name} cannot return a value: store it in an array")
         for name, annotation in self.annotations.items():
-            if not (isinstance(annotation, NdarrayType | MatrixType) or primitive(annotation)):
+            if not (isinstance(annotation, NdarrayType | MatrixType | TextureType) or primitive(annotation)):
                 raise TaichiSyntaxError(
-                    f"Parameter {name} of the CUDA kernel {self.name} must be a number, vector, matrix or ndarray"
+                    f"Parameter {name} of the CUDA kernel {self.name} must be a number, vector, matrix, "
+                    "ndarray or texture"
                 )
         for name in self._readonly:
             if not isinstance(self.annotations.get(name), NdarrayType):
@@ -57,11 +66,23 @@ class CudaKernel(Kernel):
             parameter.declare(known, None, params)
         shapes = [kind.shape if isinstance(kind, MatrixType) else () for kind in self.annotations.values()]
         written = frozenset(
-            k for k, param in enumerate(params) if isinstance(param, ir.Buffer) and param.name not in self._readonly
+            k
+            for k, param in enumerate(params)
+            if isinstance(param, ir.Buffer) and param.kind is not ir.Kind.TEXTURE and param.name not in self._readonly
         )
         build = self._code.build(params, shapes, written)
         code, types = self._code, [(a.dtype, a.field_dim, a.element_shape) for a in build.frames[0].context.args]
-        meaning = repr([code.name, _without_comments(code.text), code.grid_dim, code.block_dim, types, shapes])
+        meaning = repr(
+            [
+                code.name,
+                _without_comments(code.text),
+                code.grid_dim,
+                code.block_dim,
+                types,
+                shapes,
+                *code.formats.items(),
+            ]
+        )
         refusal = ""
         if owner.config.arch is not Arch.cuda:
             refusal = f"Kernel {self.name} is hand-written CUDA C++, so it cannot run on the CPU. It needs arch cuda."

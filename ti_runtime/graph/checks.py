@@ -31,9 +31,9 @@ class _GraphArray(ArrayParameter):
 
 class _GraphMatrix(CompoundParameter):
     def flatten(self, value: Any, out: Values) -> None:
-        """As in Taichi, a vector may hold the entries row by row."""
-        if isinstance(value, Matrix) and value.get_shape() == (len(self.dtypes),):
-            value = self.kind._build(iter(value.to_list()))
+        """As in Taichi, a vector, a row or a column may hold the entries row by row."""
+        if isinstance(value, Matrix) and sorted((value.n, value.m)) == [1, len(self.dtypes)]:
+            value = self.kind._build(iter(value._parts()))
         super().flatten(value, out)
 
 

@@ -93,7 +93,7 @@ class NdarrayType:
         if (wrong := self.mismatch(given)) is None:
             return None
         (dtype, element), got = self.element(), spell_element(given.dtype, given.element_shape)
-        if wrong[0] == "ndim":
+        if wrong[0] == "ndim" and dtype in (None, given.dtype):
             array = f"{given.ndim}d ndarray" + (f" with shape {shape}" if shape else "")
             return f"Invalid value for argument {name} - required ndim={self.ndim}, but {array} is provided"
         if not element:

@@ -36,6 +36,12 @@ def _primitive(dtype: Any) -> DataType:
     return found
 
 
+def _primitives(kind: Any) -> list[DataType]:
+    if isinstance(kind, StructType):
+        return [dtype for member in kind.members.values() for dtype in _primitives(member)]
+    return [kind.dtype if isinstance(kind, MatrixType) else _primitive(kind)]
+
+
 def _unplaced(kind: Any, name: str) -> Field:
     if isinstance(kind, StructType):
         if not kind.members:
@@ -75,8 +81,7 @@ def _declare(
     if shape is None and (offset is not None or order is not None):
         being = "being " * isinstance(kind, StructType)
         raise TaichiSyntaxError(f"shape cannot be None when {'order' if offset is None else 'offset'} is {being}set")
-    if (grad or dual) and not isinstance(kind, StructType):
-        dtype = kind.dtype if isinstance(kind, MatrixType) else _primitive(kind)
+    for dtype in _primitives(kind) if grad or dual else ():
         if not dtype.is_float:
             raise TaichiRuntimeError(f"{dtype} is not supported for field with `needs_grad=True` or `needs_dual=True`.")
     if shape is not None:

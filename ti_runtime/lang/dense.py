@@ -164,6 +164,8 @@ class Dense:
             raise TypeError(f"A torch.Tensor is expected, but {type(arr)} provided")
         self._require_shape(tuple(arr.shape), "tensor")
         tensor = arr.detach().resolve_neg().reshape(self.shape + self.element_shape)
+        if str(tensor.dtype) == "torch.bfloat16":  # which neither NumPy nor kernels have
+            tensor = tensor.float()
         if tensor.is_cuda and not self._view.on_host:
             transfer.copy(self._view, self._borrowed(tensor.contiguous()))
         else:

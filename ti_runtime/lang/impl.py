@@ -6,7 +6,7 @@ from ti_runtime.lang.storage import require_all_placed
 from ti_runtime.runtime import program
 from ti_runtime.runtime.config import Config, require_default_types
 
-__all__ = ["current_cfg", "default_cfg", "get_runtime", "inside_kernel"]
+__all__ = ["current_cfg", "default_cfg", "get_cuda_compute_capability", "get_runtime", "inside_kernel"]
 
 
 def current_cfg() -> Config:
@@ -49,6 +49,11 @@ def get_runtime() -> _Runtime:
 
 def default_cfg() -> Config:
     return Config()
+
+
+def get_cuda_compute_capability() -> int:
+    """Of the program's GPU, as in 90 for sm_90. It is 0 on the CPU."""
+    return program.current().backend.compiler.dialect.options.compute_capability
 
 
 def inside_kernel() -> bool:

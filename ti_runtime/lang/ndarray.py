@@ -20,6 +20,10 @@ from ti_runtime.runtime import foreign, program
 from ti_runtime.runtime.view import View
 
 
+class _TooLargeError(MemoryError, TaichiRuntimeError):
+    """Taichi raises a run-time error here."""
+
+
 def _shape_of(shape: Any, least: int) -> tuple[int, ...]:
     extents = tuple(shape) if is_sequence(shape) else (shape,)
     if not all(hasattr(extent, "__index__") and operator.index(extent) >= least for extent in extents):
@@ -39,7 +43,11 @@ class Ndarray(Dense):
 
     def __init__(self, dtype: DataType, shape: Any, element_shape: tuple[int, ...] = ()) -> None:
         require_python_scope("ndarray")
-        self._view = View.allocate(program.current(), dtype, _shape_of(shape, 0), element_shape)
+        shape = _shape_of(shape, 0)
+        try:
+            self._view = View.allocate(program.current(), dtype, shape, element_shape)
+        except MemoryError as error:
+            raise _TooLargeError(f"{error}, so {shape} is not a valid shape for ndarray here") from None
 
     @property
     def element_type(self) -> Any:

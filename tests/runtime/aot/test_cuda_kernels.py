@@ -82,6 +82,42 @@ def test_it_runs_alone_and_in_a_graph(cuda, tmp_path, saved):
     assert host == 45
 
 
+@ti.cuda_kernel("""
+__device__ void resample(ti::vector<float, 2> at, ti::texture<2> flat, ti::rw_texture<3, ti::format::rg16i> solid,
+                         ti::rw_texture<1, ti::format::rgba8> line) {
+  for (i64 k : ti::grid_stride(solid.shape[2])) {
+    const int sampled = flat.sample(at[0], at[1])[0], fetched = flat.fetch(flat.shape[0] - 1, k)[0];
+    solid.store({solid.load(0, 1, k)[1] - sampled, fetched}, 1, 0, k);
+    line.store({1, 0, 0.2f * k, 1}, k);
+  }
+}""")
+def resample(
+    at: ti.math.vec2,
+    flat: ti.types.texture(2),
+    solid: ti.types.rw_texture(3, fmt=ti.Format.rg16i),
+    line: ti.types.rw_texture(1, fmt=ti.Format.rgba8),
+): ...
+
+
+def test_it_samples_fetches_loads_and_stores_textures(cuda):
+    formats = ti.Format.r32f, ti.Format.rg16i, ti.Format.rgba8
+    flat, solid, line = map(ti.Texture, formats, [(2, 4), (2, 3, 4), (4,)])
+    flat.from_numpy(10.0 * np.arange(8).reshape(2, 4))
+    solid.from_numpy(expected := np.arange(48).reshape(2, 3, 4, 2))
+    resample([0.5, 0.375], flat, solid, line)  # halfway between 10 and 50
+    expected[1, 0] = np.column_stack([expected[0, 1, :, 1] - 30, [40, 50, 60, 70]])
+    assert np.array_equal(solid.to_numpy(), expected)
+    assert line.to_numpy().tolist() == [[255, 0, 51 * k, 255] for k in range(4)]
+
+
+def test_its_textures_compile_to_the_hardwares_instructions(cpu, cuda_compiler, tmp_path):
+    module = ti.aot.Module(ti.cuda)
+    module.add_kernel(resample)
+    module.save(tmp_path)
+    (code,) = (path.read_text() for path in tmp_path.glob("*.ptx"))
+    assert all(instruction in code for instruction in ("tex.2d", "suld.b.3d.b32", "sust.b.3d.b32", "sust.b.2d.b32"))
+
+
 def test_the_cpu_refuses_it_but_can_save_it_for_cuda(cpu, cuda_compiler, tmp_path):
     x, total = ti.ndarray(ti.f32, 4), ti.ndarray(ti.f32, ())
     for attempt in (
@@ -126,7 +162,7 @@ def test_a_bad_declaration_is_refused():
         "readonly names 'y'": lambda: adder(readonly=["y"]),
         "takes the CUDA source as a string": lambda: ti.cuda_kernel(returns),
         "cannot return a value": lambda: ti.cuda_kernel(SUM)(returns),
-        "must be a number, vector, matrix or ndarray": lambda: ti.cuda_kernel(SUM)(templated),
+        "must be a number, vector, matrix, ndarray or texture": lambda: ti.cuda_kernel(SUM)(templated),
     }.items():
         with pytest.raises(ti.TaichiSyntaxError, match=cause):
             attempt()

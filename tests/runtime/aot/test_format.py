@@ -30,12 +30,37 @@ module.add_often.run({"x": x, "amount": 0.5, "times": 4})
 print(module.total(x, 2), module.calls.to_numpy().tolist())
 """
 
+USER_OF_THE_REST = """
+import sys
+import numpy as np
+import ti_runtime as ti
 
-def use_with_no_compiler(arch, path):
+ti.init(getattr(ti, sys.argv[1]), enable_fallback=False, random_seed=3)
+module = ti.aot.load(sys.argv[2])
+by = ti.types.struct(mass=ti.f16, at=ti.math.vec2)(0, [1, 4])
+body, is_first = module.move(0, by)
+print(body.mass, body.at.to_list(), is_first, module.heights.to_numpy().tolist(), module.bodies[0].at.x)
+try:
+    module.move(1, by)
+except ti.TaichiAssertionError as error:
+    print("index [1] in shape [2]" in str(error))
+print(module.draw(), module.draw())
+out = ti.ndarray(ti.math.mat3, 5000)
+module.spread(ti.types.argpack(out=ti.types.ndarray(ti.math.mat3, 1), gain=ti.u8)(out, 2), np.arange(9.0).reshape(3, 3))
+print(out[4000][2, 1], module.pick(ti.i32, (ti.Vector([0.5, 2.5]), module.heights, "text", None, True, int)))
+image, grey, state = ti.Texture(ti.Format.rgba8, (3, 2)), ti.ndarray(ti.f32, (3, 2)), np.array([1, 0], np.int16)
+grey.fill(0.2)
+image.from_ndarray(grey)
+module.dawn.run({"canvas": image, "image": image, "by": ti.Vector([0.2, 0]), "state": state})
+print(state.tolist(), image.to_numpy()[2, 1].tolist())
+"""
+
+
+def use_with_no_compiler(arch, path, user=USER, expected=f"{9.0 * 500_000} [10, 25, 30]\n"):
     environment = os.environ | {"TI_CXX": "no-such-compiler", "TI_OFFLINE_CACHE": "0", "TI_NUM_THREADS": "3"}
-    command = [sys.executable, "-c", USER, "cpu" if arch is ti.cpu else "cuda", str(path)]
+    command = [sys.executable, "-c", user, "cpu" if arch is ti.cpu else "cuda", str(path)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
-    assert done.stdout == f"{9.0 * 500_000} [10, 25, 30]\n", done.stderr
+    assert done.stdout == expected, done.stderr
 
 
 @pytest.fixture
@@ -64,10 +89,21 @@ def test_version_1_still_runs(arch):
         pytest.skip("the module is for Linux on x86-64")
     use_with_no_compiler(arch, RELEASED / ("cpu.tcm" if arch is ti.cpu else "cuda.tcm"))
 
+    @ti.kernel
+    def draw() -> ti.u32:
+        return ti.random(ti.u32)
 
-def test_a_cuda_module_is_read_to_the_end_and_refused_on_the_cpu(cpu):
+    ti.init(arch, random_seed=3)
+    lines = ["moving 0 4.0", "1.5 [1.0, 4.0] False [0.0, 4.0] 1.0", "moving 1 4.0", "True", f"{draw()} {draw()}"]
+    lines += ["4014.0 6.0", "[0, 4] [255, 0, 204, 255]", ""]
+    rest = RELEASED / ("cpu-rest.tcm" if arch is ti.cpu else "cuda-rest.tcm")
+    use_with_no_compiler(arch, rest, USER_OF_THE_REST, "\n".join(lines))
+
+
+@pytest.mark.parametrize("name", ["cuda.tcm", "cuda-rest.tcm"])
+def test_a_cuda_module_is_read_to_the_end_and_refused_on_the_cpu(cpu, name):
     with pytest.raises(ti.TaichiRuntimeError, match="compiled for arch cuda, but the program runs on cpu"):
-        ti.aot.load(RELEASED / "cuda.tcm")
+        ti.aot.load(RELEASED / name)
 
 
 def test_the_metadata_has_taichis_records_with_true_values(cpu, tmp_path):

@@ -191,7 +191,10 @@ def test_tensors_are_arguments_and_copies(arch):
         with pytest.raises(ValueError, match="not of bfloat16"):
             double(tensor.to(torch.bfloat16))
     structs = ti.Struct.field({"mass": ti.f32, "at": ti.math.ivec2}, shape=2)
-    structs.from_torch({"mass": torch.tensor([1.0, 2.0]), "at": torch.tensor([[1, 2], [3, 4]])})
+    (freed := torch.tensor(start)).untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="storage has been freed"):
+        double(freed)
+    structs.from_torch({"mass": torch.tensor([1.0, 2.0], dtype=torch.bfloat16), "at": torch.tensor([[1, 2], [3, 4]])})
     assert {name: each.tolist() for name, each in structs.to_torch().items()} == {
         "mass": [1, 2],
         "at": [[1, 2], [3, 4]],
