@@ -14,11 +14,13 @@ from functools import cache
 from pathlib import Path
 
 from ti_runtime.backends.cache import DiskCache
+from ti_runtime.backends.cpu import gcc_review
 from ti_runtime.codegen.dialects import Cpu, Dialect
 from ti_runtime.errors import TaichiCompilationError
 from ti_runtime.options import Options
 
 _LONGEST_VECTORISED = 6000  # lines
+_MOST_REVIEWS = 3
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 
@@ -27,6 +29,7 @@ class _Toolchain:
     command: tuple[str, ...]
     identity: str
     libraries: tuple[str, ...] = ("-lm",)
+    is_zig: bool = False
 
 
 def _stamp(path: str) -> str:
@@ -38,7 +41,8 @@ def _zig() -> _Toolchain | None:
     spec = importlib.util.find_spec("ziglang")
     if spec is None or spec.origin is None:
         return None
-    return _Toolchain((sys.executable, "-m", "ziglang", "cc", "-g0", "-fno-sanitize=all"), _stamp(spec.origin))
+    command = sys.executable, "-m", "ziglang", "cc", "-g0", "-fno-sanitize=all"
+    return _Toolchain(command, _stamp(spec.origin), is_zig=True)
 
 
 def _system(command: list[str]) -> _Toolchain | None:
@@ -110,7 +114,7 @@ class HostCompiler:
         if options.fast_math and not options.portable and "-nodefaultlibs" in libraries and _has_vector_libm():
             command, libraries = [*command, "-DTI_VECTOR_LIBM"], ("-lmvec", *libraries)
         key = [source, toolchain.identity, _processor(), platform.platform(), *command, *libraries]
-        return self._cache.fetch(key, lambda: _run(command, libraries, source))
+        return self._cache.fetch(key, lambda: _build(toolchain, command, libraries, source))
 
 
 def _level(source: str) -> str:
@@ -118,11 +122,29 @@ def _level(source: str) -> str:
     return "-O3" if all(function.count("\n") < _LONGEST_VECTORISED for function in source.split("\n}\n")) else "-O1"
 
 
-def _run(command: list[str], libraries: tuple[str, ...], source: str) -> bytes:
+def _build(toolchain: _Toolchain, command: list[str], libraries: tuple[str, ...], source: str) -> bytes:
+    """Where GCC's vectoriser stays under suspicion, or crashes, the code is compiled without it."""
+    reviewed = "-O3" in command and not toolchain.is_zig and gcc_review.is_needed(toolchain.command)
+    try:
+        for _ in range(_MOST_REVIEWS):
+            image, report = _run(command + [gcc_review.REPORT_FLAG] * reviewed, libraries, source)
+            if not (loops := gcc_review.suspects(report)):
+                return image
+            source = gcc_review.mended(source, loops)
+    except TaichiCompilationError as error:
+        if "internal compiler error" not in str(error):
+            raise
+    return _run([*command, "-fno-tree-vectorize"], libraries, source)[0]
+
+
+def _run(command: list[str], libraries: tuple[str, ...], source: str) -> tuple[bytes, str]:
+    """The library, and the vectoriser's report if there is one."""
     with tempfile.TemporaryDirectory(prefix="ti-runtime-") as folder:
         Path(folder, "kernels.cpp").write_text(source)
         full = [*command, "kernels.cpp", "-o", "kernels.so", *libraries]
-        done = subprocess.run(full, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+        english = os.environ | {"LC_ALL": "C"}
+        done = subprocess.run(full, cwd=folder, env=english, capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise TaichiCompilationError(f"The C++ compiler failed: {shlex.join(full)}\n{done.stderr[:4000]}")
-        return Path(folder, "kernels.so").read_bytes()
+        report = Path(folder, gcc_review.REPORT)
+        return Path(folder, "kernels.so").read_bytes(), report.read_text(errors="replace") if report.exists() else ""

@@ -6,6 +6,12 @@ enum { TI_BEGIN = -1, TI_FINISH = -2 };
 // Makes the compiler store what it has computed, and load it anew.
 TI_INLINE void ti_fence(void* memory) { asm volatile("" : : "r"(memory) : "memory"); }
 
+// A sum that nobody needs and that the compiler cannot drop; see gcc_review.py.
+struct ti_odd_sum {
+  u32 bits = 0;
+  ~ti_odd_sum() { asm volatile("" : : "r"(bits)); }
+};
+
 // Rounds to nearest even. Adding 0.5 makes the processor do that for results too small to be normal.
 TI_INLINE u16 ti_narrow(f32 x) {
   const u32 bits = ti_bit_cast<u32>(x), sign = bits >> 16 & 0x8000, size = bits & 0x7fffffff;
