@@ -3,6 +3,7 @@
 The public surface is `__all__` here and in the namespaces that it lists. All else is private.
 """
 
+from ti_runtime import _lib as _lib
 from ti_runtime import algorithms, aot, experimental, graph, linalg, math, profiler, tools, types
 from ti_runtime.absent import (
     GUI,
@@ -23,6 +24,7 @@ from ti_runtime.absent import (
     sparse_matrix_builder,
     ui,
 )
+from ti_runtime.aot.target import DeviceCapability
 from ti_runtime.errors import (
     TaichiAssertionError,
     TaichiCompilationError,
@@ -37,6 +39,7 @@ from ti_runtime.frontend.cuda_kernel import cuda_kernel
 from ti_runtime.frontend.func import func, pyfunc
 from ti_runtime.frontend.kernel import data_oriented, kernel
 from ti_runtime.frontend.real_func import real_func
+from ti_runtime.lang import enums as _enums  # noqa: F401
 from ti_runtime.lang import exception as _exception  # noqa: F401 - reached through `ti.lang`
 from ti_runtime.lang import impl as _impl
 from ti_runtime.lang import util as _util  # noqa: F401
@@ -140,7 +143,7 @@ from ti_runtime.types import (
     uint64,
 )
 
-cpu = x64 = x86_64 = arm64 = _Arch.cpu
+cpu, x64, x86_64, arm64 = _Arch.cpu, _Arch.x64, _Arch.x64, _Arch.arm64
 cuda = _Arch.cuda
 gpu = [cuda]
 vulkan, metal, opengl, gles = _Arch.vulkan, _Arch.metal, _Arch.opengl, _Arch.gles
@@ -168,6 +171,7 @@ __all__ = [
     "WARN",
     "ArgPack",
     "BitpackedFields",
+    "DeviceCapability",
     "Field",
     "FieldsBuilder",
     "Format",
@@ -346,3 +350,7 @@ __all__ = [
     "x86_64",
     "zero",
 ]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -26,12 +26,14 @@ def _span(field: Any, role: str, scalar: bool = True) -> tuple[int, int]:
 
 
 @kernel
-def _compare_exchange(keys: _Field, values: _Field, first_key: int, first_value: int, mask: int) -> None:
+def _compare_exchange(
+    keys: _Field, values: _Field, paired: _Field, first_key: int, first_value: int, mask: int
+) -> None:
     for i in range(keys.shape[0]):
         j = i ^ mask
         if i < j < keys.shape[0] and keys[first_key + j] < keys[first_key + i]:
             keys[first_key + i], keys[first_key + j] = keys[first_key + j], keys[first_key + i]
-            if static(values is not None):
+            if static(paired):
                 values[first_value + i], values[first_value + j] = values[first_value + j], values[first_value + i]
 
 
@@ -44,7 +46,7 @@ def parallel_sort(keys: Any, values: Any = None) -> None:
     # A bitonic network in which every comparison points the same way, so that it takes any length.
     for level in range(1, (count - 1).bit_length() + 1):
         for mask in ((1 << level) - 1, *(1 << bit for bit in reversed(range(level - 1)))):
-            _compare_exchange(keys, values, first_key, first_value, mask)
+            _compare_exchange(keys, values, values is not None, first_key, first_value, mask)
 
 
 @kernel
@@ -76,3 +78,7 @@ class PrefixSumExecutor:
             raise TaichiRuntimeError(f"The field has {available} numbers, fewer than the length {self._length}")
         chunk = math.isqrt(self._length)
         _scan(input_arr, ndarray(input_arr.dtype, -(-self._length // chunk)), first, self._length, chunk)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,7 +1,10 @@
 """The primitive types and how they combine."""
 
+import math
+import re
 import struct
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cache, cached_property
 from typing import Any
 
@@ -106,3 +109,19 @@ def promote(a: DataType, b: DataType) -> DataType:
 def unsigned(dtype: DataType) -> DataType:
     """The unsigned integer type of the same width."""
     return BY_NAME[f"u{dtype.bits}"]
+
+
+def format_number(number: Number, spec: str) -> str:
+    """As `format`, with C's hexadecimal floats, `a` and `A`, besides."""
+    if not (match := re.fullmatch(r"(<?)([+ ]?)#?(0?)(\d*)(?:\.(\d+))?([aA])", spec)):
+        return format(number, spec)
+    left, sign, zeros, width, precision, letter = match.groups("")
+    sign, text = "-" if math.copysign(1, number) < 0 else sign, abs(float(number)).hex()
+    if math.isfinite(number):
+        digits, exponent = text[2:].split("p")
+        places = int(precision) if precision else len(digits.rstrip("0")) - 2
+        scaled = round(Fraction(float.fromhex(digits)) * 16**places)
+        digits = f"{scaled:0{places + 1}x}"
+        text = f"{digits[0]}.{digits[1:]}".rstrip(".") + f"p{exponent}"
+        text = "0x" + text.zfill(int(width or 0) - len(sign) - 2 if zeros else 0)
+    return format(sign + (text.upper() if letter == "A" else text), (left or ">") + width)

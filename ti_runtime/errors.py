@@ -1,6 +1,10 @@
 """The exception classes, under Taichi's names, and the source locations that they quote."""
 
 from dataclasses import dataclass
+from itertools import chain, zip_longest
+from textwrap import wrap
+
+_WIDTH = 80
 
 
 class TaichiCompilationError(Exception):
@@ -43,21 +47,29 @@ class IndexCountError(TaichiIndexError, AssertionError):
     """Python gave a field or a matrix the wrong number of indices. Taichi asserts here, and programs catch that."""
 
 
+class InvalidTypeError(TaichiTypeError, ValueError):
+    """Shapes that differ, or something that is no type. In Python's scope, Taichi raises `ValueError` for these."""
+
+
 @dataclass(frozen=True)
 class Location:
-    """A span within one line of a user's source. Columns count characters from 0."""
+    """A span of a user's source: the text of each line from `line` on, and its columns, in characters from 0."""
 
     file: str
     line: int
     function: str
-    text: str
-    start: int
-    end: int
+    spans: tuple[tuple[str, int, int], ...]
 
     def __str__(self) -> str:
-        margin = "".join(c if c == "\t" else " " for c in self.text[: self.start])
-        carets = "^" * max(1, self.end - self.start)
-        return f'File "{self.file}", line {self.line}, in {self.function}:\n{self.text}\n{margin}{carets}'
+        rows = [f'File "{self.file}", line {self.line}, in {self.function}:']
+        for text, start, end in self.spans:
+            carets = " " * start + "^" * (end - start)
+            # Carets keep their meaning on a folded line only if they mark all of it.
+            if len(text) > _WIDTH and end - start == len(text.lstrip()):
+                rows += chain.from_iterable(zip_longest(wrap(text, _WIDTH), wrap(carets, _WIDTH), fillvalue=""))
+            else:
+                rows += [text, carets]
+        return "\n".join(rows)
 
 
 class OutOfScopeError(TaichiRuntimeError, NotImplementedError):

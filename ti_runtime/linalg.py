@@ -56,7 +56,7 @@ def _combine(out: _Field, a: _Field, factor: _Double, b: _Field) -> None:
 def _workspace(A: LinearOperator, b: Any, x: Any, count: int) -> list[Any]:
     """That many fields like `b`. The first holds the residual."""
     if b.dtype is not x.dtype or b.dtype not in (f32, f64):
-        raise TaichiTypeError(f"b and x must both be f32 or both f64, not {b.dtype} and {x.dtype}")
+        raise TaichiTypeError(f"Dtype mismatch b.dtype({b.dtype}) != x.dtype({x.dtype}), or they are not f32 or f64.")
     if b.shape != x.shape:
         raise TaichiRuntimeError(f"Dimension mismatch b.shape{b.shape} != x.shape{x.shape}.")
     fields = [field(b.dtype, b.shape, offset=b._origin) for _ in range(count)]
@@ -115,3 +115,7 @@ def MatrixFreeBICGSTAB(
             _combine(p, p, -omega, v)
             _combine(p, r, rho / projection / omega, p)
     return done
+
+
+def __dir__() -> list[str]:
+    return __all__

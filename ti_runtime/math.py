@@ -58,7 +58,7 @@ def mix(x: Any, y: Any, a: Any) -> Any:
 
 
 def clamp(x: Any, xmin: Any, xmax: Any) -> Any:
-    return max(xmin, min(xmax, x))
+    return min(xmax, max(xmin, x))
 
 
 def step(edge: Any, x: Any) -> Any:
@@ -229,3 +229,7 @@ def cpow(z: Any, n: Any) -> Any:
 def csqrt(z: Any) -> Any:
     """The root whose real part is not negative."""
     return cpow(z, 0.5)
+
+
+def __dir__() -> list[str]:
+    return __all__

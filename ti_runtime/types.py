@@ -1,5 +1,7 @@
 """`ti.types`: the types of values and of kernel parameters."""
 
+import sys
+
 from ti_runtime.absent import quant, sparse_matrix_builder
 from ti_runtime.dtypes import DataType, f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 from ti_runtime.lang.annotations import NdarrayType as ndarray
@@ -14,6 +16,14 @@ from ti_runtime.lang.struct import struct
 float16, float32, float64 = f16, f32, f64
 int8, int16, int32, int64 = i8, i16, i32, i64
 uint1, uint8, uint16, uint32, uint64 = u1, u8, u16, u32, u64
+real_types = [f16, f32, f64, float]
+integer_types = [i8, i16, i32, i64, u1, u8, u16, u32, u64, int, bool]
+all_types = real_types + integer_types
+NdarrayType, Template, TextureType, RWTextureType = ndarray, template, texture, rw_texture
+
+# Taichi spreads these names over submodules, which programs import from.
+for _name in ("annotations", "compound_types", "ndarray_type", "primitive_types", "texture_type", "utils"):
+    globals()[_name] = sys.modules[f"{__name__}.{_name}"] = sys.modules[__name__]
 
 
 def is_real(dtype: object) -> bool:
@@ -73,3 +83,7 @@ __all__ = [
     "uint64",
     "vector",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -3,6 +3,8 @@
 import ast
 from typing import Any
 
+import numpy as np
+
 from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
 from ti_runtime.frontend.expressions import BINARY, bind_constants, evaluate, is_static, unpack, value_of
 from ti_runtime.frontend.frame import Frame
@@ -11,7 +13,7 @@ from ti_runtime.lang.array_ref import ArrayRef
 from ti_runtime.lang.conversion import cast_loosely
 from ti_runtime.lang.field import Field
 from ti_runtime.lang.matrix_type import MatrixType
-from ti_runtime.lang.struct import StructType
+from ti_runtime.lang.struct import Struct, StructType
 
 _ATOMIC: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -27,7 +29,9 @@ def _writable(frame: Frame, target: ast.expr) -> Any:
     while isinstance(root, ast.Subscript | ast.Attribute):
         root = root.value
     place = evaluate(frame, target)
-    if isinstance(root, ast.Name) and not variables.is_place(place):
+    if isinstance(root, ast.Name) and not (
+        variables.is_place(place) and (variables.scalars(place) or root is not target)
+    ):
         role = found[1] if (found := frame.find(root.id)) else "Global"
         if role:
             raise TaichiSyntaxError(
@@ -38,19 +42,36 @@ def _writable(frame: Frame, target: ast.expr) -> Any:
     return place
 
 
+def _declares(frame: Frame, name: str, value: Any) -> bool:
+    """`_` takes whatever is thrown away, so it starts anew where it cannot hold the value."""
+    if (found := frame.find(name)) is None:
+        return True
+    return name == "_" and not (
+        variables.is_place(found[0]) and variables.describe(found[0]) == variables.describe(value)
+    )
+
+
 def _store(frame: Frame, target: ast.expr, value: Any) -> None:
     if isinstance(target, ast.Tuple | ast.List):
         for item, part in unpack(target, value):
             _store(frame, item, part)
-    elif isinstance(target, ast.Name) and not frame.find(target.id):
-        if isinstance(value, Field | ArrayRef):
+    elif isinstance(target, ast.Name) and _declares(frame, target.id, value):
+        if isinstance(value, Field | ArrayRef | str):
             raise TaichiTypeError(
-                f"Invalid constant scalar data type: {type(value)}. A variable cannot hold an array: "
-                f"to give it another name, write `{target.id} = ti.static(...)`."
+                f"Invalid constant scalar data type: {type(value)}. A variable holds numbers: "
+                f"to give this a name, write `{target.id} = ti.static(...)`."
+            )
+        if isinstance(value, np.ndarray):
+            raise TaichiTypeError(
+                "Only 0-dimensional numpy array can be used to initialize a scalar expression. "
+                "Make a ti.Vector or a ti.Matrix of it."
             )
         frame.bind(target.id, variables.variable(value))
     else:
-        variables.assign(_writable(frame, target), value)
+        place = _writable(frame, target)
+        if isinstance(place, Struct) and not isinstance(value, Struct | dict):
+            raise TaichiTypeError(f"Only dict or Struct can be assigned to a Struct, not {variables.describe(value)}")
+        variables.assign(place, value)
 
 
 def _bind_static(frame: Frame, target: ast.expr, value: Any) -> None:

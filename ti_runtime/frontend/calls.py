@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable, Sequence
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -77,14 +78,30 @@ def construct(dtype: DataType, args: list[Any], nodes: Sequence[ast.expr]) -> An
     return ops.cast(args[0], dtype)
 
 
+def is_foreign(function: Any) -> bool:
+    """Whether it is neither ours nor built into Python, so that a user may wrongly expect it to run on the device."""
+    function = getattr(function, "__func__", function)
+    if isinstance(function, np.ufunc):
+        return True
+    if isinstance(function, BuiltinFunctionType) and not isinstance(function.__self__, ModuleType):
+        return type(function.__self__).__module__ != "builtins"
+    return isinstance(function, FunctionType | BuiltinFunctionType) and (
+        str(function.__module__).partition(".")[0] not in ("builtins", "ti_runtime")
+    )
+
+
 def call(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
     try:
         return _BY_IDENTITY.get(id(function), function)(*args, **keywords)
     except TypeError as error:
         library = "numpy" if isinstance(function, np.ufunc) else getattr(function, "__module__", None)
-        name = getattr(function, "__name__", "").replace("arc", "a")
-        if library in ("math", "numpy") and name in _MATH and is_dynamic(args):
-            raise TaichiTypeError(
-                f"Did you mean to use `ti.{name}` instead of `{library}.{function.__name__}`?"
-            ) from error
-        raise
+        name = getattr(function, "__name__", "<lambda>")
+        if library not in ("math", "numpy") or not is_dynamic(args):
+            if type(error) is TypeError and name != "<lambda>":
+                error.args = (f"TypeError when calling `{name}`: {error}.",)
+            raise
+        ours = name.replace("arc", "a")
+        hint = f"\nDid you mean to use `ti.{ours}` instead of `{library}.{name}`?" * (ours in _MATH)
+        raise TaichiTypeError(
+            f"TypeError when calling `{name}`: must be real number, not Taichi Expression.{hint}"
+        ) from error

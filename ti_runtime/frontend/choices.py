@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from ti_runtime.dtypes import promote
@@ -12,7 +11,8 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.lang import arithmetic, ops
 from ti_runtime.lang.expr import Expr, as_condition, dtype_of, is_scalar
 from ti_runtime.lang.matrix import Matrix, broadcast
-from ti_runtime.lang.variables import assign, declare_like, read, scalars, transform
+from ti_runtime.lang.messages import is_dynamic
+from ti_runtime.lang.variables import assign, declare_like, describe, read, scalars, transform
 
 Side = Callable[[], Any]
 
@@ -73,7 +73,7 @@ def typed_as_either(frame: Frame, chosen: Side, other: Side) -> Any:
     try:
         with suppress(TaichiCompilationError), frame.scope(), state.nest():  # the other side need not even be valid
             unused = other()
-            if any(isinstance(scalar, Expr) for scalar in scalars([value, unused])):
+            if is_dynamic([value, unused]):
                 dtype = scalars(widened(value, unused))[0].dtype
     finally:
         state.speculating = False
@@ -83,15 +83,28 @@ def typed_as_either(frame: Frame, chosen: Side, other: Side) -> Any:
 
 
 def chain(frame: Frame, is_and: bool, operands: Sequence[Side]) -> Any:
-    """`and` or `or`: the first operand that decides the result. On matrices it works cell by cell."""
+    """`and` or `or`: the first operand that decides the result. On matrices it works cell by cell.
+
+    With `short_circuit_operators=False` they are `&` and `|`.
+    """
     first = operands[0]()
     if len(operands) == 1:
         return first
-    rest = partial(chain, frame, is_and, operands[1:])
+
+    def integral(value: Any) -> Any:
+        if any(dtype_of(scalar).is_float for scalar in scalars(value)) and is_dynamic([first, value]):
+            kinds = f"'{describe(first)}'" + f" and '{describe(value)}'" * (value is not first)
+            raise TaichiTypeError(
+                f"unsupported operand type(s) for '{'&&' if is_and else '||'}': {kinds}. Compare a float with zero."
+            )
+        return value
+
+    def rest() -> Any:
+        return integral(chain(frame, is_and, operands[1:]))
+
+    integral(first)
+    if not (frame.trace.config.short_circuit_operators or frame.in_static):
+        return ops.apply("and" if is_and else "or", first, rest())
     if isinstance(first, Matrix):
         return ops.apply("logical_and" if is_and else "logical_or", first, rest())
-    if isinstance(first, Expr) and first.dtype.is_float:
-        raise TaichiTypeError(
-            f"unsupported operand type(s) for '{'&&' if is_and else '||'}': '{first.dtype}'. Compare it with zero."
-        )
     return choose(frame, first, rest, lambda: first) if is_and else choose(frame, first, lambda: first, rest)

@@ -11,11 +11,11 @@ import numpy as np
 
 from ti_runtime.dtypes import DataType
 from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
-from ti_runtime.frontend.calls import call, construct
+from ti_runtime.frontend.calls import call, construct, is_foreign
 from ti_runtime.frontend.choices import chain, choose, typed_as_either
 from ti_runtime.frontend.frame import Frame
 from ti_runtime.lang import messages, ops
-from ti_runtime.lang.expr import Expr, is_scalar, require_truth
+from ti_runtime.lang.expr import Expr, is_scalar
 from ti_runtime.lang.matrix import Matrix, is_sequence
 from ti_runtime.lang.messages import is_dynamic
 from ti_runtime.lang.static import static, static_assert
@@ -43,8 +43,6 @@ _COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.GtE: operator.ge,
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
-    ast.Is: operator.is_,
-    ast.IsNot: operator.is_not,
     ast.In: lambda a, b: a in b,
     ast.NotIn: lambda a, b: a not in b,
 }
@@ -85,7 +83,9 @@ def _attribute(frame: Frame, node: ast.Attribute) -> Any:
 def _subscript(frame: Frame, node: ast.Subscript) -> Any:
     owner, key = evaluate(frame, node.value), value_of(frame, node.slice)
     if isinstance(owner, Matrix):
-        if any(isinstance(k, int) and k < 0 for k in (key if isinstance(key, tuple) else (key,))):
+        indices = key if isinstance(key, tuple) else (key,)
+        ends = [end for k in indices for end in ((k.start, k.stop) if isinstance(k, slice) else (k,))]
+        if any(isinstance(end, int) and end < 0 for end in ends):
             raise TaichiSyntaxError("Negative indices are not supported in Taichi kernels.")
     elif is_sequence(owner):
         if is_dynamic(key):
@@ -102,8 +102,6 @@ def _unary(frame: Frame, node: ast.UnaryOp) -> Any:
     operand = value_of(frame, node.operand)
     if not isinstance(node.op, ast.Not):
         return -operand if isinstance(node.op, ast.USub) else +operand if isinstance(node.op, ast.UAdd) else ~operand
-    if isinstance(operand, Expr) and operand.dtype.is_float:
-        raise TaichiTypeError(f"'logic_not' takes integral inputs only, however '{operand.dtype}' is provided")
     return ops.apply("logical_not", operand) if isinstance(operand, Expr | Matrix) else not operand
 
 
@@ -126,9 +124,9 @@ def _compare(frame: Frame, node: ast.Compare) -> Any:
 
     def link(op: ast.cmpop, right: ast.expr) -> Any:
         values.append(value_of(frame, right))
-        if isinstance(op, ast.Is | ast.IsNot) and not frame.in_static:
+        if isinstance(op, ast.Is | ast.IsNot):
             word = "is" if isinstance(op, ast.Is) else "is not"
-            raise TaichiSyntaxError(f'Operator "{word}" in Taichi scope is not supported. Use it inside `ti.static`.')
+            raise TaichiSyntaxError(f'Operator "{word}" in Taichi scope is not supported. Use `==` or `isinstance`.')
         if isinstance(op, ast.In | ast.NotIn) and (not frame.in_static or is_dynamic(values[-2:])):
             raise TaichiSyntaxError(f'"{type(op).__name__}" is only supported inside `ti.static`. It needs constants.')
         return _COMPARISONS[type(op)](*values[-2:])
@@ -136,16 +134,21 @@ def _compare(frame: Frame, node: ast.Compare) -> Any:
     return chain(frame, True, [partial(link, *pair) for pair in zip(node.ops, node.comparators, strict=True)])
 
 
-def is_static(frame: Frame, node: ast.expr) -> bool:
-    """Whether the node is a call of `ti.static`, under any name."""
+def callee(frame: Frame, node: ast.expr) -> Any:
+    """What the node calls, if it is a call of something global."""
     if not isinstance(node, ast.Call):
-        return False
+        return None
     root = node.func
     while isinstance(root, ast.Attribute):
         root = root.value
     if not isinstance(root, ast.Name) or frame.find(root.id):  # evaluating anything else could write IR
-        return False
-    return evaluate(frame, node.func) is static
+        return None
+    return evaluate(frame, node.func)
+
+
+def is_static(frame: Frame, node: ast.expr) -> bool:
+    """Whether the node is a call of `ti.static`, under any name."""
+    return callee(frame, node) is static
 
 
 def _conditional(frame: Frame, node: ast.IfExp) -> Any:
@@ -153,7 +156,8 @@ def _conditional(frame: Frame, node: ast.IfExp) -> Any:
     then, otherwise = partial(evaluate, frame, node.body), partial(evaluate, frame, node.orelse)
     if isinstance(test, Matrix):
         raise TaichiSyntaxError('A conditional expression cannot choose cell by cell. Please use "ti.select" instead.')
-    require_truth(test, "if")
+    if isinstance(test, Expr):
+        ops.logical_not(test)  # refuses a float, in Taichi's words
     if isinstance(test, Expr) or frame.in_static or is_static(frame, node.test):
         return choose(frame, test, then, otherwise)
     return typed_as_either(frame, then, otherwise) if test else typed_as_either(frame, otherwise, then)
@@ -170,7 +174,14 @@ def _call(frame: Frame, node: ast.Call) -> Any:
             keywords |= value if keyword.arg is None else {keyword.arg: value}
     if function is super and not args:
         args = [frame.look_up("__class__"), frame.look_up(frame.source.tree.args.args[0].arg)]
-    return construct(function, args, node.args) if isinstance(function, DataType) else call(function, args, keywords)
+    if isinstance(function, DataType):
+        return construct(function, args, node.args)
+    if not frame.in_static and is_foreign(function):
+        frame.warn(
+            f'Calling non-taichi function "{ast.unparse(node.func)}". Python runs it once, while the kernel is '
+            "compiled. Make it a @ti.func, or put the call in ti.static if that is what you mean."
+        )
+    return call(function, args, keywords)
 
 
 def _named(frame: Frame, node: ast.NamedExpr) -> Any:
@@ -194,7 +205,7 @@ def bind_constants(frame: Frame, target: ast.expr, value: Any, role: str) -> Non
 def unpack(target: ast.expr, value: Any) -> list[tuple[ast.expr, Any]]:
     if not isinstance(target, ast.Tuple | ast.List):
         raise TaichiSyntaxError("Only names can be bound here")
-    if isinstance(value, Matrix) and value.m != 1:
+    if isinstance(value, Matrix) and value.ndim != 1:
         raise TaichiSyntaxError("Matrices with more than one columns cannot be unpacked")
     if not is_sequence(value):
         raise TaichiSyntaxError(f"Cannot unpack type: {type(value)}")
@@ -221,7 +232,7 @@ def _generate(frame: Frame, generators: Sequence[ast.comprehension]) -> Iterator
                 yield from _generate(frame, generators[1:])
 
 
-def _listed(frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> Any:
+def _listed(frame: Frame, node: ast.ListComp) -> Any:
     return [evaluate(frame, node.elt) for _ in _generate(frame, node.generators)]
 
 
@@ -255,7 +266,6 @@ _HANDLERS: dict[type[ast.AST], Callable[[Frame, Any], Any]] = {
     ast.IfExp: _conditional,
     ast.Call: _call,
     ast.ListComp: _listed,
-    ast.GeneratorExp: _listed,
     ast.DictComp: lambda frame, node: {
         evaluate(frame, node.key): value_of(frame, node.value) for _ in _generate(frame, node.generators)
     },

@@ -1,10 +1,12 @@
 """One activation of a kernel or a func while it is traced: its names, its open loops, and where its errors are."""
 
 import ast
-import difflib
+import re
+import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from ti_runtime import errors
@@ -43,7 +45,7 @@ class Jump(BaseException):
 
 @dataclass(frozen=True)
 class OpenLoop:
-    kind: str  # "static", "serial" or "parallel"
+    kind: str  # "static", "serial", "serialized array" or "parallel"
     depth: int  # the trace's, in the loop's body
     leave: ir.Label = field(default_factory=ir.Label)
     skip: ir.Label = field(default_factory=ir.Label)
@@ -101,8 +103,13 @@ class Frame:
                 return namespace[name]
         visible: list[dict[str, Any]] = [*self._scopes, self.source.cells, self.source.namespaces[0]]
         known = [known for names in visible for known in names]
-        hint = "".join(f". Did you mean {close}?" for close in difflib.get_close_matches(name, set(known) - {name}, 1))
+        hint = "".join(f". Did you mean {close}?" for close in get_close_matches(name, set(known) - {name}, 1, 0.8))
         raise errors.TaichiNameError(f'Name "{name}" is not defined{hint}')
+
+    def warn(self, text: str) -> None:
+        """Points at the node that is being traced, once however often that is unrolled."""
+        if self.trace.is_news(text):
+            warnings.warn_explicit(text, SyntaxWarning, self.source.file, self.source.locate(self.node).line)
 
     def visit(self, handler: Callable[["Frame", Node], Any], node: Node) -> Any:
         """Runs the handler, and gives any error the place of the innermost node of each frame that it passes."""
@@ -110,7 +117,7 @@ class Frame:
         try:
             return handler(self, node)
         except Exception as error:
-            if getattr(error, "_located_in", None) is self:
+            if getattr(error, "_located_in", None) is self or isinstance(error, RecursionError):
                 raise
             raise self._located(error, node) from error.__cause__ if hasattr(error, "_located_in") else error
         finally:
@@ -120,7 +127,9 @@ class Frame:
         if isinstance(error, errors.TaichiCompilationError):
             kind, text = type(error), str(error).removeprefix("\n")
         else:
-            kind, text = _OURS.get(type(error), errors.TaichiCompilationError), f"{type(error).__name__}: {error}"
+            kind, text = _OURS.get(type(error), errors.TaichiCompilationError), str(error)
+            text = text if text.startswith(name := type(error).__name__) else f"{name}: {text}"
+            text = re.sub("'(Expr|Ref)'", "'Taichi Expression'", text)
         located = kind(f"\n{self.source.locate(node)}\n{text}")
         located._located_in = self  # type: ignore[attr-defined]
         return located

@@ -22,8 +22,6 @@ from ti_runtime.lang.expr import dtype_of
 from ti_runtime.lang.matrix import Matrix
 from ti_runtime.lang.matrix_type import MatrixType
 
-_DEEPEST_INLINING = 32  # of one func within itself
-
 
 class _TooNarrow(BaseException):
     """A `return` gave a wider type than those before it, so the func is traced again with `model` for its result."""
@@ -79,6 +77,7 @@ def _require_shape(name: str, wanted: MatrixType, value: Any) -> None:
 
 class Func:
     takes_places = True
+    _role = "Template argument"  # what messages call an argument that cannot be assigned to
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.source = Source(function)
@@ -112,7 +111,7 @@ class Func:
     def _copied(self, parameter: inspect.Parameter, value: Any) -> Any:
         if isinstance(wanted := parameter.annotation, MatrixType):
             _require_shape(parameter.name, wanted, value)
-        return cast_loosely(value, wanted)
+        return variables.variable(cast_loosely(value, wanted))
 
     def typed_result(self, value: Any) -> Any:
         return cast_loosely(value, self.source.signature.return_annotation)
@@ -123,7 +122,7 @@ class Func:
         for name, value in given.items():
             parameter = self.source.signature.parameters[name]
             if not self._by_reference(parameter):
-                value = variables.variable(self._copied(parameter, value))
+                value = self._copied(parameter, value)
             elif hasattr(parameter.annotation, "check_argument") and not isinstance(parameter.annotation, type):
                 parameter.annotation.check_argument(value, name)
             passed[name] = value
@@ -135,13 +134,16 @@ class Func:
             raise TaichiSyntaxError(
                 f"Taichi functions cannot be called from Python-scope. To call {source.name} there, use @ti.pyfunc."
             )
-        if sum(frame.source is source for frame in state.frames) >= _DEEPEST_INLINING:
-            raise TaichiSyntaxError(
-                f"{source.name} keeps calling itself, and is inlined each time. Recursion at run time needs "
-                "@ti.real_func, with the same templates and arrays in every call."
-            )
         values = signature.positional(source.name, source.signature, args, kwargs)
-        return self._trace(state, dict(zip(source.signature.parameters, values, strict=True)))
+        try:
+            return self._trace(state, dict(zip(source.signature.parameters, values, strict=True)))
+        except RecursionError:
+            if len(state.frames) > 1:  # the kernel's own call reports it, where there is stack to spare
+                raise
+            raise TaichiSyntaxError(
+                f"The calls within {source.name} are inlined, and go deeper than Python's recursion limit. Recursion "
+                "at run time needs @ti.real_func, with the same templates and arrays in every call."
+            ) from None
 
     def _trace(self, state: KernelTrace, given: dict[str, Any]) -> Any:
         return self._expand(state, lambda: self._passed(given))
@@ -172,7 +174,7 @@ class Func:
     def _inline(self, state: KernelTrace, returns: _Returns, arguments: dict[str, Any]) -> Any:
         frame = Frame(state, self.source, returns.early)
         for name, value in arguments.items():
-            frame.bind(name, value, "Template argument")
+            frame.bind(name, value, self._role)
         if (end := run_function(frame)) is None:
             if value_type(self.source.signature.return_annotation) and not returns.used:
                 raise TaichiSyntaxError(

@@ -7,7 +7,7 @@ from itertools import chain
 from types import MethodType
 from typing import Any, NoReturn, TypeVar
 
-from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError, out_of_scope
+from ti_runtime.errors import TaichiCompilationError, TaichiSyntaxError, TaichiTypeError, out_of_scope
 from ti_runtime.frontend import signature
 from ti_runtime.frontend.captures import Captures
 from ti_runtime.frontend.frame import Frame, KernelTrace
@@ -122,6 +122,8 @@ class Kernel:
                         parameter_for(owner, name, f"Argument {name} of kernel {self.name}", annotation)
                         for name, annotation in self.annotations.items()
                     ]
+                    for position, parameter in enumerate(parameters, -bool(self.source.receiver)):
+                        parameter.position = position
                     compiled = self._compiled = _Compiled(owner, parameters)
         return compiled
 
@@ -134,7 +136,14 @@ class Kernel:
         compiled = self._for_program()
         with compiled.program.lock:
             if key not in compiled.instances:
-                compiled.instances[key] = self._instantiate(compiled.program, key, args)
+                try:
+                    compiled.instances[key] = self._instantiate(compiled.program, key, args)
+                except TaichiCompilationError as error:
+                    if compiled.program.config.print_full_traceback:
+                        raise
+                    # The message shows the user's lines. The compiler's own frames would bury them.
+                    cause = None if isinstance(error.__cause__, TaichiCompilationError) else error.__cause__
+                    raise error.with_traceback(None) from cause
                 for identity in _identities(key):  # so that a field passed as a template is freed when dropped
                     if isinstance(identity.target, weakref.ref):
                         weakref.finalize(identity.target(), _forget, weakref.ref(compiled), key).atexit = False

@@ -1,7 +1,6 @@
 """`for` and `while`, with `break` and `continue`."""
 
 import ast
-import warnings
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import chain
@@ -9,19 +8,21 @@ from typing import Any
 
 from ti_runtime.dtypes import i64, u1
 from ti_runtime.errors import LateCompilationError, TaichiSyntaxError, TaichiTypeError
-from ti_runtime.frontend.expressions import bind_constants, evaluate, is_static, value_of
+from ti_runtime.frontend.expressions import bind_constants, callee, evaluate, is_static, value_of
 from ti_runtime.frontend.frame import Frame, Jump, OpenLoop
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import nested, scoped
-from ti_runtime.lang.expr import Expr, as_condition, is_scalar, require_truth
+from ti_runtime.lang.expr import Expr, as_condition, is_scalar
 from ti_runtime.lang.field import Field
 from ti_runtime.lang.loops import Grouped, Ndrange, Range, axis_over, in_one_type
-from ti_runtime.lang.matrix import Matrix, Vector
+from ti_runtime.lang.matrix import Vector
 from ti_runtime.lang.snode import SNode
+from ti_runtime.lang.static import static
 from ti_runtime.lang.trace import LoopHints
-from ti_runtime.lang.variables import describe, variable
+from ti_runtime.lang.variables import require_truth, variable
 
 RunBlock = Callable[[Frame, Sequence[ast.stmt]], None]
+_WRAPPERS = {id(static): "static", id(Grouped): "grouped", id(Ndrange): "ndrange"}
 
 
 def condition(frame: Frame, node: ast.expr) -> Any:
@@ -29,10 +30,6 @@ def condition(frame: Frame, node: ast.expr) -> Any:
 
     def test(*_: Any) -> Any:
         value = value_of(frame, node)
-        if isinstance(value, Matrix):
-            raise TaichiTypeError(
-                f"`if` conditions must be an integer; found {describe(value)}. Consider using `.any()` or `.all()`."
-            )
         require_truth(value, "if")
         return as_condition(value if isinstance(value, Expr) else bool(value)) if is_scalar(value) else bool(value)
 
@@ -68,8 +65,10 @@ def _domain(iterable: Any) -> tuple[list[ir.Axis], list[ir.Value]]:
 
 def _names(frame: Frame, target: ast.expr) -> list[str]:
     names = [name.id for name in ast.walk(target) if isinstance(name, ast.Name)]
-    for name in names:
-        if name != "_" and frame.find(name):
+    for name in set(names) - {"_"}:
+        if names.count(name) > 1:
+            raise TaichiSyntaxError(f"Recreating variables is not allowed: the loop names '{name}' twice")
+        if frame.find(name):
             raise TaichiSyntaxError(
                 f"Variable '{name}' is already declared in the outer scope and cannot be used as loop variable"
             )
@@ -77,14 +76,17 @@ def _names(frame: Frame, target: ast.expr) -> list[str]:
 
 
 def _unroll(frame: Frame, node: ast.For, run: RunBlock) -> None:
-    _names(frame, node.target)
     iterable = evaluate(frame, node.iter)
+    if isinstance(iterable, Grouped) and isinstance(node.target, ast.Tuple):
+        raise _miscount(iterable, len(node.target.elts), 1)
     frame.loops.append(OpenLoop("static", frame.trace.depth))
     try:
         for count, item in enumerate(iterable):
             if 0 < frame.trace.config.unrolling_limit == count:
-                text = f"You are unrolling more than {count} iterations, which is the `unrolling_limit` of ti.init()."
-                warnings.warn_explicit(text, SyntaxWarning, frame.source.file, node.lineno)
+                frame.warn(
+                    f"You are unrolling more than {count} iterations, which can take long to compile. "
+                    "Drop ti.static, or raise the `unrolling_limit` of ti.init()."
+                )
             with frame.scope():
                 bind_constants(frame, node.target, item, "Loop variable")
                 try:
@@ -135,9 +137,23 @@ def _assigned(body: Sequence[ast.stmt]) -> set[str]:
     return names
 
 
+def _require_valid_nesting(frame: Frame, node: ast.expr) -> None:
+    """Of `ti.static`, `ti.grouped` and `ti.ndrange`, each may enclose only a later one."""
+    if not (isinstance(node, ast.Call) and len(node.args) == 1):
+        return
+    outer, inner = (_WRAPPERS.get(id(callee(frame, call))) for call in (node, node.args[0]))
+    if outer == "ndrange" and inner:
+        raise TaichiSyntaxError("No decorator is allowed inside 'ti.ndrange'")
+    if outer and outer == inner:
+        raise TaichiSyntaxError(f"'ti.{outer}' cannot be nested")
+    if (outer, inner) == ("grouped", "static"):
+        raise TaichiSyntaxError("'ti.static' is not allowed inside 'ti.grouped'")
+
+
 def for_loop(frame: Frame, node: ast.For, run: RunBlock) -> None:
     if node.orelse:
         raise TaichiSyntaxError("'else' clause for 'for' not supported in Taichi kernels")
+    _require_valid_nesting(frame, node.iter)
     if is_static(frame, node.iter):
         return _unroll(frame, node, run)
     state, names, iterable = frame.trace, _names(frame, node.target), value_of(frame, node.iter)
@@ -162,7 +178,8 @@ def for_loop(frame: Frame, node: ast.For, run: RunBlock) -> None:
     parallel = state.depth == 0 and not hints.serialize and bool(axes)
     if parallel:
         state.iteration = reduce(lambda n, a: n * (a.end - a.begin) + (a.index - a.begin), axes, ir.ZERO)
-    loop, body = _body(frame, "parallel" if parallel else "serial", fill)
+    in_array = state.depth == 0 and not isinstance(source, range | Range | Ndrange)
+    loop, body = _body(frame, "parallel" if parallel else "serialized array" if in_array else "serial", fill)
     if parallel:
         return state.emit(ir.Parallel(tuple(axes), body, hints.block_dim))
     if hasattr(source, "_loop_order"):  # in the order of memory; a pass does that for parallel loops
@@ -196,5 +213,9 @@ def jump(frame: Frame, node: ast.Break | ast.Continue) -> None:
     if loop.kind == "parallel" and word == "break":
         raise TaichiSyntaxError(
             "Cannot break in the outermost loop, which is parallel. Use ti.loop_config(serialize=True)."
+        )
+    if loop.kind == "serialized array" and word == "break":
+        raise TaichiSyntaxError(
+            "Cannot break in the outermost loop over an array, even a serialized one. Loop over a range instead."
         )
     frame.trace.emit(ir.Exit(loop.leave if word == "break" else loop.skip))

@@ -35,6 +35,8 @@ class Values(list[Any]):
 class Parameter(ABC):
     """Made for one program, whose default types it has taken. `label` names it in messages."""
 
+    position: int | None = None  # among those of a kernel, not counting `self`
+
     def __init__(self, program: Program, name: str, label: str) -> None:
         self.program, self.name, self.label = program, name, label
 
@@ -55,9 +57,10 @@ class Parameter(ABC):
                 raise self.refusal(f"is {value}, which is out of range for {dtype}")
             return int(value)
         if not (dtype.is_float and isinstance(value, int | float | np.integer | np.floating | np.bool_)):
-            raise self.refusal(
-                f"(type={type(value)}) cannot be converted into required type {dtype}: got {value!r:.60}"
-            )
+            text = f"(type={type(value)}) cannot be converted into required type {dtype}"
+            if self.position is None:
+                raise self.refusal(f"{text}: got {value!r:.60}")
+            raise TaichiRuntimeTypeError(f"Argument ({self.position},) {text}. {self.label} is {value!r:.60}.")
         if abs(dtype.convert(plain(value))) == float("inf") != abs(plain(value)):
             raise self.refusal(f"is {value}, which is out of range for {dtype}")
         return float(value)
@@ -86,6 +89,8 @@ class CompoundParameter(Parameter):
         self.kind, self.dtypes = kind, scalar_types(kind)
 
     def flatten(self, value: Any, out: Values) -> None:
+        if isinstance(value, Struct) and value._kind not in (self.kind, None) and not isinstance(value, self.kind):  # type: ignore[arg-type]
+            raise self.refusal(f"of {value._kind} cannot be converted into required type {self.kind}")
         try:
             scalars = self.kind._scalars(value)
         except TaichiTypeError as error:

@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 from ti_runtime.dtypes import i32, u1
@@ -45,7 +46,23 @@ class _Call:
         return variables.scalars([self.arguments[name] for name in names])
 
 
+def _own(value: Any) -> Any:
+    """As in a kernel, a scalar argument cannot be assigned to."""
+    return value if isinstance(value, Expr) else variables.variable(value)
+
+
+def _overlap(places: list[Ref]) -> bool:
+    pairs = combinations((each.place for each in places), 2)
+    return any(
+        a.storage is b.storage
+        and not (a.component.op == b.component.op == "const" and a.component.attr != b.component.attr)
+        for a, b in pairs
+    )
+
+
 class RealFunc(Func):
+    _role = "Kernel argument"
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._result = value_type(self.source.signature.return_annotation)
@@ -58,7 +75,7 @@ class RealFunc(Func):
             )
 
     def _copied(self, parameter: inspect.Parameter, value: Any) -> Any:
-        return convert(value, parameter.annotation)
+        return _own(convert(value, parameter.annotation))
 
     def typed_result(self, value: Any) -> Any:
         if value is not None and self._result is None:
@@ -115,10 +132,8 @@ class RealFunc(Func):
                 text = f"{self.source.name} is more than {DEEPEST_RECURSION} calls deep."
                 state.require(depth < DEEPEST_RECURSION, ir.Message((text,)), ())
                 given = map(Expr, inputs)
-                own = {
-                    name: variables.variable(variables.transform(call.arguments[name], lambda _: next(given)))
-                    for name in call.copied
-                }
+                own = {name: variables.transform(call.arguments[name], lambda _: next(given)) for name in call.copied}
+                own = {name: (variables.variable if name in call.returned else _own)(own[name]) for name in own}
                 result = self._expand(state, lambda: call.arguments | own)
                 if result is None and self._result:  # only early returns without a value get here
                     raise TaichiTypeError(f"Function {self.source.name} has a return type but returns no value")
@@ -135,6 +150,10 @@ class RealFunc(Func):
         return (scalar_types(self._result) if self._result else []) + [x.dtype for x in call.scalars(call.returned)]
 
     def _invoke(self, state: KernelTrace, label: ir.Label, failed: ir.Place, call: _Call) -> Any:
+        if _overlap(call.scalars(call.returned)):
+            raise TaichiSyntaxError(
+                f"{self.source.name} is recursive, so its ti.ref arguments are copied in and back, and must not overlap"
+            )
         results = tuple(map(ir.var, self._output_types(call)))
         args = [scalar.value for scalar in call.scalars(call.copied)]
         state.emit(ir.Invoke(results, label, (state.call_depth, *args)))

@@ -23,10 +23,12 @@ def _defining_locals(function: Callable[..., Any]) -> dict[str, Any]:
 
 class Source:
     def __init__(self, function: Callable[..., Any]) -> None:
+        function = inspect.unwrap(function)  # as in Taichi, a decorator below ours has no effect
         if not inspect.isfunction(function):
             raise TaichiSyntaxError(f"Only a function defined with `def` can be a kernel or a func, not {function!r}")
         code = function.__code__
-        self.function, self.name, self.file = function, function.__name__, code.co_filename
+        self.function: Callable[..., Any] = function
+        self.name, self.file = function.__name__, code.co_filename
         linecache.checkcache(self.file)
         self._lines = linecache.getlines(self.file, function.__globals__)  # now, as the file may be edited later
         self.cells: dict[str, CellType] = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
@@ -66,9 +68,15 @@ class Source:
         return ast.increment_lineno(node, first - 1 - indented)
 
     def locate(self, node: ast.AST) -> Location:
-        line, start = getattr(node, "lineno", self.tree.lineno), getattr(node, "col_offset", 0)
-        text = self._lines[line - 1].rstrip()
-        end = getattr(node, "end_col_offset", None) if getattr(node, "end_lineno", None) == line else None
-        # The tree counts bytes.
-        columns = (len(text.encode()[:column].decode(errors="ignore")) for column in (start, end))
-        return Location(self.file, line, self.name, text, *columns)
+        """Of a loop, a branch or a definition, only the head is shown."""
+        first, start = getattr(node, "lineno", self.tree.lineno), getattr(node, "col_offset", 0)
+        last, end = getattr(node, "end_lineno", first), getattr(node, "end_col_offset", None)
+        if isinstance(node, ast.For | ast.While | ast.If | ast.FunctionDef) and last > first:
+            last, end = max(first, node.body[0].lineno - 1), None
+        spans = []
+        for line in range(first, last + 1):
+            raw = self._lines[line - 1].rstrip().encode()  # the tree counts bytes
+            cuts = None, start if line == first else len(raw) - len(raw.lstrip()), end if line == last else None
+            text, before, through = (raw[:cut].decode(errors="ignore").replace("\t", "    ") for cut in cuts)
+            spans.append((text, len(before), len(through)))
+        return Location(self.file, first, self.name, tuple(spans))

@@ -10,9 +10,9 @@ from ti_runtime.frontend import assignments, loops
 from ti_runtime.frontend.expressions import evaluate, is_static, unsupported, value_of
 from ti_runtime.frontend.frame import Frame, Jump
 from ti_runtime.ir import nodes as ir
-from ti_runtime.lang.expr import Expr, as_condition, require_truth
+from ti_runtime.lang.expr import Expr, as_condition
 from ti_runtime.lang.messages import Text, compose, is_dynamic
-from ti_runtime.lang.variables import describe
+from ti_runtime.lang.variables import Aggregate, describe, read, require_truth
 
 
 def run(frame: Frame, body: Sequence[ast.stmt]) -> None:
@@ -48,10 +48,12 @@ def _if(frame: Frame, node: ast.If) -> None:
 
 
 def _return(frame: Frame, node: ast.Return) -> None:
-    value = node.value and value_of(frame, node.value)
+    value = node.value and evaluate(frame, node.value)
     if frame.trace.depth == frame.depth:
-        raise Jump(ast.Return, (value, node))
-    frame.on_early_return(frame, value)
+        # A func that returns an element gives the element itself, so `cell(i).mass += 1` reaches the array.
+        stays = frame is not frame.trace.frames[0] and isinstance(value, Expr | Aggregate)
+        raise Jump(ast.Return, (value if stays else read(value), node))
+    frame.on_early_return(frame, read(value))
 
 
 def _assert(frame: Frame, node: ast.Assert) -> None:
@@ -63,7 +65,7 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
             raise TaichiSyntaxError(f"assert info must be constant or formatted string, not {describe(text)}")
         require_truth(test, "assert")
         holds = as_condition(test if isinstance(test, Expr) else bool(test))
-        state.require(holds, *compose(text, f"\n{state.locate()}"))
+        state.require(holds, *compose(text, f"\n{state.locate()}", briefly=True))
     if state.config.debug:
         state.emit(*check)
 

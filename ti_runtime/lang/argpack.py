@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from ti_runtime.dtypes import DataType
-from ti_runtime.errors import TaichiRuntimeTypeError, TaichiSyntaxError, TaichiTypeError
+from ti_runtime.errors import InvalidTypeError, TaichiRuntimeTypeError
 from ti_runtime.lang.annotations import NdarrayType, TextureType
 from ti_runtime.lang.expr import NUMBERS, primitive
 from ti_runtime.lang.matrix_type import MatrixType
-from ti_runtime.lang.struct import Struct, StructType
+from ti_runtime.lang.struct import Struct, StructType, given_members
 
 
 class ArgPack(Struct):
@@ -21,7 +21,8 @@ class ArgPack(Struct):
     def __setitem__(self, name: str, value: Any) -> None:
         if name not in self._entries:
             raise KeyError(name)
-        self._entries[name] = value  # the kernel checks it, as it does any argument
+        position = list(self._entries).index(name)
+        self._entries[name] = _converted(position, name, self._kind.members[name], value) if self._kind else value
 
 
 class ArgPackType:
@@ -32,7 +33,7 @@ class ArgPackType:
         for name, kind in self._declared.items():
             by_reference = isinstance(kind, NdarrayType | TextureType | ArgPackType)
             if not (by_reference or primitive(kind) or isinstance(kind, MatrixType | StructType)):
-                raise TaichiTypeError(f"Invalid data type {kind!r} for the member {name}")
+                raise InvalidTypeError(f"Invalid data type {kind!r} for the member {name}")
 
     @property
     def members(self) -> dict[str, Any]:
@@ -40,25 +41,33 @@ class ArgPackType:
         return {name: primitive(kind) or kind for name, kind in self._declared.items()}
 
     def __call__(self, *args: Any, **kwargs: Any) -> ArgPack:
-        given = dict(zip(self._declared, args, strict=False)) | kwargs
-        if len(args) + len(kwargs) != len(given) or given.keys() - self._declared.keys():
-            raise TaichiSyntaxError(f"{self} takes one value for each of its members, and no others")
-        return ArgPack._of({name: _converted(name, kind, given.get(name)) for name, kind in self.members.items()})
+        given, members = given_members(self, list(self._declared), args, kwargs), enumerate(self.members.items())
+        entries = {name: _converted(k, name, kind, given.get(name)) for k, (name, kind) in members}
+        return ArgPack._of(entries, kind=self)
+
+    def cast(self, pack: ArgPack) -> ArgPack:
+        self.check_argument(pack, "The argument of cast")
+        return self(**pack._entries)
+
+    def __instancecheck__(self, value: Any) -> bool:
+        return isinstance(value, ArgPack) and value._entries.keys() == self._declared.keys()
 
     def check_argument(self, value: Any, name: str) -> None:
-        if not isinstance(value, ArgPack) or value._entries.keys() != self._declared.keys():
-            raise TaichiRuntimeTypeError(f"{name} (type={type(value)}) cannot be converted into required type {self}")
+        if not self.__instancecheck__(value):
+            raise TaichiRuntimeTypeError(f"{name} must be a argument pack, got {type(value)}: it needs {self}")
 
     def __repr__(self) -> str:
         return f"<ti.ArgPackType {', '.join(f'{name}={kind}' for name, kind in self.members.items())}>"
 
 
-def _converted(name: str, kind: Any, value: Any) -> Any:
+def _converted(position: int, name: str, kind: Any, value: Any) -> Any:
     accepted: Any = NUMBERS if isinstance(kind, DataType) and kind.is_float else (int, np.integer, np.bool_)
     if value is None or (isinstance(kind, DataType) and not isinstance(value, accepted)):
         raise TaichiRuntimeTypeError(
-            f"Argument {name} (type={type(value)}) cannot be converted into required type {kind}"
+            f"Argument {position} (type={type(value)}) cannot be converted into required type {kind}: it is for {name}"
         )
+    if isinstance(kind, DataType) and kind.is_float:
+        return float(value)
     if isinstance(kind, StructType):
         return kind.cast(value)
     return kind(value) if isinstance(kind, MatrixType) else value

@@ -10,7 +10,7 @@ import numpy as np
 
 from ti_runtime import dtypes
 from ti_runtime.dtypes import DataType, promote, u1
-from ti_runtime.errors import TaichiTypeError
+from ti_runtime.errors import LateCompilationError, TaichiTypeError
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.ops import OPS
 from ti_runtime.lang import trace
@@ -18,6 +18,10 @@ from ti_runtime.lang.expr import NUMBERS, Expr, as_value, plain
 from ti_runtime.lang.overflow import check_integer
 
 _LARGEST_UNROLLED_POWER = 64
+_SYMBOLS = {
+    "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
+    "lt": "<", "le": "<=", "eq": "==", "ne": "!=",
+}  # fmt: skip
 
 
 def _common(*values: ir.Value) -> DataType:
@@ -78,6 +82,8 @@ def _shift(op: str, value: ir.Value, count: ir.Value) -> ir.Value:
 def _divide(op: str, a: ir.Value, b: ir.Value) -> ir.Value:
     if not _common(a, b).is_float:  # a quotient of integers that is whole must come out whole
         return _real("ieee_div", a, b) if op == "truediv" else _numeric("quot", a, b)
+    if op == "truediv" and not (a.dtype.is_float and b.dtype.is_float):  # the integer counts as a default float
+        return _typed("div", promote(_common(a, b), trace.settings().default_fp), a, b)
     return _uniform("div", a, b)
 
 
@@ -87,7 +93,7 @@ def _power(op: str, base: ir.Value, exponent: ir.Value) -> ir.Value:
         is_root = exponent.op == "const" and exponent.attr == 0.5
         return _typed("sqrt", dtype, base) if is_root else _typed(op, dtype, base, exponent)
     if exponent.attr < 0 and not dtype.is_float:
-        raise TaichiTypeError("Negative exponent in pow(int, int) is not allowed.")
+        raise LateCompilationError("Negative exponent in pow(int, int) is not allowed.")
     factors, square = [], base.cast(dtype)
     for bit in reversed(f"{abs(int(exponent.attr)):b}"):
         factors += [square] * (bit == "1")
@@ -129,6 +135,11 @@ def _python_power(base: Any, exponent: Any) -> Any:
     return float("nan") if isinstance(result := base**exponent, complex) else result
 
 
+def _python_select(condition: Any, a: Any, b: Any) -> Any:
+    chosen = a if condition else b
+    return float(chosen) if float in (type(a), type(b)) else chosen
+
+
 def _bits(number: int) -> int:
     return number % (1 << trace.settings().default_ip.bits)
 
@@ -163,10 +174,10 @@ _TABLE = {
     "shr": _Operation(lambda a, b: (_bits(a) if a < 0 and b else a) >> b, _shift, "bit_shr"),
     "popcnt": _Operation(lambda a: (_bits(a) if a < 0 else a).bit_count(), _numeric, "popcnt"),
     "clz": _Operation(lambda a: trace.settings().default_ip.bits - _bits(a).bit_length(), _numeric, "clz"),
-    "logical_not": _Operation(operator.not_, _logical),
+    "logical_not": _Operation(operator.not_, _logical, "logic_not"),
     "logical_and": _Operation(lambda a, b: bool(a and b), _logical),
     "logical_or": _Operation(lambda a, b: bool(a or b), _logical),
-    "select": _Operation(lambda condition, a, b: a if condition else b, _select),
+    "select": _Operation(_python_select, _select),
     "rsqrt": _Operation(_quietly(lambda x: 1 / np.sqrt(x)), _real),
     "round": _Operation(_either(int, _quietly(np.round)), _float_only),  # Python rounds a half to even
     **{op: _Operation(getattr(operator, op), _comparison) for op in ("lt", "le", "eq", "ne")},
@@ -181,7 +192,8 @@ _TABLE = {
 def apply(op: str, *operands: Any) -> Any:
     """The operation of that name on numbers and `Expr`s."""
     operation = _TABLE[op]
-    if all(isinstance(operand, NUMBERS) for operand in operands):
+    refused = operation.symbol and op != "logical_not" and trace.active.trace and float in map(type, operands)
+    if all(isinstance(operand, NUMBERS) for operand in operands) and not refused:
         return operation.python(*map(plain, operands))
     values = [as_value(operand) for operand in operands]
     if operation.symbol and _common(*values).is_float:
@@ -193,6 +205,19 @@ def apply(op: str, *operands: Any) -> Any:
     if state and state.config.debug and result.op == op and not result.dtype.is_float:
         check_integer(state, result)
     return Expr(result)
+
+
+def symbol(op: str) -> str:
+    """How messages spell the operation."""
+    return _SYMBOLS.get(op) or _TABLE[op].symbol or op
+
+
+def apply_to_cells(op: str, *operands: Any) -> Any:
+    """As `apply_totally`. In a kernel the cells of a matrix are no literals, so even constant integers wrap."""
+    result, state = apply_totally(op, *operands), trace.active.trace
+    if state and type(result) is int and all(map(state.config.default_ip.holds, operands)):
+        return state.config.default_ip.convert(result)
+    return result
 
 
 def apply_totally(op: str, *operands: Any) -> Any:

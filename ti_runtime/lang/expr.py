@@ -10,7 +10,7 @@ import numpy as np
 
 from ti_runtime import dtypes
 from ti_runtime.dtypes import DataType
-from ti_runtime.errors import TaichiTypeError
+from ti_runtime.errors import InvalidTypeError, TaichiTypeError
 from ti_runtime.ir import nodes as ir
 from ti_runtime.lang import trace
 
@@ -86,9 +86,12 @@ class Expr(Operators):
         return self._value.dtype
 
     def _operate(self, op: str, *operands: Any) -> Any:
-        from ti_runtime.lang.arithmetic import apply  # which is written in terms of this class
+        from ti_runtime.lang import arithmetic, ops  # which are written in terms of this class
 
-        return apply(op, *operands) if all(map(is_scalar, operands)) else NotImplemented
+        if all(is_scalar(operand) or operand is None or isinstance(operand, str) for operand in operands):
+            return arithmetic.apply(op, *operands)  # which refuses all but scalars
+        is_listed = any(isinstance(operand, list | tuple) for operand in operands)
+        return ops.apply(op, *operands) if is_listed else NotImplemented
 
     def __bool__(self) -> bool:
         raise TaichiTypeError("This value is known only at run time, but a compile-time constant is needed here")
@@ -179,7 +182,7 @@ def primitive(annotation: Any) -> DataType | None:
 
 def require_primitive(annotation: Any) -> DataType:
     if (dtype := primitive(annotation)) is None:
-        raise TaichiTypeError(f"Invalid data type {annotation!r}")
+        raise InvalidTypeError(f"Invalid data type {annotation!r}")
     return dtype
 
 
@@ -208,12 +211,3 @@ def as_value(value: Any) -> ir.Value:
 
 def as_condition(value: Any) -> ir.Value:
     return as_value(value).cast(dtypes.u1)
-
-
-def require_truth(value: Any, construct: str) -> None:
-    """As in Taichi, a float that is known only at run time is neither true nor false."""
-    if isinstance(value, Expr) and value.dtype.is_float:
-        raise TaichiTypeError(
-            f"`{construct}` conditions must be an integer; found {value.dtype}. "
-            f"Consider using `{construct} x != 0` instead of `{construct} x` for float values."
-        )

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ti_runtime.dtypes import i32, i64
 from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
 from ti_runtime.ir import nodes as ir
@@ -13,7 +15,7 @@ from ti_runtime.ir.builder import nested
 from ti_runtime.lang import trace
 from ti_runtime.lang.bounds import integer
 from ti_runtime.lang.expr import Expr, dtype_of, is_scalar, plain
-from ti_runtime.lang.matrix import Vector, is_sequence
+from ti_runtime.lang.matrix import Vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,7 @@ class Ndrange:
     """`ti.ndrange`: a box of indices. Each argument is an extent, or a begin and an end."""
 
     def __init__(self, *args: Any) -> None:
-        self._bounds = [tuple(arg) if is_sequence(arg) else (0, arg) for arg in args]
+        self._bounds = [tuple(arg) if isinstance(arg, tuple | list | np.ndarray) else (0, arg) for arg in args]
         if any(len(pair) != 2 for pair in self._bounds):
             raise TaichiSyntaxError("Every argument of ndrange should be a scalar or a tuple/list like (begin, end)")
         if any(not is_scalar(bound) or dtype_of(bound).is_float for pair in self._bounds for bound in pair):
@@ -69,9 +71,11 @@ def loop_config(
     bit_vectorize: bool = False,
 ) -> None:
     """Applies to the next loop. `serialize`, or `parallelize=1`, runs it in order on one thread."""
-    if block_dim is not None and not (isinstance(block_dim := plain(block_dim), int) and block_dim > 0):
+    if block_dim is not None and not (isinstance(block_dim := plain(block_dim), int) and block_dim >= 0):
         raise TaichiTypeError(f"block_dim must be a positive constant, not {block_dim!r}")
-    trace.current("loop_config").hints = trace.LoopHints(bool(serialize) or parallelize == 1, block_dim)
+    state = trace.current("loop_config")
+    serial = bool(serialize) or parallelize == 1 or state.hints.serialize
+    state.hints = trace.LoopHints(serial, block_dim or state.hints.block_dim)
 
 
 def in_one_type(*bounds: Any) -> list[ir.Value]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import pairwise
@@ -11,7 +13,14 @@ from typing import Any, Self
 import numpy as np
 
 from ti_runtime.dtypes import DataType, promote
-from ti_runtime.errors import IndexCountError, TaichiIndexError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
+from ti_runtime.errors import (
+    IndexCountError,
+    InvalidTypeError,
+    TaichiIndexError,
+    TaichiRuntimeError,
+    TaichiSyntaxError,
+    TaichiTypeError,
+)
 from ti_runtime.ir import nodes as ir
 from ti_runtime.lang import arithmetic, trace
 from ti_runtime.lang.bounds import checked_index
@@ -20,6 +29,7 @@ from ti_runtime.lang.matrix_algebra import MatrixAlgebra, Shape
 from ti_runtime.lang.variables import Aggregate, assign, describe, read, variable
 
 _SWIZZLES = ("xyzw", "rgba", "stpq")
+_MANY_CELLS = 32
 
 
 class HostCell:
@@ -44,7 +54,7 @@ def _unnest(rows: Any) -> tuple[Shape, list[Any]]:
         return (len(rows),), [read(plain(cell)) for cell in rows]
     inner = [_unnest(row) if is_sequence(row) else ((), []) for row in rows]
     if len({shape for shape, _ in inner}) != 1 or len(inner[0][0]) != 1:
-        raise TaichiTypeError("The rows of a matrix must be flat sequences of equal length")
+        raise InvalidTypeError("The rows of a matrix must be flat sequences of equal length")
     return (len(rows), *inner[0][0]), [cell for _, cells in inner for cell in cells]
 
 
@@ -70,6 +80,12 @@ class Matrix(MatrixAlgebra, Aggregate):
         self._shape, cells = _unnest(arr)
         self._dtype = None if dt is None else require_primitive(dt)
         self._cells = _unify(cells, self._dtype)
+        if len(cells) > _MANY_CELLS and not sys._getframe(1).f_globals.get("__name__", "").startswith("ti_runtime."):
+            warnings.warn(
+                f"Taichi matrices/vectors with {self.n}x{self.m} > {_MANY_CELLS} entries are not suggested. "
+                "Kernels unroll each operation on them, which is slow to compile: use a field.",
+                stacklevel=2,
+            )
 
     @staticmethod
     def _of(shape: Shape, cells: Sequence[Any], dtype: DataType | None = None) -> Any:
@@ -120,7 +136,7 @@ class Matrix(MatrixAlgebra, Aggregate):
     def _operate(self, op: str, *operands: Any) -> Any:
         if not all(is_scalar(operand) or is_sequence(operand) for operand in operands):
             return NotImplemented
-        return broadcast(partial(arithmetic.apply_totally, op), *operands)
+        return apply(op, *operands)
 
     @property
     def n(self) -> int:
@@ -155,9 +171,7 @@ class Matrix(MatrixAlgebra, Aggregate):
 
     def _select(self, key: Any) -> Any:
         """A cell, or a matrix of cells: places stay places."""
-        key = tuple(key) if is_sequence(key) else (key,)
-        if self.ndim == 2 and len(key) == 1 and self.m == 1:
-            key = (*key, 0)
+        key = tuple(key) if is_sequence(key) else () if key is None else (key,)
         if len(key) != self.ndim:
             error = TaichiIndexError if trace.active.trace else IndexCountError
             raise error(f"Expected {self.ndim} indices, got {len(key)}.")
@@ -308,7 +322,13 @@ def _spacing(cells: Sequence[Any]) -> int | None:
     return None if len(steps) > 1 else next(iter(steps), 0)
 
 
-def broadcast(function: Callable[..., Any], *operands: Any) -> Any:
+def apply(op: str, *operands: Any) -> Any:
+    """The operation of that name on scalars and matrices."""
+    each = arithmetic.apply_to_cells if any(map(is_sequence, operands)) else arithmetic.apply_totally
+    return broadcast(partial(each, op), *operands, name=arithmetic.symbol(op))
+
+
+def broadcast(function: Callable[..., Any], *operands: Any, name: str = "") -> Any:
     """`function` of the scalars at each position. A scalar operand stands at all of them."""
     if trace.active.trace is None and _is_for_numpy(operands):
         return np.vectorize(function)(*operands)
@@ -318,7 +338,7 @@ def broadcast(function: Callable[..., Any], *operands: Any) -> Any:
         return function(*(cells[0] for _, cells in spread))
     if len(shapes) > 1:
         kinds = " and ".join(f"'{Matrix._of(shape, cells)._describe()}'" for shape, cells in spread if shape)
-        raise TaichiTypeError(f"unsupported operand type(s) for an element-wise operation: {kinds} differ in shape")
+        raise InvalidTypeError(f"unsupported operand type(s) for '{name}': {kinds}. Cannot broadcast tensor to tensor.")
     columns = [cells * math.prod(shapes[0]) if shape is None else cells for shape, cells in spread]
     return Matrix._of(shapes[0], _unify([function(*cells) for cells in zip(*columns, strict=True)]))
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache, reduce
 from typing import Any
 
-from ti_runtime.errors import TaichiIndexError, TaichiTypeError
+from ti_runtime.errors import InvalidTypeError, TaichiIndexError, TaichiTypeError
 from ti_runtime.lang import arithmetic
 from ti_runtime.lang.expr import Operators, require_primitive
 
@@ -22,6 +22,11 @@ def _total(terms: Iterable[Any]) -> Any:
 
 def _plus(value: Any, eps: Any) -> Any:
     return value if isinstance(eps, int) and eps == 0 else value + eps
+
+
+def _require_one_shape(shapes: list[Shape]) -> None:
+    if len(set(shapes)) != 1:
+        raise TaichiTypeError(f"required shapes to be the same, got shapes {shapes}")
 
 
 def _minors(rows: Sequence[Sequence[Any]]) -> Any:
@@ -95,7 +100,7 @@ class MatrixAlgebra(Operators):
     def dot(self, other: Any) -> Any:
         a, b = self._vectors(other, "dot")
         if len(a) != len(b):
-            raise TaichiTypeError(f"dimension mismatch between vectors of {len(a)} and {len(b)} for dot")
+            raise InvalidTypeError(f"dimension mismatch between vectors of {len(a)} and {len(b)} for dot")
         return _total(map(operator.mul, a, b))
 
     def norm_sqr(self) -> Any:
@@ -144,9 +149,11 @@ class MatrixAlgebra(Operators):
 
     def cross(self, other: Any) -> Any:
         a, b = self._vectors(other, "cross")
-        if len(a) != len(b) or len(a) not in (2, 3):
+        _require_one_shape([(len(a),), (len(b),)])
+        if len(a) not in (2, 3):
             raise TaichiTypeError(
-                f"Cross product is only supported between pairs of 2D/3D vectors, not of {len(a)} and {len(b)}"
+                f"Cross product is only supported between pairs of 2D/3D vectors: only dimension < 4 is supported, "
+                f"got shape {self._shape}"
             )
         if len(a) == 2:
             return a[0] * b[1] - a[1] * b[0]
@@ -195,9 +202,10 @@ class MatrixAlgebra(Operators):
     @classmethod
     def rows(cls, rows: Iterable[Any]) -> Any:
         vectors = [cls._make(row) for row in rows]
-        if len(set(shapes := [vector._shape for vector in vectors])) != 1:
-            raise TaichiTypeError(f"required shapes to be the same, got shapes {shapes}")
-        return cls._make([vector._vectors(vector, "rows")[0] for vector in vectors])
+        _require_one_shape([vector._shape for vector in vectors])
+        if vectors[0]._shape[1:] not in ((), (1,)):
+            raise TaichiTypeError("Cols/rows must be a list of lists, or a list of vectors")
+        return cls._make([vector._read() for vector in vectors])
 
     @classmethod
     def cols(cls, cols: Iterable[Any]) -> Any:

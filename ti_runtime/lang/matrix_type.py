@@ -56,6 +56,8 @@ class MatrixType(CompoundType):
 
     def __call__(self, *args: Any) -> Any:
         """From one scalar for all entries, or from scalars, vectors and lists that add up to the entries."""
+        if not args:
+            raise TaichiSyntaxError("Custom type instances need to be created with an initial value.")
         cells, count = _flatten(args), math.prod(self.shape)
         if len(args) == 1 and is_scalar(args[0]):
             cells *= count

@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ti_runtime.dtypes import DataType, f64
+from ti_runtime.dtypes import DataType, f16, f32, f64, format_number, u1
 from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
 from ti_runtime.ir import nodes as ir
 from ti_runtime.lang import trace
-from ti_runtime.lang.expr import Expr, dtype_of, is_scalar, plain
+from ti_runtime.lang.expr import Expr, dtype_of, is_scalar
 from ti_runtime.lang.matrix import Matrix
 from ti_runtime.lang.struct import Struct
 from ti_runtime.lang.variables import scalars
 
 _PRINTF = r"([-+ #0]*)(\d*)(\.\d+)?(?:hh|h|ll|l|L)?"
-_C_SPEC = re.compile(_PRINTF + "([diuoxXeEfFgG]?)")
+_C_SPEC = re.compile(_PRINTF + "([diuoxXaAeEfFgG]?)")
+_BRIEF = {f16: ".4g", f32: ".7g", f64: ".15g"}
 _PERCENT = re.compile(f"%({_PRINTF}[a-zA-Z%])")
 
 
@@ -43,9 +44,11 @@ def is_dynamic(value: Any) -> bool:
 def _python_spec(spec: str, dtype: DataType) -> str:
     """Taichi's specs are those of C's printf. Any other is taken as Python's."""
     refusal = TaichiTypeError(f"'{spec}' doesn't match '{dtype}'.")
+    if spec[-1:] in tuple("cspn"):
+        raise TaichiTypeError(f"conversion '{spec[-1]}' is not supported.")
     if match := _C_SPEC.fullmatch(spec):
         flags, width, precision, letter = match.groups("")
-        if letter and (letter in "eEfFgG") != dtype.is_float:
+        if letter not in ("aAeEfFgG" if dtype.is_float else "di" if dtype.is_signed or dtype is u1 else "uoxX"):
             raise refusal
         if dtype.is_float:
             letter, precision = letter or "f", precision or (".12" if dtype is f64 else "")
@@ -56,37 +59,42 @@ def _python_spec(spec: str, dtype: DataType) -> str:
         letter = "d" if letter in ("i", "u") else letter
         spec = f"{'<' * ('-' in flags)}{sign}{'#' * ('#' in flags)}{padding}{width}{precision}{letter}"
     try:
-        format(0.0 if dtype.is_float else 0, spec)
+        format_number(0.0 if dtype.is_float else 0, spec)
     except ValueError:
         raise refusal from None
     return spec
 
 
-def _pieces(value: Any, spec: str) -> Iterator[str | tuple[ir.Value, str]]:
+def _pieces(value: Any, spec: str, briefly: bool = False) -> Iterator[str | tuple[ir.Value, str]]:
     if isinstance(value, Text):
         for piece in value.pieces:
-            yield from _pieces(*piece)
+            yield from _pieces(*piece, briefly)
     elif is_scalar(value):
-        spec = _python_spec(spec, dtype_of(value))
-        yield (value.value, spec) if isinstance(value, Expr) else format(plain(value) + 0, spec)
+        dtype = dtype_of(value)
+        spec = _python_spec(spec or (_BRIEF.get(dtype, "") if briefly else ""), dtype)
+        if isinstance(value, Expr):
+            yield value.value, spec
+        else:
+            yield format_number(dtype.convert(value) if dtype.is_float else int(value), spec)
     elif isinstance(value, Matrix | list | tuple | np.ndarray):
         yield "["
         for position, item in enumerate(value):
             yield ", " if position else ""
-            yield from _pieces(item, spec)
+            yield from _pieces(item, spec, briefly)
         yield "]"
     elif isinstance(value, Struct):
         yield "{"
         for position, (name, member) in enumerate(value._entries.items()):
             yield f"{', ' if position else ''}{name!r}: "
-            yield from _pieces(member, spec)
+            yield from _pieces(member, spec, briefly)
         yield "}"
     else:
         yield format(value, spec)
 
 
-def compose(*values: Any) -> tuple[ir.Message, list[ir.Value]]:
-    pieces = [piece for value in values for piece in _pieces(value, "")]
+def compose(*values: Any, briefly: bool = False) -> tuple[ir.Message, list[ir.Value]]:
+    """`briefly` drops the trailing zeros of floats that have no spec."""
+    pieces = [piece for value in values for piece in _pieces(value, "", briefly)]
     parts = tuple(piece if isinstance(piece, str) else (piece[0].dtype.name, piece[1]) for piece in pieces)
     return ir.Message(parts), [piece[0] for piece in pieces if not isinstance(piece, str)]
 

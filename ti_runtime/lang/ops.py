@@ -3,26 +3,29 @@
 import math
 from collections.abc import Callable
 from functools import partial, reduce
+from operator import eq, ge, gt, le, lt, ne
 from typing import Any
 
 from ti_runtime import dtypes
 from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
 from ti_runtime.ir import nodes as ir
 from ti_runtime.lang import arithmetic, trace, variables
-from ti_runtime.lang.expr import Expr, as_value, dtype_of, is_scalar, require_primitive
+from ti_runtime.lang.expr import Expr, as_value, dtype_of, require_primitive
 from ti_runtime.lang.matrix import Matrix, broadcast
+from ti_runtime.lang.matrix import apply as apply
 
 
-def apply(op: str, *operands: Any) -> Any:
-    return broadcast(partial(arithmetic.apply_totally, op), *operands)
+def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    function.__name__ = function.__qualname__ = name
+    return function
 
 
 def _unary(op: str) -> Callable[[Any], Any]:
-    return lambda x: apply(op, x)
+    return _named(op, lambda x: apply(op, x))
 
 
 def _binary(op: str) -> Callable[[Any, Any], Any]:
-    return lambda x1, x2: apply(op, x1, x2)
+    return _named(op, lambda x1, x2: apply(op, x1, x2))
 
 
 sqrt, rsqrt, exp, log, abs = map(_unary, ["sqrt", "rsqrt", "exp", "log", "abs"])
@@ -33,6 +36,7 @@ atan2, raw_div, raw_mod, bit_shr = map(_binary, ["atan2", "raw_div", "rem", "shr
 add, sub, mul, truediv, floordiv, mod = map(_binary, ["add", "sub", "mul", "truediv", "floordiv", "mod"])
 bit_and, bit_or, bit_xor, bit_shl, bit_sar = map(_binary, ["and", "or", "xor", "shl", "sar"])
 logical_and, logical_or = map(_binary, ["logical_and", "logical_or"])
+cmp_lt, cmp_le, cmp_gt, cmp_ge, cmp_eq, cmp_ne = lt, le, gt, ge, eq, ne
 neg, bit_not, logical_not = map(_unary, ["neg", "invert", "logical_not"])
 
 
@@ -46,7 +50,7 @@ def _rounding(op: str) -> Callable[..., Any]:
             x = x.cast(x.element_type())
         return apply(op, x) if dtype is None else cast(apply(op, x), dtype)
 
-    return rounding
+    return _named(op, rounding)
 
 
 floor, ceil, round = map(_rounding, ["floor", "ceil", "round"])
@@ -58,7 +62,7 @@ def _extremum(op: str) -> Callable[..., Any]:
             raise TaichiSyntaxError(f"{op}() needs at least one argument")
         return reduce(partial(apply, op), args)
 
-    return extremum
+    return _named(op, extremum)
 
 
 min, max = _extremum("min"), _extremum("max")
@@ -130,9 +134,6 @@ class Atomic:
         trace.current(f"atomic_{self._op}")
         if not (variables.scalars(x) and variables.is_place(x)):
             raise TaichiSyntaxError(f"cannot use a non-writable target as the first operand of 'atomic_{self._op}'")
-        if is_scalar(x) and not is_scalar(y):
-            kinds = f"'{variables.describe(x)}' and '{variables.describe(y)}'"
-            raise TaichiTypeError(f"unsupported operand type(s) for 'atomic_{self._op}': {kinds}")
         return variables.update(self._op, x, y)
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Self
 
 from ti_runtime.dtypes import DataType
-from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
+from ti_runtime.errors import InvalidTypeError, TaichiSyntaxError, TaichiTypeError
 from ti_runtime.lang import arithmetic
 from ti_runtime.lang.expr import Ref, is_scalar, plain, primitive
 from ti_runtime.lang.matrix import HostCell, Matrix, is_sequence
@@ -32,7 +33,8 @@ def _member(value: Any) -> Any:
 class Struct(Aggregate):
     """A member hides a method or a property of the same name."""
 
-    __slots__ = ("_entries", "_methods")
+    __slots__ = ("_entries", "_kind", "_methods")
+    _kind: Any  # the type that made it, if one did
     _entries: dict[str, Any]
     _methods: Mapping[str, Any]
 
@@ -43,14 +45,14 @@ class Struct(Aggregate):
             )
         given = dict(args[0]) if args else kwargs
         given.pop(_RANKS, None)
-        self._methods = given.pop(_METHODS, _NO_METHODS)
+        self._methods, self._kind = given.pop(_METHODS, _NO_METHODS), None
         self._entries = {name: _member(value) for name, value in given.items()}
 
     @classmethod
-    def _of(cls, entries: dict[str, Any], methods: Mapping[str, Any] = _NO_METHODS) -> Self:
+    def _of(cls, entries: dict[str, Any], methods: Mapping[str, Any] = _NO_METHODS, kind: Any = None) -> Self:
         """Takes the members as they are: places stay places, and `HostCell`s make a live view."""
         made = object.__new__(cls)
-        made._entries, made._methods = entries, methods
+        made._entries, made._methods, made._kind = entries, methods, kind
         return made
 
     def _parts(self) -> list[Any]:
@@ -83,7 +85,9 @@ class Struct(Aggregate):
         elif isinstance(old, Matrix):
             old[(slice(None),) * old.ndim] = value
         elif is_scalar(old) and not is_scalar(value):
-            raise TaichiTypeError(f"A number is expected when assigning the member {name}, not {describe(value)}")
+            raise TaichiTypeError(
+                f"A number is expected when assigning struct members, not {describe(value)} for {name}"
+            )
         else:
             self._entries[name] = plain(value)
 
@@ -161,8 +165,17 @@ def _by_name(names: Mapping[str, Any], value: Any) -> list[Any]:
         raise TaichiTypeError(f"expected a struct with the members {', '.join(names)}, got {describe(value)}")
     given = value._entries if isinstance(value, Struct) else value
     if given.keys() != names.keys():
-        raise TaichiTypeError(f"Member mismatch between structs: {list(names)} and {list(given)}")
+        raise TaichiTypeError(f"Member mismatch between structs {list(names)}, {list(given)}")
     return [value[name] for name in names]
+
+
+def given_members(kind: Any, names: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of a constructor by name. Taichi drops those that fit no member, so they only draw a warning."""
+    given = dict(zip(names, args, strict=False))
+    named = {name: value for name, value in kwargs.items() if name in names and name not in given}
+    if dropped := [*(f"number {k + 1}" for k in range(len(names), len(args))), *sorted(kwargs.keys() - named.keys())]:
+        warnings.warn(f"{kind} has no member left for these arguments, and ignores them: {dropped}", stacklevel=3)
+    return given | named
 
 
 class StructType(CompoundType):
@@ -174,7 +187,7 @@ class StructType(CompoundType):
         self._declared, self.methods = dict(members), dict(methods)
         for name, kind in members.items():
             if not (primitive(kind) or isinstance(kind, MatrixType | StructType)):
-                raise TaichiTypeError(f"Invalid data type {kind!r} for the member {name}")
+                raise InvalidTypeError(f"Invalid data type {kind!r} for the member {name}")
 
     @property
     def members(self) -> dict[str, Any]:
@@ -185,15 +198,7 @@ class StructType(CompoundType):
         names = list(self._declared)
         if len(args) == 1 and not kwargs and self._is_whole(args[0]):
             return self.cast(args[0])
-        if len(args) > len(names):
-            raise TaichiSyntaxError(f"{self} has {len(names)} members, but {len(args)} were given")
-        given = dict(zip(names, args, strict=False))
-        for name in kwargs:
-            if name in given or name not in names:
-                raise TaichiSyntaxError(
-                    f"{self} got {'two values for' if name in given else 'the unknown member'} {name}"
-                )
-        return self.cast(dict.fromkeys(names, 0) | given | kwargs)
+        return self.cast(dict.fromkeys(names, 0) | given_members(self, names, args, kwargs))
 
     def _is_whole(self, value: Any) -> bool:
         """Whether a lone argument is the struct itself, and not its first member."""
@@ -211,13 +216,15 @@ class StructType(CompoundType):
                 entries[name] = kind.cast(part)
             else:
                 entries[name] = kind(part)
-        return self._value_class._of(entries, self.methods)
+        return self._value_class._of(entries, self.methods, self)
 
     def filled_with_scalar(self, value: Any) -> Any:
         return self.cast(value)
 
     def __instancecheck__(self, value: Any) -> bool:
         if not isinstance(value, Struct) or list(value._entries) != list(self._declared):
+            return False
+        if isinstance(value._kind, StructType) and value._kind._members() != self._members():
             return False
         return all(_is_of(part, kind) for part, kind in zip(value._parts(), self.members.values(), strict=True))
 
@@ -235,7 +242,7 @@ class StructType(CompoundType):
             name: kind._build(scalars) if isinstance(kind, CompoundType) else next(scalars)
             for name, kind in self._declared.items()
         }
-        return self._value_class._of(entries, self.methods)
+        return self._value_class._of(entries, self.methods, self)
 
     def _scalars(self, value: Any) -> list[Any]:
         found = []

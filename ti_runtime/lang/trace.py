@@ -64,11 +64,15 @@ class Trace(Builder):
             )
         return self._fields[view]
 
+    def is_news(self, text: str) -> bool:
+        """True once for each place in the source, however often that is unrolled."""
+        news = (key := (text, self.locate())) not in self._warned
+        self._warned.add(key)
+        return news
+
     def warn(self, text: str) -> None:
-        """Logs it once for each place in the source, however often that is unrolled."""
-        if (key := (text, self.locate())) not in self._warned:
-            self._warned.add(key)
-            LOGGER.warning("%s\n%s", key[1], text)
+        if self.is_news(text):
+            LOGGER.warning("%s\n%s", self.locate(), text)
 
     def require(self, condition: ir.Value, message: ir.Message, values: Sequence[ir.Value]) -> None:
         """Unless `condition` holds, the iteration stops and the launch raises `TaichiAssertionError`."""

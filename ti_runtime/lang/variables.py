@@ -130,6 +130,9 @@ def variable(value: Any) -> Any:
 
 def update(op: str, target: Any, value: Any) -> Any:
     """The atomic operation on each place of `target`. Returns what was there."""
+    if is_scalar(target) and not is_scalar(value):
+        kinds = f"'{describe(target)}' and '{describe(value)}'"
+        raise TaichiTypeError(f"unsupported operand type(s) for 'atomic_{op}': {kinds}")
     before = iter([place.update(op, scalar) for place, scalar in pairs(target, read(value))])
     return transform(target, lambda _: next(before))
 
@@ -139,3 +142,14 @@ def describe(value: Any) -> str:
     if is_scalar(value):
         return str(dtype_of(value))
     return value._describe() if hasattr(value, "_describe") else type(value).__name__
+
+
+def require_truth(value: Any, construct: str) -> None:
+    """As in Taichi, a float or a matrix is neither true nor false."""
+    if isinstance(value, Aggregate):
+        advice = "Consider using `.any()` or `.all()`."
+    elif is_scalar(value) and dtype_of(value).is_float:
+        advice = f"Consider using `{construct} x != 0` instead of `{construct} x` for float values."
+    else:
+        return
+    raise TaichiTypeError(f"`{construct}` conditions must be an integer; found {describe(value)}. {advice}")

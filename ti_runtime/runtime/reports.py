@@ -14,7 +14,7 @@ from ti_runtime.runtime.program import Program
 def _text(word: int, type_name: str, spec: str) -> str:
     dtype = dtypes.BY_NAME[type_name]
     if dtype.is_float:
-        return format(struct.unpack("=d", struct.pack("=Q", word))[0], spec or "f")
+        return dtypes.format_number(struct.unpack("=d", struct.pack("=Q", word))[0], spec or "f")
     return format(dtype.convert(word), spec)
 
 

@@ -113,7 +113,7 @@ def test_static_loops_unroll_break_and_continue(arch):
         for name, weight in ti.static(weights.items()):
             if ti.static(name in ("skip",)):
                 continue
-            if ti.static(name == "stop" and weight is not None):
+            if ti.static(name == "stop" and not isinstance(weight, str)):
                 break
             total += weight * x
         for part in ti.static(parts):
@@ -179,7 +179,7 @@ def test_tuples_comprehensions_and_containers(arch):
         named = {key: a * k for k, key in enumerate("xy")}
         named["x"] += 5
         grid = ti.Matrix([[a * i + j for j in range(3) if j != 1] for i in range(2)])
-        folds = sum(a * k for k in range(4)), max([a, b, 4]), any(v > 2 for v in (a, b)), len(rest), table[1, 2]
+        folds = sum([a * k for k in range(4)]), max([a, b, 4]), any([v > 2 for v in (a, b)]), len(rest), table[1, 2]
         return e, f, named["x"], named["y"], grid, *folds
 
     assert plain(in_kernel(body, 1, 2)) == [5, 6, 5, 2, [[0, 2], [2, 4]], 12, 4, True, 2, 5]
@@ -223,3 +223,40 @@ def test_a_side_that_never_runs_may_index_out_of_range(arch):
         return [rises]
 
     assert plain(in_kernel(body, [1, 4, 9])) == [[3, 5, 0]] and field.to_numpy().tolist() == [1, 2, 0]
+
+
+def test_a_static_loop_may_hide_a_name_and_an_underscore_takes_anything(arch):
+    def body(n):
+        total = 0
+        for n in ti.static(range(3)):
+            total += n
+        _, _, last = 1, ti.Vector([2, 3]), 4
+        return total, n, last
+
+    assert plain(in_kernel(body, 9)) == [3, 9, 4]
+
+
+def test_loop_configs_add_up(cpu):
+    @ti.kernel
+    def first_above(limit: int) -> int:
+        found = 0
+        ti.loop_config(serialize=True)
+        ti.loop_config(block_dim=64)
+        for i in range(100):
+            found = i
+            if i * i > limit:
+                break
+        return found
+
+    assert first_above(50) == 8
+
+
+def test_without_short_circuits_and_and_or_are_bitwise_and_evaluate_both_sides(cpu):
+    ti.init(ti.cpu, short_circuit_operators=False)
+
+    def body(a, b):
+        calls = 0
+        _ = (a < 0 and ti.atomic_add(calls, 1), a > 0 or ti.atomic_add(calls, 1))
+        return a and b, a or b, calls
+
+    assert plain(in_kernel(body, 5, 6)) == [5 & 6, 5 | 6, 2]

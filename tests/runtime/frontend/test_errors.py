@@ -22,6 +22,13 @@ def endless(n):
 @ti.real_func
 def bump(n: ti.ref(ti.i32)):
     n += 1
+@ti.real_func
+def both(a: ti.ref(ti.i32), b: ti.ref(ti.i32), n: int):
+    if n:
+        both(b, a, n - 1)
+@ti.real_func
+def halve(n: int):
+    n //= 2
 """
 
 
@@ -53,7 +60,28 @@ def define(cpu, tmp_path):
         ("while n: pass\nelse: pass", SYNTAX, "'else' clause for 'while'"),
         ("if x: pass", TYPE, "conditions must be an integer; found f32"),
         ("assert x", TYPE, "`assert` conditions must be an integer"),
-        ("y = 1 if x else 2", TYPE, "conditions must be an integer"),
+        ("y = 1 if x else 2", TYPE, "takes integral inputs only"),
+        ("if 0.5: pass", TYPE, "conditions must be an integer; found f32"),
+        ("y = n and x", TYPE, "for '&&': 'i32' and 'f32'"),
+        ("y = not v", TYPE, "takes integral inputs only"),
+        ("y = v + ti.math.vec3(0)", TYPE, r"for '\+': '\[Tensor \(2\) f32\]' and '\[Tensor \(3\) f32\]'"),
+        ("y = n + None", TYPE, "Invalid constant scalar data type"),
+        ("y = 'text'", TYPE, "Invalid constant scalar data type"),
+        ("y = ti.static(LIMIT is None)", SYNTAX, 'Operator "is"'),
+        ("y = sum(k for k in range(2))", SYNTAX, 'Unsupported node "GeneratorExp"'),
+        ("y = v[:-1]", SYNTAX, "Negative indices"),
+        ("y = ti.Matrix([[1], [2]])[0]", IndexError, "Expected 2 indices, got 1"),
+        ("y = ti.Struct(a=1)\ny = 2", TYPE, "Only dict or Struct"),
+        ("y = ti.sqrt(1, 2)", TYPE, r"TypeError when calling `sqrt`: sqrt\(\) takes 1"),
+        ("a = 1", SYNTAX, 'Kernel argument "a" is immutable'),
+        ("ti.loop_config(serialize=True)\nfor i in FIELD: break", SYNTAX, "Cannot break in the outermost loop"),
+        ("for i, i in ti.ndrange(2, 2): pass", SYNTAX, "Recreating variables"),
+        ("for i in ti.static(ti.static(range(2))): pass", SYNTAX, "'ti.static' cannot be nested"),
+        ("for i in ti.grouped(ti.static(ti.ndrange(2))): pass", SYNTAX, "not allowed inside 'ti.grouped'"),
+        ("for i, j in ti.static(ti.grouped(ti.ndrange(2, 2))): pass", SYNTAX, "1 loop target, found 2"),
+        ("print(f'{n:x}')", TYPE, "'x' doesn't match 'i32'"),
+        ("y = 0\nboth(y, y, n)", SYNTAX, "must not overlap"),
+        ("halve(n)", SYNTAX, 'argument "n" is immutable'),
         ("while v: pass", TYPE, r"Consider using `\.any\(\)`"),
         ("y = not x", TYPE, "takes integral inputs only"),
         ("y = x and n", TYPE, "unsupported operand type"),
@@ -80,7 +108,7 @@ def define(cpu, tmp_path):
         ("for j in range(2):\n for i in FIELD: pass", RuntimeError, "struct_for cannot be nested"),
         ("while n:\n for i in ti.grouped(FIELD): pass", RuntimeError, "struct_for cannot be nested"),
         ("y = ti.i32(v)", SYNTAX, "compound type"),
-        ("y = n**-1", TYPE, "Negative exponent"),
+        ("y = n**-1", RuntimeError, "Negative exponent"),
         ("y = ti.bit_cast(x, ti.i64)", TYPE, "one size"),
         ("y = a[0, 0]", IndexError, "dim 1 accessed with indices of dim 2"),
         ("y = a[x]", TYPE, "indices must be integers"),
@@ -108,6 +136,7 @@ def define(cpu, tmp_path):
         ("ti.append(a, 0, 1)", ti.TaichiCompilationError, "out of scope"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Calling non-taichi function")
 def test_a_fault_in_the_body(define, body, error, text):
     head = "@ti.kernel\ndef run(n: int, x: float, v: ti.math.vec2, a: ti.types.ndarray()):\n"
     kernel = define(head + textwrap.indent(body, "    ") + "\n")["run"]
@@ -151,13 +180,58 @@ def test_the_message_shows_each_call_with_a_caret(define, tmp_path):
         define("@ti.kernel\ndef run():\n    größe = 1 + scaled(ti.math.vec2(0), [1, 2, 3])\nrun()\n")
     path = tmp_path / "model.py"
     assert str(caught.value).splitlines()[1:7] == [
-        f'File "{path}", line 15, in run:',
+        f'File "{path}", line 22, in run:',
         "    größe = 1 + scaled(ti.math.vec2(0), [1, 2, 3])",
         "                ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^",
         f'File "{path}", line 6, in scaled:',
         "    return v * by",
         "           ^^^^^^",
     ]
+
+
+@pytest.mark.parametrize(
+    ("body", "shown"),
+    [
+        ("y = (1 +\n\n\tNone)", ["    y = (1 +", "         ^^^", "", "", "        None)", "        ^^^^"]),
+        ("while 1:\n  pass\nelse:\n  pass", ["    while 1:", "    ^^^^^^^^"]),
+        (
+            f"scaled({'1' * 60}, 1, {'2' * 20})",
+            [f"    scaled({'1' * 60}, 1,", "    " + "^" * 76, "2" * 20 + ")", "^" * 17],
+        ),
+    ],
+)
+def test_carets_follow_a_statement_over_its_lines(define, body, shown):
+    with pytest.raises(ti.TaichiCompilationError) as caught:
+        define("@ti.kernel\ndef run():\n" + textwrap.indent(body, "    ") + "\nrun()\n")
+    assert str(caught.value).splitlines()[2:-1] == shown
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_the_compiler_s_frames_are_shown_only_on_request(define, full):
+    ti.init(ti.cpu, print_full_traceback=full)
+    with pytest.raises(ti.TaichiNameError) as caught:
+        define("@ti.kernel\ndef run():\n    y = missing\nrun()\n")
+    assert any(str(entry.path).endswith("statements.py") for entry in caught.traceback) == full
+
+
+def test_python_calls_and_long_unrolling_warn_once_for_each_place(define):
+    body = "for k in ti.static(range(33)):\n  y = math.cos(k) + ti.static(math.sin(k)) + ti.cos(1.0) + len([k])"
+    with pytest.warns(SyntaxWarning) as caught:
+        define("@ti.kernel\ndef run():\n" + textwrap.indent(body, "    ") + "\nrun()\n")
+    (call, unrolling) = caught
+    assert 'non-taichi function "math.cos"' in str(call.message) and call.lineno == 23
+    assert "unrolling more than 32 iterations" in str(unrolling.message) and unrolling.lineno == 22
+
+
+def test_a_wrong_argument_is_named_by_its_position_and_its_name(cpu):
+    @ti.data_oriented
+    class Model:
+        @ti.kernel
+        def step(self, dt: float, count: int):
+            pass
+
+    with pytest.raises(ti.TaichiRuntimeTypeError, match=r"Argument \(1,\) \(type=<class 'float'>\) .* i32.* count "):
+        Model().step(1, 1.5)
 
 
 def test_the_neighbours_of_these_faults_compile(cpu):

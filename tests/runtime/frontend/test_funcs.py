@@ -1,5 +1,6 @@
 """`ti.func`, `ti.pyfunc`, `ti.real_func` and classes."""
 
+import functools
 import math
 
 import numpy as np
@@ -235,3 +236,43 @@ def test_a_class_with_kernels_must_say_so(cpu):
 
     with pytest.raises(ti.TaichiSyntaxError, match=r"decorate class Plain with @ti\.data_oriented"):
         Plain().run()
+
+
+def test_a_func_that_returns_an_element_gives_the_element_itself(arch):
+    cells = ti.Vector.field(2, int, 3)
+
+    @ti.func
+    def cell(i):
+        return cells[i % 3]
+
+    @ti.kernel
+    def count() -> int:
+        before = cell(0)
+        for i in range(300):
+            cell(i)[1] += 1
+        return before[1]
+
+    assert (count(), cells.to_numpy().tolist()) == (0, [[0, 100]] * 3)
+
+
+def test_inlining_may_go_as_deep_as_python_s_stack(cpu):
+    @ti.func
+    def triangle(n: ti.template()):
+        if ti.static(n == 0):
+            return 0
+        return triangle(n - 1) + n
+
+    @ti.kernel
+    def run() -> int:
+        return triangle(36)
+
+    assert run() == 36 * 37 // 2
+
+
+def test_a_decorator_below_ours_is_looked_through(cpu):
+    @ti.kernel
+    @functools.cache
+    def double(n: int) -> int:
+        return 2 * n
+
+    assert double(4) == 8

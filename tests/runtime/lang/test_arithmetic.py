@@ -170,3 +170,10 @@ def test_functions_work_in_python_on_numbers_and_arrays():
         ti.random()
     with pytest.raises(ti.TaichiSyntaxError, match="cannot be called outside Taichi kernels"):
         ti.f32(1.0)
+
+
+def test_an_integer_in_a_division_counts_as_the_default_float(arch):
+    def body(half, n):
+        return half / n, n / half, half / half
+
+    assert [result.dtype.name for result in in_kernel(body, np.float16(3), 7)] == ["float32", "float32", "float16"]

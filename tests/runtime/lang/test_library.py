@@ -57,7 +57,7 @@ def test_images_have_their_origin_at_the_bottom_left(tmp_path):
     pixels[2, 0] = 1, 0.5, 7
     ti.tools.imwrite(pixels, path := tmp_path / "picture.png")
     with Image.open(path) as image:
-        assert (image.size, image.getpixel((2, 1))) == ((3, 2), (255, 128, 255))
-    assert ti.tools.imread(path)[2, 0].tolist() == [255, 128, 255] and ti.tools.imread(path, 1).shape == (3, 2, 1)
+        assert (image.size, image.getpixel((2, 1))) == ((3, 2), (255, 127, 255))
+    assert ti.tools.imread(path)[2, 0].tolist() == [255, 127, 255] and ti.tools.imread(path, 1).shape == (3, 2, 1)
     assert ti.tools.imresize(np.arange(8).reshape(2, 4), 4, 2).tolist() == [[0, 2], [0, 2], [4, 6], [4, 6]]
     assert ti.rgb_to_hex(ti.hex_to_rgb(0xFF8000)) == 0xFF8000

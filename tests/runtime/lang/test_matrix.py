@@ -129,7 +129,7 @@ def test_matrices_are_ordinary_objects_in_python():
         (lambda: ti.Matrix([[1, 2], [3]]), ti.TaichiTypeError, "equal length"),
         (lambda: ti.Vector([1, 2])[2], IndexError, "out of range"),
         (lambda: ti.Vector([1, 2]).xyz, ti.TaichiSyntaxError, "vec2 only has attributes"),
-        (lambda: ti.Vector([1, 2]) + ti.Vector([1, 2, 3]), ti.TaichiTypeError, "differ in shape"),
+        (lambda: ti.Vector([1, 2]) + ti.Vector([1, 2, 3]), ValueError, "Cannot broadcast"),
         (lambda: ti.Vector([1, 2]).transpose(), ti.TaichiTypeError, "outer_product"),
         (lambda: ti.Vector([1, 2]).dot([1, 2, 3]), ti.TaichiTypeError, "dimension mismatch"),
         (lambda: ti.Matrix([[1, 2]]) @ ti.Matrix([[1, 2]]), ti.TaichiTypeError, r"between \(1, 2\) and \(1, 2\)"),
@@ -142,3 +142,19 @@ def test_matrices_are_ordinary_objects_in_python():
 def test_misuse_names_its_cause(misuse, error, text):
     with pytest.raises(error, match=text):
         misuse()
+
+
+def test_a_matrix_of_constants_wraps_and_promotes_as_any_other(arch):
+    def body(n):
+        chosen = ti.select(1, 2, 0.5)
+        chosen += 0.5
+        return ti.Vector([73856093, 19349663]) * 200 + n, chosen, n + [1, 2]  # noqa: RUF005
+
+    wrapped = np.array([73856093, 19349663], np.int32) * 200 + 1
+    assert [result.tolist() for result in in_kernel(body, 1)] == [wrapped.tolist(), 2.5, [2, 3]]
+
+
+def test_a_large_matrix_draws_a_warning():
+    with pytest.warns(UserWarning, match="6x6 > 32 entries") as caught:
+        ti.Matrix(np.eye(6)).transpose()
+    assert [each.filename for each in caught] == [__file__]

@@ -132,3 +132,23 @@ def test_a_format_without_a_precision_shows_twelve_digits_of_an_f64(cpu, capfd):
     show(1 / 3, 1 / 3)
     ti.sync()
     assert capfd.readouterr().out == "3.333333333333e-01 0.333333333333 0.333333333333 0.333333\n"
+
+
+def test_hexadecimal_floats_read_as_in_c(cpu, capsys):
+    @ti.kernel
+    def show(x: float):
+        print(f"{x:a}|{-x:A}|{x:.3a}|{x * 0.75:.0a}|{x * 0:a}|{x:010a}|{x:-9a}|{0.5:+a}")
+
+    show(2.5)
+    assert capsys.readouterr().out == "0x1.4p+1|-0X1.4P+1|0x1.400p+1|0x2p+0|0x0p+0|0x001.4p+1|0x1.4p+1 |+0x1p-1\n"
+
+
+def test_an_assertion_shows_floats_without_trailing_zeros(cpu):
+    ti.init(ti.cpu, debug=True)
+
+    @ti.kernel
+    def check(x: float):
+        assert x > 2, f"{x} and {x * 10} are small"
+
+    with pytest.raises(ti.TaichiAssertionError, match=r"0\.1 and 1 are small"):
+        check(0.1)

@@ -88,3 +88,16 @@ def test_types_describe_themselves():
 def test_what_is_absent_says_so(use):
     with pytest.raises(NotImplementedError, match="out of scope"):
         use()
+
+
+def test_the_paths_that_taichi_programs_import_from():
+    from ti_runtime.types.ndarray_type import NdarrayType
+    from ti_runtime.types.primitive_types import f32
+
+    from ti_runtime._lib import core
+
+    assert (NdarrayType, f32, ti.lang.TaichiSyntaxError) == (ti.types.ndarray, ti.f32, ti.TaichiSyntaxError)
+    assert not core.with_vulkan() and core.with_cuda() == ti.lang.misc.is_arch_supported(ti.cuda)
+    assert "vec2" in dir(ti.math) and "broadcast" not in dir(ti.math)
+    with pytest.warns(DeprecationWarning, match="Use ti.real_func"):
+        ti.experimental.real_func(test_the_paths_that_taichi_programs_import_from)

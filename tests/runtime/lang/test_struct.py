@@ -101,10 +101,9 @@ def test_structs_in_python():
 
 
 def test_misuse_of_structs_names_its_cause():
-    with pytest.raises(ti.TaichiSyntaxError, match="unknown member weight"):
-        Body(weight=1)
-    with pytest.raises(ti.TaichiSyntaxError, match="3 members, but 4"):
-        Body(1, 2, 3, 4)
+    with pytest.warns(UserWarning, match="ignores them.*number 4.*weight"):
+        assert Body(1, 2, 3, 4, weight=5).mass == 2
+    assert not isinstance(ti.types.struct(a=ti.i64)(1), ti.types.struct(a=ti.i32))
     with pytest.raises(AttributeError, match="no member 'weight'"):
         Body().weight = 1
     with pytest.raises(ti.TaichiTypeError, match="Member mismatch"):
@@ -137,10 +136,13 @@ def test_a_pack_carries_every_kind_of_argument_and_may_change_between_calls(arch
     pack.scale, pack.out, pack.inner.shift = 1, np.zeros(2, np.float32), vec2(0)
     run(pack)
     assert pack.out.tolist() == [100, 101]
-    pack.out = np.zeros((2, 2), np.float32)
+    pack.out = ti.ndarray(float, (2, 2))
     with pytest.raises((ti.TaichiRuntimeTypeError, ValueError), match="member out"):
         run(pack)
-    with pytest.raises(ti.TaichiRuntimeTypeError, match="cannot be converted"):
+    with pytest.raises(ti.TaichiRuntimeTypeError, match="argument pack"):
         run(pack.inner)
-    with pytest.raises(ti.TaichiRuntimeTypeError, match="Argument inner"):
+    assert isinstance(pack, Pack) and not isinstance(pack.inner, Pack)
+    with pytest.raises(ti.TaichiRuntimeTypeError, match=r"Argument 0 .* for scale"):
+        pack.scale = "large"
+    with pytest.raises(ti.TaichiRuntimeTypeError, match=r"Argument 2 .* for inner"):
         Pack(2, pack.out)
