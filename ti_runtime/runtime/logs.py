@@ -12,6 +12,10 @@ class _LevelError(ValueError, RuntimeError):
     """Taichi raises a RuntimeError here."""
 
 
+class _Chosen(int):
+    """A level that `set_logging_level` set, and not the application through `logging`."""
+
+
 def _number(level: str) -> int:
     if level not in _LEVELS:
         raise _LevelError(f"Unknown logging level [{level}]. Levels = {', '.join(_LEVELS)}")
@@ -19,8 +23,13 @@ def _number(level: str) -> int:
 
 
 def set_logging_level(level: str) -> None:
-    """Messages below this level are dropped."""
-    LOGGER.setLevel(_number(level))
+    """Messages below this level are dropped, until the next `ti.init`."""
+    LOGGER.setLevel(_Chosen(_number(level)))
+
+
+def forget_logging_level() -> None:
+    if isinstance(LOGGER.level, _Chosen):
+        LOGGER.setLevel(logging.NOTSET)
 
 
 def is_logging_effective(level: str) -> bool:

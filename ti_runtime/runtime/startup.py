@@ -11,7 +11,7 @@ from ti_runtime.backends import cuda
 from ti_runtime.dtypes import DataType
 from ti_runtime.runtime import program
 from ti_runtime.runtime.config import DEFAULTS, Arch, Config, chosen_options, configure
-from ti_runtime.runtime.logs import set_logging_level
+from ti_runtime.runtime.logs import forget_logging_level, set_logging_level
 
 TAICHI_VERSION = (1, 7, 4)  # whose language this is
 
@@ -86,7 +86,8 @@ def init(
     config.arch = _choose(wanted, enable_fallback)
     if _test_mode:
         return config
-    if "log_level" in chosen:  # else the level that the application gave the logger stays
+    forget_logging_level()
+    if "log_level" in chosen:
         set_logging_level(config.log_level)
     program.start(config)
     return None

@@ -243,6 +243,60 @@ def _fill(field: ti.template(), value: ti.i16):
         field[I] = value
 
 
+def test_a_component_of_a_field_is_still_part_of_it(cpu, tmp_path):
+    whole, module = ti.Vector.field(2, ti.i32, 1), ti.aot.Module()
+    module.add_field("whole", whole)
+    module.add_field("part", whole.get_scalar_field(1))
+    loaded = reloaded(module, tmp_path, cpu)
+
+    @ti.kernel
+    def through_both() -> ti.i32:
+        loaded.part[0] = 2
+        loaded.whole[0].y *= 3
+        return loaded.part[0]
+
+    assert through_both() == 6
+
+
+def test_extents_from_2_to_the_31_take_code_made_for_them(cpu, tmp_path):
+    @ti.kernel
+    def mark_last(x: ti.types.ndarray(ti.u8, 1)):
+        x[x.shape[0] - 1] += ti.u8(1)
+
+    module, builder = ti.aot.Module(), ti.graph.GraphBuilder()
+    builder.dispatch(mark_last, Arg(ArgKind.NDARRAY, "x", ti.u8, 1))
+    graph, long, short = builder.compile(), np.zeros(2**31 + 5, np.uint8), np.zeros(3, np.uint8)  # hardly touched
+    graph.run({"x": long})
+    module.add_graph("graph", graph)
+    module.add_kernel(mark_last, name="narrow")
+    module.add_kernel(mark_last)
+    module.add_kernel(mark_last, {"x": long})
+    loaded = reloaded(module, tmp_path, cpu)
+    for x in (long, short):
+        loaded.mark_last(x)
+        loaded.graph.run({"x": x})
+    with pytest.raises(ti.TaichiRuntimeTypeError, match="with such an array as its example"):
+        loaded.narrow(long)
+    assert (long[-1], short[-1]) == (3, 2)
+
+
+def test_an_exported_kernel_is_added_under_each_of_its_names(cpu, tmp_path):
+    @ti.aot.export_as("twice", template_types={"x": Line, "by": 2})
+    @ti.aot.export_as("thrice", template_types={"x": ti.types.ndarray(ti.i32, 1), "by": 3})
+    @ti.kernel
+    def times(x: ti.types.ndarray(), by: ti.template()):
+        x[0] *= by
+
+    module = ti.aot.Module(caps=[ti.DeviceCapability.spirv_version_1_3, ti.DeviceCapability.spirv_has_int8])
+    module.add_kernel(times)
+    loaded, floats, integers = reloaded(module, tmp_path, cpu), array([5]), array([5], ti.i32)
+    loaded.twice(floats)
+    loaded.thrice(integers)
+    assert (sorted(loaded.kernels), floats[0], integers[0]) == (["thrice", "twice"], 10, 15)
+    with pytest.raises(AssertionError, match="Only Taichi kernels can be exported"):
+        ti.aot.export(print)
+
+
 def test_a_table_that_would_be_lost_draws_a_warning(cpu, tmp_path):
     table = ti.field(ti.i32, 4)
     table.fill(7)

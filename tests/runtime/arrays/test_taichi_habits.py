@@ -101,6 +101,12 @@ def test_options_without_effect_have_defaults_and_variables(monkeypatch):
     ti.reset()
 
 
+def test_a_new_program_forgets_the_logging_level(cpu):
+    ti.set_logging_level(ti.CRITICAL)
+    ti.init(cpu)
+    assert ti.is_logging_effective(ti.INFO)
+
+
 def test_the_memory_report_counts_a_shared_buffer_once(cpu, capsys):
     a, b, array = ti.field(ti.f32), ti.field(ti.f32), ti.ndarray(ti.f64, 1000)
     ti.root.dense(ti.i, 100).place(a, b)
