@@ -48,3 +48,15 @@ def test_sums_of_vectors_that_gcc_gets_wrong_when_left_alone(arch, dtype):
     for kernel, expected in (others, -((apart**2).sum(2, keepdims=True) * apart).sum(1)), (earlier, x.cumsum(0) - x):
         kernel(x, out := np.zeros_like(x))
         assert np.array_equal(out, expected)
+
+
+def test_a_shuffle_that_gcc_gets_wrong_with_avx_512(arch):
+    Triples = ti.types.ndarray(ti.types.vector(3, ti.f64), ndim=1)
+
+    @ti.kernel
+    def add(x: Triples, out: Triples):
+        for i in x:
+            out[i] += x[i].xzz
+
+    add(x := np.arange(225.0).reshape(75, 3), out := np.ones((75, 3)))
+    assert np.array_equal(out, 1 + x[:, [0, 2, 2]])

@@ -20,7 +20,6 @@ from ti_runtime.errors import TaichiCompilationError
 from ti_runtime.options import Options
 
 _LONGEST_VECTORISED = 6000  # lines
-_MOST_REVIEWS = 3
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 
@@ -123,22 +122,11 @@ def _level(source: str) -> str:
 
 
 def _build(toolchain: _Toolchain, command: list[str], libraries: tuple[str, ...], source: str) -> bytes:
-    """Where GCC's vectoriser stays under suspicion, or crashes, the code is compiled without it."""
-    reviewed = "-O3" in command and not toolchain.is_zig and gcc_review.is_needed(toolchain.command)
-    try:
-        for _ in range(_MOST_REVIEWS):
-            image, report = _run(command + [gcc_review.REPORT_FLAG] * reviewed, libraries, source)
-            if not (loops := gcc_review.suspects(report)):
-                return image
-            source = gcc_review.mended(source, loops)
-    except TaichiCompilationError as error:
-        if "internal compiler error" not in str(error):
-            raise
-    return _run([*command, "-fno-tree-vectorize"], libraries, source)[0]
+    reports = gcc_review.reports_needed(tuple(command)) if "-O3" in command and not toolchain.is_zig else []
+    return gcc_review.reviewed(lambda flags, text: _run(command + flags, libraries, text), reports, source)
 
 
-def _run(command: list[str], libraries: tuple[str, ...], source: str) -> tuple[bytes, str]:
-    """The library, and the vectoriser's report if there is one."""
+def _run(command: list[str], libraries: tuple[str, ...], source: str) -> tuple[bytes, dict[str, str]]:
     with tempfile.TemporaryDirectory(prefix="ti-runtime-") as folder:
         Path(folder, "kernels.cpp").write_text(source)
         full = [*command, "kernels.cpp", "-o", "kernels.so", *libraries]
@@ -146,5 +134,5 @@ def _run(command: list[str], libraries: tuple[str, ...], source: str) -> tuple[b
         done = subprocess.run(full, cwd=folder, env=english, capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise TaichiCompilationError(f"The C++ compiler failed: {shlex.join(full)}\n{done.stderr[:4000]}")
-        report = Path(folder, gcc_review.REPORT)
-        return Path(folder, "kernels.so").read_bytes(), report.read_text(errors="replace") if report.exists() else ""
+        reports = {path.name: path.read_text(errors="replace") for path in Path(folder).glob("*.txt")}
+        return Path(folder, "kernels.so").read_bytes(), reports
