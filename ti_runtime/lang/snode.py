@@ -196,7 +196,7 @@ class SNodeTree:
         return self._top._id
 
     def destroy(self) -> None:
-        """Frees the fields now. Kernels that used them are compiled anew at their next call."""
+        """Frees the fields now. As in Taichi, every kernel is traced anew at its next call."""
         if self.destroyed:
             raise TaichiRuntimeError("SNode tree has been destroyed")
         with self._program.lock:

@@ -41,6 +41,23 @@ def test_no_kernel_compiles_while_a_builder_is_open(cpu):
         builder.lazy_grad()
 
 
+def test_destroying_a_tree_renews_a_kernel_that_knew_only_a_shape(cpu):
+    fields, counts = {}, ti.field(ti.i32, ())
+
+    @ti.kernel
+    def count():
+        for _ in fields["x"]:
+            counts[None] += 1
+
+    for size in (3, 5):
+        builder, fields["x"] = ti.FieldsBuilder(), ti.field(ti.f32)
+        builder.dense(ti.i, size).place(fields["x"])
+        tree = builder.finalize()
+        count()
+        tree.destroy()
+    assert counts[None] == 3 + 5
+
+
 def test_python_stores_any_number_but_loses_no_fraction_of_a_float(cpu):
     x, v = ti.field(ti.i32, 4), ti.Vector.ndarray(2, ti.i32, 2)
     x[0], x[1], x[2], x[3] = 2.0, np.array(3), np.float32(4.5), Fraction(11, 2)
