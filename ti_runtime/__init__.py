@@ -42,6 +42,8 @@ from ti_runtime.frontend.real_func import real_func
 from ti_runtime.lang import enums as _enums  # noqa: F401
 from ti_runtime.lang import exception as _exception  # noqa: F401 - reached through `ti.lang`
 from ti_runtime.lang import impl as _impl
+from ti_runtime.lang import matrix as _matrix
+from ti_runtime.lang import struct as _struct
 from ti_runtime.lang import util as _util  # noqa: F401
 from ti_runtime.lang.addresses import get_addr, rescale_index
 from ti_runtime.lang.argpack import ArgPack
@@ -153,6 +155,10 @@ i, j, k, l = axes(0), axes(1), axes(2), axes(3)  # noqa: E741
 ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l
 ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 __version__ = _TAICHI_VERSION  # programs test it for features of the language
+
+# Programs look for these where Taichi defines them.
+vars(_matrix).update(MatrixField=MatrixField, MatrixType=types.MatrixType)  # type: ignore[attr-defined]
+vars(_struct).update(StructField=StructField)
 
 
 def __getattr__(name: str) -> object:

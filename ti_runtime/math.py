@@ -5,6 +5,7 @@ from typing import Any
 
 from ti_runtime import dtypes
 from ti_runtime.lang import ops
+from ti_runtime.lang.arithmetic import at_least
 from ti_runtime.lang.expr import UNSIGNED, Expr, dtype_of
 from ti_runtime.lang.floats import isinf, isnan
 from ti_runtime.lang.matrix import Matrix, Vector, broadcast
@@ -51,6 +52,11 @@ def _times(x: Any, factor: float) -> Any:
         return each * (ops.cast(factor, dtypes.f64) if wide else factor)
 
     return broadcast(scaled, x)
+
+
+def _pair(x: Any, y: Any) -> Any:
+    """A `vec2`, or a wider vector if the numbers are wider."""
+    return Vector([at_least(float, x), at_least(float, y)])
 
 
 def mix(x: Any, y: Any, a: Any) -> Any:
@@ -151,7 +157,7 @@ def eye(n: int) -> Any:
 
 def vdir(ang: Any) -> Any:
     """The unit vector at this angle to the x axis."""
-    return Vector([cos(ang), sin(ang)])
+    return _pair(cos(ang), sin(ang))
 
 
 def rotation2d(ang: Any) -> Any:
@@ -196,11 +202,11 @@ def rotation3d(ang_x: Any, ang_y: Any, ang_z: Any) -> Any:
 
 
 def cmul(z1: Any, z2: Any) -> Any:
-    return Vector([z1[0] * z2[0] - z1[1] * z2[1], z1[0] * z2[1] + z1[1] * z2[0]])
+    return _pair(z1[0] * z2[0] - z1[1] * z2[1], z1[0] * z2[1] + z1[1] * z2[0])
 
 
 def cconj(z: Any) -> Any:
-    return Vector([z[0], -z[1]])
+    return _pair(z[0], -z[1])
 
 
 def cinv(z: Any) -> Any:

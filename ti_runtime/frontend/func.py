@@ -175,13 +175,13 @@ class Func:
         frame = Frame(state, self.source, returns.early)
         for name, value in arguments.items():
             frame.bind(name, value, self._role)
-        if (end := run_function(frame)) is None:
-            if value_type(self.source.signature.return_annotation) and not returns.used:
-                raise TaichiSyntaxError(
-                    f"Function has a return type but does not have a return statement: {self.source.name}"
-                )
+        value, node = end.value if (end := run_function(frame)) else (None, None)
+        if value is None and value_type(self.source.signature.return_annotation) and not returns.used:
+            raise TaichiSyntaxError(
+                f"Function has a return type but does not have a return statement: {self.source.name}"
+            )
+        if node is None:
             return None
-        value, node = end.value
         return frame.visit(lambda *_: returns.store(value) if returns.used else returns.typed(value), node)
 
 

@@ -15,7 +15,6 @@ from ti_runtime.frontend.parameters import Identity, Parameter, ScalarParameter,
 from ti_runtime.frontend.source import Source
 from ti_runtime.frontend.statements import run_function
 from ti_runtime.ir import nodes as ir
-from ti_runtime.ir import walk
 from ti_runtime.ir.schedule import Precompiled, Schedule, Use
 from ti_runtime.ir.verifier import verify
 from ti_runtime.lang import trace
@@ -56,9 +55,8 @@ class _Compiled:
         self.instances.clear()
 
     def _forget_fields(self, views: set[object]) -> None:
-        for key, instance in list(self.instances.items()):
-            if isinstance(code := instance.code, ir.Kernel) and any(b.owner in views for b in walk.buffers(code.body)):
-                del self.instances[key]
+        """Any instance may have captured the shape of a destroyed field, even if it never touches its memory."""
+        self.instances.clear()
 
 
 def _identities(key: Hashable) -> Iterator[Identity]:

@@ -14,7 +14,7 @@ from ti_runtime.errors import LateCompilationError, TaichiTypeError
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.ops import OPS
 from ti_runtime.lang import trace
-from ti_runtime.lang.expr import NUMBERS, Expr, as_value, plain
+from ti_runtime.lang.expr import NUMBERS, Expr, as_value, plain, require_primitive
 from ti_runtime.lang.overflow import check_integer
 
 _LARGEST_UNROLLED_POWER = 64
@@ -51,6 +51,10 @@ def _uniform(op: str, *values: ir.Value) -> ir.Value:
 
 def _real(op: str, *values: ir.Value) -> ir.Value:
     return _typed(op, _real_type(*values), *values)
+
+
+def _angle(op: str, *values: ir.Value) -> ir.Value:
+    return _typed(op, promote(_real_type(*values), dtypes.f32), *values)
 
 
 def _float_only(op: str, value: ir.Value) -> ir.Value:
@@ -185,7 +189,7 @@ _TABLE = {
     **{op: _Operation(_quietly(getattr(np, op)), _real) for op in ("sqrt", "exp", "log")},
     **{op: _Operation(_quietly(getattr(np, op)), _float_only) for op in ("sin", "cos", "tan", "tanh")},
     **{op: _Operation(_quietly(getattr(np, "arc" + op[1:])), _float_only) for op in ("asin", "acos")},
-    "atan2": _Operation(_quietly(np.arctan2), _real),
+    "atan2": _Operation(_quietly(np.arctan2), _angle),
 }
 
 
@@ -227,6 +231,13 @@ def apply_totally(op: str, *operands: Any) -> Any:
     except (ZeroDivisionError, OverflowError):
         with np.errstate(all="ignore"):
             return plain(_TABLE[op].python(*(np.asarray(operand)[()] for operand in operands)))
+
+
+def at_least(kind: type, value: Any) -> Any:
+    """The scalar as it would be beside a literal `int` or `float`."""
+    if isinstance(value, Expr):
+        return cast(value, promote(value.dtype, require_primitive(kind)))
+    return float(value) if kind is float else value
 
 
 def cast(value: Any, dtype: DataType) -> Any:

@@ -71,7 +71,7 @@ def loop_config(
     bit_vectorize: bool = False,
 ) -> None:
     """Applies to the next loop. `serialize`, or `parallelize=1`, runs it in order on one thread."""
-    if block_dim is not None and not (isinstance(block_dim := plain(block_dim), int) and block_dim >= 0):
+    if block_dim is not None and not (isinstance(block_dim := plain(block_dim), int) and block_dim > 0):
         raise TaichiTypeError(f"block_dim must be a positive constant, not {block_dim!r}")
     state = trace.current("loop_config")
     serial = bool(serialize) or parallelize == 1 or state.hints.serialize

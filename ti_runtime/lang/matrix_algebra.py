@@ -20,8 +20,16 @@ def _total(terms: Iterable[Any]) -> Any:
     return reduce(operator.add, terms)
 
 
+def _inner(row: Sequence[Any], column: Sequence[Any]) -> Any:
+    return _total(arithmetic.at_least(int, a * b) for a, b in zip(row, column, strict=True))
+
+
 def _plus(value: Any, eps: Any) -> Any:
     return value if isinstance(eps, int) and eps == 0 else value + eps
+
+
+def _filled(cell: int, n: int, m: int | None) -> list[Any]:
+    return [cell if m is None else _filled(cell, m, None) for _ in range(n)]
 
 
 def _require_one_shape(shapes: list[Shape]) -> None:
@@ -108,10 +116,10 @@ class MatrixAlgebra(Operators):
 
     def norm(self, eps: Any = 0) -> Any:
         """The square root of `norm_sqr() + eps`."""
-        return arithmetic.apply("sqrt", _plus(self.norm_sqr(), eps))
+        return arithmetic.apply("sqrt", _plus(arithmetic.at_least(float, self.norm_sqr()), eps))
 
     def norm_inv(self, eps: Any = 0) -> Any:
-        return arithmetic.apply("rsqrt", _plus(self.norm_sqr(), eps))
+        return arithmetic.apply("rsqrt", _plus(arithmetic.at_least(float, self.norm_sqr()), eps))
 
     def normalized(self, eps: Any = 0) -> Any:
         """The vector over `norm() + eps`."""
@@ -167,7 +175,7 @@ class MatrixAlgebra(Operators):
             )
         rows = self.to_list() if len(self._shape) == 2 else [self._read()]
         columns = list(zip(*right.to_list(), strict=True)) if len(right._shape) == 2 else [right._read()]
-        product = [[_total(map(operator.mul, row, column)) for column in columns] for row in rows]
+        product = [[_inner(row, column) for column in columns] for row in rows]
         if len(right._shape) == 2:
             return self._make(product if len(self._shape) == 2 else product[0])
         return self._make([row[0] for row in product]) if len(self._shape) == 2 else product[0][0]
@@ -177,11 +185,11 @@ class MatrixAlgebra(Operators):
 
     @classmethod
     def zero(cls, dt: Any, n: int, m: int | None = None) -> Any:
-        return cls._make([0] * n if m is None else [[0] * m] * n, dt)
+        return cls._make(_filled(0, n, m), dt)
 
     @classmethod
     def one(cls, dt: Any, n: int, m: int | None = None) -> Any:
-        return cls._make([1] * n if m is None else [[1] * m] * n, dt)
+        return cls._make(_filled(1, n, m), dt)
 
     @classmethod
     def identity(cls, dt: Any, n: int) -> Any:
@@ -196,8 +204,7 @@ class MatrixAlgebra(Operators):
 
     @classmethod
     def diag(cls, dim: int, val: Any) -> Any:
-        zero = arithmetic.cast(0, val.dtype) if isinstance(val, Operators) and hasattr(val, "dtype") else 0
-        return cls._make([[val if i == j else zero for j in range(dim)] for i in range(dim)])
+        return cls._make([[val if i == j else 0 for j in range(dim)] for i in range(dim)])
 
     @classmethod
     def rows(cls, rows: Iterable[Any]) -> Any:

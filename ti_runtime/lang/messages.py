@@ -71,7 +71,7 @@ def _pieces(value: Any, spec: str, briefly: bool = False) -> Iterator[str | tupl
             yield from _pieces(*piece, briefly)
     elif is_scalar(value):
         dtype = dtype_of(value)
-        spec = _python_spec(spec or (_BRIEF.get(dtype, "") if briefly else ""), dtype)
+        spec = _python_spec(_BRIEF.get(dtype, spec) if briefly and spec in ("", "f") else spec, dtype)
         if isinstance(value, Expr):
             yield value.value, spec
         else:
@@ -93,7 +93,7 @@ def _pieces(value: Any, spec: str, briefly: bool = False) -> Iterator[str | tupl
 
 
 def compose(*values: Any, briefly: bool = False) -> tuple[ir.Message, list[ir.Value]]:
-    """`briefly` drops the trailing zeros of floats that have no spec."""
+    """`briefly` drops the trailing zeros of floats that have no precision."""
     pieces = [piece for value in values for piece in _pieces(value, "", briefly)]
     parts = tuple(piece if isinstance(piece, str) else (piece[0].dtype.name, piece[1]) for piece in pieces)
     return ir.Message(parts), [piece[0] for piece in pieces if not isinstance(piece, str)]

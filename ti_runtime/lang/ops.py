@@ -113,13 +113,13 @@ def randn(dt: Any = None) -> Any:
 
 
 def zero(x: Any) -> Any:
-    """Zeros in the shape and the types of `x`."""
-    return variables.transform(x, lambda scalar: arithmetic.cast(0, dtype_of(scalar)))
+    """Zeros in the shape and the types of `x`, but no narrower than the default integer."""
+    return variables.transform(x, lambda scalar: arithmetic.at_least(int, arithmetic.cast(0, dtype_of(scalar))))
 
 
 def one(x: Any) -> Any:
-    """Ones in the shape and the types of `x`."""
-    return variables.transform(x, lambda scalar: arithmetic.cast(1, dtype_of(scalar)))
+    """As `zero`, with ones."""
+    return variables.transform(x, lambda scalar: arithmetic.at_least(int, arithmetic.cast(1, dtype_of(scalar))))
 
 
 class Atomic:

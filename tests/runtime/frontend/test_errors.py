@@ -81,6 +81,7 @@ def define(cpu, tmp_path):
         ("for i, j in ti.static(ti.grouped(ti.ndrange(2, 2))): pass", SYNTAX, "1 loop target, found 2"),
         ("print(f'{n:x}')", TYPE, "'x' doesn't match 'i32'"),
         ("y = 0\nboth(y, y, n)", SYNTAX, "must not overlap"),
+        ("y = ti.Vector.zero(float, n)", TYPE, "compile-time constant"),
         ("halve(n)", SYNTAX, 'argument "n" is immutable'),
         ("while v: pass", TYPE, r"Consider using `\.any\(\)`"),
         ("y = not x", TYPE, "takes integral inputs only"),

@@ -61,7 +61,8 @@ def test_functions_agree_with_numpy(arch, dtype, tolerance):
     ]
     expected += [math.tanh(x), math.atan2(y, x), x**y, y**3, y**-2, 2.5, -3, -2, -3, y]
     results = in_kernel(body, dtype(x), dtype(y))
-    assert {result.dtype for result in results} == {np.dtype(dtype)}
+    angle = np.promote_types(dtype, np.float32)
+    assert [result.dtype for result in results] == [dtype] * 10 + [angle] + [dtype] * 8
     assert_all_close(results, expected, tolerance)
 
 

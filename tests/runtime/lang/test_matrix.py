@@ -158,3 +158,12 @@ def test_a_large_matrix_draws_a_warning():
     with pytest.warns(UserWarning, match="6x6 > 32 entries") as caught:
         ti.Matrix(np.eye(6)).transpose()
     assert [each.filename for each in caught] == [__file__]
+
+
+def test_narrow_types_widen_in_products_norms_and_zeros(arch):
+    def body(m, v, half):
+        return m @ v, ti.zero(v), ti.Matrix.diag(2, v.x), half.norm(), ti.atan2(half.x, half.y), ti.math.cconj(v * 1)
+
+    results = in_kernel(body, np.full((2, 2), 10, np.uint8), np.full(2, 20, np.uint8), np.ones(2, np.float16))
+    assert [result.dtype.name for result in results] == ["int32"] * 3 + ["float32"] * 3
+    assert results[0].tolist() == [400, 400]

@@ -98,6 +98,7 @@ def test_the_paths_that_taichi_programs_import_from():
 
     assert (NdarrayType, f32, ti.lang.TaichiSyntaxError) == (ti.types.ndarray, ti.f32, ti.TaichiSyntaxError)
     assert not core.with_vulkan() and core.with_cuda() == ti.lang.misc.is_arch_supported(ti.cuda)
+    assert isinstance(ti.math.vec2, ti.lang.matrix.MatrixType) and ti.lang.struct.StructField is ti.StructField
     assert "vec2" in dir(ti.math) and "broadcast" not in dir(ti.math)
     with pytest.warns(DeprecationWarning, match="Use ti.real_func"):
         ti.experimental.real_func(test_the_paths_that_taichi_programs_import_from)
