@@ -129,7 +129,7 @@ def field(
 def matrix_field(element_shape: tuple[int, ...], dtype: Any, *args: Any, ndim: int | None = None, **kwargs: Any) -> Any:
     """`dtype` may also list the type of each component, all the same."""
     if len(args) == 8:  # `ndim` follows the seven of `field`
-        args, ndim = args[:7], args[7]
+        args, ndim = args[:-1], args[-1]
     element_shape = integers(element_shape, "The size of an element")
     if isinstance(dtype, list | tuple | np.ndarray):
         listed = np.array(dtype, object)
