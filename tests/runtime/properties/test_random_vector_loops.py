@@ -8,10 +8,18 @@ import pytest
 import ti_runtime as ti
 from tests.runtime.properties.seeds import load, seeds
 from tests.runtime.properties.vector_loops import Loop
+from ti_runtime.runtime.launcher import nothing_known
+
+
+def unspecialised(launcher, _):
+    return launcher.compile(nothing_known(launcher.schedule.params, may_overlap=False))
 
 
 @pytest.mark.parametrize("seed", seeds(quick=range(2)))
-def test_random_vector_loops_give_what_python_does(arch, seed, tmp_path):
+def test_random_vector_loops_give_what_python_does(arch, seed, tmp_path, monkeypatch):
+    ti.init(arch=arch, enable_fallback=False, fast_math=seed % 5 != 4)
+    if seed % 7 == 1:  # shapes and strides are then read at run time
+        monkeypatch.setattr("ti_runtime.runtime.launcher.Launcher.plan", unspecialised)
     rng = random.Random(seed)
     for number in range(4):
         loop = Loop(rng)

@@ -7,6 +7,8 @@ import numpy as np
 
 import ti_runtime as ti
 
+_WIDE = ["f32", "f32", "f32", "f64", "f64", "i32", "i32", "i64"]
+
 
 def indented(lines):
     return [f"    {line}" for line in lines]
@@ -16,24 +18,24 @@ class Loop:
     """Reads the vectors of `a` and `b` and the scalars of `c`. Writes the vectors of `out`, and its own row of `d`."""
 
     def __init__(self, rng):
-        self.rng, self.size, self.width = rng, rng.choice([37, 64, 75]), rng.choice([2, 2, 3, 4])
-        self.dtype = rng.choice(["f32", "f32", "f32", "i32", "i32", "f64", "i64"])
-        self.narrow = rng.choice([self.dtype] * 5 + ["i16", "i8", "u8"])
+        self.rng, self.size, self.width = rng, rng.choice([37, 64, 75]), rng.choice([2, 2, 2, 3, 3, 4, 4, 5, 6, 8])
+        usual = rng.choice(_WIDE)
+        self.dtypes = {name: rng.choice([usual] * 30 + _WIDE) for name in ("a", "b", "c", "d", "out")}
+        self.dtypes["b"] = rng.choice([self.dtypes["b"]] * 5 + ["i16", "i8", "u8"])
         self.row = self.width * (self.size + 1)
         body = rng.choice([self.each, self.total, self.pairs, self.pairs, self.pairs, self.rows, self.search])()
         code = "\n".join(indented([f"for i in range({self.size}):", *indented(body)]))
-        wide, narrow = (f"ti.types.ndarray(ti.types.vector({self.width}, ti.{t}))" for t in (self.dtype, self.narrow))
-        flat = "ti.types.ndarray()"
-        self.python = f"def run(a, b, c, d, out):\n{code}\n"
-        self.kernel = f"@ti.kernel\ndef run(a: {wide}, b: {narrow}, c: {flat}, d: {flat}, out: {wide}):\n{code}\n"
+        elements = {name: f"ti.types.vector({self.width}, ti.{self.dtypes[name]})" for name in ("a", "b", "out")}
+        params = ", ".join(f"{name}: ti.types.ndarray({elements.get(name, '')})" for name in self.dtypes)
+        self.python = f"def run({', '.join(self.dtypes)}):\n{code}\n"
+        self.kernel = f"@ti.kernel\ndef run({params}):\n{code}\n# {self.dtypes}\n"
 
     def arrays(self):
         rng, vectors = np.random.default_rng(0), (self.size + 1, self.width)
         shapes = [vectors, vectors, self.row, self.row * self.size, vectors]
-        dtypes = [self.dtype, self.narrow, *[self.dtype] * 3]
         return [
             rng.integers(0 if dtype == "u8" else -4, 5, shape).astype(getattr(ti, dtype).numpy)
-            for shape, dtype in zip(shapes, dtypes, strict=True)
+            for shape, dtype in zip(shapes, self.dtypes.values(), strict=True)
         ]
 
     def reads(self, name):
@@ -41,7 +43,7 @@ class Loop:
         rng, width = self.rng, self.width
         index = rng.choice([name] * 6 + [f"{name} + 1", f"{self.size} - {name}", f"abs(int(c[{name}]))"])
         order = rng.choice([range(width), rng.sample(range(width), width), rng.choices(range(width), k=width)])
-        narrow = "b[{}][{}]" if self.narrow == self.dtype else "int(b[{}][{}])"
+        narrow = "b[{}][{}]" if self.dtypes["b"] in _WIDE else "int(b[{}][{}])"
         form = rng.choice(["a[{}][{}]"] * 3 + [narrow] * 2 + [f"c[{width} * ({{}}) + {{}}]"] * 2 + ["c[{} + {}]"])
         return [form.format(index, k) for k in order]
 

@@ -37,7 +37,7 @@ def _suspect_loops(report: str) -> dict[int, bool]:
     """The line on which each begins, and whether it has loads under a condition."""
     found: dict[int, bool] = {}
     in_group = False
-    for line, step in _STEP.findall(report):
+    for line, step in _STEP.findall(report) if "vectorizing SLP node" in report else ():
         in_group = "SLP node" in step or (in_group and step.endswith(" reduction"))
         if in_group and ".MASK_LOAD" in step:
             found[int(line)] = True
