@@ -122,8 +122,9 @@ def _level(source: str) -> str:
 
 
 def _build(toolchain: _Toolchain, command: list[str], libraries: tuple[str, ...], source: str) -> bytes:
-    reports = gcc_review.reports_needed(tuple(command)) if "-O3" in command and not toolchain.is_zig else []
-    return gcc_review.reviewed(lambda flags, text: _run(command + flags, libraries, text), reports, source)
+    if "-O3" in command and not toolchain.is_zig and (gcc := gcc_review.identify(tuple(command))):
+        return gcc_review.reviewed(gcc, lambda flags, text: _run(command + flags, libraries, text), source)
+    return _run(command, libraries, source)[0]
 
 
 def _run(command: list[str], libraries: tuple[str, ...], source: str) -> tuple[bytes, dict[str, str]]:
