@@ -355,7 +355,7 @@ def test_a_kernel_cannot_read_an_array_while_it_is_compiled(cpu):
 
         @ti.kernel
         def run(read: ti.template()):
-            read()
+            ti.static(read())
 
         with pytest.raises(ti.TaichiCompilationError, match=text):
             run(sneak)

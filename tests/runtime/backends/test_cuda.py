@@ -34,6 +34,31 @@ def test_an_illegal_address_raises_and_names_the_kernel(cuda, start, output_of, 
     assert all(re.search(r"CUDA_ERROR_(ILLEGAL_ADDRESS|INVALID_ADDRESS_SPACE).*scribble", line) for line in lines)
 
 
+def test_an_illegal_depth_of_recursion_names_the_limit_that_cures_it(cuda, start, output_of):
+    source = """
+        import os
+
+        ti.init(arch=ti.cuda, enable_fallback=False, cuda_stack_limit=int(os.environ["BYTES"]))
+
+        @ti.real_func
+        def fibonacci(n: ti.i32, a: ti.i32, b: ti.i32) -> ti.i32:
+            if n == 0:
+                return a
+            return fibonacci(n - 1, b, (a + b) % 1000) + 1
+
+        @ti.kernel
+        def deep(n: ti.i32) -> ti.i32:
+            return fibonacci(n, 0, 1)
+
+        try:
+            print(deep(300))
+        except ti.TaichiRuntimeError as error:
+            print(error)
+    """
+    assert re.search("CUDA_ERROR.*deep.*cuda_stack_limit=2048", output_of(start(source, BYTES="2048")))
+    assert output_of(start(source, BYTES="65536")) == f"{600 + 300}\n"  # the 300th number ends in 600
+
+
 @pytest.mark.skipif(tooling.cuda_available(), reason="needs a machine without a GPU")
 def test_cuda_without_a_fallback_never_runs_on_the_cpu(start, output_of):
     source = """

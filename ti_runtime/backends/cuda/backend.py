@@ -80,6 +80,8 @@ class CudaBackend:
         stack = driver.CUlimit.CU_LIMIT_STACK_SIZE
         if build.recurses and self.device.call(driver.cuCtxGetLimit, stack) < self._stack_bytes:
             self.device.call(driver.cuCtxSetLimit, stack, self._stack_bytes)
+        if build.recurses:
+            name += f", whose recursion may need more than cuda_stack_limit={self._stack_bytes} bytes"
         return Replay(self.device, build, name, self._test_loop)
 
     def marker(self) -> Event:
