@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import resources
 from typing import Protocol
@@ -134,9 +134,8 @@ class Cuda:
         early &= not any(buffer.is_texture for buffer in walk.buffers(function.main + function.finish))
         # A read-only load may be moved anywhere, even ahead of the wait for the task's predecessor.
         unchanging = _unchanging(function) if optimize and not early else frozenset()
-        emitter = Emitter(
-            frame, Traits(narrow_addresses=True, vector_access=optimize, wide_shorts=True, unchanging=unchanging)
-        )
+        traits = Traits(narrow_addresses=True, vector_access=optimize, wide_shorts=True, cut_long_blocks=True)
+        emitter = Emitter(frame, replace(traits, unchanging=unchanging))
         bodies = {"main": emitter.body(function.main)}
         last = ""
         if function.ticket:

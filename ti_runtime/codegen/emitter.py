@@ -14,6 +14,7 @@ from ti_runtime.passes.algebra import split_offset
 from ti_runtime.passes.jam import element_key
 
 _NEGATING = ("abs", "quot", "floordiv")
+_LONGEST_UNCUT, _STRETCH = 1024, 256  # statements
 _NARROW_SPAN = 1 << 30  # leaves room for the constant part of an address, which is split off
 
 
@@ -24,6 +25,7 @@ class Traits:
     narrow_addresses: bool = False  # compute offsets in 32 bits where they fit
     vector_access: bool = False  # move the aligned components of an element at once
     wide_shorts: bool = False  # compute in 32 bits whatever may negate an i16
+    cut_long_blocks: bool = False  # the compiler's time grows with the square of a block's length
     unchanging: frozenset[ir.Buffer] = frozenset()  # nothing writes these while the task runs
 
 
@@ -161,6 +163,8 @@ class Emitter:
             else:
                 self._statement(block[position], (*prefix, position))
             position += width
+            if self._traits.cut_long_blocks and len(block) > _LONGEST_UNCUT and position % _STRETCH < width:
+                self._line("ti_cut();")
         for value in self._placed.get((*prefix, position), ()):
             self._compute(value)
         self._depth -= 1

@@ -3,6 +3,7 @@
 import cProfile
 import pstats
 
+import numpy as np
 import pytest
 
 import ti_runtime as ti
@@ -51,3 +52,16 @@ def test_four_times_the_code_takes_under_five_times_the_work(cpu, body):
 
     small, large = calls(120), calls(480)
     assert 3 * small < large < 5 * small
+
+
+def test_a_block_so_long_that_cuda_gets_it_in_pieces_keeps_its_order(arch):
+    @ti.kernel
+    def ripple(x: ti.types.ndarray(ti.i32, ndim=2)):
+        for i in range(x.shape[0]):
+            for k in ti.static(range(1, 600)):
+                x[i, k] += x[i, k - 1]
+
+    x = np.random.default_rng(0).integers(-9, 9, (70, 600), np.int32)
+    expected = x.cumsum(axis=1)
+    ripple(x)
+    assert np.array_equal(x, expected)

@@ -45,6 +45,13 @@ TI_INLINE i32 ti_keep_wide(i32 x) {
   return x;
 }
 
+// Ends a basic block, by a loop of one turn that the compiler cannot see through.
+TI_INLINE void ti_cut() {
+  u32 processor;
+  do asm volatile("mov.u32 %0, %%smid;" : "=r"(processor) : : "memory");
+  while (processor == ~0u);
+}
+
 TI_INLINE i32 ti_count_ones(u64 x) { return __popcll(x); }
 TI_INLINE i32 ti_leading_zeros(u64 x) { return __clzll(x); }
 
