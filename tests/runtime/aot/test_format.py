@@ -58,9 +58,10 @@ print(state.tolist(), image.to_numpy()[2, 1].tolist())
 
 def use_with_no_compiler(arch, path, user=USER, expected=f"{9.0 * 500_000} [10, 25, 30]\n"):
     environment = os.environ | {"TI_CXX": "no-such-compiler", "TI_OFFLINE_CACHE": "0", "TI_NUM_THREADS": "3"}
+    environment["TI_KERNEL_PROFILER"] = os.environ.get("TI_TEST_OLD_DRIVER", "0")  # the host then steps there too
     command = [sys.executable, "-c", user, "cpu" if arch is ti.cpu else "cuda", str(path)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
-    assert done.stdout == expected, done.stderr
+    assert done.stdout == expected, f"Status {done.returncode}: {done.stderr}"
 
 
 @pytest.fixture

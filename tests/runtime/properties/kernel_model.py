@@ -87,7 +87,8 @@ def binary(name, a, b):
     if name == "bit_shr":
         return cast(cast(a, "u" + a.dtype[1:]).raw >> b.raw, a.dtype)
     dtype = promote(a.dtype, b.dtype)
-    dtype = "f32" if name == "truediv" and dtype[0] != "f" else dtype
+    if name == "truediv" and not a.dtype[0] == b.dtype[0] == "f":  # an integer counts as the default float
+        dtype = promote(dtype, "f32")
     x, y = cast(a, dtype).raw, cast(b, dtype).raw
     if name in COMPARISONS:
         return Number(int(getattr(operator, name)(x, y)), "u1")

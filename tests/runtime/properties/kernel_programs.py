@@ -111,7 +111,8 @@ class Program:
         (a, _), (b, _), dtype = *self.rng.choice([(a, b), (a, b), (b, a)]), promote(a[1], b[1])
         forms = [f"({a} {op} {b})" for op in ["+", "+", "-", "-", "*", *["//", "%", "%"] * (dtype != "f16")]]
         if dtype in FLOATS:
-            forms += [f"({a} / {b})", *(f"(ti.{op}({a}, {b}) + ti.{dtype}(0.0))" for op in ("min", "max"))]
+            quotient = f"ti.cast({a} / {b}, ti.f16)" if dtype == "f16" else f"({a} / {b})"
+            forms += [quotient, *(f"(ti.{op}({a}, {b}) + ti.{dtype}(0.0))" for op in ("min", "max"))]
         else:
             forms += [f"({a} {op} {b})" for op in "&&|^"]
             forms += [f"ti.{op}({a}, {b})" for op in ("min", "max", "raw_div", "raw_mod")]
