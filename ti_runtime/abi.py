@@ -8,7 +8,7 @@ i64 that count numbers. Then a pointer for each other buffer that is bound.
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ti_runtime.dtypes import DataType
@@ -69,6 +69,15 @@ class ArgAttributes:
     element_shape: tuple[int, ...] = ()
     shape_offset: int = 0
     is_storage_texture: bool | None = None  # None: not a texture
+
+
+def texture_binds(args: Iterable[ArgAttributes]) -> tuple[TextureBind, ...]:
+    """Of those that are textures."""
+    return tuple(
+        TextureBind(arg.index, arg.offset_in_mem, arg.is_storage_texture)
+        for arg in args
+        if arg.is_storage_texture is not None
+    )
 
 
 @dataclass(frozen=True)

@@ -138,11 +138,7 @@ class _Assembler:
         name = self.entries.setdefault(code.text, f"k{len(self.entries)}_{stem}")
         binds = [abi.BufferBind(abi.BufferInfo(abi.BufferType.Args), 0)]
         binds += [bind for buffer, bind in zip(bound, frame.context.binds, strict=True) if buffer in inputs]
-        textures = [
-            abi.TextureBind(arg.index, arg.offset_in_mem, arg.is_storage_texture)
-            for param, arg in zip(params, frame.context.args, strict=True)
-            if arg.is_storage_texture is not None and param in inputs
-        ]
+        used = (arg for param, arg in zip(params, frame.context.args, strict=True) if param in inputs)
         loops = bool(task.axes) and function is self._functions[task][0]
         extents = walk.extents(task.axes) if loops else None
         attributes = abi.TaskAttributes(
@@ -152,7 +148,7 @@ class _Assembler:
             grid_dim=code.grid_dim,
             block_dim=code.block_dim,
             buffer_binds=tuple(binds),
-            texture_binds=tuple(textures),
+            texture_binds=abi.texture_binds(used),
             starts_early=code.starts_early,
             range_hint=str(math.prod(extents)) if extents else "",
         )

@@ -67,11 +67,7 @@ extern "C" __global__ void __launch_bounds__({self.block_dim}) {entry}(const cha
 }}
 """
         binds = (abi.BufferBind(abi.BufferInfo(abi.BufferType.Args), 0),)
-        textures = tuple(
-            abi.TextureBind(arg.index, arg.offset_in_mem, arg.is_storage_texture)
-            for arg in context.args
-            if arg.is_storage_texture is not None
-        )
+        textures = abi.texture_binds(context.args)
         task = abi.TaskAttributes(entry, "range_for", (self.name,), self.grid_dim, self.block_dim, binds, textures)
         return abi.Build(
             images=(b"",),

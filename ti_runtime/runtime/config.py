@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ti_runtime import dtypes
-from ti_runtime.backends.cpu.backend import usable_cores
+from ti_runtime.backends.cpu.backend import MOST_THREADS, usable_cores
 
 
 class Arch(enum.Enum):
@@ -95,7 +95,6 @@ class Config:
 
 
 DEFAULTS: dict[str, Any] = {field.name: field.default for field in fields(Config)[1:]} | INERT  # all but the arch
-_MOST_THREADS = 256
 _FLAGS = {"off": 0, "on": 1, "false": 0, "true": 1}
 _KINDS = {bool: (Integral, "True or False"), int: (Integral, "an integer"), float: (Real, "a number")}
 
@@ -151,6 +150,6 @@ def configure(chosen: dict[str, Any]) -> Config:
     require_default_types(config.default_fp, config.default_ip)
     if config.cpu_max_num_threads < 0:
         raise ValueError(f"cpu_max_num_threads cannot be negative, but is {config.cpu_max_num_threads}")
-    config.cpu_max_num_threads = min(config.cpu_max_num_threads, _MOST_THREADS) or usable_cores()
+    config.cpu_max_num_threads = min(config.cpu_max_num_threads, MOST_THREADS) or usable_cores()
     config.check_out_of_bound |= config.debug
     return config

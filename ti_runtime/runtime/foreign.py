@@ -110,9 +110,8 @@ def _of_torch(torch: Any, tensor: Any) -> Foreign:
         raise ValueError(f"Kernels take dense tensors on the CPU or on CUDA, not {tensor.layout} on {tensor.device}")
     if not tensor.is_contiguous() or tensor.is_neg():
         raise ValueError("Non contiguous tensors are not supported, please call tensor.contiguous() first")
-    if tensor.untyped_storage().nbytes() < (tensor.storage_offset() + tensor.numel()) * tensor.element_size() * bool(
-        tensor.numel()
-    ):
+    count = tensor.numel()
+    if count and tensor.untyped_storage().nbytes() < (tensor.storage_offset() + count) * tensor.element_size():
         raise ValueError("The tensor's storage has been freed or made smaller than the tensor")
     name = str(tensor.dtype).removeprefix("torch.")
     dtype = next((known for known in dtypes.BY_NUMPY if known.name == name), name)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from ti_runtime.backends.cache import DiskCache, default_folder
-from ti_runtime.backends.cpu.backend import CpuBackend, usable_cores
+from ti_runtime.backends.cpu.backend import CpuBackend
 from ti_runtime.backends.protocol import Backend, Memory
 from ti_runtime.errors import TaichiRuntimeError
 from ti_runtime.ir import nodes as ir
@@ -23,7 +23,7 @@ class Resource(Protocol):
 
 
 def options_of(config: Config) -> Options:
-    return Options(config.advanced_optimization, config.fast_math, config.cpu_max_num_threads or usable_cores())
+    return Options(config.advanced_optimization, config.fast_math, config.cpu_max_num_threads)
 
 
 def cache_of(config: Config) -> DiskCache:

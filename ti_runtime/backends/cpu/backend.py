@@ -18,7 +18,7 @@ from ti_runtime.errors import TaichiRuntimeError
 from ti_runtime.options import Options
 
 _PAGE = 4096
-_MOST_THREADS = 256  # as in the driver
+MOST_THREADS = 256  # as in the driver
 
 
 def usable_cores() -> int:
@@ -27,7 +27,7 @@ def usable_cores() -> int:
     with suppress(OSError, ValueError):
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         cores = min(cores, -(-int(quota) // int(period)))
-    return min(cores, _MOST_THREADS)
+    return min(cores, MOST_THREADS)
 
 
 def _statistic(path: str, name: str) -> int:

@@ -71,12 +71,15 @@ class Replay:
             if row := run(None):
                 self._fail(self._steps[row - 1])
 
+        if timer is None:
+            return run_untimed
+
         def run_timed() -> None:
             timings = np.zeros((len(self._table), 2))
             if row := run(ctypes.c_void_p(timings.ctypes.data)):
                 self._fail(self._steps[row - 1])
             for step, (runs, seconds) in zip(self._steps, timings.tolist(), strict=True):
-                if timer and runs and isinstance(step, abi.Launch):
+                if runs and isinstance(step, abi.Launch):
                     timer(step.task, int(runs), seconds)
 
-        return run_timed if timer else run_untimed
+        return run_timed
