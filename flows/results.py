@@ -53,6 +53,8 @@ class Result:
     seconds: float = 0.0
     error: str = ""
     points: tuple["Result", ...] = ()
+    warnings: tuple[str, ...] = ()
+    """What a reader of the results should know, such as a loop that ended at its `max`. Each is a sentence."""
 
     @classmethod
     def failure(cls, job: Job, error: str, status: Status = "failed") -> "Result":

@@ -333,6 +333,7 @@ class Kernel:
     results: tuple[Buffer, ...]
     body: Block
     messages: tuple[Message, ...] = ()
+    traced: Kernel | None = None  # as it was before any pass, which is how stores know it
 
 
 @dataclass(frozen=True, eq=False)

@@ -161,4 +161,4 @@ def simplify_kernel(kernel: ir.Kernel) -> ir.Kernel:
     shared: dict[ir.Storage, ir.Storage] = {array: replace(array, overlap=0) for array in arrays}
     body = prune(Simplifier(storages=shared).block(split_locals(kernel.body)))
     params = tuple(shared[param] if isinstance(param, ir.Buffer) else param for param in kernel.params)
-    return replace(kernel, params=params, body=body)  # type: ignore[arg-type]
+    return replace(kernel, params=params, body=body, traced=kernel)  # type: ignore[arg-type]
