@@ -153,6 +153,10 @@ class Job:
     """On a machine that lacks the job's files, the paths of their copies, by the keys that name them."""
     reading: str = field(default="", compare=False, repr=False)
     """Jobs with the same mark here, such as the points of a sweep, share one reading of their files."""
+    sources: Mapping[str, bytes] = field(default_factory=dict, compare=False, repr=False)
+    """The kernels' files as they were when the command started, by absolute path."""
+    overridden: Mapping[str, Value | None] = field(default_factory=dict, compare=False, repr=False)
+    """For each param that an override changed or added, the value that the job file gave, or None if it gave none."""
 
     @property
     def title(self) -> str:

@@ -9,11 +9,11 @@ from datetime import datetime
 from pathlib import Path
 
 from cronsim import CronSim, CronSimError
-from ti_flows.errors import Where, suggest
+from ti_flows.errors import JobError, Where, suggest
 from ti_flows.job import calls, limits, overrides, values
 from ti_flows.job.describe import describe
 from ti_flows.job.document import Node, from_python, from_yaml
-from ti_flows.job.model import Array, Checkpoint, Job, Save, Schedule
+from ti_flows.job.model import Array, Checkpoint, Job, Save, Schedule, Value
 from ti_flows.job.sweep import MAX_SEED, parse_sweep
 from ti_flows.job.text import read_text
 
@@ -28,9 +28,11 @@ _CRON_WORDS = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * 
 
 
 def load(job: JobSource, changes: overrides.Overrides = ()) -> Job:
+    earlier: Mapping[str, Value | None] = {}
     if isinstance(job, Job):
         if not changes:
             return job
+        earlier = job.overridden
         job = describe(job)
     if isinstance(job, Mapping):
         root, path = from_python(job, Where("job")), Path.cwd() / "job"
@@ -39,7 +41,17 @@ def load(job: JobSource, changes: overrides.Overrides = ()) -> Job:
         if path.suffix == ".py":
             raise Where(source).error("this is Python. Give the job file whose `kernels` key names it.")
         root = from_yaml(read_text(path, limits.FILE_BYTES, Where(source)), source)
-    return _job(overrides.apply(root, changes), path)
+    loaded = _job(overrides.apply(root, changes), path)
+    own = {name: _own_value(root, name) for name in loaded.params} | dict(earlier)
+    return replace(loaded, overridden={name: own[name] for name, value in loaded.params.items() if value != own[name]})
+
+
+def _own_value(root: Node, name: str) -> Value | None:
+    """A param before any override. The file may hold a placeholder that is no value."""
+    try:
+        return values.value(root.mapping("the job")["params"].mapping("params")[name], name)
+    except (KeyError, JobError):
+        return None
 
 
 def _job(root: Node, path: Path) -> Job:

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ti_flows import store
 from ti_flows.batch.checked import Checked
@@ -13,6 +13,7 @@ from ti_flows.results import Compiled, Result
 
 ROWS = 1000
 """More would make the page slow, and take the artifact over the server's limit."""
+_OUTCOMES = {"unchanged": "already finished"}
 _INDENT = "\N{RIGHTWARDS ARROW}\N{NO-BREAK SPACE}"
 _PLAIN = re.compile(r"(?!.*www\.)(?![-+] |\d+[.)] )([^\W_]|(?<=[^\W_])_(?=[^\W_])|[ ,.=+()/'%-]|: )*", re.IGNORECASE)
 
@@ -35,7 +36,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def run_report(compiled: Compiled, result: Result) -> str:
     job = compiled.job
     facts = {
-        "Outcome": result.error or {"unchanged": "already finished"}.get(result.status, result.status),
+        "Outcome": f"{result.status}: {result.error}" if result.error else _OUTCOMES.get(result.status, result.status),
         "Store": job.output,
         "Device": f"{compiled.device}, {in_bytes(compiled.memory)} used",
         "Params": ", ".join(f"{name}={spell(value)}" for name, value in job.params.items()),
@@ -78,24 +79,29 @@ def _pictures(output: str) -> list[str]:
     ]
 
 
-def points_table(batch: Sequence[Checked], results: Sequence[Result]) -> str:
+def points_table(batch: Sequence[Checked], results: Sequence[Result], links: Mapping[str, str] = {}) -> str:
+    """`links` has the URL of each point's flow run, by its output. Points that have no result were not run."""
+    ends = {end.output: end for result in results for end in result.points or [result]}
     sections = []
-    for checked, result in zip(batch, results, strict=True):
-        sweep = checked.job.sweep
-        rows = list(zip(sweep.points(), result.points, strict=True)) if sweep else [({}, result)]
-        shown = sorted(rows, key=lambda row: row[1].ok)[: max(ROWS // len(batch), 1)]
-        header = [*map(literal, sweep.names if sweep else ()), "Outcome", "Step", "Steps/s", "Error"]
-        cells = (
-            [
-                *(literal(spell(value)) for value in point.values()),
-                end.status,
-                f"{end.step:,}" if end.ok else "",
-                f"{end.steps_per_second:,.1f}" if end.seconds else "",
-                literal(end.error[:200]),
-            ]
-            for point, end in shown
-        )
-        sections += [f"# {literal(result.name)}", f"Store: {literal(result.output)}", _table(header, cells)]
+    for checked in batch:
+        job = checked.job
+        values = job.sweep.points() if job.sweep else [{}]
+        rows = [(point, ends.get(run.output)) for point, run in zip(values, checked.runs(), strict=True)]
+        shown = sorted(rows, key=lambda row: not (row[1] and row[1].status == "failed"))[: max(ROWS // len(batch), 1)]
+        header = [*map(literal, job.sweep.names if job.sweep else ()), "Outcome", "Step", "Steps/s", "Error"]
+        cells = ([*(literal(spell(value)) for value in point.values()), *_ending(end, links)] for point, end in shown)
+        sections += [f"# {literal(job.name)}", f"Store: {literal(job.output)}", _table(header, cells)]
         if len(shown) < len(rows):
             sections.append(f"And {len(rows) - len(shown):,} more points. Those that failed are listed first.")
     return "\n\n".join(sections)
+
+
+def _ending(end: Result | None, links: Mapping[str, str]) -> list[str]:
+    if end is None:
+        return ["not run", "", "", ""]
+    return [
+        f"[{end.status}]({links[end.output]})" if end.output in links else end.status,
+        f"{end.step:,}" if end.ok else "",
+        f"{end.steps_per_second:,.1f}" if end.seconds else "",
+        literal(end.error[:200]),
+    ]

@@ -207,3 +207,11 @@ def test_the_schema_accepts_good_jobs_and_refuses_misspelt_ones():
     for old, new in [("steps:", "stpes:"), ("max:", "most:"), ("units", "unit"), ("cpu", "tpu"), ("count", "cnt")]:
         with pytest.raises(jsonschema.ValidationError):
             jsonschema.validate(read(FULL.replace(old, new)), SCHEMA)
+
+
+def test_a_job_remembers_what_its_file_gave_for_overridden_params(folder):
+    job = ti_flows.load("heat.yaml", ["params.alpha=0.3", "params.n=16.0", "steps=9"])
+    assert job.overridden == job.with_values({"n": 8}).overridden == {"alpha": 0.2}
+    assert ti_flows.load(job, ["params.alpha=0.4", "params.n=8"]).overridden == {"alpha": 0.2, "n": 16}
+    assert ti_flows.load(job, ["params.alpha=0.2"]).overridden == {}
+    assert ti_flows.load("heat.yaml", ["params={n: 16, alpha: 0.2, extra: 1}"]).overridden == {"extra": None}
