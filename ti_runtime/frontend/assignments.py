@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
+from ti_runtime.frontend.effects import may_change
 from ti_runtime.frontend.expressions import BINARY, bind_constants, evaluate, is_static, unpack, value_of
 from ti_runtime.frontend.frame import Frame
 from ti_runtime.lang import variables
 from ti_runtime.lang.array_ref import ArrayRef
 from ti_runtime.lang.conversion import cast_loosely
+from ti_runtime.lang.expr import Ref
 from ti_runtime.lang.field import Field
 from ti_runtime.lang.matrix_type import MatrixType
 from ti_runtime.lang.struct import Struct, StructType
@@ -106,10 +108,18 @@ def assign_annotated(frame: Frame, node: ast.AnnAssign) -> None:
 
 
 def assign_augmented(frame: Frame, node: ast.AugAssign) -> None:
-    place, operand = _writable(frame, node.target), value_of(frame, node.value)
-    if not variables.scalars(place):
+    """The target is read before the operand is evaluated, as in Python, unless the update has to be atomic."""
+    state, place, op = frame.trace, _writable(frame, node.target), _ATOMIC.get(type(node.op))
+    with state.collect() as block:
+        operand = value_of(frame, node.value)
+    if not (scalars := variables.scalars(place)):
         raise TaichiSyntaxError(f"Variable '{ast.unparse(node.target)}' cannot be assigned: it holds no numbers")
-    if op := _ATOMIC.get(type(node.op)):
-        variables.update(op, place, operand)
-    else:
-        variables.assign(place, BINARY[type(node.op)](variables.read(place), operand))
+    is_atomic = op and any(isinstance(scalar, Ref) and scalar.is_shared for scalar in scalars)
+    before = variables.read(place) if not is_atomic and may_change(block, place) else None
+    state.emit(*block)
+    if not op:
+        old = variables.read(place) if before is None else before
+        return variables.assign(place, BINARY[type(node.op)](old, operand))
+    if before is not None:
+        variables.assign(place, before)  # no other thread sees it, and the update keeps its own casts and checks
+    variables.update(op, place, operand)

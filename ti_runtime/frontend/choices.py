@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ti_runtime.dtypes import promote
@@ -15,6 +16,7 @@ from ti_runtime.lang.messages import is_dynamic
 from ti_runtime.lang.variables import assign, declare_like, describe, read, scalars, transform
 
 Side = Callable[[], Any]
+LONGEST_NESTED_CHAIN = 32  # of `elif`, `and` or `or`; stores know kernels by their IR, which depends on this
 
 
 def widened(a: Any, b: Any) -> Any:
@@ -71,7 +73,7 @@ def typed_as_either(frame: Frame, chosen: Side, other: Side) -> Any:
         return value
     state.speculating, dtype = True, None
     try:
-        with suppress(TaichiCompilationError), frame.scope(), state.nest():  # the other side need not even be valid
+        with suppress(TaichiCompilationError), frame.scope(), state.aside(), state.nest():  # it need not even be valid
             unused = other()
             if is_dynamic([value, unused]):
                 dtype = scalars(widened(value, unused))[0].dtype
@@ -87,6 +89,9 @@ def chain(frame: Frame, is_and: bool, operands: Sequence[Side]) -> Any:
 
     With `short_circuit_operators=False` they are `&` and `|`.
     """
+    if len(operands) > LONGEST_NESTED_CHAIN:  # halves nest far less deeply
+        halves = operands[: len(operands) // 2], operands[len(operands) // 2 :]
+        operands = [partial(chain, frame, is_and, half) for half in halves]
     first = operands[0]()
     if len(operands) == 1:
         return first

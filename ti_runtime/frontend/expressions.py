@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ti_runtime.dtypes import DataType
 from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
 from ti_runtime.frontend.calls import call, construct, is_foreign
 from ti_runtime.frontend.choices import chain, choose, typed_as_either
+from ti_runtime.frontend.effects import left_to_right
 from ti_runtime.frontend.frame import Frame
 from ti_runtime.lang import messages, ops
 from ti_runtime.lang.expr import Expr, is_scalar
@@ -60,11 +62,13 @@ def unsupported(frame: Frame, node: ast.AST) -> None:
     raise TaichiSyntaxError(f'Unsupported node "{type(node).__name__}"')
 
 
-def _items(frame: Frame, nodes: Sequence[ast.expr], get: Callable[[Frame, ast.expr], Any] = evaluate) -> list[Any]:
-    items: list[Any] = []
+def _each(frame: Frame, nodes: Sequence[ast.expr], get: Callable[[Frame, ast.expr], Any]) -> Iterator[Any]:
     for node in nodes:
-        items += list(get(frame, node.value)) if isinstance(node, ast.Starred) else [get(frame, node)]
-    return items
+        yield from get(frame, node.value) if isinstance(node, ast.Starred) else [get(frame, node)]
+
+
+def _items(frame: Frame, nodes: Sequence[ast.expr]) -> list[Any]:
+    return left_to_right(frame.trace, _each(frame, nodes, evaluate))
 
 
 def _known(value: Any) -> Any:
@@ -163,15 +167,33 @@ def _conditional(frame: Frame, node: ast.IfExp) -> Any:
     return typed_as_either(frame, then, otherwise) if test else typed_as_either(frame, otherwise, then)
 
 
-def _call(frame: Frame, node: ast.Call) -> Any:
-    function = evaluate(frame, node.func)
-    get = evaluate if getattr(function, "takes_places", False) is True else value_of
-    keywords: dict[str, Any] = {}
-    with frame.statically() if function is static or function is static_assert else nullcontext():
-        args = _items(frame, node.args, get)
+def _arguments(frame: Frame, node: ast.Call, function: Any) -> tuple[list[Any], dict[str, Any]]:
+    """A function with `takes_place` gets places, and says which positions or keywords must stay places."""
+    inner: Any = function.__func__ if isinstance(function, MethodType) else function
+    takes_place = inner.takes_place if inner is static or hasattr(type(inner), "takes_place") else None
+    get = evaluate if takes_place else value_of
+    keys: list[int | str] = []
+
+    def given() -> Iterator[Any]:
+        for position, value in enumerate(_each(frame, node.args, get), inner is not function):
+            keys.append(position)
+            yield value
         for keyword in node.keywords:
             value = get(frame, keyword.value)
-            keywords |= value if keyword.arg is None else {keyword.arg: value}
+            for name, item in dict(value if keyword.arg is None else {keyword.arg: value}).items():
+                keys.append(name)
+                yield item
+
+    values = left_to_right(frame.trace, given(), lambda k: takes_place(keys[k])) if takes_place else list(given())
+    keywords = {key: value for key, value in zip(keys, values, strict=True) if isinstance(key, str)}
+    return values[: sum(isinstance(key, int) for key in keys)], keywords
+
+
+def _call(frame: Frame, node: ast.Call) -> Any:
+    function = evaluate(frame, node.func)
+    is_constant = function is static or function is static_assert
+    with frame.statically() if is_constant else frame.trace.aside() if function is print else nullcontext():
+        args, keywords = _arguments(frame, node, function)
     if function is super and not args:
         args = [frame.look_up("__class__"), frame.look_up(frame.source.tree.args.args[0].arg)]
     if isinstance(function, DataType):
@@ -233,7 +255,7 @@ def _generate(frame: Frame, generators: Sequence[ast.comprehension]) -> Iterator
 
 
 def _listed(frame: Frame, node: ast.ListComp) -> Any:
-    return [evaluate(frame, node.elt) for _ in _generate(frame, node.generators)]
+    return left_to_right(frame.trace, (evaluate(frame, node.elt) for _ in _generate(frame, node.generators)))
 
 
 def _formatted(frame: Frame, node: ast.FormattedValue) -> Any:

@@ -76,7 +76,6 @@ def _require_shape(name: str, wanted: MatrixType, value: Any) -> None:
 
 
 class Func:
-    takes_places = True
     _role = "Template argument"  # what messages call an argument that cannot be assigned to
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -107,6 +106,11 @@ class Func:
             return parameter.name == self.source.receiver
         is_class = annotation is Template or annotation is NdarrayType
         return is_class or isinstance(annotation, Template | NdarrayType | TextureType | ArgPackType | Reference)
+
+    def takes_place(self, key: int | str) -> bool:
+        """Whether the argument at that position, or of that name, goes by reference."""
+        parameters = enumerate(self.source.signature.parameters.values())
+        return any(key in (position, each.name) and self._by_reference(each) for position, each in parameters)
 
     def _copied(self, parameter: inspect.Parameter, value: Any) -> Any:
         if isinstance(wanted := parameter.annotation, MatrixType):

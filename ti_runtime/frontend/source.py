@@ -67,6 +67,13 @@ class Source:
             )
         return ast.increment_lineno(node, first - 1 - indented)
 
+    def text(self, node: ast.expr) -> str:
+        """The expression, for a message."""
+        try:
+            return ast.unparse(node)
+        except RecursionError:
+            return f"the expression on line {node.lineno}"
+
     def locate(self, node: ast.AST) -> Location:
         """Of a loop, a branch or a definition, only the head is shown."""
         first, start = getattr(node, "lineno", self.tree.lineno), getattr(node, "col_offset", 0)

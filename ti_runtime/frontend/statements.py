@@ -1,12 +1,17 @@
 """Runs the statements of a function."""
 
 import ast
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
+from ti_runtime.dtypes import u1
 from ti_runtime.errors import TaichiIndexError, TaichiSyntaxError
 from ti_runtime.frontend import assignments, loops
+from ti_runtime.frontend.choices import LONGEST_NESTED_CHAIN
+from ti_runtime.frontend.effects import has_effects
 from ti_runtime.frontend.expressions import evaluate, is_static, unsupported, value_of
 from ti_runtime.frontend.frame import Frame, Jump
 from ti_runtime.ir import nodes as ir
@@ -32,19 +37,56 @@ def run_function(frame: Frame) -> Jump | None:
     return None
 
 
+def _test(frame: Frame, node: ast.If) -> Any:
+    return bool(evaluate(frame, node.test)) if is_static(frame, node.test) else loops.condition(frame, node.test)
+
+
+@contextmanager
+def _side(frame: Frame, test: ir.Value, when: bool) -> Iterator[list[ir.Statement]]:
+    # Code for several dimensions has `if dim == 3: v[2]`, where the index is wrong only on a side that never runs.
+    forgiven = [TaichiIndexError] if test.op == "const" and test.attr != when else []
+    with frame.scope(), frame.trace.nest() as side, suppress(*forgiven):
+        yield side
+
+
+@dataclass(frozen=True)
+class _Arm:
+    """An `if` or an `elif`. `otherwise` holds what follows its `else`, up to the next arm."""
+
+    test: ir.Value
+    then: list[ir.Statement]
+    otherwise: list[ir.Statement]
+
+
+def _joined(arms: list[_Arm]) -> ir.Block:
+    """Each arm stands in the `else` of the one before. A long chain is flat instead, as passes recurse into blocks."""
+    if len(arms) > LONGEST_NESTED_CHAIN:
+        end = ir.Label()
+        parts = ((ir.If(arm.test, (*arm.then, ir.Exit(end))), *arm.otherwise) for arm in arms)
+        return (ir.Scope(end, tuple(chain.from_iterable(parts))),)
+    rest: ir.Block = ()
+    for arm in reversed(arms):
+        rest = (ir.If(arm.test, tuple(arm.then), (*arm.otherwise, *rest)),)
+    return rest
+
+
 def _if(frame: Frame, node: ast.If) -> None:
-    test = bool(evaluate(frame, node.test)) if is_static(frame, node.test) else loops.condition(frame, node.test)
-    if isinstance(test, bool):
-        with frame.scope():
-            return run(frame, node.body if test else node.orelse)
-    sides = []
-    for body, when in ((node.body, 1), (node.orelse, 0)):
-        # Code for several dimensions has `if dim == 3: v[2]`, where the index is wrong only on a side that never runs.
-        forgiven = [TaichiIndexError] if test.op == "const" and test.attr != when else []
-        with frame.scope(), frame.trace.nest() as side, suppress(*forgiven):
-            run(frame, body)
-        sides.append(tuple(side))
-    frame.trace.emit(ir.If(test, *sides))
+    """Goes through a chain of `elif`s in a loop, as it may be longer than Python lets us recurse."""
+    arms: list[_Arm] = []
+    rest: list[ast.stmt] = [node]
+    with ExitStack() as within:
+        while len(rest) == 1 and isinstance(branch := rest[0], ast.If):
+            test = frame.visit(_test, branch)
+            if isinstance(test, bool):
+                within.enter_context(frame.scope())
+                rest = branch.body if test else branch.orelse
+                continue
+            with _side(frame, test, True) as then:
+                run(frame, branch.body)
+            arms.append(_Arm(test, then, within.enter_context(_side(frame, test, False))))
+            rest = branch.orelse
+        run(frame, rest)
+    frame.trace.emit(*_joined(arms))
 
 
 def _return(frame: Frame, node: ast.Return) -> None:
@@ -57,16 +99,21 @@ def _return(frame: Frame, node: ast.Return) -> None:
 
 
 def _assert(frame: Frame, node: ast.Assert) -> None:
+    """Only `debug` makes it fail. Its effects take place in any case: the message's only if the condition is false."""
     state = frame.trace
-    with frame.scope(), state.nest() as check:  # traced in any case, so that its errors show
+    with state.aside(), state.nest() as check:  # traced in any case, so that its errors show
         test = value_of(frame, node.test)
-        text = value_of(frame, node.msg) if node.msg else ast.unparse(node.test)
-        if is_dynamic(text) and not isinstance(text, Text):
-            raise TaichiSyntaxError(f"assert info must be constant or formatted string, not {describe(text)}")
         require_truth(test, "assert")
         holds = as_condition(test if isinstance(test, Expr) else bool(test))
-        state.require(holds, *compose(text, f"\n{state.locate()}", briefly=True))
-    if state.config.debug:
+        with frame.scope(), state.when(ir.Value("not", u1, (holds,))):
+            text = value_of(frame, node.msg) if node.msg else frame.source.text(node.test)
+            if is_dynamic(text) and not isinstance(text, Text):
+                raise TaichiSyntaxError(f"assert info must be constant or formatted string, not {describe(text)}")
+            message = compose(text, f"\n{state.locate()}", briefly=True)
+            if state.config.debug:
+                state.fail(*message)
+    binds_name = any(isinstance(each, ir.Declare) and each.local in frame.named_locals for each in check)
+    if state.config.debug or binds_name or has_effects(check):
         state.emit(*check)
 
 

@@ -119,6 +119,12 @@ class Ref(Expr):
     def dtype(self) -> DataType:
         return self.place.storage.dtype
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether other threads can see the place."""
+        state, storage = trace.current(), self.place.storage
+        return isinstance(storage, ir.Buffer) or (state.in_parallel and storage in state.shared_locals)
+
     def _note_truncation(self, action: str, value: Any) -> None:
         if not self.dtype.is_float and dtype_of(value).is_float:
             trace.current().warn(f"{action} may lose precision: {self.dtype} <- {dtype_of(value)}")
@@ -130,7 +136,7 @@ class Ref(Expr):
 
     def update(self, op: str, value: Any) -> Expr:
         """Combines `value` into the place, atomically if other threads can see it, and returns what was there."""
-        state, storage, operand = trace.current(), self.place.storage, as_value(value).cast(self.dtype)
+        state, operand = trace.current(), as_value(value).cast(self.dtype)
         if op in ("and", "or", "xor") and self.dtype.is_float:
             raise TaichiTypeError(
                 f"unsupported operand type(s) for 'atomic_bit_{op}': '{self.dtype}' and '{dtype_of(value)}'"
@@ -138,7 +144,7 @@ class Ref(Expr):
         self._note_truncation(f"Atomic {op}", value)
         if op == "sub":
             op, operand = "add", ir.Value("neg", self.dtype, (operand,))
-        if isinstance(storage, ir.Buffer) or (state.in_parallel and storage in state.shared_locals):
+        if self.is_shared:
             return Expr(state.atomic(op, self.place, operand))
         return Expr(state.update(op, self.place, operand))
 

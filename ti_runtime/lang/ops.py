@@ -125,10 +125,12 @@ def one(x: Any) -> Any:
 class Atomic:
     """Updates a place, and returns what it held before. The front end passes it places, where others get values."""
 
-    takes_places = True
-
     def __init__(self, op: str) -> None:
         self._op = op
+
+    @staticmethod
+    def takes_place(key: int | str) -> bool:
+        return key in (0, "x")
 
     def __call__(self, x: Any, y: Any) -> Any:
         trace.current(f"atomic_{self._op}")

@@ -16,7 +16,7 @@ def static(x: Any, *xs: Any) -> Any:
     return (x, *xs) if xs else x
 
 
-static.takes_places = True  # type: ignore[attr-defined]
+static.takes_place = lambda key: True  # type: ignore[attr-defined]
 
 
 def static_assert(cond: Any, msg: Any = None) -> None:

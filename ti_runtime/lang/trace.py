@@ -54,6 +54,15 @@ class Trace(Builder):
         finally:
             self.depth, self.in_parallel = self.depth - 1, was_parallel
 
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For code whose loops must not use up what `ti.loop_config` asked of the next loop."""
+        hints, self.hints = self.hints, LoopHints()
+        try:
+            yield
+        finally:
+            self.hints = hints
+
     def field(self, view: View, name: str) -> ir.Buffer:
         """The buffer through which this kernel uses the memory of a field."""
         view.program.require_alive(f"The field {name}")
@@ -77,8 +86,11 @@ class Trace(Builder):
     def require(self, condition: ir.Value, message: ir.Message, values: Sequence[ir.Value]) -> None:
         """Unless `condition` holds, the iteration stops and the launch raises `TaichiAssertionError`."""
         with self.when(ir.Value("not", u1, (condition,))):
-            self.report(ir.FAULT, message, values)
-            self.emit(ir.Exit(self.abort))
+            self.fail(message, values)
+
+    def fail(self, message: ir.Message, values: Sequence[ir.Value]) -> None:
+        self.report(ir.FAULT, message, values)
+        self.emit(ir.Exit(self.abort))
 
 
 class _Active(threading.local):

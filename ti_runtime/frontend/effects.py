@@ -1,0 +1,83 @@
+"""What traced code does besides giving a value, and the order of evaluation that this calls for.
+
+A variable or an element evaluates to its place, which is read when it is used. Python reads it where it stands. The two
+differ only if the code between writes to that place, so only then is it read early.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import walk
+from ti_runtime.lang.expr import Ref
+from ti_runtime.lang.trace import Trace
+from ti_runtime.lang.variables import read, scalars
+
+
+def written_outside(block: Sequence[ir.Statement]) -> set[ir.Storage]:
+    """The arrays and the variables of the surrounding code that the block writes to. Messages do not count."""
+    own: set[ir.Storage] = {ir.LOG, ir.FAULT}
+    for statement in walk.statements(tuple(block)):
+        if isinstance(statement, ir.Declare):
+            own.add(statement.local)
+        elif isinstance(statement, ir.Recursion):
+            own.update(statement.outputs)
+    return walk.written(tuple(block)) - own
+
+
+def _calls_enclosing_func(block: Sequence[ir.Statement]) -> bool:
+    """Such a func is still being traced, so what it does is not yet known."""
+    statements = list(walk.statements(tuple(block)))
+    defined = {statement.label for statement in statements if isinstance(statement, ir.Recursion)}
+    return any(isinstance(statement, ir.Invoke) and statement.label not in defined for statement in statements)
+
+
+def has_effects(block: Sequence[ir.Statement]) -> bool:
+    """Whether leaving the block out could show: it writes, prints or draws a random number."""
+    prints_or_draws = any(
+        walk.touched(statement) is ir.LOG or (isinstance(statement, ir.Call) and statement.name == ir.RANDOM)
+        for statement in walk.statements(tuple(block))
+    )
+    return prints_or_draws or bool(written_outside(block)) or _calls_enclosing_func(block)
+
+
+def _is_argument(storage: ir.Storage) -> bool:
+    return isinstance(storage, ir.Buffer) and storage.kind is ir.Kind.NDARRAY
+
+
+def _storages(value: Any) -> set[ir.Storage]:
+    return {scalar.place.storage for scalar in scalars(value) if isinstance(scalar, Ref)}
+
+
+def may_change(block: Sequence[ir.Statement], value: Any) -> bool:
+    """Whether the block may write to a place within the value. Two ndarray arguments may be one array."""
+    written, recurses = written_outside(block), _calls_enclosing_func(block)
+    if not (written or recurses):
+        return False
+    held = _storages(value)
+    return (
+        not written.isdisjoint(held)
+        or (any(map(_is_argument, written)) and any(map(_is_argument, held)))
+        or (recurses and bool(held))
+    )
+
+
+def left_to_right(
+    state: Trace, operands: Iterator[Any], by_reference: Callable[[int], bool] = lambda position: False
+) -> list[Any]:
+    """`operands` evaluates each as it is asked for. One that a later one may change is read before that happens."""
+    values: list[Any] = []
+    blocks: list[list[ir.Statement]] = []
+    while len(values) == len(blocks):
+        with state.collect() as block:
+            values += islice(operands, 1)
+        blocks.append(block)
+    writing = [k for k in range(1, len(values)) if blocks[k] and has_effects(blocks[k])]
+    for position, value in enumerate(values):
+        state.emit(*blocks[position])
+        later = (blocks[k] for k in writing if k > position and _storages(value))
+        if any(may_change(block, value) for block in later) and not by_reference(position):
+            values[position] = read(value)
+    state.emit(*blocks[-1])
+    return values
