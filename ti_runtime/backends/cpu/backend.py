@@ -2,9 +2,6 @@
 
 import ctypes
 import itertools
-import os
-from contextlib import suppress
-from pathlib import Path
 from typing import ClassVar, NoReturn
 
 import numpy as np
@@ -12,6 +9,7 @@ import numpy as np
 from ti_runtime import abi
 from ti_runtime.backends.cache import DiskCache
 from ti_runtime.backends.cpu.compiler import HostCompiler, processor_name
+from ti_runtime.backends.cpu.limits import allowed_cores, usable_memory
 from ti_runtime.backends.cpu.replay import DRIVER_SOURCE, Driver, Replay
 from ti_runtime.backends.protocol import Compiler, HostArray, Memory
 from ti_runtime.errors import TaichiRuntimeError
@@ -22,16 +20,7 @@ MOST_THREADS = 256  # as in the driver
 
 
 def usable_cores() -> int:
-    """The cores that this process may use, within its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, -(-int(quota) // int(period)))
-    return min(cores, MOST_THREADS)
-
-
-def _statistic(path: str, name: str) -> int:
-    return next(int(line.split()[1]) for line in Path(path).read_text().splitlines() if line.split()[0] == name)
+    return min(allowed_cores(), MOST_THREADS)
 
 
 class _Finished:
@@ -61,13 +50,7 @@ class CpuBackend:
         self._fault = ""
 
     def free_memory(self) -> int:
-        free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        with suppress(OSError, StopIteration):
-            free = _statistic("/proc/meminfo", "MemAvailable:") * 1024
-        with suppress(OSError, ValueError, StopIteration):
-            limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
-            free = min(free, limit - _statistic("/sys/fs/cgroup/memory.stat", "anon"))
-        return free
+        return usable_memory()
 
     def allocate(self, size: int) -> Memory:
         # Large arrays that start at the same offset within a page compete for the same cache sets.
