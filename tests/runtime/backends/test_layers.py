@@ -39,10 +39,8 @@ def test_only_the_cuda_back_end_imports_cupy_and_nothing_imports_the_flows_libra
     def importers(*libraries):
         return {importer for importer, imported in imports() if imported.split(".")[0] in libraries}
 
-    assert {name.rpartition(".")[0] for name in importers("cupy", "cupy_backends", "cuda")} == {
-        "ti_runtime.backends.cuda"
-    }
-    assert importers("prefect", "zarr", "xarray", "ti_flows", "taichi") == set()
+    assert {name.rpartition(".")[0] for name in importers("cupy", "cuda")} == {"ti_runtime.backends.cuda"}
+    assert importers("cupy_backends", "prefect", "zarr", "xarray", "ti_flows", "taichi") == set()
 
 
 def test_importing_and_running_on_the_cpu_loads_neither_prefect_zarr_nor_cupy(start, output_of):

@@ -1,15 +1,32 @@
-"""Compiles CUDA C++ with NVRTC, through CuPy. This needs no GPU."""
+"""Compiles CUDA C++ with NVRTC. This needs no GPU."""
 
-from cupy_backends.cuda.libs import nvrtc
+from collections.abc import Callable
+from typing import Any
+
+from cuda.bindings import nvrtc
 
 from ti_runtime.backends.cache import DiskCache
+from ti_runtime.backends.cuda import INSTALL_CUDA_12
 from ti_runtime.codegen.dialects import Cuda, Dialect
-from ti_runtime.errors import TaichiCompilationError
+from ti_runtime.errors import TaichiCompilationError, TaichiRuntimeError
 from ti_runtime.options import Options
 
 
+def _call(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls NVRTC, and returns what it gives besides its status."""
+    status, *results = function(*args)
+    if status:
+        raise TaichiCompilationError(f"{function.__name__} failed with {status.name}")
+    return results[0] if len(results) == 1 else tuple(results)
+
+
 def known_capabilities() -> list[int]:
-    return list(nvrtc.getSupportedArchs())
+    try:
+        return list(_call(nvrtc.nvrtcGetSupportedArchs))
+    except RuntimeError as error:  # cuda-bindings looks for the library at the first call.
+        raise TaichiRuntimeError(
+            f"NVRTC, which the extras cuda12 and cuda13 install, cannot be loaded: {error}"
+        ) from None
 
 
 class CudaCompiler:
@@ -20,12 +37,12 @@ class CudaCompiler:
         self._cache = disk_cache
 
     def compile(self, source: str, hastily: bool = False) -> bytes:
-        options, version, known = self.dialect.options, nvrtc.getVersion(), known_capabilities()
+        options, known, version = self.dialect.options, known_capabilities(), _call(nvrtc.nvrtcVersion)
         usable = [arch for arch in known if arch <= options.compute_capability]
         if not usable:
             raise TaichiCompilationError(
                 f"NVRTC {version[0]}.{version[1]} compiles for sm_{min(known)} and up, not for "
-                f"sm_{options.compute_capability}. The extra cuda12 supports older GPUs than cuda13."
+                f"sm_{options.compute_capability}. CUDA 12 supports GPUs from sm_50 on: {INSTALL_CUDA_12}."
             )
         native = not options.portable and max(usable) == options.compute_capability
         flags = ["--std=c++17", f"--gpu-architecture={'sm' if native else 'compute'}_{max(usable)}", "-w"]
@@ -39,11 +56,21 @@ class CudaCompiler:
 
 
 def _run(source: str, flags: list[str], native: bool) -> bytes:
-    program = nvrtc.createProgram(source, "kernels.cu", [], [])
+    program = _call(nvrtc.nvrtcCreateProgram, source.encode(), b"kernels.cu", 0, [], [])
     try:
-        nvrtc.compileProgram(program, flags)
-        return bytes(nvrtc.getCUBIN(program) if native else nvrtc.getPTX(program)) + b"\0"
-    except nvrtc.NVRTCError:
-        raise TaichiCompilationError(f"NVRTC failed:\n{nvrtc.getProgramLog(program)[:4000]}") from None
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+        if status:
+            log = _output(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).rstrip(b"\0")
+            raise TaichiCompilationError(f"NVRTC failed:\n{log.decode(errors='replace')[:4000] or status.name}")
+        if native:
+            return _output(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+        return _output(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
     finally:
-        nvrtc.destroyProgram(program)
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _output(program: Any, get_size: Callable[..., Any], get: Callable[..., Any]) -> bytes:
+    """Text ends in a zero byte, which the driver needs in PTX."""
+    buffer = bytearray(_call(get_size, program))
+    _call(get, program, buffer)
+    return bytes(buffer)

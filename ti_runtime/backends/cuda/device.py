@@ -10,12 +10,14 @@ import cupy
 from cuda.bindings import driver
 
 from ti_runtime import abi
+from ti_runtime.backends.cuda import INSTALL_CUDA_12
 from ti_runtime.backends.protocol import Memory
 from ti_runtime.errors import TaichiRuntimeError
 
 # All work goes to the legacy default stream, which CuPy and PyTorch use too unless told otherwise.
 STREAM = driver.CUstream(0)
 _Status = driver.CUresult
+_INSUFFICIENT_DRIVER = 35  # cudaErrorInsufficientDriver
 
 
 class _Thread(threading.local):
@@ -26,6 +28,15 @@ class _Block:
     """Stands for an allocation, which is freed when this is collected."""
 
 
+def _current_device() -> Any:
+    try:
+        return cupy.cuda.Device()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        if error.status != _INSUFFICIENT_DRIVER:
+            raise
+        raise TaichiRuntimeError(f"CuPy is for a newer CUDA than the NVIDIA driver: {INSTALL_CUDA_12}.") from None
+
+
 class Device:
     """CuPy's current device."""
 
@@ -33,7 +44,7 @@ class Device:
         self.recent = ""  # what was launched last, to name in errors that arrive later
         self.context = None
         self.thread = _Thread()
-        chosen = cupy.cuda.Device()
+        chosen = _current_device()
         self.ordinal: int = chosen.id
         self.call(driver.cuInit, 0)
         self._handle = self.call(driver.cuDeviceGet, self.ordinal)
