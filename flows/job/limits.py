@@ -11,5 +11,6 @@ TABLE_BYTES = 2 << 20
 COUNT = 2**31 - 1
 """Of a `repeat`, which the device counts in 32 bits."""
 STEPS = 2**53
+SEED = 2**31 - 1
 SHIPPED_BYTES = 1 << 30
 """Of local files that travel to Dask workers with a job."""

@@ -157,6 +157,8 @@ class Job:
     """The kernels' files as they were when the command started, by absolute path."""
     overridden: Mapping[str, Value | None] = field(default_factory=dict, compare=False, repr=False)
     """For each param that an override changed or added, the value that the job file gave, or None if it gave none."""
+    comments: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """What the job file says of its params, `steps` and `seed`, by dotted key."""
 
     @property
     def title(self) -> str:

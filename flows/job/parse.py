@@ -11,10 +11,11 @@ from pathlib import Path
 from cronsim import CronSim, CronSimError
 from ti_flows.errors import JobError, Where, suggest
 from ti_flows.job import calls, limits, overrides, values
+from ti_flows.job.comments import comments
 from ti_flows.job.describe import describe
 from ti_flows.job.document import Node, from_python, from_yaml
 from ti_flows.job.model import Array, Checkpoint, Job, Save, Schedule, Value
-from ti_flows.job.sweep import MAX_SEED, parse_sweep
+from ti_flows.job.sweep import parse_sweep
 from ti_flows.job.text import read_text
 
 JobSource = str | os.PathLike[str] | Mapping[str, object] | Job
@@ -28,22 +29,28 @@ _CRON_WORDS = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * 
 
 
 def load(job: JobSource, changes: overrides.Overrides = ()) -> Job:
-    earlier: Mapping[str, Value | None] = {}
     if isinstance(job, Job):
         if not changes:
             return job
-        earlier = job.overridden
-        job = describe(job)
+        changed = load(describe(job), changes)
+        return _with_own_values(replace(changed, comments=job.comments), {**job.params, **job.overridden})
     if isinstance(job, Mapping):
-        root, path = from_python(job, Where("job")), Path.cwd() / "job"
+        root, path, said = from_python(job, Where("job")), Path.cwd() / "job", {}
     else:
         source, path = os.fspath(job), Path(job).expanduser().absolute()
         if path.suffix == ".py":
             raise Where(source).error("this is Python. Give the job file whose `kernels` key names it.")
-        root = from_yaml(read_text(path, limits.FILE_BYTES, Where(source)), source)
-    loaded = _job(overrides.apply(root, changes), path)
-    own = {name: _own_value(root, name) for name in loaded.params} | dict(earlier)
-    return replace(loaded, overridden={name: own[name] for name, value in loaded.params.items() if value != own[name]})
+        text = read_text(path, limits.FILE_BYTES, Where(source))
+        root = from_yaml(text, source)
+        said = comments(text, _places(root, ""))
+    loaded = replace(_job(overrides.apply(root, changes), path), comments=said)
+    return _with_own_values(loaded, {name: _own_value(root, name) for name in loaded.params})
+
+
+def _with_own_values(job: Job, own: Mapping[str, Value | None]) -> Job:
+    return replace(
+        job, overridden={name: own.get(name) for name, value in job.params.items() if value != own.get(name)}
+    )
 
 
 def _own_value(root: Node, name: str) -> Value | None:
@@ -70,7 +77,7 @@ def _job(root: Node, path: Path) -> Job:
         name=name,
         kernels=_kernels(keys["kernels"], inputs),
         arch=keys["arch"].choice("arch", ["auto", "cuda", "cpu"]) if "arch" in keys else "auto",
-        seed=keys["seed"].integer("seed", 0, MAX_SEED) if "seed" in keys else 0,
+        seed=keys["seed"].integer("seed", 0, limits.SEED) if "seed" in keys else 0,
         params=params,
         arrays=arrays,
         init=calls.items(keys.get("init", absent), "init", params, arrays),

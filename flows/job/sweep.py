@@ -10,7 +10,6 @@ from ti_flows.job.document import Node
 from ti_flows.job.model import SEED, Axis, Job, Sweep, Value, canonical, shape_of, spell
 from ti_flows.job.table import read_table
 
-MAX_SEED = 2**31 - 1
 _SPECIAL: tuple[str, ...] = ("seeds", SEED, "zip", "table")
 _Rows = Iterable[tuple[Where, tuple[Value, ...]]]
 
@@ -117,8 +116,8 @@ def _checked(names: tuple[str, ...], rows: _Rows, job: Job) -> Axis:
         row = tuple(map(canonical, given))
         for name, value in zip(names, row, strict=True):
             if name == SEED:
-                if not isinstance(value, int) or not 0 <= value <= MAX_SEED:
-                    raise where.error(f"a seed must be a whole number from 0 to {MAX_SEED:,}, not {spell(value)}.")
+                if not isinstance(value, int) or not 0 <= value <= limits.SEED:
+                    raise where.error(f"a seed must be a whole number from 0 to {limits.SEED:,}, not {spell(value)}.")
             elif shape_of(value) != shape_of(job.params[name]):
                 raise where.error(f"the value {spell(value)} is not shaped like {name}: {spell(job.params[name])}.")
         if row in seen:

@@ -1,13 +1,13 @@
 """The artifacts, as Markdown. Every piece of text that a user chose goes through `literal`."""
 
 import base64
-import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from ti_flows import store
 from ti_flows.batch.checked import Checked
-from ti_flows.errors import in_bytes, without_credentials
+from ti_flows.errors import in_bytes
 from ti_flows.job.model import spell
+from ti_flows.markdown import literal as literal
 from ti_flows.orchestration.pictures import pictures
 from ti_flows.results import Compiled, Result
 
@@ -15,18 +15,6 @@ ROWS = 1000
 """More would make the page slow, and take the artifact over the server's limit."""
 _OUTCOMES = {"unchanged": "already finished"}
 _INDENT = "\N{RIGHTWARDS ARROW}\N{NO-BREAK SPACE}"
-_PLAIN = re.compile(r"(?!.*www\.)(?![-+] |\d+[.)] )([^\W_]|(?<=[^\W_])_(?=[^\W_])|[ ,.=+()/'%-]|: )*", re.IGNORECASE)
-
-
-def literal(text: object, *, as_code: bool = False) -> str:
-    """Text that Markdown shows as it is, with no tag, link, emphasis or new table cell."""
-    line = " ".join(without_credentials(str(text)).split())[:500]
-    if not line or (_PLAIN.fullmatch(line) and not as_code):
-        return line
-    # A code span, because one of Prefect's two UIs shows character references as they are written.
-    fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
-    in_cell = line.replace("\\|", "\\ |").replace("|", "\\|")
-    return f"{fence} {in_cell} {fence}" if "`" in line else f"`{in_cell}`"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

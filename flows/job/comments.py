@@ -1,0 +1,36 @@
+"""The comments that explain a job file's values, which the form shows as help."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+from ti_flows.errors import Where
+
+
+def comments(text: str, places: Mapping[str, Where]) -> dict[str, str]:
+    """For the params, `steps` and `seed`: the comment that ends the key's line, or else the comments right above it.
+
+    Their values are numbers, so a `#` on such a line can only start a comment.
+    """
+    lines, keys_on = text.split("\n"), Counter(where.line for where in places.values())
+    found = {
+        key: _beside(lines[where.line - 1]) or _above(lines, where.line - 1)
+        for key, where in places.items()
+        if where.line and keys_on[where.line] == 1 and (key.startswith("params.") or key in ("steps", "seed"))
+    }
+    return {key: comment for key, comment in found.items() if comment}
+
+
+def _beside(line: str) -> str:
+    return match[1].strip() if (match := re.search(r"\s#+(.*)", line)) else ""
+
+
+def _above(lines: list[str], index: int) -> str:
+    """A comment that is indented further goes on from the line before, and one that opens the file is about the job."""
+    margin, first = lines[index].removesuffix(lines[index].lstrip()), index
+    while first and lines[first - 1].startswith(f"{margin}#"):
+        first -= 1
+    said = [line.lstrip(" #").strip() for line in lines[first:index]] if first else []
+    return " ".join(
+        line for line in said if not re.match(r"\w+:\s*[-+.\d\[]", line)
+    )  # Not a value that is switched off.
