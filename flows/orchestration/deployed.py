@@ -11,7 +11,7 @@ from prefect.states import Cancelled
 from ti_flows import gpus, stages, store
 from ti_flows.batch.checked import check_job, check_output
 from ti_flows.errors import JobError
-from ti_flows.job import Job, load
+from ti_flows.job import Job, form, load
 from ti_flows.launch import Placement
 from ti_flows.orchestration.flows import Ending, run_points, run_stages
 from ti_flows.orchestration.server import run_client
@@ -23,20 +23,19 @@ JOB_KEY = "x-ti-flows-job"
 
 @flow(persist_result=False)
 def deployed(params: dict[str, Any] | None = None, steps: int | None = None, seed: int | None = None) -> State[Any]:
-    values = {f"params.{name}": value for name, value in (params or {}).items()} | {"steps": steps, "seed": seed}
-    ending = Ending(lambda: _run({key: value for key, value in values.items() if value is not None}))
+    ending = Ending(lambda: _run({"params": params, "steps": steps, "seed": seed}))
     state = ending.state()
     if isinstance(ending.error, store.StoreBusy):
         return Cancelled(name="Skipped", message=f"An earlier run is still going. {ending.error}")
     return state
 
 
-def _run(overrides: dict[str, Any]) -> list[Result]:
+def _run(given: dict[str, Any]) -> list[Result]:
     context = FlowRunContext.get()
     if not (context and context.flow_run and context.flow_run.deployment_id):
         raise JobError("This flow runs only from a deployment that `ti-flows deploy` or `ti-flows serve` made.")
     schema = run_client().read_deployment(context.flow_run.deployment_id).parameter_openapi_schema or {}
-    job = load(schema[JOB_KEY], overrides)
+    job = load(schema[JOB_KEY], form.overrides(schema, given, get_run_logger().warning))
     options = stages.Options(
         more=bool(job.schedule and job.schedule.mode == "continue"), run_id=str(context.flow_run.id)
     )

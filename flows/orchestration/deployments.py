@@ -20,9 +20,9 @@ from prefect.workers.process import ProcessWorker
 from ti_flows.errors import JobError
 from ti_flows.job import Job
 from ti_flows.job.describe import describe
+from ti_flows.markdown import literal
 from ti_flows.orchestration import server
 from ti_flows.orchestration.deployed import JOB_KEY
-from ti_flows.orchestration.report import literal
 
 ENTRYPOINT = "ti_flows.orchestration.deployed.deployed"
 Form = dict[str, Any]

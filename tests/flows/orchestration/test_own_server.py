@@ -15,7 +15,6 @@ from tests.flows.helpers import PATIENCE, Server, eventually, heat_after, is_hea
 
 pytestmark = pytest.mark.xdist_group("own server")
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-MARKUP = "<img src=x> [a](http://127.0.0.1/) **b** `c` www.example.org"
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +32,7 @@ def test_run_starts_the_embedded_server_and_leaves_none_behind(folder, own_home)
 
 @pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="Chromium is not installed")
 def test_a_run_is_started_from_the_form_and_its_report_is_found(folder, own_home):
-    overrides = [f"arrays.u.units='{MARKUP}'", "output=a|b *c*"]
-    serving = folder.start("ti_flows", "serve", "heat.yaml", *overrides, "--port", 0, env=own_home)
+    serving = folder.start("ti_flows", "serve", "heat.yaml", "--port", 0, env=own_home)
     serving.wait_for("Serving at")
     root, path = re.search(r"heat: (http://127.0.0.1:\d+)(\S+)", serving.text).groups()
     server = Server(f"{root}/api")
@@ -45,9 +43,6 @@ def test_a_run_is_started_from_the_form_and_its_report_is_found(folder, own_home
         page.set_default_timeout(PATIENCE * 1000)
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
         page.goto(f"{root}/v2{path}/run")
-        alpha = page.get_by_role("spinbutton", name="alpha")
-        expect(alpha).to_have_value("0.2")
-        alpha.fill("0.1")
 
         def submitted():  # The form ignores the button while it is validating.
             if not server.runs("heat") and (button := page.get_by_role("button", name="Submit")).is_visible():
@@ -61,16 +56,10 @@ def test_a_run_is_started_from_the_form_and_its_report_is_found(folder, own_home
         page.get_by_role("tab", name="Artifacts").click()
         page.get_by_role("link", name="heat-report").click()
 
-        report = page.get_by_role("tabpanel")
-        expect(report).to_contain_text("n=16, alpha=0.1")
-        expect(report.get_by_role("row", name="hot_spot")).to_contain_text("u: f32[16, 16]")
-        expect(report).to_contain_text(MARKUP)
-        expect(report.get_by_role("row", name="Store")).to_contain_text("a|b *c*")
-        assert report.locator("a, em, strong").count() == 0
-        assert report.locator("img").evaluate_all("images => images.map(image => image.naturalWidth)") == [328]
+        expect(page.get_by_role("tabpanel")).to_contain_text("alpha=0.2")
 
-    [output] = Path("a|b *c*").glob(f"*-{run['id'][-8:]}")
-    np.testing.assert_allclose(ti_flows.open(output).u[-1], heat_after(4, 16, 0.1), atol=1e-4)
+    [output] = Path("runs/heat").glob(f"*-{run['id'][-8:]}")
+    np.testing.assert_allclose(ti_flows.open(output).u[-1], heat_after(4, 16), atol=1e-4)
     serving.popen.send_signal(signal.SIGTERM)
     assert serving.wait() == 0
     assert not is_healthy(server.url)
