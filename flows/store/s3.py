@@ -4,6 +4,7 @@ No write is unconditional. A new key is create-only. An existing key is replaced
 this writer still owned the head. Clocks decide only how soon a silent writer is replaced, never what is safe.
 """
 
+import contextlib
 import os
 import re
 import threading
@@ -13,8 +14,8 @@ from typing import Any, TypeVar
 
 import obstore
 from obstore import exceptions
-from ti_flows.store.aws import connect, explain
-from ti_flows.store.errors import StoreBusy, StoreUnavailable, Superseded
+from ti_flows.store.aws import LARGE_UPLOAD_BYTES, connect, explain
+from ti_flows.store.errors import Refused, StoreBusy, StoreUnavailable, Superseded
 from ti_flows.store.head import ROOT, Head, Holder, decode_root
 from ti_flows.store.process import is_alive
 
@@ -27,6 +28,10 @@ READER_PATIENCE_SECONDS = 1.0
 HURRIED_PATIENCE_SECONDS = 3.0
 REMEMBERED_ETAGS = 512
 DELETE_BATCH = 1000
+# The answer to a HEAD has no body, and so no code.
+_EXPIRED = re.compile(r"\((ExpiredToken|TokenRefreshRequired)\)|answered 400 Bad Request$")
+_LASTING = re.compile(r"answered (3|40[0-7])(?!.*\(RequestTimeout\))")
+_CONFLICTS = (exceptions.AlreadyExistsError, exceptions.PreconditionError)
 
 _claims_of_this_process: set[str] = set()
 
@@ -40,6 +45,8 @@ class S3:
         self.location = location
         self.renew_seconds = LEASE_SECONDS / 6
         self._store = connect(location)
+        self._upload_store = self._store
+        """For large uploads. Only a writer makes one of its own, which waits longer."""
         self._hurried = False
         self._writer_id = ""
         self._root_etag: str | None = None
@@ -52,24 +59,43 @@ class S3:
             return READER_PATIENCE_SECONDS
         return HURRIED_PATIENCE_SECONDS if self._hurried else WRITER_PATIENCE_SECONDS
 
-    def _request(self, verb: str, key: str, send: Callable[[], T]) -> T | None:
-        """Retry while a fault may pass. None means that there is no such key."""
-        began, pause = time.monotonic(), 0.05
-        while True:
+    def _tries(self) -> Iterator[None]:
+        """Yields before each try. Patience counts from the first failure, or one stall would use it all up."""
+        yield
+        failed, pause = time.monotonic(), 0.05
+        while time.monotonic() - failed + pause <= self._patience:
+            time.sleep(pause)
+            pause = min(pause * 2, 1.0)
+            yield
+
+    def _request(self, verb: str, key: str, send: Callable[[], T], *, conditional: bool = False) -> T | None:
+        """Retry while a fault may pass. None means that there is no such key.
+
+        obstore's own retries come first. They do not cover a conditional write that timed out, 400 RequestTimeout or
+        expired credentials.
+        """
+        for _ in self._tries():
             try:
                 return send()
-            except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
-                raise _Conflict from None
             except (exceptions.BaseError, OSError) as error:
+                if conditional and isinstance(error, _CONFLICTS):
+                    raise _Conflict from None
                 if isinstance(error, FileNotFoundError | exceptions.NotFoundError) and "NoSuchBucket" not in str(error):
                     return None
                 cause = explain(error)
-                may_pass = isinstance(error, exceptions.GenericError) and not re.search(r"answered (3|40[0-7])", cause)
-            # Raised out here so that the server's reply, which may hold credentials, is not even its context.
-            if not may_pass or time.monotonic() - began + pause > self._patience:
-                raise StoreUnavailable(f"Cannot {verb} {self.location}/{key}: {cause}.")
-            time.sleep(pause)
-            pause = min(pause * 2, 1.0)
+                may_pass = isinstance(error, (exceptions.GenericError, *_CONFLICTS)) and not _LASTING.search(cause)
+            if _EXPIRED.search(cause):
+                self._reconnect()
+            elif not may_pass:
+                break
+        # Raised out here so that the server's reply, which may hold credentials, is not even its context.
+        raise StoreUnavailable(f"Cannot {verb} {self.location}/{key}: {cause}.")
+
+    def _reconnect(self) -> None:
+        """botocore reads a profile's file once, and a login tool may since have put new credentials there."""
+        with contextlib.suppress(Refused):  # The tool may be writing it now.
+            self._store = connect(self.location)
+            self._upload_store = connect(self.location, for_large_uploads=True)
 
     def _get(self, key: str) -> tuple[bytes, str | None] | None:
         def send() -> tuple[bytes, str | None]:
@@ -80,7 +106,11 @@ class S3:
         return self._request("read", key, send)
 
     def _put(self, key: str, data: bytes, mode: Any) -> str | None:
-        reply = self._request("write", key, lambda: obstore.put(self._store, key, data, mode=mode, use_multipart=False))
+        def send() -> "obstore.PutResult":
+            store = self._upload_store if len(data) > LARGE_UPLOAD_BYTES else self._store
+            return obstore.put(store, key, data, mode=mode, use_multipart=False)
+
+        reply = self._request("write", key, send, conditional=mode != "overwrite")
         if reply is None:
             raise StoreUnavailable(f"Cannot write {self.location}/{key}: the server answered 404 Not Found.")
         return reply["e_tag"]
@@ -127,6 +157,7 @@ class S3:
             if head and head.state == "running" and (etag != self._root_etag or self._hurried):
                 raise StoreBusy.by(self.location, head.attempt.writer)
             self._root_etag = etag
+        self._upload_store = connect(self.location, for_large_uploads=True)
         self._writer_id = writer.id
         _claims_of_this_process.add(writer.id)
         return head
@@ -142,8 +173,8 @@ class S3:
         raise Superseded(f"{self.location} has been taken over by {rival}. This run has changed nothing since.")
 
     def _replace(self, key: str, data: bytes, etag: str | None, look_again: Callable[[], str | None]) -> str | None:
-        # A conflict may be with this writer's own write, whose reply was lost.
-        for _ in range(8):
+        # A conflict may be with this writer's own write, whose reply was lost or which is still under way (409).
+        for _ in self._tries():
             try:
                 return self._put_if(key, data, etag)
             except _Conflict:
