@@ -3,7 +3,7 @@
 The locks are the operating system's, so a process that dies gives its GPU back whatever a server remembers.
 """
 
-import fcntl
+import errno
 import functools
 import os
 import subprocess
@@ -11,10 +11,11 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ti_flows.stepping import Stopped
+from ti_flows import locks
+from ti_flows.stepping import RunFailed, Stopped
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
@@ -41,19 +42,38 @@ def _is_index(name: str) -> bool:
     return name.isdecimal() and int(name) < len(_installed())
 
 
+def _open_lock(path: Path) -> int:
+    """NFS locks only a file that is open for writing, so every user may write it. Nothing is ever written."""
+    with suppress(FileExistsError):  # Without O_EXCL, creating is refused on another user's file in a sticky folder.
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+        with suppress(OSError):  # Not every file system has modes.
+            os.fchmod(descriptor, 0o666)
+        return descriptor
+    try:
+        return os.open(path, os.O_RDWR)
+    except PermissionError:  # A local disk also locks a file that is only read.
+        return os.open(path, os.O_RDONLY)
+
+
 def _try_lock(gpu: str) -> int | None:
     name = _installed()[int(gpu)] if _is_index(gpu) else gpu.replace("/", "-")
     path = Path(os.environ.get("TI_FLOWS_LOCK_DIR") or tempfile.gettempdir(), f"ti-flows-{name}.lock")
     try:
-        descriptor = os.open(path, os.O_RDONLY)  # O_CREAT is refused on another user's file in a sticky folder.
-    except FileNotFoundError:
-        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o644)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        return None
-    return descriptor
+        with ExitStack() as unless_locked:
+            descriptor = _open_lock(path)
+            unless_locked.callback(os.close, descriptor)
+            if not locks.lock(descriptor):
+                return None
+            unless_locked.pop_all()
+            return descriptor
+    except OSError as error:
+        cause = "its file system has no locks" if isinstance(error, locks.Unsupported) else error.strerror
+        if error.errno == errno.EBADF:
+            cause = "its file system locks only files that this user may write"
+        raise RunFailed(
+            f"Cannot lock {path} to take a turn on the GPU: {cause}. "
+            "Set TI_FLOWS_LOCK_DIR to a folder on a local disk that every user of the GPU may write."
+        ) from None
 
 
 @contextmanager

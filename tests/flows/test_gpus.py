@@ -1,11 +1,13 @@
 """The locks are real. The list of GPUs comes from a script that answers as nvidia-smi does."""
 
+import errno
+import fcntl
 import os
 import threading
 
 import pytest
 from ti_flows import gpus
-from ti_flows.stepping import Stopped
+from ti_flows.stepping import RunFailed, Stopped
 
 
 @pytest.fixture(autouse=True)
@@ -49,3 +51,56 @@ def test_a_gpu_has_one_lock_whether_it_is_named_by_index_or_by_id():
 def test_the_users_choice_of_gpus_is_kept(setting, expected):
     os.environ[gpus.VISIBLE] = setting
     assert gpus.visible() == expected
+
+
+@pytest.fixture
+def nfs(monkeypatch):
+    """As flock(2) says of NFS: an exclusive lock needs a file that is open for writing."""
+    flock = fcntl.flock
+
+    def strict(descriptor, operation):
+        if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+            raise OSError(errno.EBADF, os.strerror(errno.EBADF))
+        flock(descriptor, operation)
+
+    monkeypatch.setattr(fcntl, "flock", strict)
+
+
+@pytest.fixture
+def read_only_lock(tmp_path, monkeypatch):
+    """Another user's file. Modes would not show that to a test run as root."""
+    (tmp_path / "ti-flows-GPU-a.lock").touch()
+    real_open = os.open
+
+    def guarded(path, flags, *mode):
+        if flags & os.O_RDWR and not flags & os.O_EXCL:
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        return real_open(path, flags, *mode)
+
+    monkeypatch.setattr(os, "open", guarded)
+
+
+def test_on_nfs_runs_take_turns_and_other_users_may_write_the_lock(nfs, tmp_path):
+    stop = threading.Event()
+    with take(stop), take(stop):
+        assert gpus.visible() == ["GPU-b"]
+    assert (tmp_path / "ti-flows-GPU-a.lock").stat().st_mode & 0o777 == 0o666
+
+
+def test_a_lock_that_may_only_be_read_serves_on_a_local_disk(read_only_lock):
+    with take(threading.Event()):
+        assert gpus.visible() == ["GPU-a"]
+
+
+def test_a_lock_that_may_only_be_read_is_explained_on_nfs(read_only_lock, nfs):
+    with pytest.raises(RunFailed, match=r"this user may write.*TI_FLOWS_LOCK_DIR"), take(threading.Event()):
+        pass
+
+
+def test_a_file_system_without_locks_is_explained(monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    with pytest.raises(RunFailed, match=r"has no locks.*TI_FLOWS_LOCK_DIR"), take(threading.Event()):
+        pass
