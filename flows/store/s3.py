@@ -5,7 +5,6 @@ this writer still owned the head. Clocks decide only how soon a silent writer is
 """
 
 import contextlib
-import os
 import re
 import threading
 import time
@@ -15,8 +14,9 @@ from typing import Any, TypeVar
 import obstore
 from obstore import exceptions
 from ti_flows.store.aws import LARGE_UPLOAD_BYTES, connect, explain
-from ti_flows.store.errors import Refused, StoreBusy, StoreUnavailable, Superseded
+from ti_flows.store.errors import Refused, StoreUnavailable
 from ti_flows.store.head import ROOT, Head, Holder, decode_root
+from ti_flows.store.lease import Lease
 from ti_flows.store.process import is_alive
 
 T = TypeVar("T")
@@ -33,8 +33,6 @@ _EXPIRED = re.compile(r"\((ExpiredToken|TokenRefreshRequired)\)|answered 400 Bad
 _LASTING = re.compile(r"answered (3|40[0-7])(?!.*\(RequestTimeout\))")
 _CONFLICTS = (exceptions.AlreadyExistsError, exceptions.PreconditionError)
 
-_claims_of_this_process: set[str] = set()
-
 
 class _Conflict(Exception):
     """The key is not as the condition of a write said."""
@@ -47,17 +45,16 @@ class S3:
         self._store = connect(location)
         self._upload_store = self._store
         """For large uploads. Only a writer makes one of its own, which waits longer."""
-        self._hurried = False
-        self._writer_id = ""
+        self._lease = Lease(location, LEASE_SECONDS, is_alive)
         self._root_etag: str | None = None
         self._etags: dict[str, str] = {}
         self._mutex = threading.Lock()
 
     @property
     def _patience(self) -> float:
-        if not self._writer_id:
+        if not self._lease.writer_id:
             return READER_PATIENCE_SECONDS
-        return HURRIED_PATIENCE_SECONDS if self._hurried else WRITER_PATIENCE_SECONDS
+        return HURRIED_PATIENCE_SECONDS if self._lease.hurried else WRITER_PATIENCE_SECONDS
 
     def _tries(self) -> Iterator[None]:
         """Yields before each try. Patience counts from the first failure, or one stall would use it all up."""
@@ -135,42 +132,22 @@ class S3:
         self._put(key, data, "overwrite")
 
     def holder(self, head: Head | None, *, presume: bool = False) -> str | None:
-        if head is None or head.state != "running" or time.time() - head.updated > LEASE_SECONDS:
-            return None
-        writer = head.attempt.writer
-        alive = is_alive(writer)
-        if alive and writer.pid == os.getpid():  # An earlier try in this process may have failed to say that it ended.
-            alive = writer.id in _claims_of_this_process
-        return str(writer) if alive or (alive is None and presume) else None
+        return self._lease.holder(head, presume=presume)
 
     def acquire(self, writer: Holder) -> Head | None:
-        root, self._root_etag = self._get(ROOT) or (None, None)
-        head = None if root is None else decode_root(root, self.location)
-        if holder := self.holder(head):
-            raise StoreBusy.by(self.location, holder)
-        # A writer on another machine is alive if it renews its lease, and dead if the lease lapses.
-        deadline = time.monotonic() + LEASE_SECONDS
-        while self.holder(head, presume=True) and time.monotonic() < deadline:
-            time.sleep(LEASE_SECONDS / 60)
-            root, etag = self._get(ROOT) or (None, None)
-            head = None if root is None else decode_root(root, self.location)
-            if head and head.state == "running" and (etag != self._root_etag or self._hurried):
-                raise StoreBusy.by(self.location, head.attempt.writer)
-            self._root_etag = etag
+        def read_head() -> Head | None:
+            root, self._root_etag = self._get(ROOT) or (None, None)
+            return None if root is None else decode_root(root, self.location)
+
         self._upload_store = connect(self.location, for_large_uploads=True)
-        self._writer_id = writer.id
-        _claims_of_this_process.add(writer.id)
-        return head
+        return self._lease.take(writer, read_head)
 
     def _confirm(self) -> str | None:
         """Return the head's ETag if it is still this writer's to replace."""
         root, etag = self._get(ROOT) or (None, None)
-        if etag == self._root_etag or (root and self._writer_id.encode() in root):
+        if etag == self._root_etag or self._lease.is_named_in(root):
             return etag
-        if root is None:
-            raise StoreUnavailable(f"{self.location} was removed while the run was writing to it.")
-        rival = decode_root(root, self.location).attempt.writer
-        raise Superseded(f"{self.location} has been taken over by {rival}. This run has changed nothing since.")
+        raise self._lease.lost_to(root)
 
     def _replace(self, key: str, data: bytes, etag: str | None, look_again: Callable[[], str | None]) -> str | None:
         # A conflict may be with this writer's own write, whose reply was lost or which is still under way (409).
@@ -206,7 +183,7 @@ class S3:
             del remaining[:DELETE_BATCH]
 
     def hurry(self) -> None:
-        self._hurried = True
+        self._lease.hurried = True
 
     def release(self) -> None:
-        _claims_of_this_process.discard(self._writer_id)
+        self._lease.release()
