@@ -7,8 +7,10 @@ from typing import Any
 
 from ti_runtime.dtypes import promote
 from ti_runtime.errors import TaichiCompilationError, TaichiTypeError
+from ti_runtime.frontend.effects import changes_state
 from ti_runtime.frontend.frame import Frame
 from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import walk
 from ti_runtime.lang import arithmetic, ops
 from ti_runtime.lang.expr import Expr, as_condition, dtype_of, is_scalar
 from ti_runtime.lang.matrix import Matrix, broadcast
@@ -31,12 +33,26 @@ def widened(a: Any, b: Any) -> Any:
     return transform(a, lambda _: Expr(ir.const(0, next(common))))
 
 
-def _is_harmless(statement: ir.Statement) -> bool:
-    """Whether it may run when its side is not chosen."""
-    match statement:
-        case ir.Load(_, ir.Place(ir.Local(), _, component)):
-            return component.op == "const"
-    return False
+def _split(value: Any, block: list[ir.Statement]) -> tuple[ir.Block, ir.Block] | None:
+    """The reads of variables, which may run when their side is not chosen, and the rest.
+
+    None unless the rest only prints and checks. So neither `debug` nor a `print` decides how a choice is traced.
+    """
+    own = {statement.local for statement in block if isinstance(statement, ir.Declare)}
+    reads: list[ir.Statement] = []
+    rest: list[ir.Statement] = []
+    for statement in block:
+        match statement:
+            case ir.Load(_, ir.Place(ir.Local() as local, _, ir.Value("const"))) if local not in own:
+                reads.append(statement)
+            case _:
+                rest.append(statement)
+    if rest:
+        needed = walk.postorder(scalar.value for scalar in scalars(value) if isinstance(scalar, Expr))
+        defined = {result for statement in rest for result in walk.results(statement)}
+        if not defined.isdisjoint(needed) or changes_state(rest):
+            return None
+    return tuple(reads), tuple(rest)
 
 
 def _traced(frame: Frame, side: Side) -> tuple[Any, list[ir.Statement]]:
@@ -54,8 +70,10 @@ def choose(frame: Frame, condition: Any, then: Side, otherwise: Side) -> Any:
     state = frame.trace
     (a, a_block), (b, b_block) = sides = _traced(frame, then), _traced(frame, otherwise)
     model = None if a is None and b is None else widened(a, b)
-    if all(map(_is_harmless, a_block + b_block)) and (is_scalar(a) or isinstance(a, Matrix)):
-        state.emit(*a_block, *b_block)
+    if (is_scalar(a) or isinstance(a, Matrix)) and (left := _split(a, a_block)) and (right := _split(b, b_block)):
+        state.emit(*left[0], *right[0])
+        if left[1] or right[1]:
+            state.emit(ir.If(as_condition(condition), left[1], right[1]))
         return ops.select(condition, a, b)
     result = declare_like(model)
     for value, block in sides:

@@ -33,13 +33,14 @@ def _calls_enclosing_func(block: Sequence[ir.Statement]) -> bool:
     return any(isinstance(statement, ir.Invoke) and statement.label not in defined for statement in statements)
 
 
+def changes_state(block: Sequence[ir.Statement]) -> bool:
+    """Whether later code may compute something else for it: it writes, or draws a random number."""
+    draws = any(isinstance(each, ir.Call) and each.name == ir.RANDOM for each in walk.statements(tuple(block)))
+    return draws or bool(written_outside(block)) or _calls_enclosing_func(block)
+
+
 def has_effects(block: Sequence[ir.Statement]) -> bool:
-    """Whether leaving the block out could show: it writes, prints or draws a random number."""
-    prints_or_draws = any(
-        walk.touched(statement) is ir.LOG or (isinstance(statement, ir.Call) and statement.name == ir.RANDOM)
-        for statement in walk.statements(tuple(block))
-    )
-    return prints_or_draws or bool(written_outside(block)) or _calls_enclosing_func(block)
+    return changes_state(block) or ir.LOG in walk.written(tuple(block))
 
 
 def _is_argument(storage: ir.Storage) -> bool:
@@ -73,7 +74,7 @@ def left_to_right(
         with state.collect() as block:
             values += islice(operands, 1)
         blocks.append(block)
-    writing = [k for k in range(1, len(values)) if blocks[k] and has_effects(blocks[k])]
+    writing = [k for k in range(1, len(values)) if blocks[k] and changes_state(blocks[k])]
     for position, value in enumerate(values):
         state.emit(*blocks[position])
         later = (blocks[k] for k in writing if k > position and _storages(value))

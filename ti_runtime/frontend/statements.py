@@ -111,7 +111,7 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
                 raise TaichiSyntaxError(f"assert info must be constant or formatted string, not {describe(text)}")
             message = compose(text, f"\n{state.locate()}", briefly=True)
             if state.config.debug:
-                state.fail(*message)
+                state.require(ir.const(0, u1), *message)
     binds_name = any(isinstance(each, ir.Declare) and each.local in frame.named_locals for each in check)
     if state.config.debug or binds_name or has_effects(check):
         state.emit(*check)

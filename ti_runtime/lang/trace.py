@@ -86,11 +86,8 @@ class Trace(Builder):
     def require(self, condition: ir.Value, message: ir.Message, values: Sequence[ir.Value]) -> None:
         """Unless `condition` holds, the iteration stops and the launch raises `TaichiAssertionError`."""
         with self.when(ir.Value("not", u1, (condition,))):
-            self.fail(message, values)
-
-    def fail(self, message: ir.Message, values: Sequence[ir.Value]) -> None:
-        self.report(ir.FAULT, message, values)
-        self.emit(ir.Exit(self.abort))
+            self.report(ir.FAULT, message, values)
+            self.emit(ir.Exit(self.abort))
 
 
 class _Active(threading.local):

@@ -134,3 +134,20 @@ def test_a_loop_within_a_print_or_an_assert_leaves_loop_config_to_the_next_loop(
         return found
 
     assert first_above(50) == 8
+
+
+def test_only_the_chosen_side_of_a_choice_is_checked_or_prints(arch, capsys):
+    ti.init(arch=arch, debug=True)
+
+    @ti.func
+    def loud():
+        print("chosen")
+        return 1
+
+    @ti.kernel
+    def pick(n: int, grows: bool) -> int:
+        m = n
+        return (m + 1 if grows else loud()) if n > 0 else 0
+
+    assert (pick(2**31 - 1, False), pick(0, False), capsys.readouterr().out) == (1, 0, "chosen\n")
+    assert pick(2**31 - 1, True) == -(2**31) and "overflow" in capsys.readouterr().out
