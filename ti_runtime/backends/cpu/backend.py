@@ -9,6 +9,7 @@ import numpy as np
 from ti_runtime import abi
 from ti_runtime.backends.cache import DiskCache
 from ti_runtime.backends.cpu.compiler import HostCompiler, processor_name
+from ti_runtime.backends.cpu.fenced import FencedMemory
 from ti_runtime.backends.cpu.limits import allowed_cores, usable_memory
 from ti_runtime.backends.cpu.replay import DRIVER_SOURCE, Driver, Replay
 from ti_runtime.backends.protocol import Compiler, HostArray, Memory
@@ -47,14 +48,18 @@ class CpuBackend:
         self.device_name = f"{processor_name()}, {options.threads} threads"
         self._threads = options.threads
         self._allocations = itertools.count()
+        self._fenced = FencedMemory()
         self._fault = ""
 
     def free_memory(self) -> int:
         return usable_memory()
 
     def allocate(self, size: int) -> Memory:
+        turn = next(self._allocations)
+        if memory := self._fenced.allocate(size, turn):
+            return memory
         # Large arrays that start at the same offset within a page compete for the same cache sets.
-        boundary, shift = (_PAGE, next(self._allocations) * 448 % _PAGE) if size >= 16 * _PAGE else (64, 0)
+        boundary, shift = (_PAGE, turn * 448 % _PAGE) if size >= 16 * _PAGE else (64, 0)
         try:
             block = np.zeros(size + boundary + shift, np.uint8)
         except (MemoryError, ValueError):
@@ -86,7 +91,7 @@ class CpuBackend:
     def _fail(self, step: abi.Step) -> NoReturn:
         culprit = " + ".join(step.task.kernels) if isinstance(step, abi.Launch) else "a loop"
         self._fault = (
-            f"Illegal memory access in {culprit}: an index is far out of range, or recursion has used up the stack. "
+            f"Illegal memory access in {culprit}: an index is out of range, or recursion has used up the stack. "
             "With debug=True the index is named. Restart the process, whose memory the kernel may have damaged."
         )
         raise TaichiRuntimeError(self._fault)
