@@ -18,6 +18,7 @@ from ti_flows import locks
 from ti_flows.stepping import RunFailed, Stopped
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
+_held_until_exit = threading.Event()
 
 
 @functools.cache
@@ -76,13 +77,11 @@ def _try_lock(gpu: str) -> int | None:
         ) from None
 
 
-@contextmanager
-def reserved(arch: str, stop: threading.Event, waiting: Callable[[str], None]) -> Iterator[None]:
-    """Hold the first GPU to come free. CUDA reads the choice once, so the process keeps that GPU from then on."""
-    gpus = [] if arch == "cpu" else visible()
+def _take_turn(arch: str, stop: threading.Event, waiting: Callable[[str], None]) -> int | None:
+    """Lock the first GPU to come free. CUDA reads the choice once, so the process keeps that GPU from then on."""
+    gpus = [] if arch == "cpu" or _held_until_exit.is_set() else visible()
     if not gpus:
-        yield
-        return
+        return None
     if (held := _first_free(gpus)) is None:
         waiting("Every GPU is in use by another run. Waiting for one.")
     while held is None:
@@ -91,10 +90,24 @@ def reserved(arch: str, stop: threading.Event, waiting: Callable[[str], None]) -
             raise Stopped("Stopped while waiting for a GPU.")
         held = _first_free(gpus)
     os.environ[VISIBLE], descriptor = held
+    return descriptor
+
+
+@contextmanager
+def reserved(arch: str, stop: threading.Event, waiting: Callable[[str], None]) -> Iterator[None]:
+    """Hold a GPU for a block."""
+    descriptor = _take_turn(arch, stop, waiting)
     try:
         yield
     finally:
-        os.close(descriptor)
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+def hold(arch: str, stop: threading.Event, waiting: Callable[[str], None]) -> None:
+    """Hold a GPU until the process ends. In exclusive mode, its CUDA context keeps others out for that long."""
+    if _take_turn(arch, stop, waiting) is not None:
+        _held_until_exit.set()
 
 
 def _first_free(gpus: list[str]) -> tuple[str, int] | None:

@@ -3,11 +3,22 @@
 import errno
 import fcntl
 import os
+import subprocess
+import sys
 import threading
 
 import pytest
 from ti_flows import gpus
 from ti_flows.stepping import RunFailed, Stopped
+
+HOLD = """
+import sys, threading
+from ti_flows import gpus
+for _ in range(2):
+    gpus.hold("auto", threading.Event(), sys.exit)
+print(*gpus.visible(), flush=True)
+sys.stdin.read()
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -35,6 +46,16 @@ def test_each_run_gets_a_gpu_of_its_own_and_a_third_waits():
             assert gpus.visible() == ["GPU-b"]
             with pytest.raises(Stopped), take(stop, lambda _: stop.set()):
                 pass
+    with take(threading.Event()):
+        assert gpus.visible() == ["GPU-a"]
+
+
+def test_a_gpu_that_is_held_comes_free_only_when_its_process_ends():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", HOLD], env=os.environ, **pipes) as holder:
+        assert holder.stdout.readline() == b"GPU-a\n"
+        with take(threading.Event()):
+            assert gpus.visible() == ["GPU-b"]
     with take(threading.Event()):
         assert gpus.visible() == ["GPU-a"]
 
