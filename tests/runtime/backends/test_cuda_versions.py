@@ -121,3 +121,9 @@ def test_setup_removes_the_cupy_of_the_other_extra_and_lets_the_caller_choose(se
     removal, installation = setup("13.0", "9.0", "cuda12")
     assert "uninstall" in removal and "cupy-cuda13x" in removal
     assert installation.endswith("[cuda12]")
+
+
+def test_setup_keeps_cuda_12_for_the_older_nodes_that_may_share_it(setup, tmp_path):
+    (tmp_path / ".venv/lib/python3.11/site-packages/cupy_cuda12x-14.0.0.dist-info").mkdir(parents=True)
+    (command,) = setup("13.0", "9.0")
+    assert command.endswith("[cuda12]")
