@@ -7,7 +7,7 @@ import numpy as np
 
 from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
 from ti_runtime.frontend.effects import may_change
-from ti_runtime.frontend.expressions import BINARY, bind_constants, evaluate, is_static, unpack, value_of
+from ti_runtime.frontend.expressions import BINARY, bind_constants, evaluate, is_static, reach, unpack, value_of
 from ti_runtime.frontend.frame import Frame
 from ti_runtime.lang import variables
 from ti_runtime.lang.array_ref import ArrayRef
@@ -85,7 +85,7 @@ def _bind_static(frame: Frame, target: ast.expr, value: Any) -> None:
 
 
 def assign(frame: Frame, node: ast.Assign) -> None:
-    get, put = (evaluate, _bind_static) if is_static(frame, node.value) else (value_of, _store)
+    get, put = (reach, _bind_static) if is_static(frame, node.value) else (value_of, _store)
     value = get(frame, node.value)
     for target in node.targets:
         put(frame, target, value)
@@ -96,7 +96,7 @@ def assign_annotated(frame: Frame, node: ast.AnnAssign) -> None:
         raise TaichiSyntaxError("An annotated assignment needs a name and a value")
     annotation = evaluate(frame, node.annotation)
     if is_static(frame, node.value):
-        return _bind_static(frame, node.target, evaluate(frame, node.value))
+        return _bind_static(frame, node.target, reach(frame, node.value))
     value = value_of(frame, node.value)
     if isinstance(annotation, MatrixType | StructType):
         value = annotation(value) if isinstance(annotation, MatrixType) else annotation.cast(value)

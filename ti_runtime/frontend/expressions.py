@@ -16,6 +16,7 @@ from ti_runtime.frontend.calls import call, construct, is_foreign
 from ti_runtime.frontend.choices import chain, choose, typed_as_either
 from ti_runtime.frontend.effects import left_to_right
 from ti_runtime.frontend.frame import Frame
+from ti_runtime.frontend.reads import is_query
 from ti_runtime.lang import messages, ops
 from ti_runtime.lang.expr import Expr, is_scalar
 from ti_runtime.lang.matrix import Matrix, is_sequence
@@ -50,8 +51,13 @@ _COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
 }
 
 
-def evaluate(frame: Frame, node: ast.expr) -> Any:
+def reach(frame: Frame, node: ast.expr) -> Any:
+    """As `evaluate`, for a caller that only passes the value on or takes a part of it: it is not captured whole."""
     return frame.visit(_HANDLERS.get(type(node), unsupported), node)
+
+
+def evaluate(frame: Frame, node: ast.expr) -> Any:
+    return frame.trace.reads.use(frame.visit(_HANDLERS.get(type(node), unsupported), node))
 
 
 def value_of(frame: Frame, node: ast.expr) -> Any:
@@ -64,7 +70,10 @@ def unsupported(frame: Frame, node: ast.AST) -> None:
 
 def _each(frame: Frame, nodes: Sequence[ast.expr], get: Callable[[Frame, ast.expr], Any]) -> Iterator[Any]:
     for node in nodes:
-        yield from get(frame, node.value) if isinstance(node, ast.Starred) else [get(frame, node)]
+        if isinstance(node, ast.Starred):
+            yield from frame.trace.reads.use(get(frame, node.value))
+        else:
+            yield get(frame, node)
 
 
 def _items(frame: Frame, nodes: Sequence[ast.expr]) -> list[Any]:
@@ -76,16 +85,17 @@ def _known(value: Any) -> Any:
 
 
 def _attribute(frame: Frame, node: ast.Attribute) -> Any:
-    owner = evaluate(frame, node.value)
+    owner, state = reach(frame, node.value), frame.trace
     if isinstance(owner, str) and node.attr == "format":
         return partial(messages.format_method, owner)
-    value = getattr(owner, node.attr)
-    frame.trace.captures.note_attribute(owner, node.attr, value)
-    return _known(value)
+    state.reads.stray(owner, partial(frame.source.text, node.value))
+    if state.python_reads.is_property(owner, node.attr):
+        return _known(getattr(owner, node.attr))
+    return _known(state.reads.attribute(owner, node.attr, getattr(owner, node.attr)))
 
 
 def _subscript(frame: Frame, node: ast.Subscript) -> Any:
-    owner, key = evaluate(frame, node.value), value_of(frame, node.slice)
+    owner, key = reach(frame, node.value), value_of(frame, node.slice)
     if isinstance(owner, Matrix):
         indices = key if isinstance(key, tuple) else (key,)
         ends = [end for k in indices for end in ((k.start, k.stop) if isinstance(k, slice) else (k,))]
@@ -99,7 +109,7 @@ def _subscript(frame: Frame, node: ast.Subscript) -> Any:
         key = tuple(key) if isinstance(key, Matrix) else key
     elif is_scalar(owner):
         raise TaichiTypeError(f"A scalar of type {describe(owner)} cannot be indexed")
-    return owner[key]
+    return frame.trace.reads.item(owner, key, owner[key])
 
 
 def _unary(frame: Frame, node: ast.UnaryOp) -> Any:
@@ -167,11 +177,15 @@ def _conditional(frame: Frame, node: ast.IfExp) -> Any:
     return typed_as_either(frame, then, otherwise) if test else typed_as_either(frame, otherwise, then)
 
 
+def _inspected(frame: Frame, node: ast.expr) -> Any:
+    return value if frame.trace.reads.knows(value := reach(frame, node)) else read(value)
+
+
 def _arguments(frame: Frame, node: ast.Call, function: Any) -> tuple[list[Any], dict[str, Any]]:
     """A function with `takes_place` gets places, and says which positions or keywords must stay places."""
     inner: Any = function.__func__ if isinstance(function, MethodType) else function
     takes_place = inner.takes_place if inner is static or hasattr(type(inner), "takes_place") else None
-    get = evaluate if takes_place else value_of
+    get = reach if takes_place else _inspected if is_query(function) else value_of
     keys: list[int | str] = []
 
     def given() -> Iterator[Any]:
@@ -180,11 +194,14 @@ def _arguments(frame: Frame, node: ast.Call, function: Any) -> tuple[list[Any], 
             yield value
         for keyword in node.keywords:
             value = get(frame, keyword.value)
-            for name, item in dict(value if keyword.arg is None else {keyword.arg: value}).items():
+            named = dict(frame.trace.reads.use(value)) if keyword.arg is None else {keyword.arg: value}
+            for name, item in named.items():
                 keys.append(name)
                 yield item
 
     values = left_to_right(frame.trace, given(), lambda k: takes_place(keys[k])) if takes_place else list(given())
+    if takes_place:
+        frame.trace.reads.use([value for key, value in zip(keys, values, strict=True) if not takes_place(key)])
     keywords = {key: value for key, value in zip(keys, values, strict=True) if isinstance(key, str)}
     return values[: sum(isinstance(key, int) for key in keys)], keywords
 
@@ -203,7 +220,10 @@ def _call(frame: Frame, node: ast.Call) -> Any:
             f'Calling non-taichi function "{ast.unparse(node.func)}". Python runs it once, while the kernel is '
             "compiled. Make it a @ti.func, or put the call in ti.static if that is what you mean."
         )
-    return call(function, args, keywords)
+    frame.trace.python_reads.call(function, [*args, *keywords.values()])
+    result = call(function, args, keywords)
+    frame.trace.reads.call(function, args, result)
+    return result
 
 
 def _named(frame: Frame, node: ast.NamedExpr) -> Any:
@@ -220,7 +240,7 @@ def bind_constants(frame: Frame, target: ast.expr, value: Any, role: str) -> Non
     """Binds names as Python would, without making variables."""
     if isinstance(target, ast.Name):
         return frame.bind(target.id, value, None if is_dynamic(value) else role)
-    for item, part in unpack(target, value):
+    for item, part in unpack(target, frame.trace.reads.use(value) if frame.trace.reads.knows(value) else value):
         bind_constants(frame, item, part, role)
 
 

@@ -1,16 +1,18 @@
 """One activation of a kernel or a func while it is traced: its names, its open loops, and where its errors are."""
 
 import ast
+import builtins
 import re
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from ti_runtime import errors
-from ti_runtime.frontend.captures import Captures
+from ti_runtime.frontend.python_reads import PythonReads
+from ti_runtime.frontend.reads import Reads
 from ti_runtime.frontend.source import Source
 from ti_runtime.ir import nodes as ir
 from ti_runtime.lang import trace
@@ -26,9 +28,10 @@ _OURS = {
 
 
 class KernelTrace(trace.Trace):
-    def __init__(self, config: Config, name: str) -> None:
+    def __init__(self, config: Config) -> None:
         super().__init__(config)
-        self.captures = Captures(name)
+        self.reads = Reads()
+        self.python_reads = PythonReads(self.reads)
         self.frames: list[Frame] = []
         self.speculating = False  # what is traced now will be thrown away
         self.open_calls: dict[Hashable, Callable[[Any], Any] | None] = {}  # of real funcs, with how to recurse
@@ -93,15 +96,14 @@ class Frame:
     def look_up(self, name: str) -> Any:
         if found := self.find(name):
             return found[0]
-        if (cell := self.source.cells.get(name)) is not None:
+        if name in (enclosing := self.source.function.__code__.co_freevars):
             with suppress(ValueError):  # the enclosing function has not set it yet
-                self.trace.captures.note_cell(cell, name)
-                return cell.cell_contents
-        for namespace in self.source.namespaces:
-            if name in namespace:
-                self.trace.captures.note_global(namespace, name)
-                return namespace[name]
-        visible: list[dict[str, Any]] = [*self._scopes, self.source.cells, self.source.namespaces[0]]
+                return self.trace.reads.enclosing_name(self.source.function, name)
+        if name in (global_names := self.source.function.__globals__):
+            return self.trace.reads.global_name(self.source.function, name)
+        if name in vars(builtins):
+            return vars(builtins)[name]
+        visible: list[Iterable[str]] = [*self._scopes, enclosing, global_names]
         known = [known for names in visible for known in names]
         hint = "".join(f". Did you mean {close}?" for close in get_close_matches(name, set(known) - {name}, 1, 0.8))
         raise errors.TaichiNameError(f'Name "{name}" is not defined{hint}')

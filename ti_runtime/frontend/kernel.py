@@ -11,7 +11,15 @@ from ti_runtime.errors import TaichiCompilationError, TaichiSyntaxError, TaichiT
 from ti_runtime.frontend import signature
 from ti_runtime.frontend.captures import Captures
 from ti_runtime.frontend.frame import Frame, KernelTrace
-from ti_runtime.frontend.parameters import Identity, Parameter, ScalarParameter, Values, kind_of, parameter_for
+from ti_runtime.frontend.parameters import (
+    Identity,
+    Parameter,
+    ScalarParameter,
+    TemplateParameter,
+    Values,
+    kind_of,
+    parameter_for,
+)
 from ti_runtime.frontend.source import Source
 from ti_runtime.frontend.statements import run_function
 from ti_runtime.ir import nodes as ir
@@ -149,12 +157,14 @@ class Kernel:
 
     def _instantiate(self, owner: program.Program, key: Key, args: Sequence[Any]) -> Instance:
         require_all_placed(owner)
-        state = KernelTrace(owner.config, self.name)
+        state = KernelTrace(owner.config)
         params: list[ir.Param] = []
         with trace.tracing(state):
             frame = Frame(state, self.source, _refuse_early_return)
             for parameter, known, value in zip(self.parameters, key, args, strict=True):
                 seen = parameter.declare(known, value, params)
+                if isinstance(parameter, TemplateParameter):
+                    state.reads.template(parameter.name, seen)
                 is_struct = isinstance(self.annotations[parameter.name], StructType)  # a kernel may change its copy
                 frame.bind(parameter.name, variable(seen) if is_struct else seen, "Kernel argument")
             end = run_function(frame)
@@ -162,7 +172,7 @@ class Kernel:
             results = frame.visit(lambda *_: self._store_results(state, value), node)
         code = simplify_kernel(ir.Kernel(self.name, tuple(params), results, state.finish(), tuple(state.messages)))
         verify(code.body)
-        return Instance(owner, code, state.captures)
+        return Instance(owner, code, Captures(self.name, state.reads.finish()))
 
     def _store_results(self, state: KernelTrace, value: Any) -> tuple[ir.Buffer, ...]:
         if self.result is None:

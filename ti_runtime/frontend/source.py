@@ -1,13 +1,11 @@
 """A decorated function's syntax tree, annotations and enclosing names."""
 
 import ast
-import builtins
 import inspect
 import linecache
 import sys
 from collections.abc import Callable
 from functools import cached_property
-from types import CellType
 from typing import Any
 
 from ti_runtime.errors import Location, TaichiCompilationError, TaichiSyntaxError
@@ -31,8 +29,6 @@ class Source:
         self.name, self.file = function.__name__, code.co_filename
         linecache.checkcache(self.file)
         self._lines = linecache.getlines(self.file, function.__globals__)  # now, as the file may be edited later
-        self.cells: dict[str, CellType] = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        self.namespaces = (function.__globals__, vars(builtins))
         postponed = any(isinstance(annotation, str) for annotation in function.__annotations__.values())
         try:
             self.signature = inspect.signature(

@@ -1,6 +1,8 @@
-"""Taichi's logging levels, on Python's logger `ti_runtime`."""
+"""Taichi's logging levels, on Python's logger `ti_runtime`, and warnings for the user's own code."""
 
 import logging
+import sys
+import warnings
 
 TRACE, DEBUG, INFO, WARN, ERROR, CRITICAL = "trace", "debug", "info", "warn", "error", "critical"
 LOGGER = logging.getLogger("ti_runtime")
@@ -20,6 +22,14 @@ def _number(level: str) -> int:
     if level not in _LEVELS:
         raise _LevelError(f"Unknown logging level [{level}]. Levels = {', '.join(_LEVELS)}")
     return _LEVELS[level]
+
+
+def warn_caller(text: str) -> None:
+    """A warning that points at the line which called into the package, however deep within it this is."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "ti_runtime":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, stacklevel=level)
 
 
 def set_logging_level(level: str) -> None:
