@@ -105,7 +105,7 @@ class Node:
 
 def from_yaml(text: str, source: str, *, lines: bool = True) -> Node:
     try:
-        return _Reader(YAML(typ="safe", pure=True).parse(text), source, lines).document()
+        return _Reader(_events(text), source, lines).document()
     except MarkedYAMLError as error:
         raise _syntax_error(error, text, Where(source), lines) from None
     except (YAMLError, AssertionError) as error:  # The parser asserts on a %YAML version that it does not know.
@@ -114,13 +114,29 @@ def from_yaml(text: str, source: str, *, lines: bool = True) -> Node:
         raise where.error(f"not valid YAML: {str(error).splitlines()[0]}.") from None
 
 
+def _events(text: str) -> Iterator[Any]:
+    """YAML takes a tab for a space anywhere but in indentation, and the parser in far fewer places."""
+    spaced = "\n".join(_spaced(line) for line in text.split("\n"))
+    for event in YAML(typ="safe", pure=True).parse(spaced):
+        is_quoted = isinstance(event, events.ScalarEvent) and event.style in ("'", '"')
+        if is_quoted and "\t" in (written := text[event.start_mark.index : event.end_mark.index]):
+            event.value = list(YAML(typ="safe", pure=True).parse(written))[2].value
+        yield event
+
+
+def _spaced(line: str) -> str:
+    content = line.lstrip(" \t")
+    indentation = len(line) - len(content) if content[:1] not in ("", "#") else 0
+    return line[:indentation] + line[indentation:].replace("\t", " ")
+
+
 def _syntax_error(error: Any, text: str, where: Where, lines: bool) -> JobError:
     cause = f"not valid YAML: {error.problem or error.context}"
     mark = error.problem_mark or error.context_mark
     if error.context and error.context_mark and error.context_mark.line != mark.line and lines:
         cause += f", {error.context} that starts on line {error.context_mark.line + 1}"
-    if "\t" in "".join(text.split("\n")[mark.line : mark.line + 1]):
-        cause += ". YAML takes spaces, not tabs"
+    if "\t" in _spaced("".join(text.split("\n")[mark.line : mark.line + 1])):
+        cause += ". To indent, YAML takes spaces, not tabs"
     return replace(where, line=mark.line + 1 if lines else None).error(f"{cause}.")
 
 
