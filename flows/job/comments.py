@@ -1,10 +1,14 @@
 """The comments that explain a job file's values, which the form shows as help."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Mapping
 
 from ti_flows.errors import Where
+
+_SWITCHED_OFF = re.compile(r"\w+:\s*[-+.\d\[]")
+"""A key and its value, made into a comment."""
 
 
 def comments(text: str, places: Mapping[str, Where]) -> dict[str, str]:
@@ -14,15 +18,19 @@ def comments(text: str, places: Mapping[str, Where]) -> dict[str, str]:
     """
     lines, keys_on = text.split("\n"), Counter(where.line for where in places.values())
     found = {
-        key: _beside(lines[where.line - 1]) or _above(lines, where.line - 1)
+        key: _beside(lines, where.line - 1) or _above(lines, where.line - 1)
         for key, where in places.items()
         if where.line and keys_on[where.line] == 1 and (key.startswith("params.") or key in ("steps", "seed"))
     }
     return {key: comment for key, comment in found.items() if comment}
 
 
-def _beside(line: str) -> str:
-    return match[1].strip() if (match := re.search(r"\s#+(.*)", line)) else ""
+def _beside(lines: list[str], index: int) -> str:
+    """It goes on in the lines below that have only a comment, in the same column."""
+    if not (match := re.search(r"(?<=\s)#", lines[index])):
+        return ""
+    below = itertools.takewhile(lambda line: line.startswith(" " * match.start() + "#"), lines[index + 1 :])
+    return " ".join(line[match.start() :].lstrip("#").strip() for line in (lines[index], *below))
 
 
 def _above(lines: list[str], index: int) -> str:
@@ -30,7 +38,7 @@ def _above(lines: list[str], index: int) -> str:
     margin, first = lines[index].removesuffix(lines[index].lstrip()), index
     while first and lines[first - 1].startswith(f"{margin}#"):
         first -= 1
-    said = [line.lstrip(" #").strip() for line in lines[first:index]] if first else []
-    return " ".join(
-        line for line in said if not re.match(r"\w+:\s*[-+.\d\[]", line)
-    )  # Not a value that is switched off.
+    if not "".join(lines[:first]).strip("- \t"):
+        return ""
+    said = (line.lstrip(" \t#").strip() for line in lines[first:index])
+    return " ".join(line for line in said if not _SWITCHED_OFF.match(line))

@@ -1,11 +1,18 @@
-"""The JSON Schema of a deployment's run form. It offers values, and nothing that chooses code or a location."""
+"""A deployment's run form as JSON Schema, and what it sends. It offers values, and no choice of code or location.
+
+Prefect's number boxes lose what is typed in two ways. One of its UIs empties the box at the `e` of `1e-4`. Both leave
+an empty box out of the request, and the server then puts the deployment's default in its place. A field with no `type`
+gets a JSON box instead, which takes `1e-4`, and whose blank removes the default, so that `required` sees it.
+"""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from ti_flows.errors import JobError
+from ti_flows.errors import JobError, counted
+from ti_flows.job import limits
 from ti_flows.job.describe import plain
 from ti_flows.job.model import SEED, Job, Value
+from ti_flows.markdown import literal
 
 Schema = dict[str, Any]
 
@@ -16,26 +23,58 @@ It tells a form with a blank from a caller of the API, who names only the params
 """
 
 
-def form(job: Job, whole: Collection[str]) -> dict[str, Any]:
+def form(job: Job, whole: Collection[str]) -> Schema:
     """`whole` names the params that take only whole numbers."""
     swept = job.sweep.names if job.sweep else ()
-    params = {name: value for name, value in job.params.items() if name not in swept}
-    typed = {name: _type(value, name in whole) | {"default": plain(value)} for name, value in params.items()}
-    fields: dict[str, dict[str, Any]] = {}
-    if params:
-        fields["params"] = _object(typed) | {"default": {name: plain(value) for name, value in params.items()}}
-    fields["steps"] = {"type": "integer", "minimum": 0, "default": job.steps}
+    sweep = f"This job is a sweep of {counted(job.sweep.size, 'point')} over {', '.join(swept)}." if job.sweep else ""
+    fields: dict[str, Schema] = {}
+    if params := {name: value for name, value in job.params.items() if name not in swept}:
+        fields["params"] = _params(job, params, whole) | _help(sweep, "Each needs a value, such as 20, 0.5 or 1e-4.")
+    going_on = job.schedule and job.schedule.mode == "continue"
+    steps = (
+        f"Steps to {'add to' if going_on else 'run in'} each point." if sweep else "Steps to add." if going_on else ""
+    )
+    fields["steps"] = _count(job.steps, limits.STEPS) | _help("" if params else sweep, steps, job.comments.get("steps"))
     if SEED not in swept:
-        fields[SEED] = {"type": "integer", "minimum": 0, "default": job.seed}
-    return _object(fields) | {"title": "Parameters"}
+        meaning = job.comments.get(SEED) or f"Of the random numbers, from 0 to {limits.SEED:,}."
+        fields[SEED] = _count(job.seed, limits.SEED) | _help(meaning)
+    return _object(fields) | {"title": "Parameters", "required": list(fields)} | _help(sweep)
 
 
-def _object(fields: dict[str, dict[str, Any]]) -> dict[str, Any]:
+def _params(job: Job, params: Mapping[str, Value], whole: Collection[str]) -> Schema:
+    fields = {}
+    for name, value in params.items():
+        kind = _type(value, name in whole)
+        box = kind if kind["type"] == "integer" else _json_box(kind)
+        fields[name] = box | {"default": plain(value)} | _help(job.comments.get(f"params.{name}"))
+    return _object(fields) | {
+        "default": {name: plain(value) for name, value in params.items()} | {COMPLETE: True},
+        "patternProperties": {f"^{COMPLETE}$": {"const": True}},
+        "if": {"required": [COMPLETE]},
+        "then": {"required": list(params)},
+    }
+
+
+def _count(default: int, most: int) -> Schema:
+    return _json_box({"type": "integer"}) | {"minimum": 0, "maximum": most, "default": default}
+
+
+def _json_box(kind: Schema) -> Schema:
+    """The server still checks the type, but the UI does not see it."""
+    return {"if": True, "then": kind}
+
+
+def _help(*sentences: str | None) -> Schema:
+    text = " ".join(literal(sentence) for sentence in sentences if sentence)
+    return {"description": text} if text else {}
+
+
+def _object(fields: dict[str, Schema]) -> Schema:
     properties = {name: field | {"title": name, "position": i} for i, (name, field) in enumerate(fields.items())}
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
-def _type(value: Value, whole: bool) -> dict[str, Any]:
+def _type(value: Value, whole: bool) -> Schema:
     if isinstance(value, tuple):
         return {"type": "array", "items": _type(value[0], whole), "minItems": len(value), "maxItems": len(value)}
     return {"type": "integer" if whole else "number"}
