@@ -1,24 +1,26 @@
-"""Small pictures of a store's arrays for the report: the first, the middle and the last snapshot side by side."""
+"""The figures of reports, which `ti_flows.plot` draws."""
 
 import io
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageDraw
-from ti_flows import store
-from ti_flows.store.layout import ArraySpec
+import xarray
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from PIL import Image, ImageOps
+from ti_flows.batch.dataset import _sweep, open_output
+from ti_flows.batch.manifest import Manifest
+from ti_flows.job.model import Axis, Point, Sweep, spell
+from ti_flows.orchestration.scalars import Last
+from ti_flows.plot import selection, sheet
 
-SIDE = 160
-GAP = 8
 MOST_ARRAYS = 6
-MOST_DOTS = 20_000
-_BLANK = 255
-_STOPS = np.array([(20, 20, 70), (50, 80, 170), (40, 170, 170), (170, 220, 90), (255, 245, 160)])
-_RAMP = np.stack([np.interp(np.linspace(0, 4, _BLANK), range(5), channel) for channel in _STOPS.T], axis=1)
-_PALETTE = np.vstack([_RAMP, (245, 245, 245)]).astype(np.uint8).tobytes()
-_INK = 64
+MOST_POINTS = 25
+_SAMPLE = 12
+"""Points that stand for a sweep that has more."""
+_INCHES = 7.2
+"""Prefect shows a report about 700 pixels wide, and at this width the figure's text is as large as the page's."""
+_DOTS_PER_INCH = 140
 
 
 @dataclass(frozen=True)
@@ -27,105 +29,76 @@ class Picture:
     caption: str
 
 
-def pictures(output: str) -> list[Picture]:
-    head = store.read_head(output)
-    if head is None or not head.series.count or "step" not in head.variables:
-        return []
-    steps = np.asarray(store.open_series_array(output, "step")[:])
-    names = [name for name, spec in head.variables.items() if name != "step" and 0 not in spec.shape[1:]]
-    return [
-        _picture(name, store.open_series_array(output, name), steps, head.variables[name])
-        for name in names[:MOST_ARRAYS]
-    ]
+def run_picture(output: str, most_bytes: int) -> Picture | None:
+    data = open_output(output)
+    if not (saved := _saved(data)):
+        return None
+    chosen = selection.select(data, saved[:MOST_ARRAYS], None, ())
+    return Picture(_png(chosen, most_bytes), _caption(chosen, saved))
 
 
-def _picture(name: str, array: Any, steps: NDArray[Any], spec: ArraySpec) -> Picture:
-    shape = [n for n in array.shape[1:] if n > 1]
-    if not shape or (len(shape) == 1 and shape[0] <= 4):
-        stride = -(-len(steps) // 2000)
-        values = np.asarray(array[::stride], float).reshape(len(steps[::stride]), -1)
-        frames, when = [_lines(values.T, _span([values]), 3 * SIDE + 2 * GAP)], f"from step 0 to {steps[-1]:,}"
-        low, high = _span([values])
-    else:
-        rows = sorted({0, len(steps) // 2, len(steps) - 1})
-        when = f"at step{'s' if len(rows) > 1 else ''} {', '.join(str(steps[row]) for row in rows)}"
-        samples = [_sample(array, row) for row in rows]
-        low, high = span = _span(samples)
-        if len(shape) == 1:
-            frames = [_lines(sample[None], span, SIDE) for sample in samples]
-        elif _is_particles(shape):
-            frames = [_dots(sample, span) for sample in samples]
-        else:
-            x_first = spec.dims[1:3] == ("x", "y")
-            frames = [_grid(np.rot90(sample) if x_first else sample, span) for sample in samples]
-    sheet = _canvas(sum(frame.width + GAP for frame in frames) - GAP, frames[0].height)
-    for index, frame in enumerate(frames):
-        sheet.paste(frame, (index * (frame.width + GAP), 0))
-    png = io.BytesIO()
-    sheet.save(png, "PNG")
-    return Picture(png.getvalue(), f"{name} {when}, between {low:.4g} and {high:.4g} {spec.units or ''}".rstrip())
+def sweep_picture(
+    output: str, manifest: Manifest, lasts: Sequence[tuple[Point, Last]], most_bytes: int
+) -> Picture | None:
+    """`lasts` are drawn against a param. Curves and snapshots are of fewer points, because each must be told apart."""
+    data = _sweep(output, _sample(manifest))
+    if not (saved := _saved(data)):
+        return None
+    scalars = {name: None for _, last in lasts for name in last.scalars if name in saved}
+    names = [*list(scalars)[: MOST_ARRAYS - 2], *[name for name in saved if name not in scalars][:2]]
+    chosen = selection.select(data, names, None, ())
+    chosen = replace(chosen, ends={name: _ends(manifest.sweep, name, lasts) for name in scalars})
+    caption = _caption(chosen, saved)
+    if len(chosen.points) < manifest.sweep.size:
+        caption += f" The curves over steps and the snapshots are of {len(chosen.points)} of the points."
+    return Picture(_png(chosen, most_bytes), caption)
 
 
-def _is_particles(shape: list[int]) -> bool:
-    return len(shape) == 2 and shape[1] <= 3
+def _saved(data: xarray.Dataset) -> list[str]:
+    return [str(name) for name, array in data.data_vars.items() if array.size]
 
 
-def _sample(array: Any, row: int) -> NDArray[np.float64]:
-    """Only as much of a snapshot as shows: a grid's middle slice, thinned, with the size of each small element."""
-    shape = [n for n in array.shape[1:] if n > 1]
-    if _is_particles(shape):
-        return np.asarray(array[row, :: -(-array.shape[1] // MOST_DOTS)], float).reshape(-1, shape[1])[:, :2]
-    index: list[int | slice] = []
-    for extent in array.shape[1:]:
-        kept = sum(isinstance(axis, slice) for axis in index)
-        if extent == 1 or (kept >= 2 and extent > 9):
-            index.append(extent // 2)
-        else:
-            index.append(slice(None, None, -(-extent // (SIDE if len(shape) > 1 else 4 * SIDE))))
-    values = np.asarray(array[(row, *index)], float)
-    with np.errstate(over="ignore"):
-        return values if values.ndim <= 2 else np.sqrt((values**2).sum(axis=tuple(range(2, values.ndim))))
+def _caption(chosen: selection.Selection, saved: Sequence[str]) -> str:
+    units = {name: array.attrs.get("units") for name, array in chosen.arrays.items()}
+    names = ", ".join(f"{name} ({unit})" if unit else name for name, unit in units.items())
+    more = f" The store has {len(saved) - len(units)} more." if len(saved) > len(units) else ""
+    return f"Saved up to step {chosen.steps[-1]:,}: {names}.{more}"
 
 
-def _span(samples: list[NDArray[np.float64]]) -> tuple[float, float]:
-    finite = np.concatenate([sample[np.isfinite(sample)] for sample in samples])
-    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+def _sample(manifest: Manifest) -> Manifest:
+    """Opening a point takes milliseconds, which for a whole large sweep would be a minute."""
+    sweep = manifest.sweep
+    if sweep.size <= MOST_POINTS:
+        return manifest
+    points, kept = list(sweep.points()), selection.spread(sweep.size, _SAMPLE)
+    axis = Axis(sweep.names, tuple(tuple(points[k].values()) for k in kept))
+    return replace(manifest, sweep=Sweep((axis,)), folders=tuple(manifest.folders[k] for k in kept))
 
 
-def _scaled(values: NDArray[np.float64], span: tuple[float, float]) -> NDArray[np.float64]:
-    """From 0 to 1, and NaN for what is not finite."""
-    with np.errstate(all="ignore"):
-        scaled = (values - span[0]) / (span[1] - span[0]) if span[1] > span[0] else values * 0 + 0.5
-    return np.where(np.isfinite(scaled), scaled, np.nan)
+def _ends(sweep: Sweep, name: str, lasts: Sequence[tuple[Point, Last]]) -> list[selection.End]:
+    varying = [each for axis in sweep.axes if len(axis.rows) > 1 for each in axis.names]
+    dims = {axis.names[0] if len(axis.names) == 1 else "point": 0 for axis in sweep.axes}
+    ends = []
+    for point, last in lasts:
+        params = {each: spell(value) if isinstance(value := point[each], tuple) else value for each in varying}
+        if name in last.scalars:
+            ends.append((selection.Point(dims, params, "finished"), last.scalars[name].astype(np.float64)))
+    return ends
 
 
-def _canvas(width: int, height: int) -> Image.Image:
-    image = Image.new("P", (width, height), _BLANK)
-    image.putpalette(_PALETTE)
-    return image
+def _png(chosen: selection.Selection, most_bytes: int) -> bytes:
+    figure, _ = sheet.draw(chosen, False, page_width=_INCHES)
+    figure.set_dpi(_DOTS_PER_INCH)
+    pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
+    image = ImageOps.expand(Image.frombuffer("RGBA", size, pixels).convert("RGB"), 12, "white")
+    while True:
+        png = io.BytesIO()
+        image.save(png, "PNG")
+        if png.tell() <= most_bytes or image.width < 200:
+            return png.getvalue()
+        # Noise hardly compresses. Fewer colours cost less to the eye than fewer pixels.
+        image = image.quantize() if image.mode == "RGB" else _smaller(image)
 
 
-def _grid(values: NDArray[np.float64], span: tuple[float, float]) -> Image.Image:
-    levels = np.nan_to_num(_scaled(values, span) * (_BLANK - 1), nan=_BLANK).astype(np.uint8)
-    height, width = (max(round(SIDE * n / max(levels.shape)), GAP) for n in levels.shape)
-    image = Image.fromarray(levels)
-    image.putpalette(_PALETTE)
-    return image.resize((width, height), Image.Resampling.NEAREST)
-
-
-def _dots(positions: NDArray[np.float64], span: tuple[float, float]) -> Image.Image:
-    image = _canvas(SIDE, SIDE)
-    draw, radius = ImageDraw.Draw(image), 2 if len(positions) < 200 else 0
-    for x, y in _scaled(positions[np.isfinite(positions).all(axis=1)], span) * (SIDE - 5) + 2:
-        draw.rectangle((x - radius, SIDE - y - radius, x + radius, SIDE - y + radius), _INK)
-    return image
-
-
-def _lines(rows: NDArray[np.float64], span: tuple[float, float], width: int) -> Image.Image:
-    image = _canvas(width, SIDE // 2)
-    draw = ImageDraw.Draw(image)
-    for index, row in enumerate(_scaled(rows, span)):
-        across, down = np.linspace(0, width - 1, len(row)), (1 - row) * (image.height - 5) + 2
-        points = [(x, y) for x, y in zip(across, down, strict=True) if np.isfinite(y)]
-        draw.line(points + points[-1:], (_INK + 45 * index) % 200, 2)
-    return image
+def _smaller(image: Image.Image) -> Image.Image:
+    return image.convert("RGB").resize((image.width * 3 // 4, image.height * 3 // 4), Image.Resampling.LANCZOS)

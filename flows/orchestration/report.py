@@ -1,95 +1,263 @@
 """The artifacts, as Markdown. Every piece of text that a user chose goes through `literal`."""
 
 import base64
-from collections.abc import Iterable, Mapping, Sequence
+import random
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
 
 from ti_flows import store
 from ti_flows.batch.checked import Checked
-from ti_flows.errors import in_bytes
-from ti_flows.job.model import spell
-from ti_flows.markdown import literal as literal
-from ti_flows.orchestration.pictures import pictures
+from ti_flows.errors import counted, in_bytes
+from ti_flows.job import Job
+from ti_flows.job.model import Point, spell
+from ti_flows.markdown import code_block, literal, message
+from ti_flows.orchestration.scalars import Last, last_saved
 from ti_flows.results import Compiled, Result
 
 ROWS = 1000
-"""More would make the page slow, and take the artifact over the server's limit."""
+"""More would make the page slow."""
+PICTURE_BYTES = 400_000
+_TABLE_BYTES = 400_000
+"""With the picture, in base 64, this keeps an artifact under a megabyte."""
+BRIEF_SECONDS = 2.0
+"""A point of a sweep that ran for less gets no figure of its own, which would take about as long as it ran."""
+_MOST_NOTES = 20
+_LETTERS_IN_A_ROW = 55
+"""For params and scalars, beside the other columns. A wider table would run out of the page."""
 _OUTCOMES = {"unchanged": "already finished"}
 _INDENT = "\N{RIGHTWARDS ARROW}\N{NO-BREAK SPACE}"
+_WARNING = "\N{WARNING SIGN}"
+
+
+def _cell(text: object, *, as_code: bool = False) -> str:
+    return literal(text, as_code=as_code, longest_word=40)
+
+
+def _sentence(text: object, most: int = 3000) -> str:
+    return message(str(text), most=most, longest_word=70)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, [":--"] * len(header), *rows))
 
 
+def _outcome(result: Result | None) -> str:
+    return _OUTCOMES.get(result.status, result.status) if result else "not run"
+
+
+def _warnings(result: Result) -> list[str]:
+    return [f"> **{_WARNING} Warning.** {_sentence(warning)}" for warning in result.warnings[:_MOST_NOTES]]
+
+
+def _numbers(values: Any) -> str:
+    spelt = [f"{value:.6g}" if isinstance(value, float) else str(int(value)) for value in values.tolist()]
+    return spelt[0] if len(spelt) == 1 else f"[{', '.join(spelt)}]"
+
+
+def _with_units(name: str, last: Last) -> str:
+    return _cell(f"{name} ({last.units[name]})" if last.units[name] else name)
+
+
+def _last(output: str) -> Last | None:
+    try:
+        return last_saved(output)
+    except (store.StoreError, OSError, ValueError, KeyError, RuntimeError):  # Zarr's, for a damaged array.
+        return None
+
+
+def _figure(draw: Callable[[], Any]) -> list[str]:
+    try:
+        picture = draw()
+    except Exception as error:  # Whatever the values do to matplotlib, the run's results stand.
+        return [f"No figure could be drawn: {_sentence(error)}"]
+    if picture is None:
+        return []
+    return [f"![](data:image/png;base64,{base64.b64encode(picture.png).decode()})", _cell(picture.caption)]
+
+
 def run_report(compiled: Compiled, result: Result) -> str:
     job = compiled.job
-    facts = {
-        "Outcome": f"{result.status}: {result.error}" if result.error else _OUTCOMES.get(result.status, result.status),
-        "Store": job.output,
-        "Device": f"{compiled.device}, {in_bytes(compiled.memory)} used",
-        "Params": ", ".join(f"{name}={spell(value)}" for name, value in job.params.items()),
-        "Seed": job.seed,
-        "Timings": f"build {compiled.build_seconds:.3f} s, compile {compiled.compile_seconds:.3f} s",
-    }
-    if result.status == "completed":
-        facts["Timings"] = f"{facts['Timings']}, run {result.seconds:.3f} s"
-        facts["Throughput"] = f"{result.steps_per_second:,.1f} steps/s from {result.first_step:,} to {result.step:,}"
-    dispatches = (
-        (
-            line.phase,
-            _INDENT * line.depth + literal(line.name),
-            _arguments(line.arguments or ()),
-        )
-        for line in compiled.dispatches[: ROWS // 4]
-    )
+    last = _last(job.output) if _wrote_the_store(job, result) else None
     sections = [
-        f"# {literal(job.title)}",
-        *_pictures(job.output),
-        _table(("Run", ""), ((name, literal(value)) for name, value in facts.items())),
+        f"# {_cell(job.title)}: {_outcome(result)}",
+        *(_sentence(line) for line in result.error.splitlines()[:_MOST_NOTES] if line.strip()),
+        *_warnings(result),
+        *(_run_figure(job, result) if last else ()),
+        _table(("Run", ""), _facts(compiled, result, last)),
+        "The store:",
+        code_block(job.output),
         "## Dispatches",
-        _table(("Graph", "Kernel", "Arguments"), dispatches),
+        _table(("Graph", "Kernel", "Arguments"), _dispatches(compiled)),
     ]
     return "\n\n".join(sections)
 
 
-def _arguments(arguments: Sequence[str]) -> str:
-    return "<br>".join(literal(argument, as_code=True) for argument in arguments)
-
-
-def _pictures(output: str) -> list[str]:
+def _wrote_the_store(job: Job, result: Result) -> bool:
+    """A run that was refused must not show the snapshots of whatever is at its output."""
+    if result.status != "failed":
+        return True
     try:
-        found = pictures(output)
-    except (store.StoreError, OSError, ValueError) as error:
-        return [f"No pictures: {literal(error)}"]
-    return [
-        f"![](data:image/png;base64,{base64.b64encode(picture.png).decode()})\n\n{literal(picture.caption)}"
-        for picture in found
-    ]
+        head = store.read_head(job.output)
+    except (store.StoreError, OSError):
+        return False
+    return bool(head and head.attempt.message and head.attempt.message in result.error)
+
+
+def _run_figure(job: Job, result: Result) -> list[str]:
+    if job.label and result.ok and result.seconds < BRIEF_SECONDS:
+        return ["The sweep's report compares its points. To draw this one, give its store to `ti-flows plot`."]
+    from ti_flows.orchestration.pictures import run_picture  # Matplotlib takes a while to import.
+
+    return _figure(lambda: run_picture(job.output, PICTURE_BYTES))
+
+
+def _facts(compiled: Compiled, result: Result, last: Last | None) -> list[tuple[str, str]]:
+    job = compiled.job
+    changed = [f"{name}={spell(value)}" for name, value in job.overridden.items() if value is not None]
+    timings = f"build {compiled.build_seconds:.3f} s, compile {compiled.compile_seconds:.3f} s"
+    facts = {
+        "Params": ", ".join(f"{name}={spell(value)}" for name, value in job.params.items()),
+        "In the job file": ", ".join(changed),
+        "Seed": str(job.seed),
+        "Device": f"{compiled.device}, {in_bytes(compiled.memory)} used",
+        "Timings": f"{timings}, run {result.seconds:.3f} s" if result.seconds else timings,
+    }
+    if result.seconds:
+        facts["Throughput"] = f"{result.steps_per_second:,.1f} steps/s from {result.first_step:,} to {result.step:,}"
+    rows = [(name, _cell(value)) for name, value in facts.items() if value]
+    if last and last.scalars:
+        ends = (f"{_with_units(name, last)} = {_numbers(values)}" for name, values in last.scalars.items())
+        rows.insert(0, (f"At step {last.step:,}", "<br>".join(ends)))
+    return rows
+
+
+def _dispatches(compiled: Compiled) -> Iterable[Sequence[str]]:
+    for line in compiled.dispatches[: ROWS // 4]:
+        arguments = "<br>".join(_cell(argument, as_code=True) for argument in line.arguments or ())
+        yield line.phase, _INDENT * line.depth + _cell(line.name), arguments
+
+
+@dataclass(frozen=True)
+class _Row:
+    values: Point
+    output: str
+    end: Result | None
+
+    @property
+    def needs_attention(self) -> bool:
+        return bool(self.end and (self.end.status == "failed" or self.end.warnings))
 
 
 def points_table(batch: Sequence[Checked], results: Sequence[Result], links: Mapping[str, str] = {}) -> str:
     """`links` has the URL of each point's flow run, by its output. Points that have no result were not run."""
-    ends = {end.output: end for result in results for end in result.points or [result]}
-    sections = []
-    for checked in batch:
-        job = checked.job
-        values = job.sweep.points() if job.sweep else [{}]
-        rows = [(point, ends.get(run.output)) for point, run in zip(values, checked.runs(), strict=True)]
-        shown = sorted(rows, key=lambda row: not (row[1] and row[1].status == "failed"))[: max(ROWS // len(batch), 1)]
-        header = [*map(literal, job.sweep.names if job.sweep else ()), "Outcome", "Step", "Steps/s", "Error"]
-        cells = ([*(literal(spell(value)) for value in point.values()), *_ending(end, links)] for point, end in shown)
-        sections += [f"# {literal(job.name)}", f"Store: {literal(job.output)}", _table(header, cells)]
-        if len(shown) < len(rows):
-            sections.append(f"And {len(rows) - len(shown):,} more points. Those that failed are listed first.")
-    return "\n\n".join(sections)
+    ends = {end.output: end for result in results for end in (result, *result.points)}
+    return "\n\n".join(section for checked in batch for section in _points(checked, ends, links, len(batch)))
 
 
-def _ending(end: Result | None, links: Mapping[str, str]) -> list[str]:
-    if end is None:
-        return ["not run", "", "", ""]
-    return [
-        f"[{end.status}]({links[end.output]})" if end.output in links else end.status,
-        f"{end.step:,}" if end.ok else "",
-        f"{end.steps_per_second:,.1f}" if end.seconds else "",
-        literal(end.error[:200]),
+def _points(checked: Checked, ends: Mapping[str, Result], links: Mapping[str, str], jobs: int) -> list[str]:
+    job, manifest = checked.job, checked.manifest
+    outputs = [(store.join(job.output, folder), point) for folder, point in manifest.points()] if manifest else []
+    rows = [_Row(point, output, ends.get(output)) for output, point in outputs or [(job.output, {})]]
+    shown = _shown(rows, max(ROWS // jobs, 1))
+    with ThreadPoolExecutor(16 if "://" in job.output else 1) as pool:
+        lasts = list(pool.map(lambda row: _last(row.output) if row.end else None, shown))
+    tally = [f"{count:,} {outcome}" for outcome, count in Counter(_outcome(row.end) for row in rows).items()]
+    if warned := sum(bool(row.end and row.end.warnings) for row in rows):
+        tally.append(f"{warned:,} with warnings")
+    sections = [f"# {_cell(job.name)}"]
+    if manifest:
+        sections.append(f"**{counted(len(rows), 'point')}: {', '.join(tally)}.**")
+        sections += _warnings(ends[job.output]) if job.output in ends else []
+    sections += _notes(rows)
+    if manifest and any(lasts):
+        from ti_flows.orchestration.pictures import sweep_picture
+
+        done = [(row.values, last) for row, last in zip(shown, lasts, strict=True) if last and row.end and row.end.ok]
+        sections += _figure(lambda: sweep_picture(job.output, manifest, done, PICTURE_BYTES // jobs))
+    while len((table := _rows(shown, lasts, links)).encode()) > _TABLE_BYTES // jobs and len(shown) > 1:
+        shown, lasts = shown[::2], lasts[::2]
+    if len(shown) < len(rows):
+        sections.append(
+            f"The table has {len(shown):,} of the points: those that failed or have warnings, then a sample. "
+            "`ti_flows.open` reads them all."
+        )
+    return [*sections, table, "The store:", code_block(job.output)]
+
+
+def _shown(rows: Sequence[_Row], most: int) -> list[_Row]:
+    """Those that need attention come first, but leave half of the room to the others."""
+    first = sorted((row for row in rows if row.needs_attention), key=lambda row: bool(row.end and row.end.ok))
+    others = [row for row in rows if not row.needs_attention]
+    first = first[: max(most - len(others), most - most // 2)]
+    room = most - len(first)
+    if len(others) > room and len(ended := [row for row in others if row.end]) < len(others):
+        others = (ended + [row for row in others if not row.end])[: max(room, len(ended))]
+    if len(others) > room:  # Not every nth, which in a grid would give one value of its last axis.
+        others = [others[k] for k in sorted(random.Random(0).sample(range(len(others)), room))]
+    return first + others
+
+
+def _notes(rows: Sequence[_Row]) -> list[str]:
+    """Errors and warnings are too long for cells. Each is given once, with the first point that has it."""
+    said: dict[tuple[str, str], list[Point]] = {}
+    for row in rows:
+        if row.end and row.end.status == "failed":
+            said.setdefault(("Failed", row.end.error), []).append(row.values)
+        for warning in row.end.warnings if row.end else ():
+            said.setdefault((f"{_WARNING} Warning", warning), []).append(row.values)
+    notes = []
+    for (kind, text), points in sorted(said.items(), key=lambda entry: entry[0][0])[:_MOST_NOTES]:
+        label = ", ".join(f"{name}={spell(value)}" for name, value in points[0].items())
+        more = f" and {len(points) - 1:,} more" if len(points) > 1 else ""
+        notes.append(f"- **{kind}**{f' at {_cell(label)}{more}' if label else ''}: {_sentence(text, 600)}")
+    if len(said) > len(notes):
+        notes.append(f"- And {len(said) - len(notes):,} more, in the points' own reports.")
+    return ["\n".join(notes)] if notes else []
+
+
+def _rows(rows: Sequence[_Row], lasts: Sequence[Last | None], links: Mapping[str, str]) -> str:
+    params = {_cell(name): [_cell(spell(row.values[name])) for row in rows] for name in rows[0].values}
+    headings = {name: _with_units(name, last) for last in lasts if last for name in last.scalars}
+    scalars = {
+        heading: [_numbers(last.scalars[name]) if last and name in last.scalars else "" for last in lasts]
+        for name, heading in headings.items()
+    }
+    if _width(params) + _width(scalars) > _LETTERS_IN_A_ROW:
+        scalars = _folded("Last saved", scalars)
+    if _width(params) + _width(scalars) > _LETTERS_IN_A_ROW:
+        params = _folded("Point", params)
+    ends = [row.end for row in rows]
+    outcomes = [_outcome(end) + (f"\N{NO-BREAK SPACE}{_WARNING}" if end and end.warnings else "") for end in ends]
+    steps = [end if end and end.ok else last for end, last in zip(ends, lasts, strict=True)]
+    optional = {
+        "Steps/s": [f"{end.steps_per_second:,.1f}" if end and end.seconds else "" for end in ends],
+        "Run": [f"[open]({links[row.output]})" if row.output in links else "" for row in rows],
+    }
+    columns = [
+        *params.items(),
+        ("Outcome", outcomes),
+        ("Step", [f"{reached.step:,}" if reached else "" for reached in steps]),
+        *scalars.items(),
+        *((heading, cells) for heading, cells in optional.items() if any(cells)),
     ]
+    return _table([heading for heading, _ in columns], zip(*(cells for _, cells in columns), strict=True))
+
+
+def _width(columns: Mapping[str, Sequence[str]]) -> int:
+    """In letters, when each cell is wrapped as far as it can be."""
+    words = (
+        [word for cell in (name, *cells) for word in cell.replace("<br>", " ").split()]
+        for name, cells in columns.items()
+    )
+    return sum(max(map(len, column)) + 2 for column in words)
+
+
+def _folded(heading: str, columns: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Columns as one, with a line for each."""
+    if len(columns) < 2:
+        return columns
+    rows = (zip(columns, cells, strict=True) for cells in zip(*columns.values(), strict=True))
+    return {heading: ["<br>".join(f"{name} = {cell}" for name, cell in row if cell) for row in rows]}

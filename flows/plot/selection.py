@@ -1,12 +1,13 @@
 """Which arrays, points and steps of an output are drawn."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import xarray
+from numpy.typing import NDArray
 from ti_flows.errors import JobError, suggest
 
 MOST_POINTS = 48
@@ -30,6 +31,10 @@ class Point:
         return params if self.status == "finished" or not params else f"{params} ({self.status})"
 
 
+End = tuple[Point, NDArray[np.float64]]
+"""A point's last values of an array of scalars."""
+
+
 @dataclass(frozen=True)
 class Selection:
     title: str
@@ -39,6 +44,8 @@ class Selection:
     """A single run is one point with no params."""
     columns: int | None
     """Where the points form a table, its width."""
+    ends: Mapping[str, Sequence[End]] = field(default_factory=dict)
+    """By array, what to draw against a param, if that is more than the ends of `points`."""
 
 
 def _matches(label: Any, text: str) -> bool:

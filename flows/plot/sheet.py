@@ -1,18 +1,22 @@
 """Lays out the figure: a band for each array, with snapshots through time, or the points of a sweep, side by side."""
 
 import math
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import matplotlib
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
-from ti_flows.plot.panels import Panel, Update, draw_scalars, draw_snapshots
+from ti_flows.plot.curves import draw_scalars
+from ti_flows.plot.panels import Panel, Update, draw_snapshots
 from ti_flows.plot.selection import Selection, spread
 from ti_flows.plot.snapshots import Kind, Snapshots
 
 _MOMENTS = 4
-_LINES_HEIGHT = 2.4  # inches
+_MOST_COLUMNS_IN_PAGE = 5
 
 
 def _panels(selection: Selection, one_step: bool) -> list[Panel]:
@@ -22,32 +26,63 @@ def _panels(selection: Selection, one_step: bool) -> list[Panel]:
     return [Panel(points[0], row, f"step {steps[row]:,}") for row in spread(len(steps), _MOMENTS)]
 
 
+def _stacked(title: str) -> str:
+    """With a line for each param."""
+    return re.sub(r", (?=\w+=)| (?=\()", "\n", title)
+
+
 def _settle(figure: Figure) -> None:
     """Lays the figure out for good. Square panels are let loose meanwhile, or their labels get cut off."""
     square = [axes for axes in figure.axes if axes.get_aspect() == 1]
     for axes in square:
         axes.set_aspect("auto")
-    ConstrainedLayoutEngine().execute(figure)
+    ConstrainedLayoutEngine(w_pad=0.07, h_pad=0.05).execute(figure)
     figure.set_layout_engine(None)
     for axes in square:
         axes.set_aspect("equal")
 
 
+def _align(stacked: Sequence[Axes]) -> None:
+    """Puts equal steps above one another."""
+    boxes = [axes.get_position() for axes in stacked]
+    for axes, box in zip(stacked, boxes, strict=True):
+        left, right = max(each.x0 for each in boxes), min(each.x1 for each in boxes)
+        axes.set_position((left, box.y0, right - left, box.height))
+
+
 @matplotlib.rc_context({"text.parse_math": False, "font.size": 9})  # units are text, even with dollar signs in them
-def draw(selection: Selection, one_step: bool, frames: Sequence[int] = ()) -> tuple[Figure, Update]:
-    """The figure, and for an animation of `frames` what moves it from one to another."""
+def draw(
+    selection: Selection, one_step: bool, frames: Sequence[int] = (), *, page_width: float | None = None
+) -> tuple[Figure, Update]:
+    """The figure, and for an animation of `frames` what moves it from one to another.
+
+    With `page_width`, in inches, it is to stand in a page that has its own heading.
+    """
     arrays = [Snapshots(name, array) for name, array in selection.arrays.items()]
-    arrays.sort(key=lambda array: array.kind is Kind.SCALARS)
+    is_sweep = len(selection.points) > 1
+    arrays.sort(key=lambda array: (array.kind is Kind.SCALARS) != bool(page_width and is_sweep))
     panels = _panels(selection, one_step or bool(frames))
     columns = selection.columns or (len(panels) if len(panels) <= 5 else math.ceil(math.sqrt(len(panels))))
     side = 4.4 if len(panels) == 1 else 2.6 if columns <= 5 else 2.0
-    tall = side * math.ceil(len(panels) / columns) + 0.5
-    heights = [_LINES_HEIGHT + 0.6 * bool(panels[0].point.params) if a.kind is Kind.SCALARS else tall for a in arrays]
-    width = max(side * columns + 1.2, 9.0 if len(selection.points) > 1 else 6.0)
-    figure = Figure((width, sum(heights) + 0.4), dpi=80 if frames else 110, layout="constrained")
+    width, caption = max(side * columns + 1.2, 9.0 if is_sweep else 6.0), 0.0
+    if page_width:
+        if not 3 <= columns <= _MOST_COLUMNS_IN_PAGE:
+            columns = min(len(panels), 3 if len(panels) in (6, 9) else 4 if len(panels) <= 16 else 5)
+        width, side = page_width, min(side, (page_width - 1.3) / columns)
+        panels = [replace(panel, title=_stacked(panel.title)) for panel in panels]
+        caption = 0.15 * max(panel.title.count("\n") + is_sweep for panel in panels)
+    if not is_sweep and selection.points[0].status == "failed":
+        caption += 0.7  # Each moment may have a colour bar.
+    tall = (side + caption) * math.ceil(len(panels) / columns) + 0.5
+    lines = 1.7 if page_width and not is_sweep else 2.4
+    scalars = [array for array in arrays if array.kind is Kind.SCALARS]
+    heights = [lines + 0.7 * (is_sweep and array is scalars[-1]) if array in scalars else tall for array in arrays]
+    figure = Figure(
+        (width, sum(heights) + (0.1 if page_width else 0.4)), dpi=80 if frames else 110, layout="constrained"
+    )
     parts = figure.subfigures(len(arrays), 1, squeeze=False, height_ratios=heights)[:, 0]
     updates = [
-        draw_scalars(part, array, selection, bool(frames))
+        draw_scalars(part, array, selection, bool(frames), has_legend=array is scalars[-1])
         if array.kind is Kind.SCALARS
         else draw_snapshots(part, array, panels, columns, frames)
         for part, array in zip(parts, arrays, strict=True)
@@ -57,7 +92,11 @@ def draw(selection: Selection, one_step: bool, frames: Sequence[int] = ()) -> tu
         return ", ".join(filter(None, [selection.title, f"step {selection.steps[row]:,}"]))
 
     title = figure.suptitle(heading(-1) if len({panel.row for panel in panels}) == 1 else selection.title)
+    if page_width:
+        title.set(visible=False, in_layout=False)
     _settle(figure)
+    if not is_sweep:
+        _align([part.axes[0] for part, array in zip(parts, arrays, strict=True) if array in scalars])
 
     def update(row: int) -> list[Artist]:
         title.set_text(heading(row))

@@ -49,7 +49,7 @@ class Snapshots:
         self.dims = [dim for dim in own if dim not in self._index]
         self.extents = [array.sizes[dim] for dim in self.dims]
         self._elements: list[str] = []
-        self.label = name
+        self.name = self.label = name
         if len(self.dims) == 2 and self.extents[1] <= 3:
             self.kind = Kind.PARTICLES
             self._index |= {self.dims[0]: _thinned(self.extents[0], _MOST_PARTICLES), self.dims[1]: slice(2)}

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import ti_flows
+import xarray
 from PIL import Image
 from ti_flows.cli import main
 from ti_flows.plot import selection, sheet
@@ -147,3 +148,33 @@ def test_a_damaged_snapshot_leaves_the_old_picture(outputs, tmp_path, capsys):
     assert "ti-flows verify" in capsys.readouterr().err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.png", "one"]
     assert (tmp_path / "a.png").read_text() == "old"
+
+
+def curves(values, **swept):
+    """The figure of one scalar, whose last axis is the step."""
+    values = np.asarray(values, float)
+    coords = {"step": np.arange(values.shape[-1]), **swept}
+    status = np.where(np.isnan(values[..., -1]), "failed", "finished")
+    data = xarray.Dataset({"mass": ((*swept, "step"), values)}, coords | {"status": (tuple(swept), status)})
+    return sheet.draw(selection.select(data, [], None, []), False)[0]
+
+
+def test_a_conserved_quantity_is_level_and_a_small_drift_is_not():
+    axes = curves(0.18 * (1 + 1e-9 * (-1) ** np.arange(50))).axes[0]
+    assert np.ptp(axes.lines[0].get_ydata()) < 1e-6 * np.ptp(axes.get_ylim())
+    assert [text.get_text() for text in axes.texts] == ["constant to 2e-9 of its value"]
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("step", "mass")
+    assert np.ptp(curves(np.linspace(280, 280.2, 50)).axes[0].get_ylim()) < 0.25
+
+
+def test_a_point_that_blew_up_does_not_set_the_scale():
+    figure = curves([[0, 1, 2], [0, 2, 4], [0, 1e30, np.nan]], dt=[1e-4, 1e-3, 1e-2])
+    assert 4 < figure.axes[0].get_ylim()[1] < 5 and figure.axes[1].get_xscale() == "log"
+    assert [text.get_text() for text in figure.subfigs[0].legends[0].texts][1:] == ["dt=0.001", "dt=0.01 (failed)"]
+
+
+def test_too_many_curves_for_a_legend_get_a_colour_bar():
+    figure = curves(np.arange(80).reshape(5, 8, 2), a=np.arange(5), b=np.arange(8))
+    assert [axes.get_ylabel() for axes in figure.axes[2:]] == ["a", "b"]
+    dots = figure.axes[1].collections[0].get_offsets()
+    assert dots.tolist() == [[a, 16 * a + 2 * b + 1] for a in range(5) for b in range(8)]
