@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ti_runtime.absent import PLYWriter, VideoManager, imshow, write_vtk
+from ti_runtime.runtime.losses import warn_of_mask
 
 __all__ = ["PLYWriter", "VideoManager", "imread", "imresize", "imshow", "imwrite", "write_vtk"]
 
@@ -13,6 +14,7 @@ _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
 def _array(img: Any) -> np.ndarray[Any, Any]:
+    warn_of_mask(img, "The image")
     return np.asarray(img.to_numpy() if hasattr(img, "to_numpy") else img)
 
 

@@ -148,7 +148,10 @@ class Emitter:
         return f"({pointer} + ({' + '.join(terms)}))[{constant}]" if terms else f"{pointer}[{constant}]"
 
     def _read(self, place: ir.Place, lvalue: str) -> str:
-        return f"ti_read_only({lvalue})" if place.storage in self._traits.unchanging else lvalue
+        if place.storage in self._traits.unchanging:
+            return f"ti_read_only({lvalue})"
+        is_byte = isinstance(place.storage, ir.Buffer) and place.storage.dtype is dtypes.u1  # others may have set it
+        return f"ti_bit_cast<u1>(*(const u8*)&{lvalue})" if is_byte else lvalue
 
     def _block(self, block: ir.Block, prefix: Path) -> None:
         self._depth += 1

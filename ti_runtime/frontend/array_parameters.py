@@ -13,7 +13,7 @@ from ti_runtime.lang.field import Field
 from ti_runtime.lang.matrix_type import MatrixType
 from ti_runtime.lang.ndarray import Ndarray
 from ti_runtime.lang.texture import RWTextureAccessor, Texture, TextureSampler
-from ti_runtime.runtime import foreign
+from ti_runtime.runtime import foreign, losses
 from ti_runtime.runtime.formats import Format, texel_of
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.texture import buffer_for
@@ -87,6 +87,7 @@ class ArrayParameter(Parameter):
                 f"(type={type(value)}) cannot be converted into required type ndarray. "
                 f"Invalid type for argument {self.name}, got {value!r:.60}{hint}"
             )
+        losses.warn_of_mask(value, self.label)
         out.has_foreign = True
         return view
 

@@ -106,6 +106,8 @@ def of_elements(array: np.ndarray[Any, Any], shown: str | None = None) -> Snapsh
 
 
 def of_array(array: np.ndarray[Any, Any]) -> Snapshot:
+    if array is np.ma.masked:  # which has no bytes to give
+        return of_identity(array)
     if array.nbytes <= _MOST_BYTES:
         return of_elements(array, show(array) if array.size <= 6 else None)
     before = _checksum(array)

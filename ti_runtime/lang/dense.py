@@ -11,7 +11,7 @@ from ti_runtime.errors import TaichiTypeError
 from ti_runtime.lang.array_ref import ArrayRef, index_of
 from ti_runtime.lang.matrix import HostCell, Matrix, is_sequence
 from ti_runtime.lang.trace import active, require_python_scope
-from ti_runtime.runtime import foreign, transfer
+from ti_runtime.runtime import foreign, losses, transfer
 from ti_runtime.runtime.accessors import BANK, Accessors, encode
 from ti_runtime.runtime.view import View
 
@@ -67,6 +67,7 @@ class Dense:
             return [encode(value, view.dtype, fills)] * view.components
         # As objects, so that an integer beside a float keeps its 64 bits.
         is_array = hasattr(value, "tolist")
+        losses.refuse_mask(value)
         given = np.array(
             value.to_list() if isinstance(value, Matrix) else value.tolist() if is_array else value, object
         )
@@ -140,7 +141,10 @@ class Dense:
         self._require_shape(arr.shape, "numpy array")
         if arr.dtype.kind not in "biuf":
             raise TypeError(f"Cannot store an array of {arr.dtype} as {self.dtype}")
-        transfer.from_numpy(self._view, np.asarray(arr).reshape(self.shape + self.element_shape))
+        losses.warn_of_mask(arr, "The array given to from_numpy")
+        source = np.asarray(arr).reshape(self.shape + self.element_shape)
+        losses.warn_of_range(source, self.dtype, "The source array")
+        transfer.from_numpy(self._view, source)
 
     def to_torch(self, device: Any = None) -> Any:
         """A copy as a PyTorch tensor, on the CPU unless `device` says otherwise."""
@@ -167,7 +171,7 @@ class Dense:
         if str(tensor.dtype) == "torch.bfloat16":  # which neither NumPy nor kernels have
             tensor = tensor.float()
         if tensor.is_cuda and not self._view.on_host:
-            transfer.copy(self._view, self._borrowed(tensor.contiguous()))
+            self._assign(self._borrowed(tensor.contiguous()))
         else:
             self.from_numpy(tensor.cpu().numpy())
 
@@ -175,4 +179,8 @@ class Dense:
         require_python_scope("copy_from")
         if (other.shape, other.element_shape) != (self.shape, self.element_shape):
             raise self._refuse_shape(other.shape + other.element_shape, "source field")
-        transfer.copy(self._view, other._view)
+        self._assign(other._view)
+
+    def _assign(self, source: View) -> None:
+        losses.warn_of_view(source, self.dtype, "The source array")
+        transfer.copy(self._view, source)

@@ -133,6 +133,9 @@ class Ref(Expr):
         self._note_truncation("Assign", value)
         fits = isinstance(value, int) and not self.dtype.is_float and self.dtype.holds(value)
         trace.current().store(self.place, ir.const(value, self.dtype) if fits else as_value(value))
+        wraps = not self.dtype.is_float and self.dtype.bits > 1
+        if wraps and isinstance(value, int | np.integer) and not self.dtype.holds(int(value)):
+            trace.current().warn(f"Assign loses precision: {value} is out of range for {self.dtype}, and wraps")
 
     def update(self, op: str, value: Any) -> Expr:
         """Combines `value` into the place, atomically if other threads can see it, and returns what was there."""

@@ -27,6 +27,7 @@ from ti_runtime.lang.bounds import checked_index
 from ti_runtime.lang.expr import Components, Expr, Ref, dtype_of, is_scalar, plain, require_primitive
 from ti_runtime.lang.matrix_algebra import MatrixAlgebra, Shape
 from ti_runtime.lang.variables import Aggregate, assign, describe, read, variable
+from ti_runtime.runtime.losses import refuse_mask
 
 _SWIZZLES = ("xyzw", "rgba", "stpq")
 _MANY_CELLS = 32
@@ -49,6 +50,7 @@ def _unnest(rows: Any) -> tuple[Shape, list[Any]]:
     if not is_sequence(rows) and not isinstance(rows, range):
         raise TaichiTypeError("An Matrix/Vector can only be initialized with an array-like object")
     if isinstance(rows, np.ndarray):
+        refuse_mask(rows)
         rows = rows.tolist()
     if not any(map(is_sequence, rows)):
         return (len(rows),), [read(plain(cell)) for cell in rows]

@@ -1,7 +1,7 @@
 """`ti.Texture`, and textures inside kernels."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ti_runtime.lang.expr import Expr, as_value, is_scalar
 from ti_runtime.lang.matrix import Matrix
 from ti_runtime.lang.ndarray import Ndarray
 from ti_runtime.lang.snode import integers
-from ti_runtime.runtime import program, texture, transfer
+from ti_runtime.runtime import losses, program, texture, transfer
 from ti_runtime.runtime.formats import Format, Texel
 
 _LONGEST_SIDES = {1: 131072, 2: 65536, 3: 16384}  # those of the GPUs, so that a program runs on either arch
@@ -67,11 +67,14 @@ class Texture:
             raise TypeError(f"Expected a numpy.ndarray of numbers, but got {getattr(arr, 'dtype', type(arr))}")
         if arr.shape != (shape := view.shape + view.element_shape):
             raise ValueError(f"Mismatch shape: {shape} expected, but {arr.shape} provided")
+        losses.warn_of_mask(arr, "The array given to from_numpy")
+        arr = np.asarray(arr)
         if view.texel.meaning and arr.dtype.kind == "f":
             values = Ndarray(f32, view.shape, view.element_shape)
             values.from_numpy(arr)
             view.convert(values._view)
         else:
+            losses.warn_of_range(arr, view.dtype, "The source array")
             view.load(arr)
 
     def to_numpy(self) -> np.ndarray[Any, Any]:
@@ -96,6 +99,13 @@ class Texture:
 
         self._require_image()
         return Image.fromarray(np.ascontiguousarray(self.to_numpy().swapaxes(0, 1)[::-1, :, :3]))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("cannot pickle a Texture, which is device memory: use to_numpy()")
+
+    def __copy__(self) -> Self:
+        """Shares the memory."""
+        return self
 
     def __repr__(self) -> str:
         return f"<ti.Texture {self.fmt.name} {self.shape}>"

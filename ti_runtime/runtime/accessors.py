@@ -1,5 +1,6 @@
 """Reading and writing single elements from Python."""
 
+import math
 import operator
 import struct
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 from ti_runtime.dtypes import DataType, Number
 from ti_runtime.errors import TaichiAssertionError, TaichiIndexError, TaichiRuntimeError, TaichiRuntimeTypeError
+from ti_runtime.runtime.losses import warn_of_mask, warn_of_number
 from ti_runtime.runtime.view import View
 
 
@@ -24,11 +26,15 @@ def encode(value: Any, dtype: DataType, truncates: bool = False) -> Number:
     """
     truncates |= not isinstance(value, float)
     if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):  # one of NumPy or PyTorch
+        warn_of_mask(value, "The element")
         value = value.item()
     if not isinstance(value, Real | Decimal):
         raise TaichiRuntimeTypeError(f"Expected a number to store as {dtype}, but got {value!r}")
     if dtype.is_float or dtype.bits == 1:
-        return dtype.convert(float(value))
+        rounded = dtype.convert(float(value))
+        if isinstance(value, int) and math.isinf(rounded):
+            warn_of_number(value, dtype, "The element")
+        return rounded
     number: Any = value
     if not dtype.limits[0] - 1 < number < dtype.limits[1] + 1:
         raise TaichiRuntimeTypeError(f"{value} is out of range for {dtype}")

@@ -113,6 +113,8 @@ def _of_torch(torch: Any, tensor: Any) -> Foreign:
     count = tensor.numel()
     if count and tensor.untyped_storage().nbytes() < (tensor.storage_offset() + count) * tensor.element_size():
         raise ValueError("The tensor's storage has been freed or made smaller than the tensor")
+    if count and not tensor.data_ptr():
+        raise ValueError(f"A {type(tensor).__name__} has no memory of its own: pass a plain tensor")
     name = str(tensor.dtype).removeprefix("torch.")
     dtype = next((known for known in dtypes.BY_NUMPY if known.name == name), name)
     array = _described(tensor, tensor.data_ptr(), dtype, tensor.shape, None, False)

@@ -11,7 +11,7 @@ from ti_runtime.backends.protocol import HostArray
 from ti_runtime.dtypes import i32
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import Builder
-from ti_runtime.runtime import transfer
+from ti_runtime.runtime import losses, transfer
 from ti_runtime.runtime.formats import Format, Meaning, Texel, texel_of
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.view import ArrayType, View
@@ -71,6 +71,8 @@ class TextureView(View):
         texel = self.texel if source.dtype.is_float else self.texel._replace(meaning=Meaning.plain)
         source.program.require_alive("The array")
         self.program.require_alive("The texture")
+        if not texel.meaning:
+            losses.warn_of_view(source, texel.dtype, "The source array", texel.channels)
         opaque = 1 if texel == self.texel else texel.dtype.limits[1]  # the alpha of an array that has none
         if self.on_host:  # with no kernel, so that a loaded module needs no compiler
             self.load(

@@ -46,7 +46,9 @@ def to_numpy(view: View) -> HostArray:
 def from_numpy(view: View, source: HostArray) -> None:
     """`source` has the view's whole shape, and is cast to its type."""
     backend = view.program.backend
-    with view.program.lock:
+    if source.dtype.kind == "b":  # NumPy copies the byte, and Pillow's is 255
+        source = np.asarray(source.view(np.uint8) != 0)
+    with view.program.lock, np.errstate(invalid="ignore"):  # `losses` has the warning
         view.program.require_alive("The array")
         if not view.size:
             return
@@ -138,7 +140,7 @@ def fill(view: View, numbers: Sequence[Number]) -> None:
 
 def copy(target: View, source: View) -> None:
     """The two have equal shapes and element shapes."""
-    with target.program.lock:
+    with target.program.lock, np.errstate(invalid="ignore"):
         for view in (target, source):
             view.program.require_alive("The array")
         if target.on_host and source.on_host and target.size:

@@ -1,4 +1,5 @@
 import gc
+import warnings
 
 import numpy as np
 import pytest
@@ -194,6 +195,8 @@ def test_tensors_are_arguments_and_copies(arch):
     (freed := torch.tensor(start)).untyped_storage().resize_(0)
     with pytest.raises(ValueError, match="storage has been freed"):
         double(freed)
+    with warnings.catch_warnings(action="ignore"), pytest.raises(ValueError, match="MaskedTensor has no memory"):
+        double(torch.masked.masked_tensor(torch.ones(2), torch.tensor([True, False])))
     structs.from_torch({"mass": torch.tensor([1.0, 2.0], dtype=torch.bfloat16), "at": torch.tensor([[1, 2], [3, 4]])})
     assert {name: each.tolist() for name, each in structs.to_torch().items()} == {
         "mass": [1, 2],

@@ -27,6 +27,8 @@ template <class To, class From> TI_INLINE To ti_bit_cast(From from) {
 #endif
   return to;
 }
+// Any byte but 0 is true, as in NumPy. C++ takes it for granted that a bool in memory is 0 or 1.
+template <> TI_MEMBER u1 ti_bit_cast<u1, u8>(u8 from) { return from != 0; }
 
 TI_INLINE f32 ti_inf() { return ti_bit_cast<f32>(0x7f800000u); }
 TI_INLINE f32 ti_nan() { return ti_bit_cast<f32>(0x7fc00000u); }
