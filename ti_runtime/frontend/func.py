@@ -10,6 +10,7 @@ from ti_runtime.errors import TaichiSyntaxError
 from ti_runtime.frontend import signature
 from ti_runtime.frontend.choices import widened
 from ti_runtime.frontend.frame import Frame, KernelTrace
+from ti_runtime.frontend.pickling import PickledAsFunction
 from ti_runtime.frontend.source import Source
 from ti_runtime.frontend.statements import run_function
 from ti_runtime.ir import nodes as ir
@@ -75,7 +76,7 @@ def _require_shape(name: str, wanted: MatrixType, value: Any) -> None:
             raise TaichiSyntaxError(f"{start} with {what} {getattr(wanted, what)}, but got {getattr(value, what)}.")
 
 
-class Func:
+class Func(PickledAsFunction):
     _role = "Template argument"  # what messages call an argument that cannot be assigned to
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -87,10 +88,6 @@ class Func:
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
-
-    def __reduce__(self) -> str:
-        """It is pickled by name, as a function is."""
-        return self.source.function.__qualname__
 
     def _check(self, position: int, parameter: inspect.Parameter) -> None:
         signature.require_positional("function", self.source.name, parameter)

@@ -20,6 +20,7 @@ from ti_runtime.frontend.parameters import (
     kind_of,
     parameter_for,
 )
+from ti_runtime.frontend.pickling import PickledAsFunction
 from ti_runtime.frontend.source import Source
 from ti_runtime.frontend.statements import run_function
 from ti_runtime.ir import nodes as ir
@@ -96,7 +97,9 @@ def _refuse_plain_class(instance: Any, *args: Any, **kwargs: Any) -> NoReturn:
     raise TaichiSyntaxError(f"Please decorate class {type(instance).__name__} with @ti.data_oriented")
 
 
-class Kernel:
+class Kernel(PickledAsFunction):
+    _compiled: _Compiled | None = None
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.source = Source(function)
         self.name, self.signature = self.source.name, self.source.signature
@@ -108,7 +111,6 @@ class Kernel:
             self.result = value_type(returned)
             if self.result is None:
                 raise TaichiSyntaxError(f"Invalid return type annotation of Taichi kernel {self.name}: {returned!r}")
-        self._compiled: _Compiled | None = None
         functools.update_wrapper(self, function)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -226,10 +228,6 @@ class Kernel:
             checks = [instance.captures.check] if instance.captures.watched else []
             compiled.shortcuts.remember(instance.launcher, args, values, checks)
         return self.result._build(chain.from_iterable(results or ())) if self.result else None
-
-    def __reduce__(self) -> str:
-        """It is pickled by name, as a function is."""
-        return self.source.function.__qualname__
 
     def __repr__(self) -> str:
         return f"<ti.kernel {self.name}>"

@@ -2,13 +2,15 @@
 
 import ast
 import inspect
-import linecache
 import sys
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from ti_runtime.errors import Location, TaichiCompilationError, TaichiSyntaxError
+from ti_runtime.frontend.source_text import text_of
 
 
 def _defining_locals(function: Callable[..., Any]) -> dict[str, Any]:
@@ -27,8 +29,7 @@ class Source:
         code = function.__code__
         self.function: Callable[..., Any] = function
         self.name, self.file = function.__name__, code.co_filename
-        linecache.checkcache(self.file)
-        self._lines = linecache.getlines(self.file, function.__globals__)  # now, as the file may be edited later
+        self._lines, self._first, self._is_edited = text_of(function)  # now, as the file may be edited later
         postponed = any(isinstance(annotation, str) for annotation in function.__annotations__.values())
         try:
             self.signature = inspect.signature(
@@ -36,6 +37,21 @@ class Source:
             )
         except NameError as error:
             raise TaichiSyntaxError(f"Cannot evaluate the annotations of {self.name}: {error}") from None
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """With the globals that annotate its variables: its bytecode does not name those, so cloudpickle omits them."""
+        names: list[str] = []
+        with suppress(TaichiCompilationError):  # the other process reports it, if it calls the function
+            annotations = [node.annotation for node in ast.walk(self.tree) if isinstance(node, ast.AnnAssign)]
+            names = [node.id for each in annotations for node in ast.walk(each) if isinstance(node, ast.Name)]
+        scope, code = self.function.__globals__, self.function.__code__
+        needed = {name: scope[name] for name in names if name in scope and name not in code.co_varnames}
+        return {name: value for name, value in vars(self).items() if name != "tree"}, needed
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+        vars(self).update(state[0])
+        for name, value in state[1].items():
+            self.function.__globals__.setdefault(name, value)
 
     @cached_property
     def receiver(self) -> str | None:
@@ -48,11 +64,15 @@ class Source:
 
     @cached_property
     def tree(self) -> ast.FunctionDef:
-        first = self.function.__code__.co_firstlineno
+        first = self._first
         if len(self._lines) < first:
-            raise TaichiCompilationError(
-                f"The source of {self.name} cannot be read from {self.file}: define it in a file"
+            advice = (
+                "it has been edited since it was loaded" if self._is_edited else "define it in a file or a notebook"
             )
+            raise TaichiCompilationError(f"The source of {self.name} cannot be read from {self.file}: {advice}")
+        if self._is_edited:
+            text = f"{self.name} was edited after its file was loaded, and is compiled as edited. Load the file again."
+            warnings.warn_explicit(text, UserWarning, self.file, first)
         block = "".join(inspect.getblock(self._lines[first - 1 :]))
         indented = block[0] in " \t"
         node = ast.parse("if 1:\n" * indented + block).body[0]

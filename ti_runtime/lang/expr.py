@@ -15,7 +15,16 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.lang import trace
 
 NUMBERS = (int, float, np.integer, np.floating, np.bool_)
-UNSIGNED = object()  # as an annotation: the unsigned type as wide as the default integer
+
+
+class _Unsigned:
+    """As an annotation: the unsigned type as wide as the default integer."""
+
+    def __reduce__(self) -> str:
+        return "UNSIGNED"
+
+
+UNSIGNED = _Unsigned()
 
 
 def _forward(op: str) -> Callable[[Any, Any], Any]:
