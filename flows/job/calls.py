@@ -5,8 +5,9 @@ from collections.abc import Collection
 
 from ti_flows.errors import Where, suggest
 from ti_flows.job import limits, values
-from ti_flows.job.document import Node, from_yaml
+from ti_flows.job.document import Node
 from ti_flows.job.model import Call, Graph, Item, Repeat, Value
+from ti_flows.job.yaml_reader import from_yaml
 
 _NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _CALL = re.compile(rf"({_NAME})\s*\((.*)\)\s*;?", re.DOTALL)

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from ti_flows.errors import Where, suggest
 from ti_flows.job import limits
-from ti_flows.job.document import Node, from_python, from_yaml
+from ti_flows.job.document import Node
+from ti_flows.job.objects import from_python
+from ti_flows.job.yaml_reader import from_yaml
 
 Overrides = Mapping[str, object] | Sequence[str]
 
@@ -29,6 +31,8 @@ def _parse(text: str) -> tuple[str, Node]:
     where = Where(f"override {key.strip()}")
     if not equals:
         raise where.error("expected key=value.")
+    if key.strip() == "output" and not value.strip():  # Such as `output=$UNSET`, which must not choose another store.
+        raise where.error("the value is blank. Give a folder, or null for runs/NAME.")
     if value.lstrip().startswith(("[", "{", '"', "'")) or value.strip() in ("", "null", "~"):
         return key.strip(), replace(from_yaml(value, where.source, lines=False), where=where)
     # As YAML, a path would be cut at " #" and `*/5 * * * *` would be an alias.

@@ -2,21 +2,23 @@
 
 import os
 import re
-import zoneinfo
+import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
 
-from cronsim import CronSim, CronSimError
-from ti_flows.errors import JobError, Where, suggest
+from ti_flows import store
+from ti_flows.errors import JobError, Where
 from ti_flows.job import calls, limits, overrides, values
 from ti_flows.job.comments import comments
 from ti_flows.job.describe import describe
-from ti_flows.job.document import Node, from_python, from_yaml
-from ti_flows.job.model import Array, Checkpoint, Job, Save, Schedule, Value
+from ti_flows.job.document import Node
+from ti_flows.job.model import Array, Checkpoint, Job, Save, Value
+from ti_flows.job.objects import from_python
+from ti_flows.job.schedule import parse_schedule
 from ti_flows.job.sweep import parse_sweep
 from ti_flows.job.text import read_text
+from ti_flows.job.yaml_reader import from_yaml
 
 JobSource = str | os.PathLike[str] | Mapping[str, object] | Job
 
@@ -25,7 +27,6 @@ KEYS = (
     *("save", "checkpoint", "output", "sweep", "schedule"),
 )
 ARRAY_KEYS = ("dtype", "shape", "element", "texture", "dims", "units", "from")
-_CRON_WORDS = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 
 
 def load(job: JobSource, changes: overrides.Overrides = ()) -> Job:
@@ -34,7 +35,7 @@ def load(job: JobSource, changes: overrides.Overrides = ()) -> Job:
             return job
         changed = load(describe(job), changes)
         return _with_own_values(replace(changed, comments=job.comments), {**job.params, **job.overridden})
-    if isinstance(job, Mapping):
+    if not isinstance(job, str | os.PathLike):
         root, path, said = from_python(job, Where("job")), Path.cwd() / "job", {}
     else:
         source, path = os.fspath(job), Path(job).expanduser().absolute()
@@ -85,12 +86,13 @@ def _job(root: Node, path: Path) -> Job:
         steps=keys["steps"].integer("steps", 0, limits.STEPS),
         save=_save(keys["save"], arrays) if "save" in keys else Save(),
         checkpoint=_checkpoint(keys.get("checkpoint", absent)),
-        output=values.location(keys.get("output", Node(f"runs/{name}", root.where)), "output", Path.cwd()),
-        schedule=_schedule(keys["schedule"]) if "schedule" in keys else None,
+        output=_output(keys.get("output", Node(f"runs/{name}", root.where))),
+        schedule=parse_schedule(keys["schedule"]) if "schedule" in keys else None,
         places={"": Where(root.where.source), **_places(root, "")},
     )
     if not job.step:
         raise keys["step"].where.error("step lists no calls.")
+    _check_case(job)
     if job.schedule and job.schedule.mode == "continue" and not job.checkpoint.keep:
         raise job.where("schedule.mode").error("a run cannot be continued without checkpoints.")
     sweep, places = parse_sweep(keys.get("sweep", absent), job, inputs)
@@ -110,6 +112,44 @@ def _name(node: Node) -> str:
     if not re.fullmatch(r"(?!\.)[^/\\%&<>\x00-\x1f]{1,100}", name):
         raise node.expected("name", "up to 100 characters, with none of / \\ % & < > and no dot first")
     return name
+
+
+def _output(node: Node) -> str:
+    """A word or a number was likely meant to switch the output off or to set its rate, unless the folder is there."""
+    if not isinstance(node.value, str):
+        raise node.expected("output", "a folder or an s3:// URL")
+    text, location = node.text("output"), values.location(node, "output", Path.cwd())
+    is_switch = Node(text, node.where).maybe_flag() is not None or text.lower() in ("none", "null")
+    if (is_switch or (node.maybe_number() is not None and not node.is_text)) and not os.path.isdir(location):
+        raise node.where.error(
+            f"output is where the store goes, and '{text}' does not look like a folder. For one of that name, write "
+            f"./{text}. Every run has a store: `save` and `checkpoint` say what goes in it, and each can be false."
+        )
+    return location
+
+
+def _check_case(job: Job) -> None:
+    """A store has a folder for each array, and for `step`, and some disks ignore case."""
+    seen: dict[str, str] = {}
+    for name in (*job.arrays, *job.save.arrays):
+        folded = unicodedata.normalize("NFD", name).casefold()
+        other = seen.setdefault(folded, "step" if folded == "step" and name in job.save.arrays else name)
+        if other != name and not _is_begun(job, name):
+            raise job.where(f"arrays.{name}" if name in job.arrays else "save.arrays").error(
+                f"'{name}' differs from '{other}' only in case, so on some disks the two would share a folder of the "
+                f"store. Rename '{name}'."
+            )
+
+
+def _is_begun(job: Job, array: str) -> bool:
+    """Whether there is a store with this array, which a new name would keep from resuming."""
+    try:
+        if store.read_file(store.join(job.output, "sweep.json")) is not None:
+            return True
+        head = store.read_head(job.output)
+    except (store.StoreError, OSError):
+        return False
+    return bool(head and (f"arrays.{array}" in head.identity.facts or array in head.variables))
 
 
 def _kernels(node: Node, inputs: values.Inputs) -> str:
@@ -185,47 +225,3 @@ def _checkpoint(node: Node) -> Checkpoint:
     if every.maybe_number() is None:
         return replace(checkpoint, seconds=values.duration(every, "checkpoint.every", "a number of steps"))
     return replace(checkpoint, steps=every.integer("checkpoint.every", 1, limits.STEPS), seconds=None)
-
-
-def _schedule(node: Node) -> Schedule:
-    keys = node.record("schedule", ["cron", "interval", "timezone", "mode"])
-    if "cron" in keys and "interval" in keys:
-        raise node.where.error("a schedule has either 'cron' or 'interval', not both.")
-    if not keys.keys() & {"cron", "interval", "mode"}:
-        raise node.where.error("a schedule needs 'cron' or 'interval'.")
-    return Schedule(
-        cron=_cron(keys["cron"]) if "cron" in keys else None,
-        interval=_interval(keys["interval"]) if "interval" in keys else None,
-        timezone=_timezone(keys["timezone"]) if "timezone" in keys else "UTC",
-        mode=keys["mode"].choice("mode", ["fresh", "continue"]) if "mode" in keys else "fresh",
-    )
-
-
-def _cron(node: Node) -> str:
-    text = " ".join(node.text("schedule.cron").split())
-    text = _CRON_WORDS.get(text, text)
-    if len(text.split()) != 5:
-        raise node.expected("schedule.cron", "five fields: minute, hour, day of month, month and day of week")
-    try:
-        next(CronSim(text, datetime.now()))
-    except (CronSimError, StopIteration) as error:
-        raise node.where.error(f"'{text}' is not a cron schedule: {str(error) or 'it never fires'}.") from None
-    return text
-
-
-def _interval(node: Node) -> float:
-    if node.maybe_number() is None:
-        return values.duration(node, "schedule.interval", "a number of seconds")
-    if not 0 < (seconds := node.number("schedule.interval")) < 1e9:
-        raise node.expected("schedule.interval", "a positive number of seconds")
-    return seconds
-
-
-def _timezone(node: Node) -> str:
-    name = node.text("schedule.timezone")
-    try:
-        zoneinfo.ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        zones = sorted(zoneinfo.available_timezones())
-        raise node.where.error(f"unknown timezone '{name}'.{suggest(name, zones)}") from None
-    return name

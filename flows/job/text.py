@@ -12,6 +12,11 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_LINE_END = re.compile(r"\r+\n|[\r\v\x85\u2028\u2029]")
+_SPACE = re.compile(r"[\xa0\u2000-\u200a\u202f\u205f]|(?<![^\s:])\u3000|\u3000(?=[\s#]|$)")
+"""The last is the wide space of East Asian keyboards, which within a file's name is part of that name."""
+_UNSEEN = re.compile(r"[\f\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
+"""Page breaks, spaces of no width, and the marks of direction that come with copied text."""
 
 
 def no_such_file(path: Path) -> str:
@@ -37,7 +42,7 @@ def read_text(path: Path, limit: int, where: Where) -> str:
     text = _decode(data).rstrip("\x1a")
     if "\0" in text:
         raise where.error(f"{path.name} is not a text file. Save it as UTF-8 text.")
-    return re.sub("\r+\n|\r", "\n", text).translate({0xA0: " ", 0x202F: " ", 0x200B: None, 0xFEFF: None})
+    return _LINE_END.sub("\n", _SPACE.sub(" ", _UNSEEN.sub("", text)))
 
 
 def _decode(data: bytes) -> str:

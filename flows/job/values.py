@@ -68,6 +68,8 @@ def duration(node: Node, what: str, otherwise: str) -> float:
 
 def location(node: Node, what: str, base: Path) -> str:
     text = node.text(what)
+    if re.match(r"s3:/(?!/)", text):
+        raise node.where.error(f"{what} has one slash after s3:, as a Path makes of a URL. Give s3://... as text.")
     try:
         return store.absolute(text, base)
     except store.Refused as error:

@@ -1,6 +1,7 @@
 import codecs
 import json
 import time
+from dataclasses import replace
 from importlib import resources
 
 import jsonschema
@@ -79,6 +80,11 @@ def test_the_resolved_job_loads_as_the_same_job_from_elsewhere(folder, monkeypat
         lambda text: f"%YAML 1.1\n---\n{text}...\n".replace("n: 16", "n: 016").encode(),
         lambda text: text.replace("0.2", "2e-1").replace("steps: 4", "steps: 4e0").replace("500", "5_00").encode(),
         lambda text: text.replace("u: {", "u: {<<: &plate {dtype: i8}, ").encode(),
+        lambda text: text.replace(": ", ":\t").replace(", ", ",\t").replace("- ", "-\t").encode(),
+        lambda text: text.replace("\n", "\t\n\t\n\t# a\tb\n").replace("steps: 4", "steps: 4\t# c").encode(),
+        lambda text: json.dumps(YAML(typ="safe").load(text), indent="\t").encode(),
+        lambda text: text.replace(": ", ":\N{IDEOGRAPHIC SPACE}").replace(", ", ",\N{THIN SPACE}").encode(),
+        lambda text: text.replace("steps", "\f\nsteps").replace("runs/", "\N{LEFT-TO-RIGHT EMBEDDING}runs/").encode(),
     ],
 )
 def test_files_as_people_save_them_give_the_same_job(folder, save):
@@ -105,6 +111,9 @@ def test_files_as_people_save_them_give_the_same_job(folder, save):
         ("[n, n]", "[n, n + 2]", "there is no arithmetic"),
         ("scratch: {dtype: f32, ", "scratch: {", "heat.yaml:9: arrays.scratch needs the key 'dtype'"),
         ("scratch:", "alpha:", "heat.yaml:9: 'alpha' names both an array and a param"),
+        ("scratch:", "U:", "heat.yaml:9: 'U' differs from 'u' only in case"),
+        ("arrays: [u]", "arrays: [u, Step]", "'Step' differs from 'step' only in case"),
+        ("runs/heat", "off", "heat.yaml:18: output is where the store goes, and 'off' does not look like a folder"),
         ("  n: 16", "\tn: 16", "YAML takes spaces, not tabs"),
         ("hot_spot(u)", "hot_spot", "heat.yaml:11: 'hot_spot' is not a call"),
         ("hot_spot(u)", "{repeat: 2}", "heat.yaml:11: repeat needs the key 'do'"),
@@ -171,12 +180,38 @@ def test_overrides_as_text_and_as_values_agree(folder):
         ("alpha=1", "Did you mean 'params.alpha'?"),
         ("save.evry=1", "override save.evry: unknown key 'evry' in save. Did you mean 'every'?"),
         ("steps=many", "override steps: steps must be a whole number"),
+        ("output=false", "write ./false"),
+        ("output=True", "write ./True"),
+        ("output=None", "write ./None"),
+        ("output=100", "write ./100"),
+        ("output= ", "override output: the value is blank"),
+        ("output=[]", "output must be a folder or an s3:// URL"),
         ("step.2=f()", "not an index of a list of 2"),
         ("params.alpha=[1,", "override params.alpha: not valid YAML"),
     ],
 )
 def test_a_bad_override_is_named(folder, override, message):
     assert message in refusal("heat.yaml", [override])
+
+
+def test_a_tab_in_quotes_is_kept(folder):
+    assert ti_flows.load(folder.edit("heat.yaml", "runs/heat", '"a\tb"\t# c')).output == str(folder.path / "a\tb")
+
+
+def test_a_folder_may_have_any_name_that_is_plainly_meant(folder):
+    assert "./False" in refusal("heat.yaml", {"output": False})
+    (folder.path / "7").mkdir()
+    meant = {"false": ["output=./false"], "7": ["output=7"], "8": {"output": "8"}, "runs/heat": ["output=null"]}
+    for name, overrides in meant.items():
+        assert ti_flows.load("heat.yaml", overrides).output == str(folder.path / name)
+
+
+def test_a_store_whose_arrays_differ_only_in_case_still_resumes(folder):
+    job = ti_flows.load("counter.yaml")
+    ti_flows.run(replace(job, arrays={**job.arrays, "X": job.arrays["x"]}), local=True)
+    twin = {"arrays.X": describe(job)["arrays"]["x"], "steps": 15}
+    assert ti_flows.run("counter.yaml", twin, local=True).first_step == 10
+    assert "only in case" in refusal("counter.yaml", twin | {"output": "other"})
 
 
 def test_a_path_in_an_override_may_be_from_the_current_folder_unless_that_is_ambiguous(folder):
