@@ -1,10 +1,14 @@
 """The exception classes, under Taichi's names, and the source locations that they quote."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 from textwrap import wrap
 
 _WIDTH = 80
+_OWN_FRAMES = 1000  # that the compiler may use beyond Python's recursion limit; few enough for a thread's stack
 
 
 class TaichiCompilationError(Exception):
@@ -70,6 +74,21 @@ class Location:
             else:
                 rows += [text, carets]
         return "\n".join(rows)
+
+
+@contextmanager
+def within_recursion_limit(subject: str) -> Iterator[None]:
+    """For tracing and for the passes, which recurse into nested code."""
+    sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
+    try:
+        yield
+    except RecursionError:
+        raise TaichiSyntaxError(
+            f"{subject} is nested too deeply for Python's recursion limit. Give parts of a long expression names of "
+            "their own, nest fewer branches and funcs, or raise the limit with sys.setrecursionlimit."
+        ) from None
+    finally:
+        sys.setrecursionlimit(sys.getrecursionlimit() - _OWN_FRAMES)
 
 
 class OutOfScopeError(TaichiRuntimeError, NotImplementedError):

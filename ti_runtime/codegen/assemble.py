@@ -9,6 +9,7 @@ from typing import Any
 from ti_runtime import abi
 from ti_runtime.codegen.dialects import NAME, Dialect
 from ti_runtime.codegen.frame import FrameView
+from ti_runtime.errors import within_recursion_limit
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.schedule import Node, Precompiled, Repeat, Schedule, Use, distinct
@@ -217,6 +218,7 @@ def _recurses(kernel: ir.Kernel | Precompiled) -> bool:
     return any(isinstance(statement, ir.Recursion) for statement in walk.statements(kernel.body))
 
 
+@within_recursion_limit("A kernel or a graph")
 def assemble(
     schedule: Schedule, facts: tuple[Facts | None, ...], dialect: Dialect, as_kernel: bool, by_value: bool = False
 ) -> Assembly:

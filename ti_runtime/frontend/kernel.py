@@ -7,7 +7,13 @@ from itertools import chain
 from types import MethodType
 from typing import Any, NoReturn, TypeVar
 
-from ti_runtime.errors import TaichiCompilationError, TaichiSyntaxError, TaichiTypeError, out_of_scope
+from ti_runtime.errors import (
+    TaichiCompilationError,
+    TaichiSyntaxError,
+    TaichiTypeError,
+    out_of_scope,
+    within_recursion_limit,
+)
 from ti_runtime.frontend import signature
 from ti_runtime.frontend.captures import Captures
 from ti_runtime.frontend.frame import Frame, KernelTrace
@@ -145,7 +151,8 @@ class Kernel(PickledAsFunction):
         with compiled.program.lock:
             if key not in compiled.instances:
                 try:
-                    compiled.instances[key] = self._instantiate(compiled.program, key, args)
+                    with within_recursion_limit(f"Kernel {self.name}"):
+                        compiled.instances[key] = self._instantiate(compiled.program, key, args)
                 except TaichiCompilationError as error:
                     if compiled.program.config.print_full_traceback:
                         raise

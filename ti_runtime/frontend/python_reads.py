@@ -10,6 +10,7 @@ import sysconfig
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import PurePath
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -58,21 +59,34 @@ class PythonReads:
     def __init__(self, reads: Reads) -> None:
         self._reads = reads
         self._seen: set[tuple[int, ...]] = set()
+        self._pending: list[tuple[FunctionType, list[Any]]] = []
 
     def call(self, function: Any, arguments: Sequence[Any]) -> None:
         """Before a call of anything."""
+        if isinstance(function, partial) and self._reads.knows(function):
+            inner, args, keywords = (
+                self._reads.attribute(function, name, getattr(function, name)) for name in ("func", "args", "keywords")
+            )
+            self._reads.use([inner, args, keywords])
+            bound = [self._reads.item(args, *each) for each in enumerate(args)]
+            bound += [self._reads.item(keywords, *each) for each in keywords.items()]
+            return self.call(inner, [*bound, *arguments])
+        if callable(function) and _users_function(method := type(function).__call__):
+            function = MethodType(method, function)
         if (plain := _users_function(function)) is None:
             return
         receiver = [function.__self__] if isinstance(function, MethodType) else []
         known = [each for each in (*receiver, *arguments) if self._reads.knows(each)]
         if (key := (id(plain.__code__), id(plain.__closure__), *sorted({*map(id, known)}))) not in self._seen:
             self._seen.add(key)
-            outer = self._reads.reader
-            self._reads.reader = outer or plain.__name__
-            try:
-                self._follow(plain, known)
-            finally:
-                self._reads.reader = outer
+            self._pending.append((plain, known))
+            if not self._reads.reader:  # those that it names join the queue, as their chain may be long
+                self._reads.reader = plain.__name__
+                try:
+                    while self._pending:
+                        self._follow(*self._pending.pop())
+                finally:
+                    self._reads.reader = ""
 
     def is_property(self, owner: Any, name: str) -> bool:
         """Whether the attribute is a property of the user's. If so, this notes what it reads."""

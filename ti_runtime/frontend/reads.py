@@ -29,6 +29,7 @@ _ARRAYS = (Dense, Texture)  # their shapes and types never change
 _ONLY_ADD = {"append", "appendleft", "extend", "insert", "add", "update"}  # methods that read nothing
 _QUERIES = {id(query): query.__name__ for query in (len, getattr, hasattr, isinstance)}
 _MOST_WAYS = 4  # to one object: those that refer to each other have very many
+_LONGEST_WAY = 64  # of objects, each a part of the last, as in a linked list
 _MOST_OBJECTS = 1024  # of one container
 _IS_GONE = Snapshot("{value} is None", None)
 _FEW_ELEMENTS = 2  # more of one NumPy array are fetched together
@@ -236,7 +237,7 @@ class Reads:
         # An object whose parts were read is known by them, so an equal one may take its place.
         if record.is_used and (isinstance(part, _ARRAYS) or not record.parts):
             return Watch(step, snapshots.of_identity(part), reader=reader)
-        if id(part) in above or ways[id(part)] == _MOST_WAYS:
+        if id(part) in above or len(above) == _LONGEST_WAY or ways[id(part)] == _MOST_WAYS:
             return None
         ways[id(part)] += 1
         skip = snapshots.of_identity(part) if isinstance(part, _ARRAYS) else None

@@ -31,7 +31,7 @@ class Snapshot:
 
 
 def is_constant(value: Any) -> bool:
-    return isinstance(value, _CONSTANTS)
+    return isinstance(value, _CONSTANTS) and not isinstance(value, np.void)  # a record is a view of its array
 
 
 def same(now: Any, before: Any) -> bool:

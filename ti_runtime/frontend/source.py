@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from ti_runtime.errors import Location, TaichiCompilationError, TaichiSyntaxError
+from ti_runtime.errors import Location, TaichiCompilationError, TaichiSyntaxError, within_recursion_limit
 from ti_runtime.frontend.source_text import text_of
 
 
@@ -75,7 +75,8 @@ class Source:
             warnings.warn_explicit(text, UserWarning, self.file, first)
         block = "".join(inspect.getblock(self._lines[first - 1 :]))
         indented = block[0] in " \t"
-        node = ast.parse("if 1:\n" * indented + block).body[0]
+        with within_recursion_limit(self.name):
+            node = ast.parse("if 1:\n" * indented + block).body[0]
         node = node.body[0] if isinstance(node, ast.If) else node
         if not isinstance(node, ast.FunctionDef):
             raise TaichiSyntaxError(

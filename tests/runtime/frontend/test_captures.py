@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import enum
+import functools
 import gc
 import math
 import types
@@ -376,3 +377,27 @@ def test_watching_keeps_no_object_alive(cpu):
     for _ in range(2):  # the first frees the holder, and that lets go of its compiled kernel
         gc.collect()
     assert [each() for each in dropped] == [None] * 3
+
+
+class Schedule:
+    def __init__(self):
+        self.dt = 1.0
+
+    def __call__(self):
+        return self.dt
+
+
+def test_numbers_behind_a_callable_object_a_partial_and_a_record_are_watched(cpu):
+    schedule, settings, records = Schedule(), Settings(10.0), np.full(1, 100, [("dt", "f4")])
+    bound = functools.partial(lambda given: given.dt, settings)
+
+    @ti.kernel
+    def total() -> float:
+        return ti.static(schedule() + bound()) + records[0]["dt"]
+
+    assert total() == 111
+    settings.unread = 1
+    assert warnings_of(total) == []
+    schedule.dt, settings.dt, records["dt"] = 2.0, 20.0, 200
+    told = " ".join(warnings_of(total))
+    assert all(f"is now {number}" in told for number in (2.0, 20.0, 200.0))
