@@ -1,21 +1,27 @@
 """The functions of `ti_flows`. Each imports what it needs when it is called, so importing the package is quick."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from ti_flows import job as job_file
 from ti_flows import store
-from ti_flows.errors import JobError, RunError
-from ti_flows.job import Job
+from ti_flows.errors import JobError, RunError, Where
+from ti_flows.job import Job, values
+from ti_flows.job.document import from_python
 from ti_flows.job.overrides import Overrides
 from ti_flows.job.parse import JobSource
 from ti_flows.results import Compiled, Result
 
 if TYPE_CHECKING:
     import xarray
+
+CLOSING_SECONDS = 30
+"""Of a time limit, at most this and at most a quarter is kept for the report and for leaving."""
 
 
 @contextmanager
@@ -29,6 +35,18 @@ def public_errors() -> Iterator[None]:
         raise JobError(str(error)) from None
     except (store.StoreError, RunFailed) as error:
         raise RunError(str(error)) from None
+
+
+def deadline(max_time: float | str | timedelta | None, what: str) -> float | None:
+    """The `time.time()` by which the last checkpoint must be written, for work that begins now."""
+    if max_time is None:
+        return None
+    node = from_python(max_time.total_seconds() if isinstance(max_time, timedelta) else max_time, Where(what))
+    if (seconds := node.maybe_number()) is None:
+        seconds = values.duration(node, "the time limit", "a number of seconds")
+    elif not 0 < seconds < 1e9:
+        raise node.expected("the time limit", "a positive number of seconds")
+    return time.time() + seconds - min(seconds / 4, CLOSING_SECONDS)
 
 
 def load(job: JobSource, overrides: Overrides = ()) -> Job:
@@ -55,24 +73,30 @@ def run(
     workers: int | None = None,
     dask: str | None = None,
     progress: bool = False,
+    max_time: float | str | timedelta | None = None,
 ) -> Result:
     """Start, resume or extend a job, as a Prefect flow run or, with `local`, without Prefect.
 
     Raises `JobError` before anything is written, or `RunError`. For a sweep that comes once every point has been
     tried, and its `result` lists them. This calls `ti.init`, which ends the caller's own arrays and graphs.
+
+    With `max_time`, in seconds or as in "3h50m", the run checkpoints and stops so as to return within that time. As
+    after any stop, it raises a `RunError` whose `result` has the status "stopped".
     """
+    ends_by = deadline(max_time, "max_time")
     from ti_flows import stages
     from ti_flows.launch import Placement, launch
     from ti_flows.progress import Bar
     from ti_flows.stepping import Stopped
+    from ti_flows.stepping.stop import StopRequest
 
     jobs, placement = [load(job, overrides)], Placement(workers, dask)
     with public_errors(), Bar(jobs, placement.is_single(jobs)) as bar:
         options = stages.Options(overwrite=overwrite, progress=bar.show if progress else None)
         try:
-            [result] = launch(jobs, options, placement, local=local)
+            [result] = launch(jobs, options, placement, StopRequest(deadline=ends_by), local=local)
         except Stopped as stop:
-            raise RunError(str(stop)) from None
+            raise RunError(str(stop), Result.failure(jobs[0], str(stop), "stopped")) from None
     if not result.ok:
         raise RunError(str(result), result)
     return result

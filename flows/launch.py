@@ -1,16 +1,22 @@
 """From loaded jobs to their results: check everything, then run here, in worker processes or on a cluster."""
 
 import logging
+import signal
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 
 from ti_flows import stages
-from ti_flows.batch.checked import check_apart, check_job, check_output
-from ti_flows.batch.running import Executor, Stages, clear_sweep, run_batch, run_here
+from ti_flows.batch.apart import without_cuda_here
+from ti_flows.batch.checked import Checked, check_apart, check_job, check_output
+from ti_flows.batch.processes import Processes, worker_count
+from ti_flows.batch.running import Executor, Stages, Tally, clear_sweep, run_batch, run_here
 from ti_flows.errors import JobError
 from ti_flows.job import Job
 from ti_flows.results import Result
+from ti_flows.stepping import Stopped
+from ti_flows.stepping.stop import WARNING_SIGNALS, StopRequest, on_signals, shielded
 
 log = logging.getLogger("ti_flows")
 
@@ -37,27 +43,59 @@ class Placement:
             from ti_flows.batch.cluster import Cluster
 
             return Cluster(run, self.dask)
-        from ti_flows.batch.processes import Processes
-
         return Processes(run, self.workers)
 
 
-def launch(jobs: Sequence[Job], options: stages.Options, placement: Placement, *, local: bool) -> list[Result]:
+def launch(
+    jobs: Sequence[Job], options: stages.Options, placement: Placement, stop: StopRequest, *, local: bool
+) -> list[Result]:
     """One result for each job. A bad job is refused before Prefect is imported or anything is written."""
     check_apart(jobs)
     if placement.dask:
         _require_dask()
-    batch = [check_output(check_job(job, here=not placement.dask), options) for job in jobs]
-    if placement.is_single(jobs) and options.overwrite:
-        clear_sweep(jobs[0].output)
-    if not local:
-        from ti_flows.orchestration.flows import launch_under_prefect
+    if stop.deadline:
+        _require_checkpoints(jobs)
+    with on_signals((signal.SIGHUP, *WARNING_SIGNALS), stop.ask):
+        options = replace(options, stop=stop)
+        batch = check_batch(jobs, options, placement)
+        if stop.is_set():
+            raise Stopped(f"Stopped by {stop.reason} before the run began.")
+        if placement.is_single(jobs) and options.overwrite:
+            clear_sweep(jobs[0].output)
+        if not local:
+            from ti_flows.orchestration.flows import launch_under_prefect
 
-        return launch_under_prefect(batch, options, placement)
+            return launch_under_prefect(batch, options, placement, stop)
+        if placement.is_single(jobs):
+            log.info("Running %s on %s.", jobs[0].name, batch[0].built.device)
+            return [run_here(batch[0].job, options)]
+        return shielded(lambda: run_batch(Tally(batch, options, log.log), placement.executor(run_here)), stop)
+
+
+def check_batch(jobs: Sequence[Job], options: stages.Options, placement: Placement) -> list[Checked]:
+    """If other processes are to run the jobs, this one is left without a CUDA context."""
+    check = partial(_check, jobs, replace(options, progress=None, stop=None), placement)
     if placement.is_single(jobs):
-        log.info("Running %s on %s.", jobs[0].name, batch[0].built.device)
-        return [run_here(batch[0].job, options)]
-    return run_batch(batch, options, placement.executor(run_here), log.log)
+        return check()
+    return without_cuda_here(jobs, check, options.stop, takes_turn=not (placement.workers or placement.dask))
+
+
+def _check(jobs: Sequence[Job], options: stages.Options, placement: Placement) -> list[Checked]:
+    batch = [check_output(check_job(job, here=not placement.dask), options) for job in jobs]
+    if not placement.dask and not placement.is_single(jobs) and worker_count(jobs, placement.workers) > 1:
+        # Fill the disk cache, which the workers would otherwise all miss at the same moment.
+        for checked in batch:
+            if checked.size - len(checked.finished) > 1:
+                stages.compile(checked.built)
+        stages.release()
+    return batch
+
+
+def _require_checkpoints(jobs: Sequence[Job]) -> None:
+    """A sweep keeps the points that it has finished, with or without them."""
+    for job in jobs:
+        if not (job.checkpoint.keep or job.sweep):
+            raise job.where("checkpoint").error("without checkpoints, a run that stops at a time limit loses its work.")
 
 
 def _require_dask() -> None:

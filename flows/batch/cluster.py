@@ -11,17 +11,19 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import distributed
 import numpy as np
-from ti_flows import stages, stepping, store
+from ti_flows import gpus, stages, stepping, store
+from ti_flows.batch.apart import without_cuda_here
 from ti_flows.batch.checked import Checked
-from ti_flows.batch.running import Attempt, Stages, log
+from ti_flows.batch.running import Attempt, Stages, Tally, log
 from ti_flows.errors import in_bytes
 from ti_flows.job import Job, limits
 from ti_flows.results import Result
@@ -79,7 +81,8 @@ class Shipment(distributed.WorkerPlugin):
         return replace(job, copies={key: str(self.folder / name) for key, name in copies.items()})
 
 
-def run_on_worker(job: Job, attempt: Attempt, shipment: str) -> Result:
+def run_on_worker(job: Job, attempt: Attempt, shipment: str) -> Result | None:
+    """None if the batch was stopped before this point began."""
     plugin = distributed.get_worker().plugins[shipment]
     assert isinstance(plugin, Shipment)
     told, stop, done = distributed.Event(shipment), threading.Event(), threading.Event()
@@ -91,12 +94,12 @@ def run_on_worker(job: Job, attempt: Attempt, shipment: str) -> Result:
 
     with _turn:  # A process has one program, however many threads its worker has.
         if told.is_set():
-            return Result.failure(job, "Stopped before it began.", "stopped")
+            return None
         if not stages.device_is_sound():
             os._exit(1)  # Only a new process can use the GPU again. Dask starts one and reschedules this point.
         threading.Thread(target=listen, daemon=True).start()
         try:
-            return attempt(plugin.localised(job), stop)
+            return attempt(plugin.localised(job), stop, gpus.reserved)
         finally:
             done.set()
 
@@ -106,13 +109,12 @@ class Cluster:
     run: Stages
     address: str
     connect: Callable[..., Any] = distributed.Client
-    entry: Callable[[Job, Attempt, str], Result] = run_on_worker
+    entry: Callable[[Job, Attempt, str], Result | None] = run_on_worker
 
-    def __call__(
-        self, batch: Sequence[Checked], jobs: Iterator[Job], options: stages.Options
-    ) -> Generator[Result | None, None, None]:
-        shipment = Shipment(batch)
-        attempt = Attempt(self.run, options, reserves_gpu=True)
+    def __call__(self, tally: Tally, options: stages.Options) -> None:
+        batch, jobs = tally.batch, tally.pending
+        shipment = without_cuda_here([checked.job for checked in batch], partial(Shipment, batch), tally.stop)
+        attempt = Attempt(self.run, options, tally.stop.deadline)
         running: dict[Any, Job] = {}
         with self._client() as client:
             log.info("Sending %s of the job's files to the workers.", in_bytes(sum(map(len, shipment.files.values()))))
@@ -130,17 +132,15 @@ class Cluster:
                         running[client.submit(self.entry, job, attempt, shipment.name, pure=False)] = job
                     if not running:
                         return
-                    time.sleep(0.2)  # The workers have plenty queued meanwhile.
-                    for future in [future for future in running if future.done()]:
-                        yield _outcome(future, running.pop(future))
-                    yield None
+                    _collect(running, tally)
+                    tally.check()
             finally:
                 with suppress(Exception):  # The cluster itself may be what failed.
                     deadline = time.monotonic() + STOP_SECONDS
                     if running:
                         told.set()
-                    while not all(future.done() for future in running) and time.monotonic() < deadline:
-                        time.sleep(0.2)
+                    while running and time.monotonic() < deadline and not tally.stop.is_abandoned:
+                        _collect(running, tally)
                     client.unregister_worker_plugin(shipment.name)
 
     def _client(self) -> Any:
@@ -150,14 +150,22 @@ class Cluster:
             raise stepping.RunFailed(f"Cannot reach a Dask scheduler at {self.address}: {error}") from None
 
 
-def _outcome(future: Any, job: Job) -> Result:
+def _collect(running: dict[Any, Job], tally: Tally) -> None:
+    time.sleep(0.2)  # The workers have plenty queued meanwhile.
+    for future in [future for future in running if future.done()]:
+        job = running.pop(future)
+        if result := _outcome(future, job):
+            tally.add(result)
+
+
+def _outcome(future: Any, job: Job) -> Result | None:
     try:
-        result: Result = future.result()
+        result: Result | None = future.result()
     except distributed.KilledWorker:
         return Result.failure(job, "Every worker that tried it died.")
     except Exception as error:
         return Result.failure(job, f"Dask could not run it: {type(error).__name__}: {error}")
-    if result.ok and store.read_head(job.output) is None:
+    if result and result.ok and store.read_head(job.output) is None:
         raise stepping.RunFailed(
             f"A worker wrote {job.output} on a disk that this machine does not see. "
             "Give an output on a shared file system or on S3."

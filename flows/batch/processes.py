@@ -3,24 +3,39 @@
 Even a lone worker is another process, so a kernel that crashes it, or spoils its CUDA context, costs one point.
 """
 
+import contextlib
 import gc
 import logging
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 
-from loky import BrokenProcessPool, ProcessPoolExecutor, cpu_count
+from loky import BrokenProcessPool, ProcessPoolExecutor
 from ti_flows import gpus, stages
-from ti_flows.batch.checked import Checked
-from ti_flows.batch.running import Attempt, Stages
+from ti_flows.batch.apart import STOPPING_SIGNALS, signals_held_back
+from ti_flows.batch.running import Attempt, Stages, Tally
 from ti_flows.job import Job
 from ti_flows.results import Result
+from ti_flows.stepping.stop import WARNING_SIGNALS, StopRequest
+
+from ti_runtime.backends.cpu.backend import usable_cores
+
+ORPHAN_SECONDS = 600
+"""How long a worker whose parent has died goes on trying to reach a checkpoint."""
+
+
+def _devices(jobs: Sequence[Job]) -> list[str]:
+    return gpus.visible() if any(job.arch != "cpu" for job in jobs) else []
+
+
+def worker_count(jobs: Sequence[Job], wanted: int | None) -> int:
+    return wanted or len(_devices(jobs)) or 1
 
 
 @dataclass(frozen=True)
@@ -29,50 +44,46 @@ class Processes:
     count: int | None = None
     """By default, one for each GPU, which then takes turns with other commands' workers."""
 
-    def __call__(
-        self, batch: Sequence[Checked], jobs: Iterator[Job], options: stages.Options
-    ) -> Generator[Result | None, None, None]:
-        devices = gpus.visible() if any(checked.job.arch != "cpu" for checked in batch) else []
-        count = self.count or len(devices) or 1
-        threads = os.environ.get("TI_NUM_THREADS") or str(max(cpu_count() // count, 1))
+    def __call__(self, tally: Tally, options: stages.Options) -> None:
+        jobs = [checked.job for checked in tally.batch]
+        devices, count = _devices(jobs), worker_count(jobs, self.count)
+        threads = os.environ.get("TI_NUM_THREADS") or str(max(usable_cores() // count, 1))
         listening, telling = Pipe(duplex=False)
-        attempt = Attempt(self.run, options, reserves_gpu=self.count is None)
-
-        def start(slot: int) -> ProcessPoolExecutor:
-            env = {"TI_NUM_THREADS": threads} | ({gpus.VISIBLE: devices[slot % len(devices)]} if devices else {})
-            return ProcessPoolExecutor(1, initializer=_begin, initargs=(attempt, listening, os.getpid()), env=env)
-
+        arguments = (Attempt(self.run, options, tally.stop.deadline), self.count is None, listening, os.getpid())
         pools: dict[int, ProcessPoolExecutor] = {}
         running: dict[Future[tuple[Result, bool]], tuple[int, Job]] = {}
+
+        def submit(slot: int, job: Job) -> None:
+            env = {"TI_NUM_THREADS": threads} | ({gpus.VISIBLE: devices[slot % len(devices)]} if devices else {})
+            pools[slot] = pools.get(slot) or ProcessPoolExecutor(1, initializer=_begin, initargs=arguments, env=env)
+            with signals_held_back():
+                running[pools[slot].submit(_work, job)] = slot, job
+
+        def collect() -> None:
+            for future in wait(running, timeout=0.2, return_when=FIRST_COMPLETED).done:
+                slot, job = running.pop(future)
+                result, is_sound = _outcome(future, job)
+                if not is_sound:
+                    pools.pop(slot).shutdown()
+                tally.add(result)
+
         try:
-            if count > 1:
-                _compile_once(batch)
             while True:
                 for slot in set(range(count)) - {slot for slot, _ in running.values()}:
-                    if job := next(jobs, None):
-                        pools[slot] = pools.get(slot) or start(slot)
-                        running[pools[slot].submit(_work, job)] = slot, job
+                    if job := next(tally.pending, None):
+                        submit(slot, job)
+                    elif slot in pools:  # Its GPU is free for others.
+                        pools.pop(slot).shutdown()
                 if not running:
                     return
-                for future in wait(running, timeout=0.2, return_when=FIRST_COMPLETED).done:
-                    slot, job = running.pop(future)
-                    result, is_sound = _outcome(future, job)
-                    if not is_sound:
-                        pools.pop(slot).shutdown()
-                    yield result
-                yield None
+                collect()
+                tally.check()
         finally:
             telling.close()
+            while running and not tally.stop.is_abandoned:
+                collect()
             for pool in pools.values():
-                pool.shutdown()
-
-
-def _compile_once(batch: Sequence[Checked]) -> None:
-    """Fill the disk cache, which the workers would otherwise all miss at the same moment."""
-    for checked in batch:
-        if checked.size - len(checked.finished) > 1:
-            stages.compile(checked.built)
-    stages.release()
+                pool.shutdown(kill_workers=bool(running))
 
 
 def _outcome(future: Future[tuple[Result, bool]], job: Job) -> tuple[Result, bool]:
@@ -86,17 +97,22 @@ def _outcome(future: Future[tuple[Result, bool]], job: Job) -> tuple[Result, boo
 class _Worker:
     """The state of a worker process."""
 
-    attempt: Callable[[Job, threading.Event], Result]
-    stop = threading.Event()
+    attempt: Attempt
+    takes_turns: bool
+    stop = StopRequest()
     busy = threading.Lock()
 
 
-def _begin(attempt: Attempt, listening: Connection, parent: int) -> None:
-    _Worker.attempt = attempt
+def _begin(attempt: Attempt, takes_turns: bool, listening: Connection, parent: int) -> None:
+    _Worker.attempt, _Worker.takes_turns = attempt, takes_turns
     gc.freeze()  # What has been imported lasts, and need not be scanned after each few points.
     logging.basicConfig(format="%(levelname)s: %(message)s")
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent gets it too, and says when to stop.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)  # The parent gets these too, and says when to stop.
     signal.signal(signal.SIGTERM, lambda *_: _Worker.stop.set())
+    for number in WARNING_SIGNALS:
+        signal.signal(number, lambda caught, _: _Worker.stop.ask(signal.Signals(caught).name))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPPING_SIGNALS)
     threading.Thread(target=_follow, args=(listening, parent), daemon=True).start()
 
 
@@ -106,11 +122,19 @@ def _follow(listening: Connection, parent: int) -> None:
     _Worker.stop.set()
     while os.getppid() == parent:
         time.sleep(0.2)
-    with _Worker.busy:
-        os._exit(1)
+    _Worker.busy.acquire(timeout=ORPHAN_SECONDS)
+    os._exit(1)
+
+
+@contextlib.contextmanager
+def _turn(arch: str, stop: threading.Event, waiting: Callable[[str], None]) -> Iterator[None]:
+    """A worker keeps its CUDA context and its arrays between points, and so it keeps its GPU."""
+    if _Worker.takes_turns:
+        gpus.hold(arch, stop, waiting)
+    yield
 
 
 def _work(job: Job) -> tuple[Result, bool]:
     with _Worker.busy:
-        result = _Worker.attempt(job, _Worker.stop)
+        result = _Worker.attempt(job, _Worker.stop, _turn)
     return result, not _Worker.stop.is_set() and (result.ok or stages.device_is_sound())

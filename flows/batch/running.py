@@ -4,21 +4,24 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ti_flows import gpus, stages, stepping, store
+from ti_flows import stages, stepping, store
 from ti_flows.batch.checked import Checked
 from ti_flows.batch.manifest import FILE, Manifest, read_manifest
 from ti_flows.job import Job
 from ti_flows.results import Result
+from ti_flows.stepping.stop import OUT_OF_TIME, StopRequest
 from ti_flows.store.backend import Backend, open_backend
 from ti_flows.store.process import new_holder
 
 Log = Callable[[int, str], None]
 Stages = Callable[[Job, stages.Options], Result]
-Executor = Callable[[Sequence[Checked], Iterator[Job], stages.Options], Generator[Result | None, None, None]]
-"""Runs the jobs somewhere. It yields None about five times a second while it waits, and stops them when closed."""
+Turn = Callable[[str, threading.Event, Callable[[str], None]], contextlib.AbstractContextManager[object]]
+"""Waits for a GPU, as `gpus.reserved` does."""
+Executor = Callable[["Tally", stages.Options], None]
+"""Runs a tally's pending jobs somewhere. It calls `check` about five times a second, and stops them if that raises."""
 
 log = logging.getLogger("ti_flows")
 
@@ -33,11 +36,12 @@ class Attempt:
 
     run: Stages
     options: stages.Options
-    reserves_gpu: bool
+    deadline: float | None
 
-    def __call__(self, job: Job, stop: threading.Event) -> Result:
+    def __call__(self, job: Job, wider: threading.Event, turn: Turn) -> Result:
+        stop = StopRequest(wider, self.deadline)
         try:
-            with gpus.reserved(job.arch if self.reserves_gpu else "cpu", stop, log.info):
+            with turn(job.arch, stop, log.info):
                 return self.run(job, replace(self.options, stop=stop))
         except stages.FAILURES as error:
             return Result.failure(job, str(error))
@@ -84,32 +88,60 @@ def _recorded(output: str, manifest: Manifest, results: dict[str, Result]) -> It
             replace(manifest, errors=errors).write(output)
 
 
-def run_batch(batch: Sequence[Checked], options: stages.Options, executor: Executor, log: Log) -> list[Result]:
-    """One result for each job. Progress is counted in points."""
-    results = {output: result for checked in batch for output, result in checked.finished.items()}
-    total, skipped, began = sum(checked.size for checked in batch), len(results), time.perf_counter()
-    if skipped:
-        log(logging.INFO, f"{skipped:,} of {total:,} points are already finished.")
-    with contextlib.ExitStack() as stack:
-        for checked in batch:
-            if options.overwrite:
-                _clear(checked)
-            if checked.manifest:
-                stack.enter_context(_holding(checked.job.output, options.run_id))
-                stack.enter_context(_recorded(checked.job.output, checked.manifest, results))
-        pending = (run for checked in batch for run in checked.runs() if run.output not in checked.finished)
-        for_points = stages.Options(more=options.more, run_id=options.run_id)
-        for result in stack.enter_context(contextlib.closing(executor(batch, pending, for_points))):
-            if result:
-                results[result.output] = result
-                if not result.ok:
-                    log(logging.ERROR, str(result))
-            if options.progress:
-                rate = (len(results) - skipped) / (time.perf_counter() - began)
-                options.progress(stepping.Progress(len(results), skipped, total, rate))
-            if options.stop and options.stop.is_set():
-                raise stepping.Stopped(f"Stopped after {len(results):,} of {total:,} points. Running again resumes.")
-    return [_gathered(checked, results, time.perf_counter() - began) for checked in batch]
+class Tally:
+    """How far a batch has got. Progress is counted in points."""
+
+    def __init__(self, batch: Sequence[Checked], options: stages.Options, log: Log) -> None:
+        self.batch, self.options, self.log = batch, options, log
+        self.stop = options.stop if isinstance(options.stop, StopRequest) else StopRequest(options.stop)
+        self.results = {output: result for checked in batch for output, result in checked.finished.items()}
+        """By output."""
+        self.pending = (run for checked in batch for run in checked.runs() if run.output not in checked.finished)
+        self.total, self.skipped = sum(checked.size for checked in batch), len(self.results)
+        self.began = time.perf_counter()
+
+    def add(self, result: Result) -> None:
+        self.results[result.output] = result
+        if not result.ok:
+            self.log(logging.ERROR if result.status == "failed" else logging.WARNING, str(result))
+        # A point knows how long its checkpoint takes, and so is the first to see that time is up.
+        for reason in OUT_OF_TIME:
+            if result.status == "stopped" and result.error.startswith(f"Stopped by {reason}"):
+                self.stop.ask(reason)
+
+    def check(self) -> None:
+        if self.options.progress:
+            rate = (len(self.results) - self.skipped) / (time.perf_counter() - self.began)
+            self.options.progress(stepping.Progress(len(self.results), self.skipped, self.total, rate))
+        if self.stop.is_set():
+            raise stepping.Stopped
+
+    def raise_if_cut_short(self) -> None:
+        stopped = [result for result in self.results.values() if result.status == "stopped"]
+        if (ended := len(self.results) - len(stopped)) < self.total:
+            summary = f"Stopped by {self.stop.reason} after {ended:,} of {self.total:,} points. Running again resumes."
+            raise stepping.Stopped("\n  ".join([summary, *(f"{end.name}: {end.error}" for end in stopped[:20])]))
+
+
+def run_batch(tally: Tally, executor: Executor) -> list[Result]:
+    """One result for each job. If this raises, the tally has those of the points that began."""
+    options = tally.options
+    if tally.skipped:
+        tally.log(logging.INFO, f"{tally.skipped:,} of {tally.total:,} points are already finished.")
+    try:
+        tally.check()
+        with contextlib.ExitStack() as stack:
+            for checked in tally.batch:
+                if options.overwrite:
+                    _clear(checked)
+                if checked.manifest:
+                    stack.enter_context(_holding(checked.job.output, options.run_id))
+                    stack.enter_context(_recorded(checked.job.output, checked.manifest, tally.results))
+            # A retry of the flow run must not add steps to the points that it has already extended.
+            executor(tally, stages.Options(more=options.more, run_id=options.run_id if options.more else None))
+    except stepping.Stopped:
+        tally.raise_if_cut_short()
+    return [_gathered(checked, tally.results, time.perf_counter() - tally.began) for checked in tally.batch]
 
 
 def _gathered(checked: Checked, results: dict[str, Result], seconds: float) -> Result:

@@ -1,6 +1,7 @@
 """The `ti-flows` command. A command imports what it needs when it runs, so that a bad job is refused quickly."""
 
 import argparse
+import io
 import logging
 import os
 import signal
@@ -14,15 +15,16 @@ from ti_flows.errors import JobError, RunError, without_credentials
 FAILED, BAD_JOB, INTERRUPTED, TERMINATED = 1, 2, 130, 143
 
 
-class _Terminated(BaseException):
-    """SIGTERM. As an exception it lets the run write a checkpoint, and Prefect send what it has queued."""
+class SIGTERM(BaseException):
+    """As an exception it lets the run write a checkpoint, and Prefect send what it has queued."""
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ti-flows",
         description="Run simulations that are described in YAML job files.",
-        epilog="Exit codes: 0 success, 1 a failed run, 2 a bad job or input, 130 or 143 stopped after a checkpoint.",
+        epilog="Exit codes: 0 success, 1 a failed run, 2 a bad job or input. "
+        "After a checkpoint: 75 out of time, 130 or 143 stopped.",
         allow_abbrev=False,
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -43,7 +45,7 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _terminate(*_: object) -> None:
     signal.signal(signal.SIGTERM, lambda *_: None)
-    raise _Terminated
+    raise SIGTERM
 
 
 def _show_messages() -> None:
@@ -52,7 +54,18 @@ def _show_messages() -> None:
     logger.setLevel(logging.INFO)
 
 
+def _allow_any_text(*, may_restart: bool) -> None:
+    """A job's name becomes a folder and is printed, whatever the locale."""
+    if may_restart and sys.getfilesystemencoding() == "ascii":  # Only a new interpreter can change that.
+        command = [sys.executable, "-X", "utf8", *sys.orig_argv[1:]]
+        if "utf8" not in sys._xoptions:
+            os.execve(sys.executable, command, os.environ | {"PYTHONUTF8": "1"})
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    _allow_any_text(may_restart=argv is None)
     arguments = _arguments(argv)
     _show_messages()
     previous = signal.signal(signal.SIGTERM, _terminate)
@@ -65,13 +78,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _report(f"error: {error}", FAILED)
     except KeyboardInterrupt:
         return _report("Stopped by Ctrl-C. The same command resumes.", INTERRUPTED)
+    except SIGTERM:
+        return _report("Stopped by SIGTERM. The same command resumes.", TERMINATED)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
-    except BaseException as error:
-        if isinstance(error, _Terminated) or type(error).__name__ == "TerminationSignal":
-            return _report("Stopped by SIGTERM. The same command resumes.", TERMINATED)
-        raise
     finally:
         signal.signal(signal.SIGTERM, previous)
     return code

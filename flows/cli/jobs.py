@@ -1,9 +1,11 @@
 """The commands that take job files."""
 
+import os
 import re
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from functools import partial
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -28,6 +30,7 @@ def register(commands: Any) -> None:
     run.add_argument("--overwrite", action="store_true", help="replace the store at the output")
     run.add_argument("--workers", type=int, metavar="N", help="points to run at once (default: one for each GPU)")
     run.add_argument("--dask", metavar="ADDRESS", help="run on the Dask cluster whose scheduler is there")
+    run.add_argument("--max-time", metavar="TIME", help="checkpoint and exit with 75 within this time, such as 3h50m")
     add("check", _check, "validate and compile jobs, and show their dispatches, memory and points")
     compile_ = add("compile", _compile, "save a job's kernels and graphs as a module")
     compile_.add_argument("-o", "--output", required=True, metavar="MODULE", help="a folder or a .tcm file")
@@ -48,20 +51,21 @@ def _jobs(arguments: Namespace) -> list[Job]:
 
 
 def _run(arguments: Namespace) -> int:
-    jobs = _jobs(arguments)
+    deadline, jobs = api.deadline(arguments.max_time, "--max-time"), _jobs(arguments)
     from ti_flows import stages
     from ti_flows.launch import Placement, launch
     from ti_flows.progress import Bar
     from ti_flows.stepping import Stopped
+    from ti_flows.stepping.stop import OUT_OF_TIME, StopRequest
 
-    placement = Placement(arguments.workers, arguments.dask)
+    placement, stop = Placement(arguments.workers, arguments.dask), StopRequest(deadline=deadline)
     with api.public_errors(), Bar(jobs, placement.is_single(jobs)) as bar:
         options = stages.Options(overwrite=arguments.overwrite, progress=bar.show)
         try:
-            results = launch(jobs, options, placement, local=arguments.local)
-        except Stopped as stop:
-            print(stop, file=sys.stderr)
-            return 130
+            results = launch(jobs, options, placement, stop, local=arguments.local)
+        except Stopped as stopped:
+            print(stopped, file=sys.stderr)
+            return os.EX_TEMPFAIL if stop.reason in OUT_OF_TIME else 130
     print(*results, sep="\n")
     return 0 if all(result.ok for result in results) else 1
 
@@ -100,16 +104,23 @@ def _compile(arguments: Namespace) -> int:
 
 
 def _deployable(arguments: Namespace, *, here: bool) -> list[tuple[Job, dict[str, Any]]]:
-    from ti_flows import stages
-    from ti_flows.batch.checked import check_apart, check_job
-    from ti_flows.job.form import form
+    from ti_flows.batch.apart import without_cuda_here
+    from ti_flows.batch.checked import check_apart
 
     jobs = _jobs(arguments)
     check_apart(jobs)
     for index, job in enumerate(jobs):
         if job.name in [other.name for other in jobs[:index]]:
             raise job.where("name").error(f"another job is named '{job.name}', and one would replace the other.")
-    return [(job, form(job, stages.whole_params(check_job(job, here=here).built.job))) for job in jobs]
+    return list(zip(jobs, without_cuda_here(jobs, partial(_forms, jobs, here=here)), strict=True))
+
+
+def _forms(jobs: list[Job], *, here: bool) -> list[dict[str, Any]]:
+    from ti_flows import stages
+    from ti_flows.batch.checked import check_job
+    from ti_flows.job.form import form
+
+    return [form(job, stages.whole_params(check_job(job, here=here).built.job)) for job in jobs]
 
 
 def _serve(arguments: Namespace) -> int:
@@ -117,7 +128,7 @@ def _serve(arguments: Namespace) -> int:
         raise JobError(f"--port must be from 0 to 65535, not {arguments.port}.")
     with api.public_errors():
         jobs = _deployable(arguments, here=True)
-        from ti_flows.orchestration.deployments import serve
+        from ti_flows.orchestration.serving import serve
 
         serve(jobs, arguments.port)
     return 0

@@ -1,104 +1,122 @@
-"""Jobs as Prefect deployments, served from this process or by the workers of a pool."""
+"""Jobs as Prefect deployments, for `serve` or for the workers of a pool."""
 
-import asyncio
-import contextlib
+import json
 import logging
-import os
-from collections.abc import Sequence
-from datetime import timedelta
+from collections.abc import Mapping, Sequence
 from typing import Any
 from uuid import UUID
 
+import httpx
 from prefect.client.orchestration import SyncPrefectClient, get_client
-from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
-from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
-from prefect.deployments.runner import RunnerDeployment
+from prefect.client.schemas.actions import DeploymentScheduleCreate, DeploymentUpdate, WorkPoolCreate
+from prefect.client.schemas.responses import DeploymentResponse
 from prefect.exceptions import ObjectNotFound
-from prefect.runner import Runner
 from prefect.settings import get_current_settings
-from prefect.workers.process import ProcessWorker
 from ti_flows.errors import JobError
 from ti_flows.job import Job
 from ti_flows.job.describe import describe
 from ti_flows.markdown import literal
-from ti_flows.orchestration import server
-from ti_flows.orchestration.deployed import JOB_KEY
+from ti_flows.orchestration import internals, merging, server
+from ti_flows.orchestration.deployed import JOB_KEY, described_job
 
 ENTRYPOINT = "ti_flows.orchestration.deployed.deployed"
+PAUSED_KEY = "x-ti-flows-paused-by-serve"
 Form = dict[str, Any]
 log = logging.getLogger("ti_flows")
 
 
-def _register(client: SyncPrefectClient, job: Job, form: Form, pool: str | None) -> UUID:
+def register(client: SyncPrefectClient, job: Job, form: Form, pool: str | None) -> UUID:
     """The job rides in the form's schema, which no run can change, and not among its values."""
-    fields = form["properties"]
-    defaults = {name: field["default"] for name, field in fields.items()}
-    going_on = job.schedule and job.schedule.mode == "continue"
+    schema = form | {JOB_KEY: json.dumps(describe(job)), PAUSED_KEY: False}
+    with server.refusals(f"the deployment of {job.name}"):
+        try:
+            old = client.read_deployment_by_name(f"{job.name}/{job.name}")
+        except ObjectNotFound:
+            deployment_id = _create(client, job, schema, pool)
+        else:
+            deployment_id = _update(client, old, job, schema, pool)
+    print(f"{job.name}: {get_current_settings().ui_url}/deployments/deployment/{deployment_id}", flush=True)
+    return deployment_id
+
+
+def _description(schema: Mapping[str, Any]) -> str:
+    job = described_job(schema)
+    going_on = job.get("schedule", {}).get("mode") == "continue"
     destination = "Each run adds its steps to" if going_on else "Each run writes a new store under"
+    return f"{schema.get('description', '')} {destination} {literal(job['output'])}".lstrip()
+
+
+def _create(client: SyncPrefectClient, job: Job, schema: Form, pool: str | None) -> UUID:
+    timing = merging.timing_of(describe(job))
     return client.create_deployment(
         flow_id=client.create_flow_from_name(job.name),
         name=job.name,
         entrypoint=ENTRYPOINT,
-        description=f"{destination} {literal(job.output)}",
-        parameters=defaults,
-        parameter_openapi_schema=form | {JOB_KEY: describe(job)},
+        description=_description(schema),
+        parameters=merging.defaults_of(schema),
+        parameter_openapi_schema=schema,
         enforce_parameter_schema=True,
-        schedules=_schedules(job),
+        schedules=[DeploymentScheduleCreate(schedule=timing, slug=merging.SLUG)] if timing else [],
         tags=[server.TAG],
-        paused=False,
         work_pool_name=pool,
         pull_steps=[],
     )
 
 
-def _schedules(job: Job) -> list[DeploymentScheduleCreate]:
-    timing: CronSchedule | IntervalSchedule
-    if job.schedule and job.schedule.cron:
-        timing = CronSchedule(cron=job.schedule.cron, timezone=job.schedule.timezone)
-    elif job.schedule and job.schedule.interval:
-        timing = IntervalSchedule(interval=timedelta(seconds=job.schedule.interval), timezone=job.schedule.timezone)
-    else:
-        return []
-    return [DeploymentScheduleCreate(schedule=timing, active=True)]
+def _update(client: SyncPrefectClient, old: DeploymentResponse, job: Job, schema: Form, pool: str | None) -> UUID:
+    """What is not named here, such as job variables, the queue and the concurrency limit, stays as it is."""
+
+    def say(text: str) -> None:
+        log.info("%s: %s", job.name, text)
+
+    old_schema = old.parameter_openapi_schema or {}
+    if JOB_KEY not in old_schema:
+        raise job.where("name").error(f"the server has a deployment '{job.name}' that ti-flows did not make.")
+    changes: dict[str, Any] = {
+        "parameter_openapi_schema": schema,
+        "parameters": merging.merged_defaults(old, job, schema, say),
+        "tags": sorted({*old.tags, server.TAG}),
+    }
+    if old.description in (None, "", _description(old_schema)):
+        changes["description"] = _description(schema)
+    if old.work_pool_name != pool:
+        changes |= {"work_pool_name": pool, "work_queue_name": None}
+        say(f"moved from {old.work_pool_name or '`serve`'} to {pool or '`serve`'}.")
+    if old_schema.get(PAUSED_KEY, old.work_pool_name is None):  # An older `serve` left no mark.
+        changes["paused"] = False
+    elif old.paused:
+        say("it stays paused, as set in the UI.")
+    client.update_deployment(old.id, DeploymentUpdate(**changes))
+    then, now = (merging.timing_of(described_job(each)) for each in (old_schema, schema))
+    merging.merge_schedules(client, old, then, now, say)
+    return old.id
 
 
-def _announce(job: Job, deployment_id: UUID) -> None:
-    print(f"{job.name}: {get_current_settings().ui_url}/deployments/deployment/{deployment_id}", flush=True)
+def pause_until_served(client: SyncPrefectClient, deployment_id: UUID) -> None:
+    """Runs would pile up otherwise. The mark tells this pause, which serving again lifts, from a person's."""
+    try:
+        deployment = client.read_deployment(deployment_id)
+        if not (deployment.paused or deployment.work_pool_name):
+            schema = (deployment.parameter_openapi_schema or {}) | {PAUSED_KEY: True}
+            client.update_deployment(deployment_id, DeploymentUpdate(parameter_openapi_schema=schema))
+            client.pause_deployment(deployment_id)
+    except ObjectNotFound:
+        pass
+    except httpx.HTTPError as error:
+        log.warning("The schedules were not paused: the Prefect server did not take it (%s).", type(error).__name__)
 
 
 def deploy(jobs: Sequence[tuple[Job, Form]], pool: str) -> None:
     if not get_current_settings().api.url:
         raise JobError("Workers need a lasting Prefect server: name it in PREFECT_API_URL, or use `ti-flows serve`.")
     with server.connected(), get_client(sync_client=True) as client:
-        try:
-            client.read_work_pool(pool)
-        except ObjectNotFound:
-            template = ProcessWorker.get_default_base_job_template()
-            client.create_work_pool(WorkPoolCreate(name=pool, type="process", base_job_template=template))
-            log.info("Made the process work pool %s.", pool)
+        with server.refusals(f"the work pool {pool}"):
+            try:
+                client.read_work_pool(pool)
+            except ObjectNotFound:
+                template = internals.process_pool_template()
+                client.create_work_pool(WorkPoolCreate(name=pool, type="process", base_job_template=template))
+                log.info("Made the process work pool %s.", pool)
         for job, form in jobs:
-            _announce(job, _register(client, job, form, pool))
+            register(client, job, form, pool)
     print(f"Runs wait for a worker: prefect worker start --pool '{pool}'")
-
-
-class _Registered(RunnerDeployment):
-    """A deployment that the server already has, for a runner to watch."""
-
-    id: UUID
-
-    async def aapply(self, *_: Any, **__: Any) -> UUID:
-        return self.id
-
-
-def serve(jobs: Sequence[tuple[Job, Form]], port: int) -> None:
-    with server.connected(ui_port=port):
-        poll = None if "PREFECT_RUNNER_POLL_FREQUENCY" in os.environ else 2
-        runner = Runner(name="ti-flows", query_seconds=poll)
-        with get_client(sync_client=True) as client:
-            for job, form in jobs:
-                deployment_id = _register(client, job, form, None)
-                runner.add_deployment(_Registered(name=job.name, flow_name=job.name, id=deployment_id))
-                _announce(job, deployment_id)
-        print(f"Serving at {get_current_settings().ui_url}. Ctrl-C stops it and pauses the schedules.", flush=True)
-        with contextlib.suppress(KeyboardInterrupt):
-            asyncio.run(runner.start())

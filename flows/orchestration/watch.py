@@ -1,4 +1,4 @@
-"""A run's line to the server: progress and artifacts out, a request to cancel in.
+"""What the UI shows of a run besides its state: a progress card, and a report.
 
 It has a thread of its own and swallows the server's failures, so an outage delays no step and fails no run.
 """
@@ -12,34 +12,22 @@ from typing import Self
 from uuid import UUID
 
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
-from prefect.utilities.context import get_task_and_flow_run_ids
 from ti_flows import stages
-from ti_flows.orchestration.server import answers, comes_back, run_client
+from ti_flows.orchestration.internals import current_ids, run_client
+from ti_flows.orchestration.server import answers, comes_back
 from ti_flows.stepping import Progress
 
 POLL_SECONDS = 2.0
 log = logging.getLogger("ti_flows")
 
 
-class _Stop(threading.Event):
-    """Also counts as set when the wider stop is, which it does not set itself."""
-
-    def __init__(self, wider: threading.Event | None) -> None:
-        super().__init__()
-        self.wider = wider
-
-    def is_set(self) -> bool:
-        return super().is_set() or bool(self.wider and self.wider.is_set())
-
-
 class Watch:
-    def __init__(self, options: stages.Options, title: str, unit: str, *, cancellable: bool) -> None:
-        self.title, self.unit, self.cancellable = title, unit, cancellable
-        self.stop, self.show = _Stop(options.stop), options.progress
-        self.options = replace(options, stop=self.stop, progress=self._note)
+    def __init__(self, options: stages.Options, title: str, unit: str) -> None:
+        self.title, self.unit, self.show = title, unit, options.progress
+        self.options = replace(options, progress=self._note)
         """What to run with."""
         self.client = run_client()
-        self.task_run_id, self.flow_run_id = get_task_and_flow_run_ids()
+        self.task_run_id, self.flow_run_id = current_ids()
         self.progress: Progress | None = None
         self.artifact: UUID | None = None
         self.done, self.idle = threading.Event(), threading.Lock()
@@ -75,30 +63,22 @@ class Watch:
         while not self.done.wait(POLL_SECONDS):
             with self.idle:
                 self._send_progress()
-                if self.cancellable and self.flow_run_id:
-                    self._heed_cancel(self.flow_run_id)
-
-    def _heed_cancel(self, flow_run_id: UUID) -> None:
-        """Prefect signals only the runs that its workers started, and no subflow."""
-        try:
-            state = self.client.read_flow_run(flow_run_id).state
-        except Exception as error:
-            self._lost(error)
-            return
-        self.is_offline = False
-        if state and (state.is_cancelling() or state.is_cancelled()):
-            self.stop.set()
 
     def _send_progress(self) -> None:
         if (progress := self.progress) is None:
             return
         percent = 100 * progress.step / progress.target if progress.target else 100.0
-        text = f"{self.unit} {progress.step:,} of {progress.target:,}, {progress.steps_per_second:,.1f} {self.unit}s/s"
+        text = f"{self.unit} {progress.step:,} of {progress.target:,}"
+        if self.done.is_set() and progress.step < progress.target:
+            text = f"ended at {text}"
+        else:
+            text += f", {progress.steps_per_second:,.1f} {self.unit}s/s"
         try:
             if self.artifact:
                 self.client.update_artifact(self.artifact, ArtifactUpdate(data=percent, description=text))
             else:
                 self.artifact = self._create("progress", None, percent, text)
+            self.is_offline = False
         except Exception as error:
             self._lost(error)
 

@@ -1,7 +1,6 @@
 """The calling thread's part in a run: reporting, and turning any interruption into an orderly stop.
 
-Signals and asynchronous exceptions can arrive between any two instructions of the calling thread. So it does none of
-the work, and the step count and the store are never caught half updated.
+It does none of the work, so the step count and the store are never caught half updated.
 """
 
 import contextlib
@@ -10,17 +9,16 @@ import queue
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from ti_flows.stepping.plan import Outcome, Plan, Progress, Simulation, Stopped
 from ti_flows.stepping.runner import Runner
+from ti_flows.stepping.stop import TIME_LIMIT, WARNING_SIGNALS, StopRequest, name_of, on_signals, reason_of, wind_down
 from ti_flows.store.backend import open_backend
 from ti_flows.store.errors import StoreBusy
 
-ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
+ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, *WARNING_SIGNALS)
 REPORT_SECONDS = 0.2
-# One key press can arrive twice, through the terminal and through a wrapper process.
-REPEATED_INTERRUPT_SECONDS = 1.0
 
 
 class _Supervisor:
@@ -34,6 +32,7 @@ class _Supervisor:
         self._runner = Runner(plan, simulation, self._backend, lambda *entry: self._messages.put(entry), self._why_stop)
         self._result: Outcome | BaseException | None = None
         self._has_begun = False
+        self._began = time.time()
         self._done = threading.Event()
 
     def _ask_to_stop(self, reason: str) -> None:
@@ -42,9 +41,18 @@ class _Supervisor:
         self._backend.hurry()
 
     def _why_stop(self) -> str | None:
-        if self._stop and self._stop.is_set():
-            self._ask_to_stop("request")
+        if isinstance(self._stop, StopRequest) and self._stop.deadline and self._is_time_to_stop(self._stop.deadline):
+            self._stop.ask(TIME_LIMIT)
+        if self._stop and (reason := reason_of(self._stop)):
+            self._ask_to_stop(reason)
         return self._reason
+
+    def _is_time_to_stop(self, deadline: float) -> bool:
+        """A step and a checkpoint may be under way, and then another of each must fit."""
+        pace = self._runner.progress.steps_per_second if self._runner.progress else 0
+        needed = 2 * (getattr(self._runner, "checkpoint_seconds", 0.0) + (1 / pace if pace else 0))
+        # A cautious estimate must not keep a run that is requeued from ever advancing.
+        return time.time() + min(needed, (deadline - self._began) / 2) >= deadline
 
     def _work(self) -> None:
         self._has_begun = True
@@ -60,19 +68,6 @@ class _Supervisor:
         while not self._messages.empty():
             self._log(*self._messages.get())
 
-    @contextlib.contextmanager
-    def _catching_signals(self) -> Iterator[None]:
-        """A handler that someone else installed, such as Prefect's, raises in this thread and is left in place."""
-        is_main = threading.current_thread() is threading.main_thread()
-        unhandled = [number for number in ENDING_SIGNALS if is_main and signal.getsignal(number) == signal.SIG_DFL]
-        try:
-            for number in unhandled:
-                signal.signal(number, lambda caught, _: self._ask_to_stop(signal.Signals(caught).name))
-            yield
-        finally:
-            for number in unhandled:
-                signal.signal(number, signal.SIG_DFL)
-
     def _watch(self, progress: Callable[[Progress], None] | None) -> None:
         threading.Thread(target=self._work, name="ti-flows-steps", daemon=True).start()
         is_done = False
@@ -84,33 +79,22 @@ class _Supervisor:
                 progress(self._runner.progress)
 
     def _wind_down(self, cause: BaseException) -> None:
-        """Wait for the checkpoint. Only another Ctrl-C cuts that short."""
-        began = time.monotonic()
-        while True:
-            try:
-                self._ask_to_stop("Ctrl-C" if isinstance(cause, KeyboardInterrupt) else type(cause).__name__)
-                while self._has_begun and not self._done.wait(REPORT_SECONDS):
-                    pass
-                break
-            except KeyboardInterrupt:
-                if time.monotonic() - began > REPEATED_INTERRUPT_SECONDS:
-                    raise
-            except BaseException:
-                continue
+        wind_down(lambda: self._ask_to_stop(name_of(cause)), lambda: self._done.is_set() or not self._has_begun)
         with contextlib.suppress(Exception):  # The log itself may be what failed.
             self._relay_messages()
             if isinstance(self._result, BaseException):
                 self._log(logging.WARNING if isinstance(self._result, Stopped) else logging.ERROR, str(self._result))
 
     def run(self, progress: Callable[[Progress], None] | None) -> Outcome:
-        with self._catching_signals():
+        with on_signals(ENDING_SIGNALS, self._ask_to_stop):
             try:
                 self._watch(progress)
             except BaseException as cause:
                 self._wind_down(cause)
                 raise
         if isinstance(self._result, Outcome):
-            if self._reason not in (None, "request"):  # After a signal the caller must not go on to further work.
+            # The caller must not go on to further work, and only `stop` would tell it so.
+            if self._reason and not (self._stop and self._stop.is_set()):
                 raise Stopped(f"Stopped by {self._reason}, just as the run finished.")
             return self._result
         if self._reason and isinstance(self._result, StoreBusy):
@@ -129,7 +113,7 @@ def run(
 ) -> Outcome:
     """Start, resume or extend the run at `plan.output`. The callbacks are called on this thread and delay no step.
 
-    An exception in this thread, of any kind, is raised again once a checkpoint has been written. `stop`, or a SIGTERM
-    or SIGHUP that has no other handler, gives a checkpoint and `Stopped`.
+    An exception in this thread, of any kind, is raised again once a checkpoint has been written. `stop`, or one of
+    `ENDING_SIGNALS` that has no other handler, gives a checkpoint and `Stopped`.
     """
     return _Supervisor(plan, simulation, log or logging.getLogger("ti_flows").log, stop).run(progress)

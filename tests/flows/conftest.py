@@ -56,6 +56,23 @@ def server(shared_server, monkeypatch):
         yield shared_server
 
 
+@pytest.fixture
+def deploy(folder, server):
+    """Deploys the counter job to a pool of the same name."""
+    from ti_flows.cli import main
+
+    names = set()
+
+    def call(name, *overrides):
+        names.add(name)
+        assert main(["deploy", "counter.yaml", f"name={name}", *overrides, "--pool", name]) == 0
+        return server.deployment(name)
+
+    yield call
+    for name in names:
+        server.call("DELETE", f"/deployments/{server.deployment(name)['id']}")
+
+
 @pytest.fixture(scope="session")
 def steps_per_second(tmp_path_factory):
     """Of the counter job, so that tests can ask for a run that lasts long enough to interrupt."""

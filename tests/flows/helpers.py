@@ -82,6 +82,31 @@ def wait_for_checkpoint(output):
     return eventually(head, f"a checkpoint in {output}")
 
 
+def store_of(run, folder):
+    """That of a deployed run in `fresh` mode."""
+    return str(eventually(lambda: next(Path(folder).absolute().glob(f"*-{run['id'][-8:]}"), None), "the store"))
+
+
+def wait_for_resumption(output, step):
+    eventually(lambda: store.read_head(output).attempt.first_step >= step, "the run to resume")
+    return wait_for_checkpoint(output)
+
+
+def assert_names_checkpoint(message, output):
+    head = store.read_head(str(output))
+    assert (head.state, head.step) == ("stopped", head.attempt.last_step)
+    assert f"The checkpoint at step {head.step} is kept" in message
+    return head.step
+
+
+def execute(run):
+    """Run a deployment's flow run in this process, as a worker's process would."""
+    from prefect.flow_engine import load_flow_and_flow_run, run_flow
+
+    flow_run, flow = load_flow_and_flow_run(run["id"])
+    return run_flow(flow, flow_run=flow_run, return_type="state")
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
@@ -151,6 +176,11 @@ class Folder:
         self.processes.append(Process(command, log, cwd or self.path, env))
         return self.processes[-1]
 
+    def start_worker(self, pool, limit=1):
+        (self.path / "elsewhere").mkdir(exist_ok=True)
+        env = {"PREFECT_WORKER_QUERY_SECONDS": "0.5", "PREFECT_WORKER_PREFETCH_SECONDS": "0"}
+        return self.start("prefect", "worker", "start", "--pool", pool, "--limit", limit, cwd="elsewhere", env=env)
+
     def end_processes(self):
         for process in self.processes:
             process.end()
@@ -174,6 +204,7 @@ def prefect_server(home, port):
         "PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS": "1",
         "PREFECT_SERVER_SERVICES_SCHEDULER_MIN_SCHEDULED_TIME": "PT10S",
         "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+        "PREFECT_SERVER_EVENTS_PROACTIVE_GRANULARITY": "PT1S",
     }
     process = Process(["prefect", "server", "start", "--host", "127.0.0.1", "--port", port], home / "log", home, env)
     try:
@@ -215,8 +246,33 @@ class Server:
         assert state["type"] == kind, state["message"]
         return state
 
-    def set_state(self, run, kind):
-        self.call("POST", f"/flow_runs/{run['id']}/set_state", state={"type": kind}, force=kind == "SCHEDULED")
+    def set_state(self, run, kind, **more):
+        """As the UI does, with force."""
+        self.call("POST", f"/flow_runs/{run['id']}/set_state", state={"type": kind, **more}, force=True)
+
+    def history(self, run):
+        states = self.call("GET", f"/flow_run_states/?flow_run_id={run['id']}")
+        return [state["name"] for state in sorted(states, key=lambda state: state["timestamp"])]
+
+    def task_states(self, run):
+        found = self.call("POST", "/task_runs/filter", flow_runs={"id": {"any_": [run["id"]]}})
+        return sorted((task["name"].partition("-")[0], task["state_type"]) for task in found)
+
+    def cards(self, run):
+        wanted = {"flow_run_id": {"any_": [run["id"]]}, "type": {"any_": ["progress"]}}
+        return [card["description"] for card in self.call("POST", "/artifacts/filter", artifacts=wanted)]
+
+    @contextlib.contextmanager
+    def impatient(self):
+        """Shorten the silence that the crash automation allows to 10 s, the least that Prefect takes."""
+        [automation] = self.call("POST", "/automations/filter")
+        original = {key: automation[key] for key in ("name", "trigger", "actions")}
+        path = f"/automations/{automation['id']}"
+        self.call("PUT", path, **original | {"trigger": automation["trigger"] | {"within": 10}})
+        try:
+            yield
+        finally:
+            self.call("PUT", path, **original)
 
     def tasks(self, run, count):
         """Task runs reach the server later than their flow run, so this waits for `count` of them to end."""

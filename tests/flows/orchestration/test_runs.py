@@ -29,7 +29,7 @@ def test_a_run_shows_its_three_tasks_with_logs_progress_and_a_report(folder, ser
     assert "step: diffuse(u: f32[16, 16]" in server.logs(run)
     artifacts = server.artifacts(run)
     assert artifacts["progress"] == 100
-    assert all(part in artifacts["markdown"] for part in ("diffuse", "steps/s", "compile 0.", "runs/heat"))
+    assert all(part in artifacts["markdown"] for part in ("diffuse", "steps/s", "s, compile ", "runs/heat"))
     assert "base64," in artifacts["markdown"]
 
 
@@ -163,7 +163,8 @@ def test_each_point_is_a_run_named_for_its_values_and_the_sweep_has_a_table(fold
     assert server.tasks(points[0], 3).keys() == {"build", "compile", "run"}
     assert "steps/s" in server.artifacts(points[0])["markdown"]
     table = server.artifacts(parent)["markdown"]
-    assert table.index("| 1e+30 | failed |") < table.index("| 0.1 | completed | 4 |")
+    assert table.index("| 1e+30 |") < table.index("| 0.1 |")
+    assert all(f"/runs/flow-run/{point['id']}" in table for point in points)
 
 
 def test_credentials_reach_neither_logs_nor_artifacts(folder, server, s3, capfd):

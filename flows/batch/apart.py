@@ -1,0 +1,83 @@
+"""Checking jobs in a short-lived process, so that the caller, which only starts others, never has a CUDA context.
+
+A context lasts as long as its process. It takes memory, and on a GPU in exclusive mode it shuts all others out.
+"""
+
+import contextlib
+import logging
+import os
+import queue
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import wait
+from logging.handlers import QueueHandler
+from typing import TypeVar
+
+from loky import BrokenProcessPool, ProcessPoolExecutor
+from ti_flows import gpus
+from ti_flows.job import Job
+from ti_flows.stepping import RunFailed, Stopped
+from ti_flows.stepping.stop import POLL_SECONDS, WARNING_SIGNALS, reason_of
+
+STOPPING_SIGNALS = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM, *WARNING_SIGNALS)
+T = TypeVar("T")
+log = logging.getLogger("ti_flows")
+
+
+@contextlib.contextmanager
+def signals_held_back() -> Iterator[None]:
+    """A process that this thread starts meanwhile gets no stopping signal until it asks for them."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOPPING_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def without_cuda_here(
+    jobs: Sequence[Job], work: Callable[[], T], stop: threading.Event | None = None, *, takes_turn: bool = False
+) -> T:
+    """Do `work`, elsewhere if the jobs would use a GPU. With `takes_turn`, it waits for one that no run has."""
+    if all(job.arch == "cpu" for job in jobs) or not gpus.visible():
+        return work()
+    stop = stop or threading.Event()
+    with _choice_of_gpus_kept(), gpus.reserved("auto" if takes_turn else "cpu", stop, log.info):
+        pool = ProcessPoolExecutor(1)
+        try:
+            with signals_held_back():
+                future = pool.submit(_logged, work)
+            while not wait([future], POLL_SECONDS).done:
+                if reason := reason_of(stop):
+                    raise Stopped(f"Stopped by {reason} before the run began.")
+            outcome: T
+            outcome, records = future.result()
+        except BrokenProcessPool:
+            raise RunFailed(
+                "The process that checked the job died: it was killed, or the kernels crashed it."
+            ) from None
+        finally:
+            pool.shutdown(kill_workers=True)
+    for record in records:
+        log.log(record.levelno, record.getMessage())
+    return outcome
+
+
+@contextlib.contextmanager
+def _choice_of_gpus_kept() -> Iterator[None]:
+    """Reserving a GPU hides the others, which the caller's workers will want."""
+    before = os.environ.get(gpus.VISIBLE)
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(gpus.VISIBLE, None)
+        else:
+            os.environ[gpus.VISIBLE] = before
+
+
+def _logged(work: Callable[[], T]) -> tuple[T, list[logging.LogRecord]]:
+    records: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
+    log.handlers, log.propagate = [QueueHandler(records)], False
+    log.setLevel(logging.INFO)
+    return work(), [records.get() for _ in range(records.qsize())]

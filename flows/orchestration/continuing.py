@@ -1,0 +1,61 @@
+"""Where a deployed run of a `continue` job goes, and what an earlier try of it has already done there."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ti_flows import store
+from ti_flows.batch.checked import Checked
+from ti_flows.batch.manifest import read_manifest
+from ti_flows.job import Job
+from ti_flows.job.model import SEED, Value, canonical
+from ti_flows.results import Result
+from ti_flows.store.backend import open_backend
+from ti_flows.store.head import ATTEMPTS, decode_attempt
+
+
+def _values(job: Job) -> dict[str, Value]:
+    return {name: canonical(value) for name, value in job.params.items()} | {SEED: job.seed}
+
+
+def output_for(job: Job, usual: Job) -> str:
+    """The output is for the deployment's own values, so that a trial of others can never block the schedule."""
+    values = _values(job)
+    if values == _values(usual) or _holds(job.output, values):
+        return job.output
+    digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+    return store.join(job.output, f"values-{digest[:12]}")
+
+
+def _holds(output: str, values: Mapping[str, Value]) -> bool:
+    if manifest := read_manifest(output):
+        return manifest.fixed == values
+    head = store.read_head(output)
+    facts = head.identity.facts if head else {}
+    return all(facts.get(name if name == SEED else f"params.{name}") == json.dumps(values[name]) for name in values)
+
+
+def holds_no_results(output: str) -> bool:
+    """Whether all that is there failed or was stopped before it had saved more than its starting values."""
+    manifest = read_manifest(output)
+    stores = [store.join(output, folder) for folder in (*manifest.folders, *manifest.earlier)] if manifest else [output]
+    heads = filter(None, map(store.read_head, stores))
+    return not any(head.finished or head.step or head.series.last_step for head in heads)
+
+
+def finished_by(run_id: str, job: Job) -> Result | None:
+    """The head names only the last run, so it cannot tell that a retry's steps were added before that."""
+    if (head := store.read_head(job.output)) is None:
+        return None
+    backend = open_backend(job.output)
+    records = (backend.read(f"{ATTEMPTS}/{epoch:06d}.json") for epoch in range(head.first_epoch, head.epoch))
+    for attempt in (head.attempt, *(decode_attempt(json.loads(record)) for record in records if record)):
+        if attempt.writer.flow_run_id == run_id and attempt.state == "finished":
+            return Result(job.title, job.output, "unchanged", attempt.last_step, attempt.last_step)
+    return None
+
+
+def without_points_finished_by(run_id: str, checked: Checked) -> Checked:
+    done = {point.output: result for point in checked.runs() if (result := finished_by(run_id, point))}
+    return replace(checked, finished={**checked.finished, **done})

@@ -1,0 +1,85 @@
+"""From how a flow's body ended to the state of its run."""
+
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from prefect.client.schemas.objects import State
+from prefect.states import Cancelled, Completed, Crashed, Failed
+from ti_flows import stages, stepping
+from ti_flows.errors import without_credentials
+from ti_flows.orchestration import internals
+from ti_flows.orchestration.controls import CANCEL, SUSPEND, Controls
+from ti_flows.orchestration.unfinished import end_unfinished
+from ti_flows.results import Result
+from ti_flows.stepping.stop import StopRequest, name_of, shielded
+
+
+class Skipped(Exception):
+    """There is a good reason for this run to do nothing."""
+
+
+def stopped_state(reason: str | None, message: str) -> State[Any]:
+    """A SIGTERM that no Cancel explains is how a machine or a worker goes down."""
+    return (Crashed if reason == signal.SIGTERM.name else Cancelled)(message=without_credentials(message))
+
+
+@dataclass
+class Ending:
+    """Runs a flow's body, out of reach of the signals that Prefect would call a crash.
+
+    What it keeps is safe from the server's failures.
+    """
+
+    body: Callable[[], list[Result]]
+    stop: StopRequest
+    is_point: bool = False
+    results: list[Result] = field(default_factory=list)
+    error: BaseException | None = None
+    """What the body raised."""
+    interruption: BaseException | None = None
+    """What was raised in the engine's thread meanwhile."""
+
+    def state(self) -> State[Any]:
+        with Controls(self.stop) as controls:
+            try:
+                shielded(self._attempt, self.stop, self._name)
+            except BaseException as interruption:
+                self.interruption = interruption
+                if internals.termination_intent() not in (None, "cancel"):
+                    raise
+        state = self._wanted()
+        if self.stop.is_abandoned:
+            end_unfinished(state)
+        return controls.allowed(state)
+
+    def _attempt(self) -> None:
+        try:
+            self.results = self.body()
+        except BaseException as error:
+            self.error = error
+
+    def _name(self, interruption: BaseException) -> str:
+        if not isinstance(interruption, internals.Termination):
+            return name_of(interruption)
+        if self.is_point:  # A worker signals the whole group of processes, and tells only the sweep's why.
+            return "request"
+        return CANCEL if internals.termination_intent() == "cancel" else signal.SIGTERM.name
+
+    def _wanted(self) -> State[Any]:
+        error, reason = self.error, self.stop.reason
+        if isinstance(error, stages.FAILURES):
+            return Failed(message=without_credentials(str(error)), data=error)
+        if isinstance(error, Skipped):
+            return Cancelled(name="Skipped", message=without_credentials(str(error)))
+        if isinstance(error, stepping.Stopped):
+            return stopped_state(reason, str(error))
+        if isinstance(error, internals.Suspension):
+            return stopped_state(SUSPEND, f"Stopped by {SUSPEND} between two stages.")
+        if error:
+            raise error
+        if not self.results:
+            return stopped_state(reason, f"Stopped by {reason}, without waiting for a checkpoint.")
+        message = without_credentials("\n".join(map(str, self.results)))
+        return Completed(message=message) if all(result.ok for result in self.results) else Failed(message=message)
