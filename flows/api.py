@@ -12,7 +12,7 @@ from ti_flows import job as job_file
 from ti_flows import store
 from ti_flows.errors import JobError, RunError, Where
 from ti_flows.job import Job, values
-from ti_flows.job.document import from_python
+from ti_flows.job.objects import from_python
 from ti_flows.job.overrides import Overrides
 from ti_flows.job.parse import JobSource
 from ti_flows.results import Compiled, Result
@@ -41,7 +41,7 @@ def deadline(max_time: float | str | timedelta | None, what: str) -> float | Non
     """The `time.time()` by which the last checkpoint must be written, for work that begins now."""
     if max_time is None:
         return None
-    node = from_python(max_time.total_seconds() if isinstance(max_time, timedelta) else max_time, Where(what))
+    node = from_python(max_time, Where(what))
     if (seconds := node.maybe_number()) is None:
         seconds = values.duration(node, "the time limit", "a number of seconds")
     elif not 0 < seconds < 1e9:
