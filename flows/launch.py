@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 from ti_flows import stages
 from ti_flows.batch.apart import without_cuda_here
-from ti_flows.batch.checked import Checked, check_apart, check_job, check_output
+from ti_flows.batch.checked import Checked, check_all
 from ti_flows.batch.processes import Processes, worker_count
 from ti_flows.batch.running import Executor, Stages, Tally, clear_sweep, run_batch, run_here
 from ti_flows.errors import JobError
@@ -50,7 +50,6 @@ def launch(
     jobs: Sequence[Job], options: stages.Options, placement: Placement, stop: StopRequest, *, local: bool
 ) -> list[Result]:
     """One result for each job. A bad job is refused before Prefect is imported or anything is written."""
-    check_apart(jobs)
     if placement.dask:
         _require_dask()
     if stop.deadline:
@@ -81,7 +80,7 @@ def check_batch(jobs: Sequence[Job], options: stages.Options, placement: Placeme
 
 
 def _check(jobs: Sequence[Job], options: stages.Options, placement: Placement) -> list[Checked]:
-    batch = [check_output(check_job(job, here=not placement.dask), options) for job in jobs]
+    batch = check_all(jobs, options, here=not placement.dask)
     if not placement.dask and not placement.is_single(jobs) and worker_count(jobs, placement.workers) > 1:
         # Fill the disk cache, which the workers would otherwise all miss at the same moment.
         for checked in batch:

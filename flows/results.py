@@ -1,6 +1,6 @@
 """What the stages report. Plain data, so it can pass between processes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from ti_flows.errors import counted
@@ -32,6 +32,8 @@ class Built:
     memory: int
     """Bytes that its arrays, textures and fields take on the device."""
     build_seconds: float
+    warnings: tuple[str, ...] = field(default=(), kw_only=True)
+    """What is allowed but probably not meant, such as inputs in other units."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,9 @@ class Result:
         return (self.step - self.first_step) / self.seconds if self.seconds else 0.0
 
     def __str__(self) -> str:
+        return "\n".join([self._summary(), *(f"Warning: {warning}" for warning in self.warnings)])
+
+    def _summary(self) -> str:
         if self.points:
             return self._sweep_summary()
         if self.status == "unchanged":
@@ -93,8 +98,11 @@ class Result:
         counts = {word: sum(point.status == status for point in self.points) for status, word in words.items()}
         tally = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
         bad = [f"  {point}" for point in self.points if not point.ok]
+        warned = [f"  {point.name}: {warning}" for point in self.points for warning in point.warnings]
+        if len(warned) > 10:
+            warned[10:] = [f"  and {len(warned) - 10:,} more warnings, which `ti-flows status` shows"]
         if len(bad) > 50:
             bad[50:] = [f"  and {len(bad) - 50:,} more, listed in sweep.json"]
         return "\n".join(
-            [f"{self.name}: {counted(len(self.points), 'point')}: {tally}. Results are in {self.output}", *bad]
+            [f"{self.name}: {counted(len(self.points), 'point')}: {tally}. Results are in {self.output}", *bad, *warned]
         )

@@ -1,23 +1,23 @@
 """What `ti_flows` needs of the runtime beyond its public surface. It is private to this distribution."""
 
-import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
-from ti_runtime import dtypes
+from ti_runtime import abi, dtypes
 from ti_runtime.backends import cuda
 from ti_runtime.backends.protocol import Marker
 from ti_runtime.frontend.kernel import Kernel
 from ti_runtime.graph.builder import GraphBuilder
 from ti_runtime.graph.compiled import CompiledGraph
+from ti_runtime.graph.fingerprint import Fingerprint
 from ti_runtime.graph.lowering import Lowering
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import schedule, walk
-from ti_runtime.ir.meaning import meaning_of
+from ti_runtime.ir.meaning import SCHEME
 from ti_runtime.lang.annotations import NdarrayType, RWTextureType, Template, TextureType
 from ti_runtime.lang.dense import Dense
 from ti_runtime.lang.expr import primitive
@@ -27,7 +27,7 @@ from ti_runtime.runtime import program
 from ti_runtime.runtime.transfer import Download
 from ti_runtime.runtime.view import View
 
-__all__ = ["Download", "Marker", "Parameter"]
+__all__ = ["SCHEME", "Download", "Fingerprint", "Marker", "Parameter", "View"]
 
 
 def cuda_available() -> bool:
@@ -41,6 +41,11 @@ def why_no_cuda() -> str | None:
 def current_program() -> object | None:
     """Only its identity is of use."""
     return program.peek()
+
+
+def arch_and_seed() -> tuple[Any, int]:
+    config = program.current().config
+    return config.arch, config.random_seed
 
 
 def device_name() -> str:
@@ -135,63 +140,69 @@ def _fields(kernel: ir.Kernel | schedule.Precompiled) -> dict[View, bool]:
     return {buffer.owner: buffer in stored for buffer in walk.buffers(kernel.body) if buffer.kind is ir.Kind.FIELD}
 
 
-def fingerprint(graph: GraphBuilder | CompiledGraph) -> str:
-    """A hash of what the graph computes: the same on every arch, and blind to comments, lines and local names."""
-    lowering = _lowering(graph)
-    names = {param: f"{name}.{k}" for name, params in lowering.params.items() for k, param in enumerate(params)}
-    digests: dict[object, str] = {}
-
-    def digest(node: Any) -> str:
-        if node not in digests:
-            parts: list[object]
-            if isinstance(node, schedule.Repeat):
-                parts = [
-                    names.get(node.count, node.count.attr),
-                    node.flag and names[node.flag],
-                    *map(digest, node.body),
-                ]
-            elif isinstance(node, schedule.Use):
-                parts = [digest(node.kernel), *(names[arg] for arg in node.args)]
-            else:
-                return digests.setdefault(node, meaning_of(node))
-            digests[node] = hashlib.sha256(repr(parts).encode()).hexdigest()
-        return digests[node]
-
-    return hashlib.sha256(repr([*map(digest, lowering.schedule.nodes)]).encode()).hexdigest()
+def fingerprint(graph: GraphBuilder | CompiledGraph) -> Fingerprint:
+    """What the graph computes: the same on every arch, and blind to names, lines, prints and `debug`."""
+    root = graph._root if isinstance(graph, CompiledGraph) else graph._frozen()
+    return Fingerprint(root, _lowering(graph), program.current().config.fast_math)
 
 
-def _labels(graph: GraphBuilder | CompiledGraph) -> dict[View, str]:
-    """A name for each field that it uses. Those of loaded modules may have come with a name that is taken."""
+def draws(graph: GraphBuilder | CompiledGraph) -> bool:
+    """Whether some kernel uses random numbers."""
+    for kernel in {use.kernel for use in _uses(graph)}:
+        if isinstance(kernel, ir.Kernel):
+            if any(isinstance(each, ir.Call) and each.name == ir.RANDOM for each in walk.statements(kernel.body)):
+                return True
+        elif any(b.buffer.type is abi.BufferType.Random for frame in kernel.build.frames for b in frame.context.binds):
+            return True
+    return False
+
+
+def field_labels(graph: GraphBuilder | CompiledGraph) -> dict[View, str]:
+    """The fields that its code uses, named by the order in which they were made, as stores of scheme 1 name them."""
     labels: dict[View, str] = {}
     for view in dict.fromkeys(view for use in _uses(graph) for view in _fields(use.kernel)):
         label = view.name
-        while label in labels.values():
+        while label in labels.values():  # Those of loaded modules may have come with a name that is taken.
             label += "_"
         labels[view] = label
     return labels
 
 
-def written(graph: GraphBuilder | CompiledGraph) -> frozenset[str]:
-    """The array arguments, and the entries of `captured_state`, that some kernel may write."""
-    names, labels = set(), _labels(graph)
+def written(graph: GraphBuilder | CompiledGraph) -> frozenset[str | View]:
+    """The names of the array arguments, and the views of the fields, that some kernel may write."""
+    found: set[str | View] = set()
     for use in _uses(graph):
         if isinstance(kernel := use.kernel, ir.Kernel):
             stored = walk.written(kernel.body)
             positions = {k for k, param in enumerate(kernel.params) if param in stored}
         else:
             positions = kernel.build.written
-        names |= {arg.name for k, arg in enumerate(use.args) if k in positions and isinstance(arg, ir.Buffer)}
-        names |= {labels[view] for view, writes in _fields(kernel).items() if writes}
-    return frozenset(names)
+        found |= {arg.name for k, arg in enumerate(use.args) if k in positions and isinstance(arg, ir.Buffer)}
+        found |= {view for view, writes in _fields(kernel).items() if writes}
+    return frozenset(found)
 
 
-def captured_state(graph: GraphBuilder | CompiledGraph) -> dict[str, Dense]:
-    """The fields that the graph's kernels use, as arrays that share their memory."""
-    state = {}
-    for view, label in _labels(graph).items():
-        state[label] = array = Dense()
-        array._view = view
-    return state
+def view_of(array: Any) -> View:
+    """Its memory. Only the identity of that is of use."""
+    view: View = array._view
+    return view
+
+
+def array_over(view: View) -> Dense:
+    """An array that shares the memory of a field."""
+    array = Dense()
+    array._view = view
+    return array
+
+
+def fields_within(field: Field) -> Iterator[tuple[str, Any, View]]:
+    """The field itself, or its members and their gradients, where they have memory. Each has the rest of its path."""
+    for path, leaf in field._leaves().items():
+        if leaf._component is None and leaf._storage._view:
+            yield path and f".{path}", leaf, leaf._storage._view
+        for kind, twin in leaf._storage.twins.items():
+            if leaf._component is None and twin._view:
+                yield f"{path and f'.{path}'}.{kind}", leaf._companion(kind), twin._view
 
 
 def layout(array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:

@@ -1,15 +1,18 @@
 """Everything that can be said of a job, and of all its points, before anything is written."""
 
+import contextlib
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ti_flows import stages, store
 from ti_flows.batch.manifest import Manifest, new_manifest, read_manifest
 from ti_flows.job import Job
-from ti_flows.job.model import Point
+from ti_flows.job.model import SEED, Point
 from ti_flows.results import Built, Result
 
 _WAY_OUT = "Choose another output, or pass --overwrite to replace it."
+log = logging.getLogger("ti_flows")
 
 
 @dataclass(frozen=True)
@@ -36,46 +39,101 @@ def _point(job: Job, folder: str, values: Point) -> Job:
     return replace(job.with_values(values), output=store.join(job.output, folder))
 
 
+def check_all(jobs: Sequence[Job], options: stages.Options, *, here: bool = True) -> list[Checked]:
+    """Every check of a command. Nothing may be written or deleted until it has returned."""
+    check_apart(jobs)
+    batch = []
+    for job in [_stamped(job, options.overwrite) for job in jobs]:
+        batch.append(check_output(check_job(job, here=here), options))
+        for other in jobs if options.overwrite else ():
+            if other.output != job.output:
+                replaced = _stores(other, read_manifest(other.output))
+                stages.check_inputs_outside(batch[-1].built.job, replaced, "an output that this command replaces")
+    return batch
+
+
+def _stores(job: Job, manifest: Manifest | None) -> list[str]:
+    """The job's output and the stores of its points, as they are and as they will be."""
+    manifests = [each for each in (manifest, job.sweep and new_manifest(job, job.sweep, None)) if each]
+    folders = dict.fromkeys(folder for each in manifests for folder in (*each.folders, *each.earlier))
+    return [job.output, *(store.join(job.output, folder) for folder in folders)]
+
+
+def _stamped(job: Job, overwrite: bool) -> Job:
+    """A sweep's points all start from the checkpoints from which its first did."""
+    has_inputs = any(isinstance(array.source, str) for array in job.arrays.values())
+    earlier = "" if overwrite or not has_inputs else job.output
+    if job.sweep and earlier and not job.reading:
+        with contextlib.suppress(store.StoreError):  # The check of the output reports that.
+            old = read_manifest(job.output)
+            outputs = (store.join(job.output, folder) for folder in (old.folders if old else ()))
+            earlier = next(filter(store.read_head, outputs), "")
+    return stages.stamped(job, earlier=earlier)
+
+
 def check_job(job: Job, *, here: bool = True) -> Checked:
-    """Check the job itself, whatever its output holds."""
-    job = stages.stamped(job)
-    if job.sweep is None:
-        return Checked(job, stages.build(job, here=here))
-    built = stages.build(job.with_values(next(job.sweep.points())), here=here)
-    memory = max(stages.check_point(built.job, job.with_values(point), here=here) for point in job.sweep.points())
-    return Checked(job, replace(built, memory=memory))
+    """Check the job itself, whatever its output holds. The job in the result is pinned to its files as they are."""
+    job = _stamped(job, overwrite=False)
+    built = stages.build(job.with_values(next(job.sweep.points())) if job.sweep else job, here=here)
+    job = replace(job, pins=built.job.pins)
+    if job.sweep:
+        memory = max(stages.check_point(built.job, job.with_values(point), here=here) for point in job.sweep.points())
+        built = replace(built, memory=memory)
+        if SEED in job.sweep.names and stages.ignores_seed(built.job):
+            same = (
+                f"{job.where('sweep.seeds')}: the kernels draw no random numbers, so all seeds give the same results."
+            )
+            built = replace(built, warnings=(*built.warnings, same))
+    for warning in built.warnings:
+        log.warning("Warning: %s", warning)
+    return Checked(job, built)
 
 
 def check_output(checked: Checked, options: stages.Options) -> Checked:
     """Refuse an output that holds something else, and find what is already done."""
     job = checked.job
     old = read_manifest(job.output)
+    if job.sweep:
+        checked = replace(checked, manifest=new_manifest(job, job.sweep, None if options.overwrite else old))
+    if options.overwrite:
+        _check_replaceable(checked, old)
+        return checked
     if job.sweep is None:
-        if old and not options.overwrite:
+        if old:
             raise store.DifferentJob(f"{job.output} holds a sweep, and this job is a single run. {_WAY_OUT}")
         stages.look(job, options)
         return checked
-    checked = replace(checked, manifest=new_manifest(job, job.sweep, None if options.overwrite else old))
-    if options.overwrite:
-        return checked
-    if store.read_head(job.output):
+    stages.check_inputs_outside(checked.built.job, [point.output for point in checked.runs()])
+    if (head := store.read_head(job.output)) and head.identity.facts:
         raise store.DifferentJob(f"{job.output} holds a single run, and this job is a sweep. {_WAY_OUT}")
     if old is None:
         return checked
     _check_same_job(job, old)
     finished, listed = {}, {store.join(job.output, folder) for folder in (*old.folders, *old.earlier)}
     for point in checked.runs():
-        if point.output in listed and (step := _finished_step(point, options)) is not None:
-            finished[point.output] = Result(point.title, point.output, "unchanged", step, step)
+        if point.output in listed and (head := _finished(point, options)):
+            result = Result(point.title, point.output, "unchanged", head.step, head.step, warnings=head.warnings)
+            finished[point.output] = result
     return replace(checked, finished=finished)
 
 
-def _finished_step(point: Job, options: stages.Options) -> int | None:
+def _check_replaceable(checked: Checked, old: Manifest | None) -> None:
+    """Whatever would keep a point from running is found while the old results are still there."""
+    stores = _stores(checked.job, old)
+    stages.check_inputs_outside(checked.built.job, stores)
+    for output in stores:
+        store.check_removable(output)
+    for run in checked.runs():
+        stages.check_graphs(run)
+        store.look(run.output, store.Identity({}), 0, overwrite=True)
+
+
+def _finished(point: Job, options: stages.Options) -> store.Head | None:
     try:
         outlook = stages.look(point, options)
     except store.Damaged:  # That is this point's failure, not the sweep's.
         return None
-    return outlook.step if outlook.action == "nothing" else None
+    return outlook.head if outlook.action == "nothing" else None
 
 
 def _check_same_job(job: Job, old: Manifest) -> None:
@@ -83,22 +141,23 @@ def _check_same_job(job: Job, old: Manifest) -> None:
     assert job.sweep
     for folder, values in old.points():
         try:
-            head = store.read_head(store.join(job.output, folder))
+            head = store.read_head(output := store.join(job.output, folder))
         except store.Damaged:
             continue
         if head is None or not head.identity.facts:
             continue
         then = {name: old.fixed[name] for name in job.sweep.names if name in old.fixed} | dict(values)
-        if differences := stages.identity(job.with_values(then)).differences(head.identity):
+        if differences := store.differences_from(output, head, stages.identity(job.with_values(then))):
             lines = "".join(f"  {line}\n" for line in differences)
             raise store.DifferentJob(f"{job.output} holds a sweep of a different job:\n{lines}{_WAY_OUT}")
         return
 
 
 def check_apart(jobs: Sequence[Job]) -> None:
-    for index, job in enumerate(jobs):
-        for other in jobs[:index]:
-            if f"{job.output}/".startswith(f"{other.output}/") or other.output.startswith(f"{job.output}/"):
+    places = [f"{store.real(job.output)}/" for job in jobs]
+    for index, (job, place) in enumerate(zip(jobs, places, strict=True)):
+        for other, others_place in zip(jobs[:index], places, strict=False):
+            if place.startswith(others_place) or others_place.startswith(place):
                 raise job.where("output").error(
                     f"the output {job.output} overlaps that of {other.where('')}. Each job needs its own."
                 )

@@ -2,10 +2,12 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from ti_flows.errors import Where
+from ti_flows.pins import Pins
 
 Value = int | float | tuple["Value", ...]
 """A number, a vector or a matrix."""
@@ -153,8 +155,8 @@ class Job:
     """On a machine that lacks the job's files, the paths of their copies, by the keys that name them."""
     reading: str = field(default="", compare=False, repr=False)
     """Jobs with the same mark here, such as the points of a sweep, share one reading of their files."""
-    sources: Mapping[str, bytes] = field(default_factory=dict, compare=False, repr=False)
-    """The kernels' files as they were when the command started, by absolute path."""
+    pins: Pins = field(default_factory=Pins, compare=False, repr=False)
+    """What that reading found."""
     overridden: Mapping[str, Value | None] = field(default_factory=dict, compare=False, repr=False)
     """For each param that an override changed or added, the value that the job file gave, or None if it gave none."""
     comments: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
@@ -163,6 +165,11 @@ class Job:
     @property
     def title(self) -> str:
         return f"{self.name} {self.label}".strip()
+
+    @property
+    def swept(self) -> tuple[str, ...]:
+        """Of a sweep's point: the names in its label."""
+        return tuple(re.findall(r"(\w+)=", self.label))
 
     def where(self, key: str) -> Where:
         """Where a dotted key was given, or else the nearest key that holds it."""

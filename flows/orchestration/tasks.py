@@ -62,6 +62,8 @@ def build(job: JobSource, overrides: Overrides = ()) -> Built:
     built = stages.build(load(job, overrides))
     lines = "".join(f"\n{line.phase}: {'  ' * line.depth}{line}" for line in built.dispatches[:100])
     get_run_logger().info("%s needs %s on %s.%s", built.job.title, in_bytes(built.memory), built.device, lines)
+    for warning in built.warnings:
+        get_run_logger().warning("%s", warning)
     return built
 
 

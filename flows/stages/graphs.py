@@ -19,7 +19,7 @@ from ti_flows.job import Job, calls, limits
 from ti_flows.job.describe import plain
 from ti_flows.job.model import Call, Graph, Item, Repeat, Value, canonical, shape_of, spell
 from ti_flows.results import Dispatch
-from ti_flows.stages.inputs import convert
+from ti_flows.stages.files import convert
 from ti_flows.stages.kernels import Kernels, users_code
 from ti_flows.stages.layouts import Layout, element_type, type_name, whole_number
 
@@ -53,7 +53,7 @@ def _literal(text: str, where: Where) -> Value:
     return calls.literal(text, where)
 
 
-def _source(arg: Any) -> str:
+def source_of(arg: Any) -> str:
     name: str = arg.name.partition(":")[0]
     return name
 
@@ -219,7 +219,7 @@ class Graphs:
 
     def _value(self, use: Use, job: Job, layouts: Mapping[str, Layout]) -> Any:
         """The checked value of a number, a vector or a matrix. For an array, its layout."""
-        arg, source = use.arg, _source(use.arg)
+        arg, source = use.arg, source_of(use.arg)
         if source.isidentifier():
             self._check_known(source, use.user, use.where)
         if arg.kind not in (ArgKind.SCALAR, ArgKind.MATRIX):
@@ -244,12 +244,10 @@ class Graphs:
 
     def bind(self, graph: Any, values: Mapping[str, Any], arrays: Mapping[str, Any]) -> dict[str, Any]:
         names = [name for name in graph.args if name in values]
-        return {n: arrays[_source(graph.args[n])] if isinstance(values[n], Layout) else values[n] for n in names}
+        return {n: arrays[source_of(graph.args[n])] if isinstance(values[n], Layout) else values[n] for n in names}
 
     def add_to(self, module: Any) -> None:
         """Put in a `ti.aot.Module` all that this job, or one that says `{graph: step}`, would ask of it."""
-        for name, field in self.kernels.all("fields").items():
-            module.add_field(name, field)
         for line in (line for lines in self.lines.values() for line in lines if line.kernel):
             names = [parameter.name for parameter in tooling.parameters(line.kernel)]
             with module.add_kernel_template(line.kernel, name=line.name) as template:
@@ -257,9 +255,13 @@ class Graphs:
         for name, graph in (self.builders | dict(self.named.values())).items():
             module.add_graph(name, graph)
 
+    def taken(self) -> set[str]:
+        """The params and arrays that some call, graph or loop takes."""
+        return {*self.baked, *(source_of(use.arg) for use in self.uses.values())}
+
     def integers(self) -> set[str]:
-        numbers = [use.arg for use in self.uses.values() if _source(use.arg) in self.job.params]
-        return {_source(arg) for arg in numbers if np.dtype(arg.dtype.numpy).kind != "f"}
+        numbers = [use.arg for use in self.uses.values() if source_of(use.arg) in self.job.params]
+        return {source_of(arg) for arg in numbers if np.dtype(arg.dtype.numpy).kind != "f"}
 
     def outline(self, values: Mapping[str, Any]) -> tuple[Dispatch, ...]:
         return tuple(
@@ -284,7 +286,7 @@ def _type(arg: Any) -> str:
 def _shown(arg: Any, values: Mapping[str, Any]) -> str:
     if not isinstance(arg, Arg):
         return spell(canonical(arg)) if isinstance(arg, int | float | tuple) else type(arg).__name__
-    value, source = values[arg.name], _source(arg)
+    value, source = values[arg.name], source_of(arg)
     if isinstance(value, Layout):
         return f"{source}: {value}"
     return f"{source}: {_type(arg)} = {value}" if source.isidentifier() else f"{source}: {_type(arg)}"

@@ -1,108 +1,162 @@
-"""Starting values, from .npy and .npz files or through the store, converted only where nothing is lost but rounding."""
+"""A job's inputs, opened once for a command and all its points."""
 
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import IO, Any
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy
 from numpy.typing import NDArray
 from ti_flows import store
-from ti_flows.errors import Where, suggest
-from ti_flows.job.text import no_such_file
+from ti_flows.errors import JobError, Where
+from ti_flows.job import Job
+from ti_flows.job.model import Array
+from ti_flows.pins import Pins
+from ti_flows.stages.files import Input, open_input
 
 
-@dataclass(frozen=True)
-class Input:
-    location: str
-    where: Where
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    fetch: Callable[[], NDArray[Any]]
+class Inputs:
+    def __init__(self, job: Job) -> None:
+        self._digests = dict(job.pins.digests)
+        self._notes: list[str] = []
+        self._is_recalled = job.pins.is_recalled
+        self.gone: set[str] = set()
+        """Arrays whose checkpoint is no longer there. Only a start from step 0 needs it."""
+        self.opened = {
+            name: _arranged(self._open(job, name, array.source), array)
+            for name, array in job.arrays.items()
+            if isinstance(array.source, str)
+        }
 
-    def read(self, dtype: np.dtype[Any]) -> NDArray[Any]:
-        with _reading(self.location, self.where):
-            values = self.fetch()
-        return convert(values, dtype, self.location, self.where)
-
-
-def convert(values: NDArray[Any], dtype: np.dtype[Any], what: str, where: Where) -> NDArray[Any]:
-    with np.errstate(all="ignore"):
-        converted = np.asarray(values, dtype=dtype, order="C")
-        if np.can_cast(values.dtype, dtype):
-            return converted
-        if dtype.kind == "f":
-            lost = np.isinf(converted) & np.isfinite(values)
-        else:
-            lost = (converted != values) | ((converted < 0) != (values < 0))
-    if lost.any():
-        index = np.unravel_index(np.argmax(lost), values.shape)
-        at = f" at {[int(i) for i in index]}" if index else ""
-        raise where.error(f"{what} holds {values[index]}{at}, which {dtype.name} cannot hold.")
-    return converted
-
-
-def open_input(location: str, name: str, where: Where) -> Input:
-    """Read only the shape and the dtype. `name` picks the member of a group, unless the location names one."""
-    path = Path(location)
-    with _reading(location, where):
-        if "://" not in location and path.parent.is_file():
-            found = _open_numpy(path.parent, path.name, True, where)
-        elif "://" not in location and not path.is_dir() and (path.exists() or path.suffix in (".npy", ".npz")):
-            found = _open_numpy(path, name, False, where)
-        else:
-            array = store.open_input(location, name)
-            found = Input(location, where, tuple(array.shape), np.dtype(array.dtype), array.read)
-    if found.dtype.kind not in "biuf":
-        raise where.error(f"{location} holds {found.dtype.name} values, and an array takes integers or real numbers.")
-    return found
-
-
-def _open_numpy(path: Path, member: str, named: bool, where: Where) -> Input:
-    with path.open("rb") as probe:
-        magic = probe.read(len(npy.MAGIC_PREFIX))
-    if magic.startswith(b"PK"):
-        with zipfile.ZipFile(path) as archive:
-            members = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-        if len(members) == 1 and not named:
-            member = members[0]
-        if member not in members:
-            raise where.error(
-                f"{path} has no array '{member}'.{suggest(member, members)} Name one as {path.name}/NAME."
+    def _open(self, job: Job, name: str, location: str) -> Input:
+        where = job.where(f"arrays.{name}.from")
+        if copy := job.copies.get(f"arrays.{name}.from"):
+            return open_input(copy, name, where)
+        if branch := job.pins.branches.get(name):
+            return self._reopened(name, branch, where)
+        try:
+            found = open_input(location, name, where)
+        except JobError:
+            if (earlier := _earlier(job, name)) and earlier[0].source == location:
+                return self._recalled(name, *earlier, where)
+            raise
+        if not (branch := found.source.branch):
+            return found
+        if branch.is_newest and (earlier := _earlier(job, name)):
+            then, digest = earlier
+            if (then.origin, then.array) == (branch.origin, branch.array) and then.step != branch.step:
+                self._notes.append(
+                    f"{where}: {name} started from step {then.step:,} of {branch.output}, whose newest checkpoint is "
+                    f"now of step {branch.step:,}. To start again from that, pass --overwrite."
+                )
+                return self._recalled(name, replace(then, source=location, output=branch.output), digest, where)
+        if target := found.source.unfinished:
+            self._notes.append(
+                f"{where}: {branch.output} is unfinished, or kept no last checkpoint, so {name} starts from its step "
+                f"{branch.step:,} of {target:,}."
             )
-    elif magic != npy.MAGIC_PREFIX or named:
-        raise where.error(f"{path} is not {'an .npz' if named else 'a .npy or .npz'} file. Save it with NumPy.")
+            return _remembered(found)
+        return found
 
-    @contextmanager
-    def opened() -> Iterator[IO[bytes]]:
-        if magic == npy.MAGIC_PREFIX:
-            with path.open("rb") as file:
-                yield file
-        else:
-            with zipfile.ZipFile(path) as archive, archive.open(f"{member}.npy") as file:
-                yield file
+    def _recalled(self, name: str, branch: store.Branch, digest: str, where: Where) -> Input:
+        self._digests[name], self._is_recalled = digest, True
+        return self._reopened(name, branch, where)
 
-    def fetch() -> NDArray[Any]:
-        with opened() as file:
-            return npy.read_array(file, allow_pickle=False)
+    def _reopened(self, name: str, branch: store.Branch, where: Where) -> Input:
+        try:
+            found = open_input(f"{branch.location}/{branch.array}", name, where)
+        except JobError as error:
+            self.gone.add(name)
+            text, spec = f"{name} is to start from {branch.location}, which is gone. ({error})", branch.spec
 
-    with opened() as file:
-        header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        shape, _, dtype = header(file)
-    return Input(str(path), where, shape, dtype, fetch)
+            def read() -> NDArray[Any]:
+                raise store.BadInput(text)
+
+            source = store.Input(branch.location, spec.shape, np.dtype(spec.dtype), read, spec.dims, branch=branch)
+            return Input(source, where)
+        found = replace(found, source=replace(found.source, branch=branch))
+        return _remembered(found) if branch.is_newest else found
+
+    def digest(self, name: str, dtype: np.dtype[Any]) -> str:
+        if name not in self._digests:
+            self._digests[name] = store.digest(self.opened[name].read(dtype))
+        return self._digests[name]
+
+    def values(self, name: str, dtype: np.dtype[Any]) -> NDArray[Any]:
+        values = self.opened[name].read(dtype)
+        if store.digest(values) != self.digest(name, dtype):
+            raise self.opened[name].where.error(f"{self.opened[name].location} has changed since the command started.")
+        return values
+
+    def pinned(self, pins: Pins) -> Pins:
+        branches = {name: each.source.branch for name, each in self.opened.items() if each.source.branch}
+        branches = {**pins.branches, **branches}
+        return replace(pins, digests=dict(self._digests), branches=branches, is_recalled=self._is_recalled)
+
+    def warnings(self, job: Job) -> Iterator[str]:
+        yield from self._notes
+        for name, each in self.opened.items():
+            given, wanted = each.source.units, job.arrays[name].units
+            if given and wanted and given.split() != wanted.split():
+                yield f"{each.where}: {each.location} is in '{given}', and {name} in '{wanted}'. Nothing is converted."
+        yield from self._disagreements(job)
+
+    def _disagreements(self, job: Job) -> Iterator[str]:
+        """Kernels pair the elements of two arrays by position, whatever their labels say."""
+        dims = {name: each.source.dims for name, each in self.opened.items() if each.source.dims}
+        dims |= {name: array.dims for name, array in job.arrays.items() if array.dims and name not in dims}
+        axes = {name: each.coordinates() for name, each in self.opened.items()} if len(self.opened) > 1 else {}
+        for a, b in itertools.combinations(dims, 2):
+            if a not in self.opened:
+                break
+            where, first, second = self.opened[a].where, axes.get(a, {}), axes.get(b, {})
+            is_crossed = dims[a] != dims[b] and sorted(dims[a]) == sorted(dims[b])
+            if is_crossed and not (job.arrays[a].dims and job.arrays[b].dims):
+                yield f"{where}: {a} has the axes {list(dims[a])}, and {b} {list(dims[b])}. Give both `dims`."
+            for dim in sorted(first.keys() & second.keys()):
+                if first[dim].shape == second[dim].shape and not _same_labels(first[dim], second[dim]):
+                    yield f"{where}: the inputs of {a} and {b} have different coordinates along '{dim}'."
 
 
-@contextmanager
-def _reading(location: str, where: Where) -> Iterator[None]:
-    try:
-        yield
-    except (store.Refused, store.Damaged) as error:
-        raise where.error(str(error)) from None
-    except FileNotFoundError:
-        raise where.error(no_such_file(Path(location))) from None
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise where.error(f"cannot read {location}: {error}") from None
+def _same_labels(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    """One file may hold them in single precision, and the other in double."""
+    are_numbers = {a.dtype.kind, b.dtype.kind} <= set("iuf")
+    return bool(np.allclose(a, b, rtol=1e-6, atol=0, equal_nan=True) if are_numbers else np.array_equal(a, b))
+
+
+def _earlier(job: Job, name: str) -> tuple[store.Branch, str] | None:
+    """The checkpoint from which the job's store started this array, and the digest of the values that it gave."""
+    with contextlib.suppress(store.StoreError):  # The run itself will report that.
+        if job.pins.earlier and (head := store.read_head(job.pins.earlier)) and name in head.branches:
+            return head.branches[name], head.identity.facts[f"inputs.{name}"]
+    return None
+
+
+def _remembered(found: Input) -> Input:
+    """A run that goes on drops its old checkpoints, and a later point of a sweep still needs this one."""
+    return replace(found, source=replace(found.source, read=functools.cache(found.source.read)))
+
+
+def _arranged(found: Input, array: Array) -> Input:
+    """With each axis that `dims` names where `dims` has it. Axes of length 1 that the array has no room for go."""
+    source = found.source
+    given, wanted = [dim.casefold() for dim in source.dims], [dim.casefold() for dim in array.dims]
+    if len(set(given)) < len(given) or len(set(wanted)) < len(wanted):
+        given, wanted = list(source.dims), list(array.dims)
+    if set(given).isdisjoint(wanted):
+        return found
+    rest = [axis for axis, dim in enumerate(given) if dim not in wanted]
+    surplus = len(given) - len(wanted if array.shape is None else array.shape) - len(array.element)
+    dropped = [axis for axis in rest if source.shape[axis] == 1][: max(surplus, 0)]
+    rest = [axis for axis in rest if axis not in dropped]
+    if len(given) - len(dropped) < len(wanted):
+        return found  # The check of its shape says what is wrong.
+    order = [given.index(dim) if dim in given else rest.pop(0) for dim in wanted] + rest
+    shape = tuple(source.shape[axis] for axis in order)
+
+    def read() -> NDArray[Any]:
+        return source.read().transpose([*dropped, *order]).reshape(shape)
+
+    return replace(found, source=replace(source, shape=shape, dims=tuple(source.dims[k] for k in order), read=read))

@@ -1,21 +1,24 @@
 """Running the code that a job's `kernels` names, in a new program on the job's device."""
 
 import importlib.util
-import linecache
 import logging
+import random
 import sys
 import traceback
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from ti_flows import gpus
 from ti_flows.errors import JobError, Where
 from ti_flows.job import Job
 from ti_flows.job.text import no_such_file
+from ti_flows.pins import Pins
+from ti_flows.stages.imports import Imports
 
 import ti_runtime as ti
 from ti_runtime import tooling
@@ -35,11 +38,15 @@ class Kernels:
     module: Any
     """A Python module or a saved one."""
     folder: Path
-    files: list[Path] = field(default_factory=list)
-    """The file that was run, or those of a saved module, then what it imported from beside itself."""
+    read: Mapping[Path, bytes] = field(default_factory=dict)
+    """The file that was run, or those of a saved module, and the user's files that were imported."""
+    first: Path | None = None
+    """The file that was run."""
 
     def sources(self) -> dict[str, bytes]:
-        return {path.relative_to(self.folder).as_posix(): path.read_bytes() for path in self.files}
+        """Those in its folder, with the one that was run first."""
+        paths = sorted((p for p in self.read if p.is_relative_to(self.folder)), key=lambda p: (p != self.first, p))
+        return {path.relative_to(self.folder).as_posix(): self.read[path] for path in paths}
 
     @property
     def is_saved(self) -> bool:
@@ -76,26 +83,50 @@ def choose_arch(job: Job, here: bool) -> Any:
 def loaded(job: Job, arch: Any) -> Iterator[Kernels]:
     """Start a program and load the kernels into it. Until the block ends they can import the files beside them."""
     path, where = Path(job.copies.get("kernels", job.kernels)), job.where("kernels")
+    is_file = path.is_absolute()
     with _device_fixed(job, arch):
-        if not path.is_absolute():
-            path, package = _module_file(job.kernels, where)
-        elif not path.exists():
+        if is_file and not (path.exists() or str(path) in job.pins.sources):
             raise where.error(no_such_file(path))
-        elif path.is_dir() or path.suffix == ".tcm":
+        if is_file and (path.is_dir() or path.suffix == ".tcm"):
             yield _saved_module(job, path)
             return
-        elif path.suffix != ".py":
+        if is_file and path.suffix != ".py":
             raise where.error(f"{path.name} is neither a .py file nor a saved module (a folder or a .tcm file).")
-        else:
-            package = ""
-        module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
-        module.__file__, module.__package__ = str(path), package
-        kernels = Kernels(module, path.parents[package.count(".") + 1 if package else 0], [path])
-        linecache.checkcache()
-        with _neighbours(kernels, package):
+        pins = Pins() if "kernels" in job.copies else job.pins  # A copy was made from what was pinned.
+        imports = Imports(pins, path.parent, "") if is_file else Imports(pins, None, job.kernels)
+        with imports.active():
+            path, package = (path, "") if is_file else _module_file(job.kernels, where)
+            module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
+            module.__file__, module.__package__ = str(path), package
+            if not (is_file or package):  # A module on its own finds its neighbours first, as a file does.
+                sys.path.insert(0, str(path.parent))
+            kernels = Kernels(module, path.parents[package.count(".") + 1 if package else 0], imports.read, path)
             with users_code(kernels, where):
-                exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+                exec(imports.code(path), vars(module))
+            if tooling.arch_and_seed() != (arch, job.seed):
+                raise where.error(
+                    "the kernels' code set another arch or seed than the job's. Call ti.init by that name."
+                )
             yield kernels
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[Callable[[], bool]]:
+    """Python's and NumPy's global generators follow the job's seed. Gives a test of whether either has been used."""
+
+    def state() -> tuple[Any, ...]:
+        _, key, *rest = np.random.get_state()
+        return random.getstate(), np.asarray(key).tobytes(), rest
+
+    before = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    fresh = state()
+    try:
+        yield lambda: state() != fresh
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])
 
 
 @contextmanager
@@ -135,31 +166,8 @@ def _saved_module(job: Job, path: Path) -> Kernels:
         module = ti.aot.load(path)
     except (ti.TaichiRuntimeError, OSError) as error:
         raise job.where("kernels").error(str(error)) from None
-    return Kernels(module, path.parent, sorted(p for p in path.rglob("*") if p.is_file()) if path.is_dir() else [path])
-
-
-@contextmanager
-def _neighbours(kernels: Kernels, package: str) -> Iterator[None]:
-    """Files beside the kernels are forgotten afterwards: they may hold fields, which die with the program."""
-    folder, before, bytecode = kernels.folder, set(sys.modules), sys.dont_write_bytecode
-    # A cached .pyc can hide an edit made in the same second.
-    sys.dont_write_bytecode = True
-    if not package:
-        sys.path.insert(0, str(folder))
-    importlib.invalidate_caches()
-    try:
-        yield
-    finally:
-        sys.dont_write_bytecode = bytecode
-        if not package:
-            sys.path.remove(str(folder))
-        for name in sorted(set(sys.modules) - before):
-            top = name.partition(".")[0]
-            own = top not in ("ti_flows", "ti_runtime") and (not package or top == package.partition(".")[0])
-            file = Path(getattr(sys.modules[name], "__file__", None) or "")
-            if own and (file == folder / f"{top}.py" or file.is_relative_to(folder / top)) and file.suffix == ".py":
-                kernels.files.append(file)
-                del sys.modules[name]
+    files = sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]
+    return Kernels(module, path.parent, {file: file.read_bytes() for file in files})
 
 
 @contextmanager
@@ -176,6 +184,6 @@ def users_code(kernels: Kernels, where: Where) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         for frame in traceback.extract_tb(error.__traceback__):
             file = Path(frame.filename)
-            if file in kernels.files or file.parent == kernels.folder:
+            if file in kernels.read or file.parent == kernels.folder:
                 where = Where(frame.filename, frame.lineno)
         raise where.error(f"{type(error).__name__}: {error}") from None

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ti_flows.errors import Where, suggest
 from ti_flows.job import Job, limits
 from ti_flows.job.model import Array, spell
-from ti_flows.stages.inputs import Input, convert
+from ti_flows.stages.files import Input, convert
 
 import ti_runtime as ti
 from ti_runtime import tooling
@@ -70,6 +70,10 @@ def whole_number(job: Job, size: int | str, use: str, least: int, most: int) -> 
             f"{size} is {spell(value)}, but as {use} it must be a whole number from {least} to {most:,}."
         )
     return int(value)
+
+
+def size_params(job: Job) -> set[str]:
+    return {size for array in job.arrays.values() for size in array.shape or () if isinstance(size, str)}
 
 
 def resolve(job: Job, inputs: Callable[[str], Input]) -> dict[str, Layout]:

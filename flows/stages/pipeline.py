@@ -3,7 +3,7 @@
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,9 +12,11 @@ from ti_flows import stepping, store
 from ti_flows.errors import JobError
 from ti_flows.job import Job
 from ti_flows.job.describe import to_yaml
+from ti_flows.job.model import SEED, spell
+from ti_flows.pins import Pins
 from ti_flows.results import Built, Compiled, Result, Status
-from ti_flows.stages import kernels
-from ti_flows.stages.inputs import Input
+from ti_flows.stages import kernels, layouts, modules
+from ti_flows.stages.files import Input
 from ti_flows.stages.session import Session
 
 import ti_runtime as ti
@@ -42,39 +44,81 @@ _turn = threading.RLock()
 _live: list[Session] = []
 
 
-def stamped(job: Job) -> Job:
-    """The job, marked so that it and its points read their files once."""
-    return job if job.reading else replace(job, reading=uuid.uuid4().hex)
+def stamped(job: Job, *, earlier: str | None = None) -> Job:
+    """The job, marked so that it and its points read their files once.
+
+    `earlier` is a store that it may have begun: by default its output, and "" for a job that starts afresh.
+    """
+    if job.reading:
+        return job
+    return replace(
+        job, reading=uuid.uuid4().hex, pins=Pins(time.time(), earlier=job.output if earlier is None else earlier)
+    )
 
 
 @contextmanager
 def _session(job: Job, *, here: bool = True) -> Iterator[Session]:
     with _turn:
         if not (_live and _live[0].serves(job)):
+            last = [(each.inputs, each.seed, each.facts) for each in _live if each.reading == job.reading]
             _live.clear()
-            _live.append(Session(job, kernels.choose_arch(job, here)))
+            _live.append(Session(job, kernels.choose_arch(job, here), last[0][0] if last else None))
+            for _, seed, facts in last:
+                _live[0].compare_with(seed, facts)
         yield _live[0]
 
 
 def build(job: Job, *, here: bool = True) -> Built:
     """Load the kernels, and check them, their arguments, the inputs and the memory. Writes nothing.
 
-    A job that is not to run `here` needs neither this machine's GPU nor its memory.
+    A job that is not to run `here` needs neither this machine's GPU nor its memory. The job in the result is pinned to
+    the files as they were read.
     """
     if job.sweep:
         raise job.where("sweep").error("the stages take one run, not a sweep. Pass the job to ti_flows.run.")
     job = stamped(job)
     with _session(job, here=here) as session:
         started = time.perf_counter() - session.loading_seconds  # It may have been loaded before Prefect started.
+        check_inputs_outside(job, [job.output])
         values, memory = session.check(job, here=here)
         session.identity(job)  # Reads the inputs, which may hold values that do not fit.
-        return Built(job, session.device, session.graphs.outline(values), memory, time.perf_counter() - started)
+        unused = sorted((job.overridden.keys() | set(job.swept)) - session.taken_params(job) - {SEED})
+        warnings = (*session.warnings(job), *(session.unused_param(job, name) for name in unused))
+        outline, seconds = session.graphs.outline(values), time.perf_counter() - started
+        return Built(session.pinned(job), session.device, outline, memory, seconds, warnings=warnings)
+
+
+def check_inputs_outside(job: Job, outputs: Sequence[str], whose: str = "its own output") -> None:
+    """Refuse a job that reads from any of these stores."""
+    with _session(job, here=False) as session:
+        for source in session.inputs.opened.values():
+            if output := next((each for each in outputs if store.contains(each, source.location)), None):
+                raise source.where.error(
+                    f"a job cannot start from {whose}, {output}. Raise `steps` to go on, or choose another output."
+                )
+
+
+def ignores_seed(job: Job) -> bool:
+    """Whether every seed gives the same values."""
+    with _session(job, here=False) as session:
+        if session.draws or session.loading_uses_seed:
+            return False
+    with _session(replace(job, seed=job.seed ^ 1), here=False) as session:
+        return session.is_for_any_seed
 
 
 def check_point(first: Job, point: Job, *, here: bool) -> int:
     """Check a point's values against the graphs of the sweep's first, and give the memory that it needs."""
     with _session(first, here=here) as session:
         return session.check(point, here=here)[1]
+
+
+def check_graphs(point: Job) -> None:
+    """Load the kernels for a point, unless its graphs are those that are loaded already."""
+    with _turn:
+        if not (_live and _live[0].has_graphs_for(point)):
+            with _session(point, here=False):
+                pass
 
 
 def identity(job: Job) -> store.Identity:
@@ -99,7 +143,7 @@ def compile(built: Built) -> Compiled:
         graph, args = simulation.step.graph, {**simulation.step.args, stepping.COUNT: 1}
         tooling.prepare(graph, args)
         seconds, explanation = time.perf_counter() - started, graph.explain(args)
-    return Compiled(job, built.device, built.dispatches, built.memory, built.build_seconds, seconds, explanation)
+    return Compiled(**{**vars(built), "compile_seconds": seconds, "explanation": explanation})
 
 
 @contextmanager
@@ -115,6 +159,8 @@ def _compiling(job: Job) -> Iterator[None]:
 def run(compiled: Compiled, options: Options, log: Callable[[int, str], None]) -> Result:
     """Step the job into its store, going on from wherever that has got to."""
     job = compiled.job
+    if options.overwrite and job.pins.is_recalled:
+        job = build(stamped(replace(job, reading=""), earlier="")).job
     with _session(job) as session:
         with _compiling(job):
             simulation = session.simulation(job)
@@ -128,6 +174,7 @@ def run(compiled: Compiled, options: Options, log: Callable[[int, str], None]) -
                 sources=session.sources,
                 flow_run_id=options.run_id,
                 timings={"build": compiled.build_seconds, "compile": compiled.compile_seconds},
+                branches=job.pins.branches,
             ),
             saved=tuple(_saved(job, name) for name in job.save.arrays),
             save_every=job.save.every,
@@ -135,10 +182,22 @@ def run(compiled: Compiled, options: Options, log: Callable[[int, str], None]) -
             check_finite=job.save.check_finite,
             overwrite=options.overwrite,
             more=options.more,
+            unusual=_unusual(job),
         )
         outcome = stepping.run(plan, simulation, progress=options.progress, log=log, stop=options.stop)
     status: Status = "unchanged" if outcome.action == "nothing" else "completed"
-    return Result(job.title, job.output, status, outcome.first_step, outcome.step, outcome.seconds)
+    return Result(
+        job.title, job.output, status, outcome.first_step, outcome.step, outcome.seconds, warnings=outcome.warnings
+    )
+
+
+def _unusual(job: Job) -> str:
+    changed = [
+        f"{name}={spell(job.params[name])} in place of the job's {spell(usual)}"
+        for name, usual in job.overridden.items()
+        if usual is not None and name not in job.swept
+    ]
+    return ", ".join(filter(None, [job.label, *changed]))
 
 
 def _saved(job: Job, name: str) -> stepping.Saved:
@@ -149,14 +208,18 @@ def _saved(job: Job, name: str) -> stepping.Saved:
 def whole_params(job: Job) -> set[str]:
     """The params that only take whole numbers, because they size an array or some kernel wants an integer."""
     with _session(job, here=False) as session:
-        sizes = {n for array in job.arrays.values() for n in array.shape or () if isinstance(n, str)}
-        return sizes | session.graphs.integers()
+        return layouts.size_params(job) | session.graphs.integers()
 
 
 def files(job: Job) -> tuple[dict[str, bytes], dict[str, Input]]:
     """The kernels' files by relative path, the one that is run first, and the inputs by array."""
     with _session(job, here=False) as session:
-        return session.sources, session.inputs
+        wanted, inputs = session.layouts(job), session.inputs
+        return session.sources, {
+            name: replace(each, source=replace(each.source, dtype=wanted[name].host_dtype))
+            for name, each in inputs.opened.items()
+            if name not in inputs.gone
+        }
 
 
 def save_module(job: Job, path: Path) -> str:
@@ -169,6 +232,9 @@ def save_module(job: Job, path: Path) -> str:
         if session.kernels.is_saved:
             raise job.where("kernels").error("these kernels are a saved module already.")
         module = ti.aot.Module(arch, keep_values=True)
+        modules.add_fields(module, session.kernels, session.fields.values())
+        if session.loading_uses_seed:
+            modules.add_loading(module, job.seed, session.random_state)
         session.graphs.add_to(module)
         try:
             (module.archive if path.suffix == ".tcm" else module.save)(path)

@@ -6,7 +6,8 @@ The step loop waits only when the copies in flight would pass two snapshots' wor
 import queue
 import threading
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ LEAST_BUDGET_BYTES = 128 << 20
 BACKLOG_ARRAYS = 64
 # Snapshots that come faster than this share a commit.
 PUBLISH_SECONDS = 0.5
+SLOW_DISK_BYTES_A_SECOND = 50e6
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class _Capture:
     is_snapshot: bool
     is_checkpoint: bool
     random_state: int
+    capped: Mapping[str, int]
+    began: float = field(default_factory=time.monotonic)
 
 
 @dataclass(frozen=True)
@@ -50,12 +54,15 @@ def _check_finite(name: str, step: int, spec: ArraySpec, values: NDArray[Any]) -
             offsets = np.unravel_index(finite.argmin(), finite.shape)
             index = [part.start + int(offset) for part, offset in zip(region, offsets, strict=True)]
             what = "a NaN" if np.isnan(values[tuple(index)]) else "an infinity"
-            raise NotFinite(f"Array `{name}` holds {what} at step {step}" + (f", first at {index}." if index else "."))
+            raise NotFinite(
+                f"Array `{name}` holds {what} at step {step}" + (f", first at {index}." if index else "."), step
+            )
 
 
 class BackgroundWriter:
     def __init__(self, store: StoreWriter, state: DeviceState, plan: Plan) -> None:
         self.stalled_seconds = 0.0
+        self._longest_checkpoint: float | None = None
         self._store, self._state, self._plan = store, state, plan
         self._budget = max(2 * sum(state.specs[name].nbytes for name in state.saved), LEAST_BUDGET_BYTES)
         self._backlog = max(2 * len(state.saved), BACKLOG_ARRAYS)
@@ -68,13 +75,19 @@ class BackgroundWriter:
         self._thread = threading.Thread(target=self._work, name="ti-flows-output", daemon=True)
         self._thread.start()
 
-    def capture(self, step: int, *, snapshot: bool, checkpoint: bool) -> None:
+    @property
+    def checkpoint_seconds(self) -> float:
+        """The longest that one has taken, or until then, what a slow disk would need."""
+        size = sum(spec.nbytes for spec in self._state.specs.values())
+        return self._longest_checkpoint or size / SLOW_DISK_BYTES_A_SECOND
+
+    def capture(self, step: int, capped: Mapping[str, int], *, snapshot: bool, checkpoint: bool) -> None:
         """Start copying the arrays as they are at this point of the stream."""
-        capture = _Capture(step, snapshot, checkpoint, tooling.random_state() if checkpoint else 0)
+        capture = _Capture(step, snapshot, checkpoint, tooling.random_state() if checkpoint else 0, capped)
         names = [name for name in self._state.saved if snapshot or name not in self._stored_once]
         if checkpoint:
             names += [name for name in self._state.arrays if name not in names and name not in self._stored_once]
-            self._stored_once |= self._state.constant
+            self._stored_once |= set(self._state.contents.constant)
         for name in names:
             self._reserve(self._state.specs[name].nbytes)
             self._queue.put(_Piece(capture, name, tooling.start_download(self._state.arrays[name])))
@@ -139,8 +152,11 @@ class BackgroundWriter:
         if item.is_snapshot:
             self._store.series.end_snapshot(item.step)
         if item.is_checkpoint:
-            self._store.end_checkpoint(self._draft_for(item), item.random_state, self._plan.checkpoints.keep)
+            self._store.end_checkpoint(
+                self._draft_for(item), item.random_state, item.capped, self._plan.checkpoints.keep
+            )
             self._draft = None
+            self._longest_checkpoint = max(self._longest_checkpoint or 0.0, time.monotonic() - item.began)
 
     def _write(self, capture: _Capture, name: str, values: NDArray[Any]) -> None:
         if name in self._state.saved:
@@ -149,11 +165,11 @@ class BackgroundWriter:
             if capture.is_snapshot:
                 self._store.series.append(name, values)
         if capture.is_checkpoint and name not in self._store.constants:
-            self._draft_for(capture).add(name, self._state.specs[name], values, constant=name in self._state.constant)
+            self._draft_for(capture).add(name, values)
 
     def _draft_for(self, capture: _Capture) -> CheckpointDraft:
         self._draft = self._draft or self._store.begin_checkpoint(capture.step)
         return self._draft
 
 
-_IDLE = _Capture(0, is_snapshot=False, is_checkpoint=False, random_state=0)
+_IDLE = _Capture(0, is_snapshot=False, is_checkpoint=False, random_state=0, capped={})

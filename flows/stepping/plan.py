@@ -1,6 +1,6 @@
 """What a run is given, what it reports on the way and what it returns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -17,15 +17,19 @@ class Call:
 
 @dataclass(frozen=True)
 class Simulation:
-    """The live objects of the current program. Fields that the kernels capture are found without being listed."""
+    """The live objects of the current program."""
 
     arrays: Mapping[str, Any]
-    """Ndarrays, fields and textures, under the names that the store gives them."""
+    """Every ndarray, field and texture that has a part in the values, under the names that the store gives them."""
     reset: Callable[[], None]
     """Gives every array and field its starting value, whatever it holds now. Called only to start from step 0."""
     init: Call | None
     step: Call
     """Its graph repeats one step as often as the i32 argument named COUNT says. `args` leaves that one out."""
+    random_state: int = 0
+    """Before `init`. The kernels' file may have drawn numbers as it loaded."""
+    optional: Collection[str] = ()
+    """Arrays that no compiled code uses, so that a checkpoint may lack them."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,8 @@ class Plan:
     overwrite: bool = False
     more: bool = False
     """Run `steps` beyond a finished store's last step. An unfinished store is only brought to its own target."""
+    unusual: str = ""
+    """The values in which this run differs from its job file, as words."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +95,7 @@ class Outcome:
     stalled_seconds: float = 0.0
     """How long the step loop waited for the writer."""
     warnings: tuple[str, ...] = ()
+    """What went wrong on the way, and what a reader of the results should know."""
 
     @property
     def steps_per_second(self) -> float:
@@ -101,6 +108,10 @@ class RunFailed(Exception):
 
 class NotFinite(RunFailed):
     """A saved array holds a NaN or an infinity. Another try would end the same way."""
+
+    def __init__(self, message: str, step: int | None = None) -> None:
+        super().__init__(message)
+        self.step = step
 
 
 class Stopped(BaseException):

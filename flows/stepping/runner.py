@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 
+from ti_flows.stepping.caps import Caps
 from ti_flows.stepping.loop import COUNT, Slicer
 from ti_flows.stepping.output import BackgroundWriter
 from ti_flows.stepping.plan import NotFinite, Outcome, Plan, Progress, RunFailed, Simulation, Stopped
@@ -19,6 +20,15 @@ from ti_flows.store.outlook import Outlook, Request
 from ti_flows.store.writer import StoreWriter
 
 from ti_runtime import tooling
+
+_NOT_FINITE_AT_START = (
+    "No step has run, so it comes from the starting values: look for missing values in an input, "
+    "or a division by zero in `init`."
+)
+_NOT_FINITE_LATER = (
+    "The steps are probably unstable: try a smaller time step or rate, or look for a division by zero "
+    "or a root or logarithm of a negative number."
+)
 
 
 @functools.cache
@@ -52,8 +62,13 @@ class Runner:
         self._plan, self._simulation, self._backend = plan, simulation, backend
         self._log, self._stop_reason = log, stop_reason
         self._warnings: list[str] = []
+        self._output: BackgroundWriter | None = None
         self._step = self._first_step = 0
         self._began = time.perf_counter()
+
+    @property
+    def checkpoint_seconds(self) -> float:
+        return self._output.checkpoint_seconds if self._output else 0.0
 
     def run(self) -> Outcome:
         plan, simulation = self._plan, self._simulation
@@ -65,16 +80,15 @@ class Runner:
             raise RunFailed(str(error)) from error
         state = DeviceState.of(simulation, plan.saved)
         saved = {name: state.specs[name] for name in state.saved}
-        with contextlib.closing(StoreWriter(self._backend, plan.provenance, saved)) as store:
+        with contextlib.closing(StoreWriter(self._backend, plan.provenance, saved, state.contents)) as store:
             request = Request(plan.identity, plan.steps, plan.overwrite, plan.more, plan.provenance.flow_run_id)
             outlook = store.claim(request, tooling.device_name(), _versions())
             if outlook.head and outlook.action == "nothing":
                 self._log(
                     logging.INFO, f"{self._backend.location} is already finished at step {outlook.step}: nothing to do."
                 )
-                return Outcome(
-                    self._backend.location, "nothing", outlook.step, outlook.step, outlook.head.series.count, 0.0
-                )
+                step, count = outlook.step, outlook.head.series.count
+                return Outcome(self._backend.location, "nothing", step, step, count, 0.0, 0.0, outlook.head.warnings)
             try:
                 return self._run_claimed(store, state, outlook)
             except Stopped as stop:
@@ -88,12 +102,14 @@ class Runner:
                 )
 
     def _run_claimed(self, store: StoreWriter, state: DeviceState, outlook: Outlook) -> Outcome:
+        caps = Caps(self._simulation, self._log)
         self._start(store, state, outlook)
+        caps.restored = store.capped or {}
         self._began = time.perf_counter()
-        output = BackgroundWriter(store, state, self._plan)
+        output = self._output = BackgroundWriter(store, state, self._plan)
         try:
             try:
-                self._step_until(outlook.target, store, output)
+                self._step_until(outlook.target, store, output, caps)
             finally:
                 output.drain()
             output.check()
@@ -115,7 +131,7 @@ class Runner:
             snapshots=store.head.series.count,
             seconds=seconds,
             stalled_seconds=output.stalled_seconds,
-            warnings=tuple(self._warnings),
+            warnings=(*self._warnings, *store.head.warnings),
         )
 
     def _start(self, store: StoreWriter, state: DeviceState, outlook: Outlook) -> None:
@@ -123,7 +139,7 @@ class Runner:
             self._warnings.append(message)
             self._log(logging.WARNING, message)
 
-        checkpoint = store.rewind(state.specs, state.constant, lambda name, x: state.arrays[name].from_numpy(x), warn)
+        checkpoint = store.rewind(lambda name, x: state.arrays[name].from_numpy(x), warn, self._plan.save_every)
         if checkpoint:
             self._step = self._first_step = checkpoint.step
             tooling.set_random_state(checkpoint.random_state)
@@ -133,22 +149,23 @@ class Runner:
         if outlook.action != "start" and not self._warnings:
             self._log(logging.INFO, f"{self._backend.location} has no checkpoint, so the run starts again from step 0.")
         self._simulation.reset()
-        tooling.set_random_state(0)
+        tooling.set_random_state(self._simulation.random_state)
         if init := self._simulation.init:
             init.graph.run(dict(init.args))
 
-    def _step_until(self, target: int, store: StoreWriter, output: BackgroundWriter) -> None:
+    def _step_until(self, target: int, store: StoreWriter, output: BackgroundWriter, caps: Caps) -> None:
         plan, policy = self._plan, self._plan.checkpoints
         save_every = plan.save_every if plan.saved else None
         checkpoint_every = policy.every_steps if policy.keep else None
         last_snapshot = store.series.mark.last_step
         last_checkpoint = store.head.checkpoints[-1].step if store.head.checkpoints else None
         checkpoint_time = time.monotonic()
+        owed = store.head.owed
         slicer = Slicer(self._simulation.step)
         while True:
             step = self._step
             is_last = step == target or self._stop_reason() is not None
-            is_snapshot_step = step in (0, target) or bool(save_every and step % save_every == 0)
+            is_snapshot_step = step in (0, target, *owed) or bool(save_every and step % save_every == 0)
             snapshot = bool(plan.saved) and is_snapshot_step and step != last_snapshot
             is_due = step > self._first_step and (
                 bool(checkpoint_every and step % checkpoint_every == 0)
@@ -156,15 +173,17 @@ class Runner:
             )
             checkpoint = policy.keep > 0 and (is_last or is_due) and (snapshot or step != last_checkpoint)
             self._report(target, store, output)
+            store.capped = caps.update(now=checkpoint or is_last)
             if snapshot or checkpoint:
-                output.capture(step, snapshot=snapshot, checkpoint=checkpoint)
+                output.capture(step, caps.counts, snapshot=snapshot, checkpoint=checkpoint)
             if checkpoint:
                 checkpoint_time = time.monotonic()
             if is_last:
                 tooling.marker().wait()  # A fault of the device must surface even if nothing is copied from it.
                 return
             output.check()
-            next_event = _next_multiple(step, save_every, _next_multiple(step, checkpoint_every, target))
+            next_stop = min([target, *(each for each in owed if each > step)])
+            next_event = _next_multiple(step, save_every, _next_multiple(step, checkpoint_every, next_stop))
             self._step += slicer.advance(next_event - step)
 
     def _report(self, target: int, store: StoreWriter, output: BackgroundWriter) -> float:
@@ -185,7 +204,10 @@ class Runner:
         if isinstance(error, NotFinite):
             kept = store.committed.checkpoints
             good = f"The last good checkpoint, at step {kept[-1].step}, is kept." if kept else "No checkpoint is older."
-            return NotFinite(f"{error} {good} To allow such values, set `check_finite: false` under `save`.")
+            unusual = f" This run has {self._plan.unusual}." if self._plan.unusual else ""
+            cause = _NOT_FINITE_AT_START if error.step == 0 else _NOT_FINITE_LATER
+            allow = "If such values are meant, set `check_finite: false` under `save`."
+            return NotFinite(f"{error}{unusual} {cause} {good} {allow}", error.step)
         if isinstance(error, StoreUnavailable):
             return StoreUnavailable(f"{error} Nothing committed is lost. {self._what_is_kept(store)}")
         if isinstance(error, StoreError) or not isinstance(error, Exception):

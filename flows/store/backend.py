@@ -75,6 +75,11 @@ def absolute(location: str | os.PathLike[str], base: Path | None = None) -> str:
     return "/".join([f"s3://{bucket}", *parts])
 
 
+def real(location: str) -> str:
+    """With every link followed."""
+    return location if is_s3(location) else os.path.realpath(location)
+
+
 def join(location: str, *parts: str) -> str:
     return "/".join([location.rstrip("/"), *parts])
 

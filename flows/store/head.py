@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from ti_flows.store.errors import Damaged, NotAStore
 from ti_flows.store.identity import Identity
 from ti_flows.store.layout import ArraySpec, group_metadata
 
-FORMAT = 1
+FORMAT = 2
 SERIES = "series.zarr"
 ROOT = f"{SERIES}/zarr.json"
 CHECKPOINTS = "checkpoints"
@@ -20,6 +20,26 @@ JOB = "job.yaml"
 ATTRIBUTE = "ti_flows"
 
 State = Literal["running", "finished", "stopped", "failed"]
+
+
+@dataclass(frozen=True)
+class Branch:
+    """An array of another run's checkpoint, from which an array of this run started."""
+
+    source: str
+    """As the job named it."""
+    output: str
+    origin: str
+    """That of the other run's head."""
+    step: int
+    array: str
+    spec: ArraySpec
+    is_newest: bool
+    """Whether the job asked for whichever checkpoint was the newest."""
+
+    @property
+    def location(self) -> str:
+        return f"{self.output}/{CHECKPOINTS}/step-{self.step}"
 
 
 @dataclass(frozen=True)
@@ -34,6 +54,7 @@ class Provenance:
     flow_run_id: str | None = None
     timings: Mapping[str, float] = field(default_factory=dict)
     """Seconds that earlier stages took, such as "build" and "compile"."""
+    branches: Mapping[str, Branch] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -88,6 +109,11 @@ class StoredArray:
     def is_constant(self) -> bool:
         return self.path.startswith(f"{CONSTANTS}/")
 
+    @property
+    def member(self) -> str:
+        """As `Head.members` lists it."""
+        return self.path if self.is_constant else f"{CHECKPOINTS}/{self.path.rpartition('/')[2]}"
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -96,6 +122,7 @@ class Checkpoint:
     random_state: int
     arrays: Mapping[str, StoredArray]
     series: SeriesMark
+    capped: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -116,6 +143,16 @@ class Head:
     """Files and arrays that an earlier head owned, until they have been deleted."""
     first_epoch: int = 1
     """The epoch in which this job first had the store."""
+    origin: str = ""
+    """The hash of the identity with which the job started. A new scheme does not change it."""
+    members: tuple[str, ...] = ()
+    """The arrays that its checkpoints have had or are to have: `constants.zarr/NAME` and `checkpoints/NAME`."""
+    branches: Mapping[str, Branch] = field(default_factory=dict)
+    """By the name of the array that started from each."""
+    capped: Mapping[str, int] = field(default_factory=dict)
+    """By flag, how often a `repeat_while` has ended at its `max`."""
+    owed: tuple[int, ...] = ()
+    """Steps at which earlier runs ended, and whose snapshots were dropped to be computed again."""
     updated: float = 0.0
     format: int = FORMAT
 
@@ -138,16 +175,29 @@ class Head:
     @property
     def owned(self) -> set[str]:
         """The files and arrays whose names do not show by themselves that they are the store's."""
-        return {*self.retired, *self.files, *(f"{SERIES}/{name}" for name in self.variables)}
+        return {*self.retired, *self.files, *self.members, *(f"{SERIES}/{name}" for name in self.variables)}
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(cap_warning(flag, count) for flag, count in self.capped.items())
 
     @property
     def published(self) -> dict[str, ArraySpec]:
         return {name: spec.with_length(self.series.count) for name, spec in self.variables.items()}
 
 
+def cap_warning(flag: str, count: int) -> str:
+    return (
+        f"The repeat_while on `{flag}` ended at its max with the flag still set, {count:,} time{'s' * (count != 1)}. "
+        "What it solves may not have converged."
+    )
+
+
 def encode_root(head: Head) -> bytes:
+    record = asdict(replace(head, identity=replace(head.identity, evidence=None)))
+    del record["identity"]["evidence"]
     # The head is one string because netCDF, which people export to, cannot hold nested attributes.
-    attributes = {"title": head.name, ATTRIBUTE: json.dumps(asdict(head), allow_nan=False, separators=(",", ":"))}
+    attributes = {"title": head.name, ATTRIBUTE: json.dumps(record, allow_nan=False, separators=(",", ":"))}
     return json.dumps(group_metadata(attributes, head.published)).encode()
 
 
@@ -161,7 +211,16 @@ def _decode_checkpoint(record: dict[str, Any]) -> Checkpoint:
         name: StoredArray(array["path"], ArraySpec.decode(array["spec"]), array["hash"])
         for name, array in record["arrays"].items()
     }
-    return Checkpoint(record["path"], record["step"], record["random_state"], arrays, SeriesMark(**record["series"]))
+    fields: dict[str, Any] = {**record, "arrays": arrays, "series": SeriesMark(**record["series"])}
+    return Checkpoint(**fields)
+
+
+def _from_format_1(head: Head) -> Head:
+    """It listed no members. Until its first checkpoint was committed, any of the job's arrays may be half written."""
+    names = [key.removeprefix("arrays.") for key in head.identity.facts if key.startswith("arrays.")]
+    members = {array.member for checkpoint in head.checkpoints for array in checkpoint.arrays.values()}
+    members = members or {f"{folder}/{name}" for folder in (CHECKPOINTS, CONSTANTS) for name in names}
+    return replace(head, origin=head.identity.hash, members=tuple(sorted(members)))
 
 
 def decode_root(data: bytes, location: str) -> Head:
@@ -181,9 +240,14 @@ def decode_root(data: bytes, location: str) -> Head:
             "variables": {name: ArraySpec.decode(spec) for name, spec in record["variables"].items()},
             "series": SeriesMark(**record["series"]),
             "checkpoints": tuple(_decode_checkpoint(checkpoint) for checkpoint in record["checkpoints"]),
-            "retired": tuple(record["retired"]),
+            "branches": {
+                name: Branch(**branch | {"spec": ArraySpec.decode(branch["spec"])})
+                for name, branch in record.get("branches", {}).items()
+            },
+            **{key: tuple(record.get(key, ())) for key in ("retired", "members", "owed")},
         }
-        return Head(**record | parts)
+        head = Head(**record | parts)
+        return _from_format_1(head) if head.format == 1 else head
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise Damaged(
             f"{location}/{ROOT} is damaged ({error}), so it is not known which files are the store's. "

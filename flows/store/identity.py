@@ -6,12 +6,15 @@ The number of steps, the arch, checkpoint settings, names of dimensions and unit
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 import xxhash
 from numpy.typing import DTypeLike, NDArray
+
+FIELD = " (field)"
+"""Follows the name of a field among the inputs, as an array may have that name too."""
 
 
 def digest(values: NDArray[Any]) -> str:
@@ -32,10 +35,25 @@ def _canonical(value: object) -> object:
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """What it takes to compare a job with a store whose identity is of another scheme."""
+
+    job: Mapping[str, Any]
+    """As the data of a job file."""
+    sources: Mapping[str, bytes]
+    field_paths: Mapping[str, str]
+    """The name of each field, by the one that scheme 1 gave it."""
+
+
+@dataclass(frozen=True)
 class Identity:
     """Each thing that decides a run's values, as text under the name that a user knows it by."""
 
     facts: Mapping[str, str]
+    scheme: int = 1
+    """How the kernels were hashed, and which facts there are."""
+    evidence: Evidence | None = field(default=None, compare=False, repr=False)
+    """Never stored."""
 
     @classmethod
     def of(
@@ -48,6 +66,9 @@ class Identity:
         inputs: Mapping[str, str],
         save_every: int | None,
         saved: Sequence[str],
+        others: Mapping[str, str] | None = None,
+        scheme: int = 1,
+        evidence: Evidence | None = None,
     ) -> Self:
         """`kernels` maps "init" and "step" to fingerprints, and `inputs` maps arrays to digests of starting values."""
         facts = {f"kernels.{name}": value for name, value in kernels.items()}
@@ -58,7 +79,7 @@ class Identity:
         }
         facts |= {f"inputs.{name}": value for name, value in inputs.items()}
         facts |= {"seed": str(seed), "save.every": json.dumps(save_every), "save.arrays": json.dumps(sorted(saved))}
-        return cls(dict(sorted(facts.items())))
+        return cls(dict(sorted({**facts, **(others or {})}.items())), scheme, evidence)
 
     @property
     def hash(self) -> str:
@@ -69,11 +90,14 @@ class Identity:
         lines = []
         for key in sorted({*self.facts, *stored.facts}):
             was, now = stored.facts.get(key), self.facts.get(key)
-            if was == now:
-                continue
             section, _, name = key.partition(".")
+            # A param that only one of the two takes shows in the facts of whatever takes it.
+            if was == now or (section == "params" and None in (was, now)):
+                continue
             if section == "kernels":
                 lines.append(f"{key}: the kernels of `{name}`, or the calls to them, have changed")
+            elif section == "inputs" and name.endswith(FIELD):
+                lines.append(f"the field {name.removesuffix(FIELD)}: the values that the kernels' file gives it differ")
             elif section == "inputs":
                 lines.append(f"arrays.{name}.from: the starting values have changed")
             else:

@@ -1,7 +1,7 @@
 """Finding the files that a store wrote and its head no longer counts. A file of any other name is never touched."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ti_flows.store.backend import Backend
 from ti_flows.store.disk import PARTIAL
@@ -11,6 +11,7 @@ _MEMBER = r"(?P<array>[^/]+)/(?:zarr\.json|c(?:\.(?P<row>\d+))?(?:\.\d+)*)"
 _IN_SERIES = re.compile(rf"{re.escape(SERIES)}/{_MEMBER}")
 _IN_CHECKPOINT = re.compile(rf"(?P<group>{CHECKPOINTS}/step-\d+-e\d+)/(?:zarr\.json|{_MEMBER})")
 _IN_CONSTANTS = re.compile(rf"{re.escape(CONSTANTS)}/(?:zarr\.json|{_MEMBER})")
+_IN_ARRAY = re.compile(r"/(?:zarr\.json|\.zarray)")
 ATTEMPT_FILE = re.compile(rf"{ATTEMPTS}/(?P<epoch>\d{{6,}})\.json")
 
 
@@ -21,8 +22,12 @@ def _matching(backend: Backend, folder: str, pattern: re.Pattern[str]) -> Iterat
 
 
 def dropped_checkpoints(backend: Backend, head: Head) -> list[str]:
-    kept = {checkpoint.path for checkpoint in head.checkpoints}
-    return [key for key, match in _matching(backend, CHECKPOINTS, _IN_CHECKPOINT) if match["group"] not in kept]
+    kept, owned = {checkpoint.path for checkpoint in head.checkpoints}, head.owned
+    return [
+        key
+        for key, match in _matching(backend, CHECKPOINTS, _IN_CHECKPOINT)
+        if match["group"] not in kept and (not match["array"] or f"{CHECKPOINTS}/{match['array']}" in owned)
+    ]
 
 
 def _beyond_the_series(backend: Backend, head: Head) -> Iterator[str]:
@@ -39,8 +44,10 @@ def _beyond_the_series(backend: Backend, head: Head) -> Iterator[str]:
 def orphans(backend: Backend, head: Head) -> list[str]:
     used = {array.path for checkpoint in head.checkpoints for array in checkpoint.arrays.values() if array.is_constant}
     found = [*dropped_checkpoints(backend, head), *_beyond_the_series(backend, head)]
+    owned = head.owned
     for key, match in _matching(backend, CONSTANTS, _IN_CONSTANTS):
-        if key.endswith(PARTIAL) or not used or (match["array"] and f"{CONSTANTS}/{match['array']}" not in used):
+        array = match["array"] and f"{CONSTANTS}/{match['array']}"
+        if (not array or array in owned) and (key.endswith(PARTIAL) or (array not in used if array else not used)):
             found.append(key)
     found += [
         key for key, match in _matching(backend, ATTEMPTS, ATTEMPT_FILE) if int(match["epoch"]) < head.first_epoch
@@ -49,12 +56,23 @@ def orphans(backend: Backend, head: Head) -> list[str]:
     return found
 
 
-def file_in_the_way(backend: Backend) -> str | None:
+def stranger_among(backend: Backend, names: Iterable[str]) -> str | None:
+    """Someone's file or array under one of these names, which the store does not own yet."""
+    for name in sorted(names):
+        folder = name.partition("/")[0]
+        if (folder == SOURCE and backend.read(name) is not None) or (
+            folder in (SERIES, CONSTANTS) and any(_IN_ARRAY.fullmatch(key, len(name)) for key in backend.keys(name))
+        ):
+            return name
+    return None
+
+
+def file_in_the_way(backend: Backend, besides: str = ROOT + PARTIAL) -> str | None:
     """In a place with no head: someone's file under a name that a store would use."""
     names = backend.children("")
     if JOB in names:
         return JOB
     for folder in (SERIES, CHECKPOINTS, CONSTANTS, ATTEMPTS, SOURCE):
-        if folder in names and any(key != ROOT + PARTIAL for key in backend.keys(folder)):
+        if folder in names and any(key != besides for key in backend.keys(folder)):
             return folder
     return None

@@ -1,8 +1,9 @@
-"""Deciding what a job would do to an output, from its head alone."""
+"""Deciding what a job would do to an output, from what that has committed."""
 
 from dataclasses import dataclass
 from typing import Literal
 
+from ti_flows.store import schemes
 from ti_flows.store.backend import Backend, open_backend
 from ti_flows.store.errors import DifferentJob, NotAStore, StoreBusy
 from ti_flows.store.head import ROOT, Head, decode_root
@@ -41,10 +42,15 @@ def read_head(output: str) -> Head | None:
     return head_of(open_backend(output))
 
 
-def decide(location: str, head: Head | None, request: Request) -> Outlook:
+def differences_from(output: str, head: Head, identity: Identity) -> list[str]:
+    return schemes.differences(open_backend(output), head, identity)
+
+
+def decide(backend: Backend, head: Head | None, request: Request) -> Outlook:
+    location = backend.location
     if head is None or not head.identity.facts:  # A head with no identity is that of a store being removed.
         return Outlook("start", 0, request.steps, head)
-    differences = request.identity.differences(head.identity)
+    differences = schemes.differences(backend, head, request.identity)
     # A retry must neither wipe the work of its first try nor add its steps twice.
     is_retry = not differences and request.flow_run_id and request.flow_run_id == head.attempt.writer.flow_run_id
     if request.overwrite and not is_retry:
@@ -55,8 +61,8 @@ def decide(location: str, head: Head | None, request: Request) -> Outlook:
     target = request.steps
     if request.more:
         target = head.target + request.steps if head.finished and not is_retry else head.target
-    if target < head.step:
-        raise DifferentJob(f"{location} is already at step {head.step}, and this job has steps: {target}. {_WAY_OUT}")
+    if target < (reached := max(head.step, head.series.last_step or 0)):
+        raise DifferentJob(f"{location} is already at step {reached}, and this job has steps: {target}. {_WAY_OUT}")
     if not head.finished:
         return Outlook("resume", head.step, target, head)
     return Outlook("nothing" if target == head.target else "extend", head.step, target, head)
@@ -72,7 +78,7 @@ def survey(backend: Backend, request: Request) -> Outlook:
         )
     if holder := backend.holder(head):
         raise StoreBusy.by(backend.location, holder)
-    return decide(backend.location, head, request)
+    return decide(backend, head, request)
 
 
 def look(

@@ -3,17 +3,32 @@
 import time
 from dataclasses import replace
 
-from ti_flows.store.backend import open_backend
+from ti_flows.store.backend import open_backend, real
 from ti_flows.store.disk import LOCK, PARTIAL
-from ti_flows.store.head import JOB, ROOT, Attempt, Head, encode_root
+from ti_flows.store.errors import StoreBusy
+from ti_flows.store.head import ATTEMPTS, CHECKPOINTS, CONSTANTS, JOB, ROOT, SERIES, SOURCE, Attempt, Head, encode_root
 from ti_flows.store.identity import Identity
-from ti_flows.store.orphans import orphans
+from ti_flows.store.orphans import file_in_the_way, orphans
 from ti_flows.store.outlook import head_of
 from ti_flows.store.process import new_holder
 
 
+def contains(output: str, location: str) -> bool:
+    """Whether the location is the store at `output` or a part of it, by whatever links either is reached."""
+    location = real(location)
+    parts = (real(f"{output}/{part}") for part in (SERIES, CHECKPOINTS, CONSTANTS, ATTEMPTS, SOURCE))
+    return location == real(output) or any(f"{location}/".startswith(f"{part}/") for part in parts)
+
+
+def check_removable(output: str) -> None:
+    """Raise what `remove` would, and delete nothing."""
+    backend = open_backend(output)
+    if (head := head_of(backend)) and (holder := backend.holder(head)):
+        raise StoreBusy.by(backend.location, holder)
+
+
 def remove(output: str) -> None:
-    """Does nothing where there is no store. Cut short, it leaves an empty store that any job may use."""
+    """Cut short, or among others' files, it leaves an empty store that any job may use."""
     backend = open_backend(output)
     if head_of(backend) is None:
         return
@@ -27,6 +42,8 @@ def remove(output: str) -> None:
         head = replace(head, first_epoch=head.epoch, updated=time.time())
         backend.commit(encode_root(head))
         backend.delete([*orphans(backend, head), JOB, JOB + PARTIAL])
-        backend.delete([ROOT, LOCK])
+        # Without a head, files that someone has added would keep the next run out.
+        if not file_in_the_way(backend, besides=ROOT):
+            backend.delete([ROOT, LOCK])
     finally:
         backend.release()

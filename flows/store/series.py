@@ -1,6 +1,7 @@
 """Appending snapshots beyond the published end of the series, at a cost that does not grow with its length."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,8 @@ import xxhash
 from numpy.typing import NDArray
 from ti_flows.store.backend import Backend
 from ti_flows.store.chunks import Uploads, encode, read_chunk
-from ti_flows.store.errors import Refused
-from ti_flows.store.head import SERIES, SeriesMark
+from ti_flows.store.errors import Damaged, Refused
+from ti_flows.store.head import SERIES, Head, SeriesMark
 from ti_flows.store.identity import digest
 from ti_flows.store.layout import ArraySpec, chunk_name
 
@@ -31,6 +32,16 @@ def series_variables(saved: Mapping[str, ArraySpec]) -> dict[str, ArraySpec]:
                 raise Refused(f"The dim `{dim}` has size {size} in `{name}` and {sizes[dim]} in another saved array.")
     frames = {"step": ArraySpec.whole((), "int64", ()), **saved}
     return {name: spec.stacked() for name, spec in frames.items()}
+
+
+def steps_from(backend: Backend, head: Head, first: int) -> Iterator[int]:
+    """The steps of the committed snapshots from number `first` on, as far as they can still be read."""
+    spec, count = head.variables["step"], head.series.count
+    rows = spec.chunks[0]
+    for start in range(first // rows * rows, count if first < count else 0, rows):
+        with contextlib.suppress(Damaged):
+            chunk = read_chunk(backend, f"{SERIES}/step", spec, (start // rows,))
+            yield from chunk[max(first - start, 0) : count - start].tolist()
 
 
 class _Variable:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ti_flows.store.backend import Backend, join, open_backend
-from ti_flows.store.errors import NotAStore
+from ti_flows.store.errors import Damaged, NotAStore
 from ti_flows.store.head import ATTEMPTS, SERIES, Attempt, Head, decode_attempt
 from ti_flows.store.outlook import head_of
 
@@ -32,7 +32,8 @@ class Status:
 
     def line(self) -> str:
         step = self.head.attempt.last_step if self.state == "running" else self.head.step
-        return f"{self.state}, step {step} of {self.head.target}"
+        capped = "".join(f", `{flag}` still set at its loop's max" for flag in self.head.capped)
+        return f"{self.state}, step {step} of {self.head.target}{capped}"
 
     def text(self) -> str:
         head, attempt = self.head, self.head.attempt
@@ -45,9 +46,11 @@ class Status:
             ("job", head.name),
             ("state", self.line()),
             ("message", attempt.message),
+            *(("warning", warning) for warning in head.warnings),
             ("identity", head.identity.hash),
             ("params", ", ".join(f"{name}={value}" for name, value in params.items())),
             ("seed", head.identity.facts.get("seed")),
+            *(("from", f"{name}: {each.location}/{each.array}") for name, each in head.branches.items()),
             ("snapshots", snapshots if head.series.count else "none"),
             *(("checkpoint", f"step {checkpoint.step}: {checkpoint.path}") for checkpoint in head.checkpoints),
             ("files", ", ".join(head.files)),
@@ -70,6 +73,9 @@ class Status:
             "target": head.target,
             "identity": head.identity.hash,
             "facts": dict(head.identity.facts),
+            "scheme": head.identity.scheme,
+            "from": {name: f"{each.location}/{each.array}" for name, each in head.branches.items()},
+            "capped": dict(head.capped),
             "snapshots": head.series.count,
             "checkpoints": [{"step": checkpoint.step, "path": checkpoint.path} for checkpoint in head.checkpoints],
             "files": list(head.files),
@@ -100,11 +106,19 @@ def status(output: str) -> Status:
     return Status(backend.location, head, state, _earlier_attempts(backend, head))
 
 
+def _is_removed(backend: Backend) -> bool:
+    """A store that was removed from among someone's files leaves a head with no identity."""
+    try:
+        return (head := head_of(backend)) is not None and not head.identity.facts
+    except (Damaged, NotAStore):  # Whoever asks for its status will hear of that.
+        return False
+
+
 def find_stores(output: str, depth: int = 2) -> list[str]:
     """The store at `output`, or else those in the folders below it: a sweep's points, a schedule's runs."""
     backend = open_backend(output)
     names = backend.children("")
-    if SERIES in names:
+    if SERIES in names and not _is_removed(backend):
         return [backend.location]
     found = []
     for name in sorted(names) if depth else ():

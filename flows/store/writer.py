@@ -11,17 +11,18 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from pathlib import PurePosixPath
 from typing import Any
 
 import xxhash
 from numpy.typing import NDArray
+from ti_flows.store import schemes
 from ti_flows.store.backend import Backend
-from ti_flows.store.checkpoints import CheckpointDraft, check_group, constants_of
+from ti_flows.store.checkpoints import CheckpointDraft, Contents, check_group, constants_of
 from ti_flows.store.chunks import Uploads, read_array
-from ti_flows.store.errors import Damaged, Refused, StoreBusy, StoreError, StoreUnavailable, Superseded
+from ti_flows.store.errors import Damaged, NotAStore, Refused, StoreBusy, StoreError, StoreUnavailable, Superseded
 from ti_flows.store.head import (
     ATTEMPTS,
     JOB,
@@ -37,10 +38,10 @@ from ti_flows.store.head import (
     encode_root,
 )
 from ti_flows.store.layout import ArraySpec
-from ti_flows.store.orphans import dropped_checkpoints, orphans
+from ti_flows.store.orphans import dropped_checkpoints, orphans, stranger_among
 from ti_flows.store.outlook import Outlook, Request, decide, survey
 from ti_flows.store.process import new_holder
-from ti_flows.store.series import Series, series_variables
+from ti_flows.store.series import Series, series_variables, steps_from
 
 
 def _files(provenance: Provenance) -> dict[str, bytes]:
@@ -59,12 +60,16 @@ class StoreWriter:
     """The last head known to have landed."""
     series: Series
 
-    def __init__(self, backend: Backend, provenance: Provenance, saved: Mapping[str, ArraySpec]) -> None:
+    def __init__(
+        self, backend: Backend, provenance: Provenance, saved: Mapping[str, ArraySpec], contents: Contents
+    ) -> None:
         self.backend = backend
+        self.capped: Mapping[str, int] | None = None
+        """How often loops have ended at their caps so far, for the next commit to record."""
         self.progress: tuple[int, Mapping[str, float]] | None = None
         """The step reached and the timings so far, for the next commit to record."""
         self.constants: dict[str, StoredArray] = {}
-        self._provenance = provenance
+        self._provenance, self._contents = provenance, contents
         self._variables = series_variables(saved)
         self._files = _files(provenance)
         self._uploads = Uploads(backend)
@@ -82,12 +87,18 @@ class StoreWriter:
             return outlook
         holder = new_holder(request.flow_run_id)
         old = self.backend.acquire(holder)
-        outlook = decide(self.backend.location, old, request)
+        outlook = decide(self.backend, old, request)
         if outlook.action == "nothing":
             return outlook
         attempt = Attempt(holder, device, versions, outlook.step, outlook.step, dict(self._provenance.timings))
         head = Head(self._provenance.name, request.identity, 1, outlook.target, attempt, self._variables)
-        head = replace(head, files=dict.fromkeys(self._files))
+        head = replace(
+            head,
+            files=dict.fromkeys(self._files),
+            origin=request.identity.hash,
+            members=tuple(sorted(self._contents.members)),
+            branches=self._provenance.branches,
+        )
         try:
             self._commit(self._succeed(old, head, outlook) if old else head)
         except Superseded as error:
@@ -97,30 +108,44 @@ class StoreWriter:
         return outlook
 
     def _succeed(self, old: Head, head: Head, outlook: Outlook) -> Head:
-        head = replace(head, epoch=old.epoch + 1, retired=tuple(sorted(old.owned - head.owned)))
+        """The head that follows `old`. Whatever it refuses, it refuses before anything is written."""
+        if name := stranger_among(self.backend, head.owned - old.owned):
+            raise NotAStore(
+                f"{self.backend.location}/{name} was not written by the store, and this job needs its name."
+            )
+        head = replace(head, epoch=old.epoch + 1)
         if outlook.action == "start":
-            return replace(head, first_epoch=head.epoch)
+            return replace(head, first_epoch=head.epoch, retired=tuple(sorted(old.owned - head.owned)))
+        checkpoints, evidence = old.checkpoints, head.identity.evidence
+        if evidence and old.identity.scheme != head.identity.scheme:
+            checkpoints = tuple(schemes.renamed(checkpoint, evidence) for checkpoint in checkpoints)
+        for checkpoint in checkpoints:
+            self._contents.require_in(checkpoint, self.backend.location)
         self._uploads.put_json(f"{ATTEMPTS}/{old.epoch:06d}.json", asdict(old.attempt))
         self._uploads.wait()
-        # Names and units may change. The chunks must stay as they are, whatever this release would choose.
-        variables = {name: replace(spec, chunks=old.variables[name].chunks) for name, spec in head.variables.items()}
+        head = replace(head, members=tuple(sorted({*old.members, *head.members})))
         return replace(
-            head, variables=variables, series=old.series, checkpoints=old.checkpoints, first_epoch=old.first_epoch
+            head,
+            # Names and units may change. The chunks must stay as they are, whatever this release would choose.
+            variables={name: replace(spec, chunks=old.variables[name].chunks) for name, spec in head.variables.items()},
+            series=old.series,
+            checkpoints=checkpoints,
+            first_epoch=old.first_epoch,
+            origin=old.origin,
+            capped=old.capped,
+            owed=old.owed,
+            retired=tuple(sorted(old.owned - head.owned)),
         )
 
     def rewind(
-        self,
-        arrays: Mapping[str, ArraySpec],
-        constant: Collection[str],
-        load: Callable[[str, NDArray[Any]], None],
-        warn: Callable[[str], None],
+        self, load: Callable[[str, NDArray[Any]], None], warn: Callable[[str], None], save_every: int | None
     ) -> Checkpoint | None:
         """Load the newest sound checkpoint and bring the store back to it. None means step 0."""
         kept = list(self.head.checkpoints)
         while kept:
             try:
-                self._restore(kept[-1], arrays, load)
-                self.constants = constants_of(kept[-1], constant)
+                self._restore(kept[-1], load)
+                self.constants = constants_of(kept[-1], self._contents.constant)
                 break
             except Damaged as error:
                 damaged = kept.pop()
@@ -128,10 +153,13 @@ class StoreWriter:
                 warn(f"The checkpoint at step {damaged.step} of {self.backend.location} is damaged: {error}. {then}.")
         if not kept:
             self.series = Series(self.head.variables, SeriesMark(), self.backend, self._uploads)
-        step = kept[-1].step if kept else 0
+        step, self.capped = (kept[-1].step, kept[-1].capped) if kept else (0, {})
         attempt = replace(self.head.attempt, first_step=step, last_step=step)
         if not self._fresh:
-            self._commit(replace(self.head, series=self.series.mark, checkpoints=tuple(kept), attempt=attempt))
+            dropped = steps_from(self.backend, self.head, self.series.mark.count)
+            owed = {*self.head.owed, *(each for each in dropped if (each % save_every if save_every else each))}
+            head = replace(self.head, series=self.series.mark, checkpoints=tuple(kept), owed=tuple(sorted(owed)))
+            self._commit(replace(head, attempt=attempt))
             self._mirror()
             self._uploads.wait()
             self.backend.delete(orphans(self.backend, self.head))
@@ -142,24 +170,20 @@ class StoreWriter:
         self._rewound = True
         return kept[-1] if kept else None
 
-    def _restore(
-        self, checkpoint: Checkpoint, arrays: Mapping[str, ArraySpec], load: Callable[[str, NDArray[Any]], None]
-    ) -> None:
+    def _restore(self, checkpoint: Checkpoint, load: Callable[[str, NDArray[Any]], None]) -> None:
         check_group(self.backend, checkpoint)
         self.series = Series(self.head.variables, checkpoint.series, self.backend, self._uploads)
+        wanted = [name for name in self._contents.arrays if name in checkpoint.arrays]
         # Constants go first, so that where one shares memory with a written array the newer values win.
-        for name in {**constants_of(checkpoint, arrays), **arrays}:
-            spec, stored = arrays[name], checkpoint.arrays.get(name)
-            if stored is None or (stored.spec.shape, stored.spec.dtype) != (spec.shape, spec.dtype):
-                raise Damaged(f"it has no `{name}` of type {spec.dtype} and shape {list(spec.shape)}")
-            load(name, read_array(self.backend, stored))
+        for name in sorted(wanted, key=lambda name: not checkpoint.arrays[name].is_constant):
+            load(name, read_array(self.backend, checkpoint.arrays[name]))
 
     def begin_checkpoint(self, step: int) -> CheckpointDraft:
-        self._draft = CheckpointDraft(step, self.head.epoch, self.constants, self._uploads)
+        self._draft = CheckpointDraft(step, self.head.epoch, self._contents, self.constants, self._uploads)
         return self._draft
 
-    def end_checkpoint(self, draft: CheckpointDraft, random_state: int, keep: int) -> None:
-        checkpoint = draft.end(random_state, self.series.mark)
+    def end_checkpoint(self, draft: CheckpointDraft, random_state: int, capped: Mapping[str, int], keep: int) -> None:
+        checkpoint = draft.end(random_state, self.series.mark, capped)
         before = self.head.checkpoints
         self._publish((*(old for old in before if old.step < checkpoint.step), checkpoint)[-keep:])
         self.constants = constants_of(checkpoint, checkpoint.arrays)
@@ -219,7 +243,8 @@ class StoreWriter:
     def _publish(self, checkpoints: tuple[Checkpoint, ...]) -> None:
         self.series.flush()
         has_grown = self.series.mark != self.head.series
-        self._commit(replace(self._settled(), series=self.series.mark, checkpoints=checkpoints))
+        owed = tuple(step for step in self.head.owed if step > (self.series.mark.last_step or 0))
+        self._commit(replace(self._settled(), series=self.series.mark, checkpoints=checkpoints, owed=owed))
         if has_grown:
             self._mirror()
 
@@ -233,6 +258,8 @@ class StoreWriter:
                 step, timings = self.progress
                 attempt = replace(head.attempt, last_step=step, timings={**head.attempt.timings, **timings})
                 head = replace(head, attempt=attempt)
+            if self.capped is not None:
+                head = replace(head, capped=self.capped)
             # A commit that seems to fail may have landed, so a later one must never go back behind it.
             self.head = replace(head, updated=time.time())
             self.backend.commit(encode_root(self.head))

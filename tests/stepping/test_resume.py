@@ -87,7 +87,7 @@ def test_with_checkpoints_off_none_is_written_and_a_longer_run_starts_again(disk
     stepping.run(plan(disk, 4, every=2, keep=0), simulation())
     assert stepping.run(plan(disk, 6, keep=0), simulation()).first_step == 0
     assert not any(key.startswith(("checkpoints", "constants")) for key in files(disk))
-    np.testing.assert_array_equal(plain_xarray(disk).u, expected_u([0, 6]))
+    np.testing.assert_array_equal(plain_xarray(disk).u, expected_u([0, 4, 6]))  # The old last step is there again.
 
 
 def test_a_run_that_saves_nothing_still_has_its_final_state(disk):

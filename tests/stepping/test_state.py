@@ -7,8 +7,8 @@ from tests.stepping.model import plan, step_loop
 from tests.store.driver import files, plain_xarray
 
 
-def with_fields(arch):
-    """Fibonacci numbers in fields that only the kernels know of, and an array that only the graph's arguments name."""
+def with_fields(arch, modulus_name="modulus"):
+    """Fibonacci numbers in fields, of which the steps only read one."""
     ti.init(arch=getattr(ti, arch), enable_fallback=False)
     pair, modulus = ti.Vector.field(2, ti.i32, shape=()), ti.field(ti.i32, shape=3)
 
@@ -28,10 +28,11 @@ def with_fields(arch):
     builder.dispatch(start)
     step = step_loop(advance, ti.graph.Arg(ti.graph.ArgKind.NDARRAY, "sums", ti.i32, ndim=1))
     loop = stepping.Call(step, {"sums": sums})
-    return stepping.Simulation({"pair": pair}, lambda: None, stepping.Call(builder.compile(), {}), loop)
+    arrays = {"pair": pair, modulus_name: modulus, "sums": sums}
+    return stepping.Simulation(arrays, lambda: None, stepping.Call(builder.compile(), {}), loop)
 
 
-def test_a_checkpoint_holds_the_fields_and_arrays_that_nobody_listed(disk, arch):
+def test_a_checkpoint_also_holds_what_is_not_saved(disk, arch):
     for steps in (4, 9):
         outcome = stepping.run(plan(disk, steps, saved=(stepping.Saved("pair"),)), with_fields(arch))
     assert outcome.first_step == 4
@@ -40,6 +41,14 @@ def test_a_checkpoint_holds_the_fields_and_arrays_that_nobody_listed(disk, arch)
     np.testing.assert_array_equal(store.open_input(disk, "sums").read(), [sum(fibonacci % m) for m in (7, 8, 9)])
     assert len(store.read_head(disk).checkpoints[-1].arrays) == 3
     assert len([key for key in files(disk) if key.startswith("constants.zarr") and key.endswith("/c.0")]) == 1
+
+
+def test_a_checkpoint_that_does_not_fit_is_refused_and_kept(disk):
+    stepping.run(plan(disk, 4, saved=()), with_fields("cpu"))
+    before = files(disk), store.read_head(disk)
+    with pytest.raises(store.DifferentJob, match="does not fit this job: it has no `divisor`"):
+        stepping.run(plan(disk, 9, saved=()), with_fields("cpu", "divisor"))
+    assert (files(disk), store.read_head(disk)) == before
 
 
 def with_a_texture(arch, fmt, increment):

@@ -10,6 +10,7 @@ import xarray
 from obstore.store import S3Store
 from ti_flows import store
 from ti_flows.store.backend import open_backend
+from ti_flows.store.checkpoints import Contents
 from ti_flows.store.layout import ArraySpec
 from ti_flows.store.outlook import Request
 from ti_flows.store.writer import StoreWriter
@@ -44,7 +45,8 @@ class Run:
         self.specs = specs_of(self.model(0))
         backend = open_backend(output) if isinstance(output, str) else output
         provenance = options.pop("provenance", PROVENANCE)
-        self.writer = StoreWriter(backend, provenance, {name: self.specs[name] for name in saved})
+        contents = Contents(self.specs, {"wall"})
+        self.writer = StoreWriter(backend, provenance, {name: self.specs[name] for name in saved}, contents)
         self.request = Request(identity(alpha, saved), steps, **options)
         self.warnings, self.loaded = [], {}
 
@@ -53,7 +55,7 @@ class Run:
             stack.push(self)
             self.outlook = self.writer.claim(self.request, "test device", {"numpy": np.__version__})
             if self.outlook.action != "nothing":
-                self.resumed = self.writer.rewind(self.specs, {"wall"}, self.loaded.__setitem__, self.warnings.append)
+                self.resumed = self.writer.rewind(self.loaded.__setitem__, self.warnings.append, 1)
                 self.next_step = self.resumed.step + 1 if self.resumed else 0
             stack.pop_all()
         return self
@@ -73,8 +75,8 @@ class Run:
         draft = self.writer.begin_checkpoint(step)
         for name, values in self.model(step).items():
             if name not in self.writer.constants:
-                draft.add(name, self.specs[name], values, constant=name == "wall")
-        self.writer.end_checkpoint(draft, 10 * step, self.keep)
+                draft.add(name, values)
+        self.writer.end_checkpoint(draft, 10 * step, {}, self.keep)
 
     def advance(self, until, checkpoint_every=2):
         for step in range(self.next_step, until + 1):

@@ -104,9 +104,9 @@ def test_a_newer_format_is_refused_even_with_overwrite(disk):
     complete(disk, 1)
     path = Path(disk, "series.zarr/zarr.json")
     root = json.loads(path.read_text())
-    root["attributes"]["ti_flows"] = json.dumps({"format": 2})
+    root["attributes"]["ti_flows"] = json.dumps({"format": 3})
     path.write_text(json.dumps(root))
-    with pytest.raises(store.NotAStore, match=r"format 2.*Upgrade"):
+    with pytest.raises(store.NotAStore, match=r"format 3.*Upgrade"):
         complete(disk, 1, overwrite=True)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import xarray
 from ti_flows import store
+from ti_flows.store.summary import find_stores
 
 from tests.store.driver import Run, complete, contents, files, identity, shown_steps
 
@@ -82,6 +83,9 @@ STRANGERS = [
     "series.zarr/notes.txt",
     "series.zarr/mine/zarr.json",
     "series.zarr/u/plot.png",
+    "constants.zarr/land_mask/zarr.json",
+    "constants.zarr/land_mask/c.0",
+    "checkpoints/step-0000000001-e1/vorticity/zarr.json",
     "checkpoints/best.pt",
     "checkpoints/step-0000000001-e1/notes.txt",
     "source/analysis.py",
@@ -98,7 +102,11 @@ def test_overwrite_and_remove_delete_only_the_stores_own_files(output):
     assert shown_steps(output, 3.0) == [0, 1]
     assert not any(key.startswith(("series.zarr/u/c", "attempts/0")) for key in files(output))
     store.remove(output)
-    assert contents(output) == dict.fromkeys(STRANGERS, b"mine")
+    assert set(contents(output)) == {*STRANGERS, "series.zarr/zarr.json"}  # An empty head, which lets the next job in.
+    assert find_stores(output) == []
+    complete(output, 1, alpha=5.0)
+    assert shown_steps(output, 5.0) == [0, 1]
+    assert all(contents(output)[key] == b"mine" for key in STRANGERS)
 
 
 @pytest.mark.parametrize("key", ["job.yaml", "checkpoints/model.pt", "source/demo.py", "series.zarr/.zgroup"])

@@ -64,7 +64,7 @@ class Kernel:
 class Code:
     build: abi.Build
     roots: tuple[int, ...]  # the regions that it uses
-    meaning: str
+    meaning: str  # what stores know it by; `ir.meaning` writes and reads it
 
 
 @dataclass(frozen=True)

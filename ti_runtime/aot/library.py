@@ -16,7 +16,7 @@ from ti_runtime.graph import nodes
 from ti_runtime.graph.arg import Arg
 from ti_runtime.graph.lowering import arguments_of
 from ti_runtime.ir import nodes as ir
-from ti_runtime.ir.meaning import fields_of, meaning_of
+from ti_runtime.ir.meaning import fields_of, meaning_of, recorded
 from ti_runtime.ir.schedule import Precompiled, Schedule, Use
 from ti_runtime.lang.annotations import NdarrayType, Template
 from ti_runtime.runtime.config import Arch
@@ -77,10 +77,12 @@ class Library:
         if code not in self._positions:
             assembly = self._assembly(code)
             build = replace(finish(assembly, self._compiler), source="", notes=())
-            views = dict.fromkeys([*assembly.roots, *fields_of(code)])  # also those that the optimiser left unused
+            meaning = meaning_of(code, self._program.config.fast_math)
+            meant = [each for each in meaning.inputs if not isinstance(each, int)] if meaning else []
+            views = list(dict.fromkeys([*assembly.roots, *fields_of(code), *meant]))  # also those that passes left out
             roots = tuple(self.regions.setdefault(view, len(self.regions)) for view in views)
             self._positions[code] = len(self.code)
-            self.code.append(contents.Code(build, roots, meaning_of(code)))
+            self.code.append(contents.Code(build, roots, recorded(meaning, views)))
         return self._positions[code]
 
     def _record(

@@ -1,7 +1,7 @@
 """What the runtime needs of a back end."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -37,6 +37,9 @@ class Compiler(Protocol):
 class Executable(Protocol):
     def bind(self, args: bytearray, timer: Timer | None) -> Callable[[], None]:
         """A function that launches the build on what `args` holds at the time. Calls must not overlap."""
+
+    def capped_loops(self) -> Mapping[int, int]:
+        """By the `flag_offset` of each loop, how often it has used all its turns and left its flag set."""
 
 
 class Transfer(Protocol):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ti_runtime.dtypes import i32
-from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.errors import TaichiRuntimeError, within_recursion_limit
 from ti_runtime.graph.arg import Arg, ArgKind
 from ti_runtime.graph.compiled import CompiledGraph
 from ti_runtime.graph.nodes import Dispatch, Loop, Node
@@ -115,6 +115,7 @@ class GraphBuilder:
     def repeat_while(self, node: Sequential | CompiledGraph, flag: Arg, max_count: int | Arg) -> None:
         self._root.repeat_while(node, flag, max_count)
 
+    @within_recursion_limit("The graph")
     def compile(self) -> CompiledGraph:
         """Compiles every kernel, so that errors show here. A run then optimises the whole for its own arrays."""
         return CompiledGraph(self._frozen())

@@ -1,5 +1,6 @@
 """A graph that is ready to run."""
 
+from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 from types import MappingProxyType
@@ -79,6 +80,12 @@ class CompiledGraph:
             launcher.run(values)
             if is_complete and len(self._launchers) == 1:
                 self._shortcuts.remember(launcher, args, values, self._captures)
+
+    def capped_loops(self) -> dict[str, int]:
+        """By flag, how often a `repeat_while` has used all its turns and left the flag set, over all runs so far."""
+        with self._program.lock:
+            self._program.require_alive("The graph")
+            return dict(sum((launcher.capped_loops() for launcher in self._launchers.values()), Counter[str]()))
 
     def _plan(self, args: Mapping[str, Any] | None) -> Plan:
         """The plan for these arguments, or else that of the last run."""

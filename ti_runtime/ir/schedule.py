@@ -17,7 +17,7 @@ class Precompiled:
     params: tuple[ir.Param, ...]
     build: Any
     roots: tuple[Any, ...]  # the `runtime.view.View` of each field that it uses
-    meaning: str  # stands for its IR in fingerprints
+    meaning: str  # stands for its IR in fingerprints, as `ir.meaning` reads it
     refusal: str = ""  # why it cannot run in this program, if it cannot
 
 

@@ -1,5 +1,6 @@
 """Runs a schedule: picks the plan that fits the arrays, compiling it if need be, and launches it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -74,6 +75,16 @@ class Launcher:
                 self._plans[facts] = self.compile(facts)
             self.latest = self._plans[facts]
             return self.latest
+
+    def capped_loops(self) -> Counter[str]:
+        """By the name of each flag, how often a loop ended with it still set."""
+        counts: Counter[str] = Counter()
+        for plan in self._plans.values():
+            for position, count in plan.capped_loops():
+                flag = self.schedule.params[position]
+                assert isinstance(flag, ir.Buffer)
+                counts[flag.name] += count
+        return counts
 
     def bind(self, values: Sequence[Any]) -> Binding:
         """For views that are on the device. The caller holds the program's lock."""

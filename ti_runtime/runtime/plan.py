@@ -1,7 +1,7 @@
 """A build that is loaded on the device, and its bindings to arrays."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -44,6 +44,11 @@ class Plan:
             return self.program.shared(_SHARED[kind])
         assert self._scratch is not None
         return self._scratch.pointer + bind.offset + (self.build.tmp_size if kind is abi.BufferType.Rets else 0)
+
+    def capped_loops(self) -> Iterator[tuple[int, int]]:
+        """For each loop with a flag: the position of that parameter, and how often the loop ended with it still set."""
+        for offset, count in self.executable.capped_loops().items():
+            yield next(f.sources[0] for f in self.build.frames if f.offset == offset and f.sources), count
 
     def outcome(self) -> list[tuple[Number, ...]]:
         """Waits for the last launch, delivers its messages, and returns the numbers of each result."""

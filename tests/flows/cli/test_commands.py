@@ -59,7 +59,8 @@ def test_check_prints_dispatches_memory_and_points_and_writes_nothing(folder, co
     assert code == 0
     assert "step, 4 times:\n  diffuse(u: f32[16, 16], scratch: f32[16, 16], alpha: f32 = 0.2)\n" in text
     assert "memory: 8.0 KiB for the largest point" in text
-    assert text.endswith("4 points:\n  n=16, seed=0\n  n=16, seed=1\n  n=32, seed=0\n  n=32, seed=1\n")
+    assert "4 points:\n  n=16, seed=0\n  n=16, seed=1\n  n=32, seed=0\n  n=32, seed=1\n" in text
+    assert text.count("all seeds give the same results") == 1
     assert not (folder.path / "runs").exists()
 
 

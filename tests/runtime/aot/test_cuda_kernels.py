@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ti_runtime as ti
+from tests.runtime.graph.helpers import digest_of
 from ti_runtime import tooling
 
 Arg, ArgKind = ti.graph.Arg, ti.graph.ArgKind
@@ -138,7 +139,7 @@ def test_its_arguments_are_checked_and_its_meaning_is_known(cpu):
     builder.dispatch(adder(), X, TOTAL)
     assert tooling.written(builder) == {"total"}
     sources = SUM, SUM.replace("// of this thread", "\n/* a note */"), SUM.replace("own += x", "own -= x")
-    first, commented, changed = (tooling.fingerprint(builder_of(adder(source))) for source in sources)
+    first, commented, changed = (digest_of(builder_of(adder(source))) for source in sources)
     assert first == commented != changed
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ti_runtime as ti
+from tests.runtime.graph.helpers import digest_of
 from ti_runtime import tooling
 
 Arg, ArgKind = ti.graph.Arg, ti.graph.ArgKind
@@ -126,7 +127,7 @@ def run(graph):
 def test_a_graph_keeps_its_results_random_numbers_checks_and_identity(arch, tmp_path):
     def facts(graph):
         names = [dispatch.kernel_name for dispatch in graph.dispatches]
-        return dict(graph.args), names, tooling.fingerprint(graph), tooling.written(graph)
+        return dict(graph.args), names, digest_of(graph), tooling.written(graph)
 
     ti.init(arch=arch, random_seed=5)
     graph, module = looping_graph(), ti.aot.Module()

@@ -333,11 +333,10 @@ def test_graphs_use_fields_under_stable_names(arch):
         graph, gain[None] = builder.compile(), 2
         graph.run({"more": 1})
         assert x.to_numpy().tolist() == [[1, 3], [21, 23]]
-        state = tooling.captured_state(graph)
-        (name,) = tooling.written(graph)
-        assert state[name].to_numpy().tolist() == [[1, 3], [21, 23]]
-        states.append(list(state))
-    assert states == [["field-0", "field-gain-0"]] * 2  # checkpoints hold these names
+        (view,) = tooling.written(graph)
+        assert tooling.array_over(view).to_numpy().tolist() == [[1, 3], [21, 23]]
+        states.append(list(tooling.field_labels(graph).values()))
+    assert states == [["field-0", "field-gain-0"]] * 2  # Checkpoints of store format 1 hold these names.
 
 
 def test_a_field_of_an_ended_program_is_refused(cpu):

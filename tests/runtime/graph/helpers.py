@@ -3,6 +3,7 @@
 import numpy as np
 
 import ti_runtime as ti
+from ti_runtime import tooling
 from ti_runtime.graph import Arg, ArgKind, GraphBuilder
 
 Ints = ti.types.ndarray(ti.i32, ndim=1)
@@ -60,3 +61,9 @@ def graph_of(*dispatches):
     builder = GraphBuilder()
     builder.append(sequence(builder, *dispatches))
     return builder.compile()
+
+
+def digest_of(graph):
+    """Its fingerprint, with arguments known by name and fields by their order of use."""
+    found = tooling.fingerprint(graph)
+    return found.digest(lambda thing: thing.name if isinstance(thing, Arg) else f"field {found.fields.index(thing)}")

@@ -112,3 +112,33 @@ def test_random_numbers_do_not_depend_on_the_device_the_threads_or_the_chunks(sh
         for count in counts:
             graph.run({"x": x, "count": count})
         assert np.array_equal(x.to_numpy(), shaken)
+
+
+@ti.kernel
+def tick(x: Ints, flag: Ints):
+    x[0] += 1
+    flag[0] -= 1
+
+
+@ti.kernel
+def rewind(flag: Ints, amount: ti.i32):
+    flag[0] = amount
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_loop_that_ends_at_its_cap_with_the_flag_set_is_counted(arch, saved, tmp_path):
+    builder = GraphBuilder()
+    solve = sequence(builder, (rewind, FLAG, AMOUNT))
+    solve.repeat_while(sequence(builder, (tick, X, FLAG)), FLAG, COUNT)
+    builder.repeat(solve, scalar_arg("solves"))
+    graph, capped = builder.compile(), 0
+    if saved:
+        module = ti.aot.Module()
+        module.add_graph("solve", graph)
+        module.save(tmp_path)
+        graph = ti.aot.load(tmp_path).graphs["solve"]
+    for needed, most, solves in [(3, 9, 2), (9, 9, 2), (10, 9, 1), (0, 0, 4), (1, 0, 3), (200, 130, 70), (2, 5, 1)]:
+        graph.run({"x": (x := ints([0])), "flag": ints([0]), "amount": needed, "count": most, "solves": solves})
+        capped += solves * (needed > most > 0)  # A cap of 0 switches the loop off.
+        assert listed(x) == [solves * min(needed, most)]
+        assert graph.capped_loops().get("flag", 0) == capped

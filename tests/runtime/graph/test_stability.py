@@ -1,7 +1,7 @@
 """What stores rely on from one release to the next. If these change, an unfinished run can no longer be resumed."""
 
 import ti_runtime as ti
-from ti_runtime import tooling
+from tests.runtime.graph.helpers import digest_of
 from ti_runtime.graph import Arg, ArgKind, GraphBuilder
 
 
@@ -15,11 +15,11 @@ def relax(u: ti.types.ndarray(ti.f32, 2), total: ti.types.ndarray(ti.f64, 0), ra
         total[None] += u[i, j] ** 2
 
 
-def test_a_fingerprint_is_the_one_that_version_1_stores_hold(arch):
+def test_a_fingerprint_is_the_one_that_stores_of_scheme_2_hold(arch):
     builder = GraphBuilder()
     u, total = Arg(ArgKind.NDARRAY, "u", ti.f32, ndim=2), Arg(ArgKind.NDARRAY, "total", ti.f64, ndim=0)
     builder.dispatch(relax, u, total, Arg(ArgKind.SCALAR, "rate", ti.f32))
-    assert tooling.fingerprint(builder) == "cb43ae782ef2e1a5db1c37a40ad71f0b81a98823f33032468a096895649cfba3"
+    assert digest_of(builder) == "dd45bc4535d87f6f98dc8108c1a4d3acf74af2fb4c1a8c4b8e2f89c35bee2a20"
 
 
 def splitmix(state, steps):

@@ -15,6 +15,7 @@ typedef int (*Task)(const char* args, int part, int parts);
 enum { BEGIN = -1, FINISH = -2, MOST_THREADS = 256, SPINS = 1 << 13 };
 
 // A launch if `task` is set, else a loop over the next `length` rows. Offsets that are absent are negative.
+// A loop has no frame. Its `frame_offset` is 0, or the address of a count of the times that it ended with its flag set.
 struct Row {
   Task task;
   i64 frame_offset, length, count, count_offset, flag_offset, flag_size;
@@ -222,6 +223,7 @@ static void walk(const Row* rows, i64 begin, i64 end, const char* args, int thre
     const i64 count = row.count_offset < 0 ? row.count : *(const int*)(args + row.count_offset);
     for (i64 turn = 0; turn < count && may_go_on(row, args); turn++)
       walk(rows, at + 1, at + 1 + row.length, args, threads, timings);
+    if (row.frame_offset && count && may_go_on(row, args)) ++*(i64*)row.frame_offset;
   }
 }
 

@@ -4,6 +4,7 @@ import _ctypes
 import ctypes
 import tempfile
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import resources
@@ -48,6 +49,7 @@ class Replay:
         for library in filter(None, self._libraries):
             weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
         self._steps: list[abi.Step] = []
+        self._capped: defaultdict[int, ctypes.c_int64] = defaultdict(ctypes.c_int64)
         self._table = np.array(self._rows(build.steps), np.int64)
 
     def _rows(self, steps: Sequence[abi.Step]) -> list[tuple[int, ...]]:
@@ -60,8 +62,12 @@ class Replay:
             else:
                 body = self._rows(step.body)
                 count, flag = (-1 if offset is None else offset for offset in (step.count_offset, step.flag_offset))
-                rows += [(0, 0, len(body), step.count, count, flag, step.flag_size), *body]
+                capped = ctypes.addressof(self._capped[flag]) if flag >= 0 else 0
+                rows += [(0, capped, len(body), step.count, count, flag, step.flag_size), *body]
         return rows
+
+    def capped_loops(self) -> dict[int, int]:
+        return {flag: count.value for flag, count in self._capped.items()}
 
     def bind(self, args: bytearray, timer: Timer | None) -> Callable[[], None]:
         table, pointer = ctypes.c_void_p(self._table.ctypes.data), ctypes.c_void_p(address_of(args))

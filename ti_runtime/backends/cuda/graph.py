@@ -84,6 +84,8 @@ class Graph:
     ) -> None:
         self._device, self._args, self._function_of, self._test_loop = device, args, function_of, test_loop
         self._counters: list[Memory] = []
+        self.capped: dict[int, Memory] = {}
+        """By the offset of each flag, the count of the times that its loop ended with it set."""
         root = _Chain(device, device.call(driver.cuGraphCreate, 0))
         device.on_collect(self, driver.cuGraphDestroy, root.graph)
         self._add(root, steps)
@@ -109,10 +111,13 @@ class Graph:
     def _add_conditional(self, chain: _Chain, loop: abi.Loop, counter: Memory, stride: int, restart: bool) -> None:
         handle = self._device.call(driver.cuGraphConditionalHandleCreate, chain.graph, self._device.context, 0, 0)
         offsets = [-1 if offset is None else offset for offset in (loop.count_offset, loop.flag_offset)]
+        if loop.flag_offset is not None and loop.flag_offset not in self.capped:
+            self.capped[loop.flag_offset] = self._device.allocate(8)
+        capped = 0 if loop.flag_offset is None else self.capped[loop.flag_offset].pointer
 
         def test(restart: bool) -> bytes:
             fields = restart, stride, loop.count, *offsets, loop.flag_size, loop.share, loop.leftover
-            return struct.pack("=3Q8q", int(handle), counter.pointer, self._args, *fields)
+            return struct.pack("=4Q8q", int(handle), counter.pointer, capped, self._args, *fields)
 
         chain.kernel(self._test_loop(), test(restart))
         body = chain.loop(handle)

@@ -5,6 +5,7 @@ extern "C" __device__ __cudart_builtin__ void cudaGraphSetConditional(unsigned l
 struct Test {
   unsigned long long handle;
   long long* left;
+  long long* capped;  // counts the times that the loop ended with its flag set; null if it has no flag
   const char* args;
   long long restart, stride, count, count_offset, flag_offset, flag_size, share, leftover;
 };
@@ -19,6 +20,7 @@ extern "C" __global__ void test_loop(const Test test) {
   bool set = test.flag_offset < 0;
   for (int byte = 0; byte < test.flag_size; byte++) set |= (*(const char* const*)(test.args + test.flag_offset))[byte] != 0;
   const bool again = set && left >= test.stride;
+  if (test.capped && set && !again && !test.restart) ++*test.capped;
   *test.left = again ? left - test.stride : left;
   cudaGraphSetConditional(test.handle, again);
 }

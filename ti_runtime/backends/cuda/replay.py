@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,6 +35,7 @@ class Replay:
         self._args = None if build.by_value else device.allocate(build.args_size)
         self._uploaded = bytearray()
         self._graph: Graph | None = None
+        self._capped_on_host: Counter[int] = Counter()
 
     def _function(self, launch: abi.Launch) -> Any:
         return self._modules[launch.image].function(launch.task.name)
@@ -97,13 +99,26 @@ class Replay:
                 continue
             count = step.count if step.count_offset is None else struct.unpack_from("=i", args, step.count_offset)[0]
             for _ in range(step.turns(count)):
-                if step.flag_offset is not None:
-                    flag = bytearray(step.flag_size)
-                    (pointer,) = struct.unpack_from("=Q", args, step.flag_offset)
-                    self._device.call(driver.cuMemcpyDtoH, address_of(flag), pointer, len(flag))
-                    if not any(flag):
-                        break
+                if not self._may_go_on(step, args):
+                    break
                 self._step_from_host(step.body, args, timer)
+            else:
+                if step.flag_offset is not None and count and self._may_go_on(step, args):
+                    self._capped_on_host[step.flag_offset] += 1
+
+    def _may_go_on(self, loop: abi.Loop, args: bytearray) -> bool:
+        if loop.flag_offset is None:
+            return True
+        return self._read(struct.unpack_from("=Q", args, loop.flag_offset)[0], loop.flag_size) != 0
+
+    def _read(self, pointer: int, size: int) -> int:
+        data = bytearray(size)
+        self._device.call(driver.cuMemcpyDtoH, address_of(data), pointer, size)
+        return int.from_bytes(data, "little")
+
+    def capped_loops(self) -> dict[int, int]:
+        counters = self._graph.capped if self._graph else {}
+        return self._capped_on_host + Counter({flag: self._read(count.pointer, 8) for flag, count in counters.items()})
 
     def _launch_one(self, launch: abi.Launch, args: bytearray, timer: Timer | None) -> None:
         device = self._device

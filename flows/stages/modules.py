@@ -1,0 +1,44 @@
+"""What a saved module keeps of a job besides its kernels: its fields' paths, and the seed with which it was loaded."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import xxhash
+from ti_flows.job import Job
+from ti_flows.stages.fields import Field
+from ti_flows.stages.kernels import Kernels
+
+import ti_runtime as ti
+from ti_runtime import tooling
+
+LOADING = "ti-flows loading"
+"""A field with the seed and the random state, in a module whose values depend on them."""
+
+
+def add_fields(module: Any, kernels: Kernels, used: Iterable[Field]) -> None:
+    for name, field in (kernels.all("fields") | {each.path: each.field for each in used if each.field}).items():
+        module.add_field(name, field)
+
+
+def add_loading(module: Any, seed: int, random_state: int) -> None:
+    field = ti.field(ti.u64, 2)
+    field[0], field[1] = seed, random_state
+    module.add_field(LOADING, field)
+
+
+def restore_loading(job: Job, kernels: Kernels) -> None:
+    if not kernels.is_saved:
+        return
+    if job.pins.module not in ("", digest(kernels)):
+        raise job.where("kernels").error("the module has been saved again since the command started. Run it again.")
+    if (field := kernels.find(LOADING, "fields")) is not None:
+        if field[0] != job.seed:
+            raise job.where("seed").error(
+                f"the kernels drew random numbers as they loaded, and the module holds those of seed {field[0]}. "
+                f"For seed {job.seed}, compile it again or name the Python file."
+            )
+        tooling.set_random_state(field[1])
+
+
+def digest(kernels: Kernels) -> str:
+    return xxhash.xxh3_128_hexdigest(b"".join(kernels.sources().values()))
