@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import textwrap
 
 from ti_flows.errors import without_credentials
 
@@ -25,6 +26,13 @@ def literal(text: object, *, as_code: bool = False, most: int = 500, longest_wor
         joined = " ".join(_breakable(word, longest_word) if longest_word else word for word, _ in run)
         parts.append(_code_span(joined) if code else joined)
     return " ".join(parts)
+
+
+def cell(text: object, *, as_code: bool = False, width: int = 60, most: int = 500) -> str:
+    """As `literal`, in lines of at most `width` letters: one of Prefect's two UIs never wraps a table's cell."""
+    line = " ".join(without_credentials(str(text)).split())
+    lines = textwrap.wrap(line if len(line) <= most else f"{line[:most]}...", width, break_on_hyphens=False)
+    return "<br>".join(literal(each, as_code=as_code) for each in lines)
 
 
 def message(text: str, *, most: int, longest_word: int) -> str:

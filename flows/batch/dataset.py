@@ -34,7 +34,7 @@ def open_output(output: str | os.PathLike[str]) -> xarray.Dataset:
 
 class _SweepBackend(BackendEntrypoint):
     def open_dataset(self, filename_or_obj: Any, *, drop_variables: Any = None, **options: Any) -> xarray.Dataset:
-        return _sweep(filename_or_obj, options["manifest"])
+        return open_sweep(filename_or_obj, options["manifest"])
 
     open_dataset_parameters = ("filename_or_obj", "drop_variables", "manifest")
 
@@ -53,7 +53,7 @@ def _point(output: str, failed: bool) -> _Point:
     return _Point(output, state, {name: spec for name, spec in status.head.variables.items() if name != "step"}, steps)
 
 
-def _sweep(location: str, manifest: Manifest) -> xarray.Dataset:
+def open_sweep(location: str, manifest: Manifest) -> xarray.Dataset:
     with ThreadPoolExecutor(16 if "://" in location else 1) as pool:
         found = pool.map(lambda name: _point(store.join(location, name), name in manifest.errors), manifest.folders)
         points = list(found)

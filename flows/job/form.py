@@ -1,7 +1,7 @@
 """A deployment's run form as JSON Schema, and what it sends. It offers values, and no choice of code or location.
 
-Prefect's number boxes lose what is typed in two ways. One of its UIs empties the box at the `e` of `1e-4`. Both leave
-an empty box out of the request, and the server then puts the deployment's default in its place. A field with no `type`
+Prefect's number boxes lose what is typed. One goes blank at the `e` of `1e-4`, and another reads `1e5` as 15. An empty
+box is left out of the request, and the server then puts the deployment's default in its place. A field with no `type`
 gets a JSON box instead, which takes `1e-4`, and whose blank removes the default, so that `required` sees it.
 """
 
@@ -21,6 +21,7 @@ COMPLETE = "blanks are refused"
 
 It tells a form with a blank from a caller of the API, who names only the params that change. No param has such a name.
 """
+_HOW_TO_TYPE = "Every box needs a value, written like 20, 0.5, 1e-4 or [0, -9.8]."
 
 
 def form(job: Job, whole: Collection[str]) -> Schema:
@@ -29,14 +30,14 @@ def form(job: Job, whole: Collection[str]) -> Schema:
     sweep = f"This job is a sweep of {counted(job.sweep.size, 'point')} over {', '.join(swept)}." if job.sweep else ""
     fields: dict[str, Schema] = {}
     if params := {name: value for name, value in job.params.items() if name not in swept}:
-        fields["params"] = _params(job, params, whole) | _help(sweep, "Each needs a value, such as 20, 0.5 or 1e-4.")
+        fields["params"] = _params(job, params, whole) | _help(sweep, _HOW_TO_TYPE)
     going_on = job.schedule and job.schedule.mode == "continue"
     steps = (
         f"Steps to {'add to' if going_on else 'run in'} each point." if sweep else "Steps to add." if going_on else ""
     )
     fields["steps"] = _count(job.steps, limits.STEPS) | _help("" if params else sweep, steps, job.comments.get("steps"))
     if SEED not in swept:
-        meaning = job.comments.get(SEED) or f"Of the random numbers, from 0 to {limits.SEED:,}."
+        meaning = job.comments.get(SEED) or f"Starts the random numbers. From 0 to {limits.SEED}."
         fields[SEED] = _count(job.seed, limits.SEED) | _help(meaning)
     return _object(fields) | {"title": "Parameters", "required": list(fields)} | _help(sweep)
 
@@ -44,8 +45,7 @@ def form(job: Job, whole: Collection[str]) -> Schema:
 def _params(job: Job, params: Mapping[str, Value], whole: Collection[str]) -> Schema:
     fields = {}
     for name, value in params.items():
-        kind = _type(value, name in whole)
-        box = kind if kind["type"] == "integer" else _json_box(kind)
+        box = _json_box(_type(value, name in whole))
         fields[name] = box | {"default": plain(value)} | _help(job.comments.get(f"params.{name}"))
     return _object(fields) | {
         "default": {name: plain(value) for name, value in params.items()} | {COMPLETE: True},

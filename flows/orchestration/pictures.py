@@ -8,7 +8,7 @@ import numpy as np
 import xarray
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image, ImageOps
-from ti_flows.batch.dataset import _sweep, open_output
+from ti_flows.batch.dataset import open_output, open_sweep
 from ti_flows.batch.manifest import Manifest
 from ti_flows.job.model import Axis, Point, Sweep, spell
 from ti_flows.orchestration.scalars import Last
@@ -41,7 +41,7 @@ def sweep_picture(
     output: str, manifest: Manifest, lasts: Sequence[tuple[Point, Last]], most_bytes: int
 ) -> Picture | None:
     """`lasts` are drawn against a param. Curves and snapshots are of fewer points, because each must be told apart."""
-    data = _sweep(output, _sample(manifest))
+    data = open_sweep(output, _sample(manifest))
     if not (saved := _saved(data)):
         return None
     scalars = {name: None for _, last in lasts for name in last.scalars if name in saved}

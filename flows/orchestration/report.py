@@ -1,4 +1,4 @@
-"""The artifacts, as Markdown. Every piece of text that a user chose goes through `literal`."""
+"""The artifacts, as Markdown. Every piece of text that a user chose goes through `ti_flows.markdown`."""
 
 import base64
 import random
@@ -13,7 +13,7 @@ from ti_flows.batch.checked import Checked
 from ti_flows.errors import counted, in_bytes
 from ti_flows.job import Job
 from ti_flows.job.model import Point, spell
-from ti_flows.markdown import code_block, literal, message
+from ti_flows.markdown import cell, code_block, literal, message
 from ti_flows.orchestration.scalars import Last, last_saved
 from ti_flows.results import Compiled, Result
 
@@ -32,8 +32,8 @@ _INDENT = "\N{RIGHTWARDS ARROW}\N{NO-BREAK SPACE}"
 _WARNING = "\N{WARNING SIGN}"
 
 
-def _cell(text: object, *, as_code: bool = False) -> str:
-    return literal(text, as_code=as_code, longest_word=40)
+def _line(text: object) -> str:
+    return literal(text, longest_word=40)
 
 
 def _sentence(text: object, most: int = 3000) -> str:
@@ -58,7 +58,7 @@ def _numbers(values: Any) -> str:
 
 
 def _with_units(name: str, last: Last) -> str:
-    return _cell(f"{name} ({last.units[name]})" if last.units[name] else name)
+    return cell(f"{name} ({last.units[name]})" if last.units[name] else name, width=30)
 
 
 def _last(output: str) -> Last | None:
@@ -75,14 +75,14 @@ def _figure(draw: Callable[[], Any]) -> list[str]:
         return [f"No figure could be drawn: {_sentence(error)}"]
     if picture is None:
         return []
-    return [f"![](data:image/png;base64,{base64.b64encode(picture.png).decode()})", _cell(picture.caption)]
+    return [f"![](data:image/png;base64,{base64.b64encode(picture.png).decode()})", _line(picture.caption)]
 
 
 def run_report(compiled: Compiled, result: Result) -> str:
     job = compiled.job
     last = _last(job.output) if _wrote_the_store(job, result) else None
     sections = [
-        f"# {_cell(job.title)}: {_outcome(result)}",
+        f"# {_line(job.title)}: {_outcome(result)}",
         *(_sentence(line) for line in result.error.splitlines()[:_MOST_NOTES] if line.strip()),
         *_warnings(result),
         *(_run_figure(job, result) if last else ()),
@@ -127,7 +127,7 @@ def _facts(compiled: Compiled, result: Result, last: Last | None) -> list[tuple[
     }
     if result.seconds:
         facts["Throughput"] = f"{result.steps_per_second:,.1f} steps/s from {result.first_step:,} to {result.step:,}"
-    rows = [(name, _cell(value)) for name, value in facts.items() if value]
+    rows = [(name, cell(value)) for name, value in facts.items() if value]
     if last and last.scalars:
         ends = (f"{_with_units(name, last)} = {_numbers(values)}" for name, values in last.scalars.items())
         rows.insert(0, (f"At step {last.step:,}", "<br>".join(ends)))
@@ -136,8 +136,8 @@ def _facts(compiled: Compiled, result: Result, last: Last | None) -> list[tuple[
 
 def _dispatches(compiled: Compiled) -> Iterable[Sequence[str]]:
     for line in compiled.dispatches[: ROWS // 4]:
-        arguments = "<br>".join(_cell(argument, as_code=True) for argument in line.arguments or ())
-        yield line.phase, _INDENT * line.depth + _cell(line.name), arguments
+        arguments = "<br>".join(cell(argument, as_code=True, width=40) for argument in line.arguments or ())
+        yield line.phase, _INDENT * line.depth + cell(line.name, width=30), arguments
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,7 @@ def _points(checked: Checked, ends: Mapping[str, Result], links: Mapping[str, st
     tally = [f"{count:,} {outcome}" for outcome, count in Counter(_outcome(row.end) for row in rows).items()]
     if warned := sum(bool(row.end and row.end.warnings) for row in rows):
         tally.append(f"{warned:,} with warnings")
-    sections = [f"# {_cell(job.name)}"]
+    sections = [f"# {_line(job.name)}"]
     if manifest:
         sections.append(f"**{counted(len(rows), 'point')}: {', '.join(tally)}.**")
         sections += _warnings(ends[job.output]) if job.output in ends else []
@@ -212,14 +212,16 @@ def _notes(rows: Sequence[_Row]) -> list[str]:
     for (kind, text), points in sorted(said.items(), key=lambda entry: entry[0][0])[:_MOST_NOTES]:
         label = ", ".join(f"{name}={spell(value)}" for name, value in points[0].items())
         more = f" and {len(points) - 1:,} more" if len(points) > 1 else ""
-        notes.append(f"- **{kind}**{f' at {_cell(label)}{more}' if label else ''}: {_sentence(text, 600)}")
+        notes.append(f"- **{kind}**{f' at {_line(label)}{more}' if label else ''}: {_sentence(text, 600)}")
     if len(said) > len(notes):
         notes.append(f"- And {len(said) - len(notes):,} more, in the points' own reports.")
     return ["\n".join(notes)] if notes else []
 
 
 def _rows(rows: Sequence[_Row], lasts: Sequence[Last | None], links: Mapping[str, str]) -> str:
-    params = {_cell(name): [_cell(spell(row.values[name])) for row in rows] for name in rows[0].values}
+    params = {
+        cell(name, width=30): [cell(spell(row.values[name]), width=30) for row in rows] for name in rows[0].values
+    }
     headings = {name: _with_units(name, last) for last in lasts if last for name in last.scalars}
     scalars = {
         heading: [_numbers(last.scalars[name]) if last and name in last.scalars else "" for last in lasts]
@@ -249,7 +251,7 @@ def _rows(rows: Sequence[_Row], lasts: Sequence[Last | None], links: Mapping[str
 def _width(columns: Mapping[str, Sequence[str]]) -> int:
     """In letters, when each cell is wrapped as far as it can be."""
     words = (
-        [word for cell in (name, *cells) for word in cell.replace("<br>", " ").split()]
+        [word for text in (name, *cells) for word in text.replace("<br>", " ").split()]
         for name, cells in columns.items()
     )
     return sum(max(map(len, column)) + 2 for column in words)
@@ -260,4 +262,4 @@ def _folded(heading: str, columns: dict[str, list[str]]) -> dict[str, list[str]]
     if len(columns) < 2:
         return columns
     rows = (zip(columns, cells, strict=True) for cells in zip(*columns.values(), strict=True))
-    return {heading: ["<br>".join(f"{name} = {cell}" for name, cell in row if cell) for row in rows]}
+    return {heading: ["<br>".join(f"{name} = {text}" for name, text in row if text) for row in rows]}

@@ -1,5 +1,5 @@
 import pytest
-from ti_flows.markdown import code_block, literal, message
+from ti_flows.markdown import cell, code_block, literal, message
 
 
 @pytest.mark.parametrize(
@@ -27,3 +27,7 @@ def test_long_words_can_break_and_lose_nothing():
 def test_a_message_keeps_its_own_code_and_a_block_cannot_be_left():
     assert message("Set `a|b` (`c`), not <d>.", most=99, longest_word=99) == r"Set `a\|b` (`c`), not `<d>.`"
     assert code_block("a\n```\nb") == "````\na\n```\nb\n````"
+
+
+def test_a_long_cell_has_lines_and_a_secret_is_hidden_before_it_is_cut():
+    assert cell("one two s3://me:secret@bucket/run", width=12) == "one two `s3:/`<br>`/***@bucket/`<br>run"

@@ -17,6 +17,7 @@ import pytest
 import ti_flows
 import xarray
 import yaml
+from omegaconf import OmegaConf
 
 import ti_runtime as ti
 
@@ -94,7 +95,6 @@ def test_the_whole_job_may_be_a_config_object(make):
 
 
 def test_a_config_is_resolved_and_its_faults_are_job_errors():
-    OmegaConf = pytest.importorskip("omegaconf").OmegaConf
     assert ti_flows.load(OmegaConf.create(JOB)) == ti_flows.load(JOB)
     assert ti_flows.load(OmegaConf.create(changed("steps", "${params.n}"))).steps == 4
     for text in ("???", "${nowhere}"):
