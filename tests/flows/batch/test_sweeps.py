@@ -92,7 +92,7 @@ def test_several_jobs_run_from_one_command_even_if_one_kills_its_process(folder,
         folder.write(f"{name}.py", text)
         folder.write(f"{name}.yaml", (folder.path / "counter.yaml").read_text().replace("counter", name))
         folder.edit(f"{name}.yaml", "output: out", f"output: {name}")
-    assert main(["run", "dying.yaml", "wild.yaml", "counter.yaml", "heat.yaml", "steps=6", "--local"]) == 1
+    assert main(["run", "dying.yaml", "wild.yaml", "counter.yaml", "heat.yaml", "steps=6", "arch=cpu", "--local"]) == 1
     printed = capsys.readouterr().out
     assert "dying failed: Its process died" in printed
     assert re.search("wild failed: .*Illegal memory access in", printed)
