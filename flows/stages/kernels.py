@@ -1,5 +1,6 @@
 """Running the code that a job's `kernels` names, in a new program on the job's device."""
 
+import ast
 import importlib.util
 import logging
 import random
@@ -7,7 +8,7 @@ import sys
 import traceback
 import types
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -25,6 +26,7 @@ from ti_runtime import tooling
 
 log = logging.getLogger("ti_flows")
 _MODULE = "ti_flows_kernels"
+_UNSEEDED = ("default_rng()", "RandomState()", "random.Random()")
 Kind = Literal["kernels", "graphs", "fields"]
 _IS: dict[Kind, Callable[[Any], bool]] = {
     "kernels": tooling.is_kernel,
@@ -47,6 +49,13 @@ class Kernels:
         """Those in its folder, with the one that was run first."""
         paths = sorted((p for p in self.read if p.is_relative_to(self.folder)), key=lambda p: (p != self.first, p))
         return {path.relative_to(self.folder).as_posix(): self.read[path] for path in paths}
+
+    def unseeded_generators(self) -> Iterator[Where]:
+        """Where the code that was loaded makes a random generator from the system's entropy."""
+        for path, data in () if self.is_saved else self.read.items():
+            for node in ast.walk(ast.parse(data)):
+                if isinstance(node, ast.Call) and not node.args and ast.unparse(node).endswith(_UNSEEDED):
+                    yield Where(str(path), node.lineno)
 
     @property
     def is_saved(self) -> bool:
@@ -84,7 +93,7 @@ def loaded(job: Job, arch: Any) -> Iterator[Kernels]:
     """Start a program and load the kernels into it. Until the block ends they can import the files beside them."""
     path, where = Path(job.copies.get("kernels", job.kernels)), job.where("kernels")
     is_file = path.is_absolute()
-    with _device_fixed(job, arch):
+    with _device_fixed(job, arch), chdir(Path.cwd()):  # The code may change the current folder.
         if is_file and not (path.exists() or str(path) in job.pins.sources):
             raise where.error(no_such_file(path))
         if is_file and (path.is_dir() or path.suffix == ".tcm"):

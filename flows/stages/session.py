@@ -133,6 +133,11 @@ class Session:
 
     def warnings(self, job: Job) -> Iterator[str]:
         yield from self.inputs.warnings(job)
+        for where in self.kernels.unseeded_generators():
+            yield (
+                f"{where}: this generator has no seed. A run that uses its numbers can be neither repeated nor "
+                "resumed. Give it the job's seed, `ti.cfg.random_seed`."
+            )
         for name in sorted(self._hidden_fields(job)):
             yield (
                 f"{job.where(f'arrays.{name}')}: the kernels also use a field '{name}' of their own. "

@@ -29,6 +29,7 @@ JOB = "{kernels: k.py, arch: cpu, step: draw(kick), steps: 2, save: {every: 1, a
         "import numpy\nposition.from_numpy(numpy.random.randint(1 << 30, size=8))",
         "import random\nposition[0] = random.randrange(1 << 30)",
         "position.fill(ti.cfg.random_seed)",
+        "import os\nos.makedirs('data', exist_ok=True)\nos.chdir('data')\ndraw(position)",
     ],
 )
 def test_each_point_of_a_sweep_over_seeds_is_the_single_run_with_that_seed(folder, fill):
@@ -39,6 +40,13 @@ def test_each_point_of_a_sweep_over_seeds_is_the_single_run_with_that_seed(folde
     assert np.unique(points.position[:, 0, 0]).size == 4
     for name in ("position", "kick"):
         np.testing.assert_array_equal(points[name].sel(seed=3), alone[name])
+
+
+@pytest.mark.parametrize("seed", ["", "ti.cfg.random_seed"])
+def test_a_generator_without_a_seed_draws_a_warning(folder, seed):
+    folder.write("k.py", f"{DRAWING}import numpy\nposition[0] = numpy.random.default_rng({seed}).integers(99)")
+    found = ti_flows.check(folder.write("job.yaml", JOB)).warnings
+    assert ["k.py:11: this generator has no seed" in each for each in found] == [True] * (not seed)
 
 
 def test_a_job_and_its_module_draw_the_numbers_of_the_same_calls_in_a_script(folder):
