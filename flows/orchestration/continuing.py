@@ -33,7 +33,9 @@ def _holds(output: str, values: Mapping[str, Value]) -> bool:
         return manifest.fixed == values
     head = store.read_head(output)
     facts = head.identity.facts if head else {}
-    return all(facts.get(name if name == SEED else f"params.{name}") == json.dumps(values[name]) for name in values)
+    given = {name if name == SEED else f"params.{name}": json.dumps(value) for name, value in values.items()}
+    # A param that nothing takes is not among the facts.
+    return bool(facts) and all(facts.get(key, text) == text for key, text in given.items())
 
 
 def holds_no_results(output: str) -> bool:
@@ -52,7 +54,8 @@ def finished_by(run_id: str, job: Job) -> Result | None:
     records = (backend.read(f"{ATTEMPTS}/{epoch:06d}.json") for epoch in range(head.first_epoch, head.epoch))
     for attempt in (head.attempt, *(decode_attempt(json.loads(record)) for record in records if record)):
         if attempt.writer.flow_run_id == run_id and attempt.state == "finished":
-            return Result(job.title, job.output, "unchanged", attempt.last_step, attempt.last_step)
+            step = attempt.last_step
+            return Result(job.title, job.output, "unchanged", step, step, warnings=head.warnings)
     return None
 
 

@@ -24,6 +24,7 @@ class Controls:
         assert run and run.state
         self.stop, self.client = stop, internals.run_client()
         self.run_id, self.running_id = run.id, run.state.id
+        self.is_deployed = run.deployment_id is not None
         self.done, self.beating = threading.Event(), threading.Lock()
 
     def __enter__(self) -> Self:

@@ -47,7 +47,8 @@ class Ending:
                 shielded(self._attempt, self.stop, self._name)
             except BaseException as interruption:
                 self.interruption = interruption
-                if internals.termination_intent() not in (None, "cancel"):
+                # A worker that ends a run gives it its state, later. Ours would offer a Retry for that to undo.
+                if (intent := internals.termination_intent()) and (controls.is_deployed or intent != "cancel"):
                     raise
         state = self._wanted()
         if self.stop.is_abandoned:

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -17,7 +18,7 @@ os.environ |= {
     "DO_NOT_TRACK": "1",
 }
 
-from tests.flows.helpers import Folder, Server, free_port, prefect_server  # noqa: E402
+from tests.flows.helpers import CHROMIUM, PATIENCE, Folder, Server, free_port, needs_chromium, prefect_server  # noqa: E402
 from tests.store.conftest import s3, s3_endpoint  # noqa: E402, F401
 
 
@@ -71,6 +72,24 @@ def deploy(folder, server):
     yield call
     for name in names:
         server.call("DELETE", f"/deployments/{server.deployment(name)['id']}")
+
+
+@pytest.fixture(params=[pytest.param(ui, marks=needs_chromium) for ui in ("v2", "v1")])
+def page(request, server):
+    """Its `ui` is the address of the UI. It must be closed before Prefect runs a flow in this thread."""
+    from playwright.sync_api import expect, sync_playwright
+
+    root = server.url.removesuffix("/api")
+    expect.set_options(timeout=PATIENCE * 1000)
+    playwright = sync_playwright().start()
+    page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(viewport={"width": 1300, "height": 1500})
+    page.set_default_timeout(PATIENCE * 1000)
+    page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
+    page.context.add_cookies([{"name": "prefect_ui_version", "value": request.param, "url": root}])
+    page.add_locator_handler(page.get_by_role("button", name="Skip"), lambda button: button.click())
+    page.ui = f"{root}/v2" if request.param == "v2" else root
+    yield page
+    playwright.stop()
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -14,11 +15,14 @@ from pathlib import Path
 import httpx
 import numpy as np
 import psutil
+import pytest
 import xarray
 from ti_flows import store
 
 ROOT = Path(__file__).parents[2]
 PATIENCE = 120
+CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+needs_chromium = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="Chromium is not installed")
 
 COUNTER_KERNELS = """
 import ti_runtime as ti
@@ -97,6 +101,14 @@ def assert_names_checkpoint(message, output):
     assert (head.state, head.step) == ("stopped", head.attempt.last_step)
     assert f"The checkpoint at step {head.step} is kept" in message
     return head.step
+
+
+def with_time_to_step(run, seconds=2):
+    """What `run(seconds)` says once its time limit is long enough for this machine to get past the start."""
+    while not re.search("Stopped by the time limit at step [1-9]", said := run(seconds)):
+        assert "Stopped by the time limit" in said and seconds < PATIENCE
+        seconds *= 2
+    return said
 
 
 def execute(run):

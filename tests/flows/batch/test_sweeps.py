@@ -1,6 +1,8 @@
 import os
 import re
 import shutil
+import signal
+import time
 
 import numpy as np
 import psutil
@@ -9,11 +11,22 @@ import ti_flows
 from ti_flows import store
 from ti_flows.cli import main
 
-from tests.flows.helpers import assert_counter, counter_after, eventually, heat_after, wait_for_checkpoint
+from tests.flows.helpers import (
+    assert_counter,
+    counter_after,
+    eventually,
+    heat_after,
+    wait_for_checkpoint,
+    with_time_to_step,
+)
 
 
 def sweep(job, text, *overrides, **options):
     return ti_flows.run(job, [f"sweep={text}", *overrides], local=True, **options)
+
+
+def have_ended(processes):
+    return all(not process.is_running() or process.status() == "zombie" for process in processes)
 
 
 def statuses(result):
@@ -100,21 +113,63 @@ def test_several_jobs_run_from_one_command_even_if_one_kills_its_process(folder,
     np.testing.assert_allclose(ti_flows.open("runs/heat").u[-1], heat_after(6, 16), atol=1e-4)
 
 
-@pytest.mark.parametrize("how", ["Ctrl-C", "kill"])
-def test_workers_checkpoint_and_end_when_their_parent_is_stopped(folder, how):
+@pytest.mark.parametrize(("how", "code"), [("Ctrl-C", 130), (signal.SIGKILL, -9), (signal.SIGUSR1, 75)])
+def test_workers_checkpoint_and_end_when_their_parent_is_stopped(folder, how, code):
     process = folder.start("ti_flows", "run", "counter.yaml", "sweep.add=[1,2]", "steps=1e15", "--local")
     wait_for_checkpoint("out/add=1")
     with pytest.raises(ti_flows.JobError, match="process"):
         sweep("counter.yaml", "{add: [5]}")
     children = psutil.Process(process.pid).children()
-    if how == "kill":
-        process.popen.kill()
-    else:
+    if how == "Ctrl-C":
         process.press_ctrl_c()
-    assert process.wait() == (-9 if how == "kill" else 130)
-    eventually(lambda: all(not c.is_running() or c.status() == "zombie" for c in children), "the workers to end", 60)
+    else:
+        process.popen.send_signal(how)
+    assert process.wait() == code
+    eventually(lambda: have_ended(children), "the workers to end", 60)
     assert "Traceback" not in process.text
     assert ti_flows.open("out").status.values.tolist() == ["stopped", "pending"]
+
+
+def test_a_sweep_stops_at_its_time_limit_and_starts_no_more_points(folder, capsys):
+    def run(seconds):
+        assert main(["run", "counter.yaml", "sweep.add=[1,2]", "steps=1e15", "--local", f"--max-time={seconds}"]) == 75
+        return capsys.readouterr().err
+
+    assert "after 0 of 2 points" in with_time_to_step(run, 6)
+    assert ti_flows.open("out").status.values.tolist() == ["stopped", "pending"]
+
+
+def test_a_second_ctrl_c_ends_the_workers_of_a_step_that_never_ends(folder):
+    endless = "    while add > 0:\n        x[0] = ti.u32(9 * ti.sin(ti.f32(x[0])) + 9)\n    for i in x:"
+    folder.edit("counter.py", "    for i in x:", endless)
+    process = folder.start("ti_flows", "run", "counter.yaml", "sweep.add=[1,2]", "--local")
+    eventually(lambda: (head := store.read_head(str(folder.path / "out/add=1"))) and head.series.count, "step 0")
+    children = psutil.Process(process.pid).children()
+
+    def has_given_up():
+        process.press_ctrl_c()
+        time.sleep(1.5)
+        return process.popen.poll() is not None
+
+    eventually(has_given_up, "the command to end")
+    assert process.wait() == 130
+    assert "Traceback" not in process.text
+    eventually(lambda: have_ended(children), "the workers to end", 10)
+
+
+def test_where_there_is_a_gpu_only_other_processes_load_a_sweeps_kernels(folder):
+    """Loading them is what starts CUDA. The list of GPUs comes from a script that answers as nvidia-smi does."""
+    (folder.path / folder.write("bin/nvidia-smi", "#!/bin/sh\necho GPU-a\n")).chmod(0o755)
+    folder.edit("counter.py", "@ti", "import os\nprint(os.getpid(), file=open('loads', 'a'), flush=True)\n\n@ti")
+    env = {"PATH": f"{folder.path}/bin:{os.environ['PATH']}", "TI_FLOWS_LOCK_DIR": str(folder.path)}
+    env["CUDA_VISIBLE_DEVICES"] = None
+    command = ["ti_flows", "run", "counter.yaml", "arch=auto", "--local"]
+    refused = folder.start(*command, "sweep.add=[1,-1]", env=env)
+    assert (refused.wait(), "which uint32 cannot hold" in refused.text) == (2, True)
+    process = folder.start(*command, "sweep.add=[1,2]", env=env)
+    assert process.wait() == 0
+    assert_counter("out/add=2", 10, add=2)
+    assert {str(refused.pid), str(process.pid)}.isdisjoint((folder.path / "loads").read_text().split())
 
 
 def test_a_sweep_runs_and_opens_on_s3(folder, s3):

@@ -5,14 +5,23 @@ import shutil
 import signal
 import subprocess
 import sys
+from datetime import timedelta
 
 import numpy as np
 import pytest
+import ti_flows
 import xarray
 from ti_flows import store
 from ti_flows.cli import main
 
-from tests.flows.helpers import ROOT, assert_counter, heat_after, wait_for_checkpoint
+from tests.flows.helpers import (
+    ROOT,
+    assert_counter,
+    assert_names_checkpoint,
+    heat_after,
+    wait_for_checkpoint,
+    with_time_to_step,
+)
 
 
 @pytest.fixture
@@ -82,6 +91,9 @@ def test_a_bad_job_exits_2_without_prefect_a_traceback_or_a_file(folder):
         ("run heat.py", "this is Python"),
         ("run heat.yaml heat.yaml", "Each job needs its own"),
         ("run heat.yaml --workers 0", "workers must be from 1"),
+        ("run heat.yaml --max-time 4:00:00", "a duration such as"),
+        ("run heat.yaml --max-time 0", "a positive number of seconds"),
+        ("run heat.yaml --max-time 1h checkpoint=false", "without checkpoints"),
         ("run heat.yaml output=heat.py", "heat.py"),
         ("deploy heat.yaml --pool a/b", "A pool's name"),
         ("status nowhere", "nowhere"),
@@ -100,7 +112,27 @@ def test_a_terminal_gets_a_bar_with_the_pace_and_the_time_left(folder):
     assert re.search(r"counter: 100%\|.*\| 10/10, [\d,.]+ steps/s, 00:00 left", os.read(ours, 65536).decode())
 
 
-@pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.parametrize("setting", [{"PYTHONUTF8": "0"}, {"PYTHONIOENCODING": "ascii"}])
+def test_an_accented_name_works_in_the_c_locale(folder, setting):
+    folder.edit("heat.yaml", "name: heat", "name: café")
+    for words, expected in ((["check"], " is valid"), (["run", "--local", "output=null"], ": ran steps 0 to 4")):
+        process = folder.start("ti_flows", *words, "heat.yaml", env={"LC_ALL": "C", **setting})
+        assert process.wait() == 0
+        assert re.search(rf"caf(é|\\xe9){expected}", process.text)
+    assert store.read_head(str(folder.path / "runs/café")).finished
+
+
+def test_a_kernel_that_writes_a_little_past_an_array_fails_with_the_cause(folder):
+    folder.edit("counter.py", "for i in x:", "for i in range(3000):")
+    process = folder.start("ti_flows", "run", "counter.yaml", "--local")
+    assert process.wait() == 1
+    assert "Illegal memory access in advance: an index is out of range" in process.text
+
+
+@pytest.mark.parametrize(
+    ("sent", "code"),
+    [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGUSR1, 75), (signal.SIGUSR2, 75), (signal.SIGXCPU, 75)],
+)
 def test_a_signal_leaves_a_checkpoint_from_which_the_run_goes_on(folder, command, sent, code):
     process = folder.start("ti_flows", "run", "counter.yaml", "--local", "steps=1e15")
     wait_for_checkpoint("out")
@@ -113,6 +145,25 @@ def test_a_signal_leaves_a_checkpoint_from_which_the_run_goes_on(folder, command
     assert (head.state, head.step) == ("stopped", head.attempt.last_step)
     assert f"ran steps {head.step:,} to" in command(f"run counter.yaml --local steps={head.step + 5}")[1]
     assert_counter("out", head.step + 5)
+
+
+def test_a_time_limit_gives_a_checkpoint_and_75_and_each_turn_goes_on(folder, command):
+    def by_command(seconds):
+        code, text = command(f"run counter.yaml --local steps=1e15 checkpoint.every=1h --max-time {seconds}s")
+        assert code == 75
+        return text
+
+    def by_call(seconds):
+        with pytest.raises(ti_flows.RunError) as caught:
+            ti_flows.run("counter.yaml", ["steps=1e15"], local=True, max_time=timedelta(seconds=seconds))
+        assert caught.value.result.status == "stopped"
+        return str(caught.value)
+
+    step = assert_names_checkpoint(with_time_to_step(by_command), folder.path / "out")
+    later = assert_names_checkpoint(with_time_to_step(by_call), folder.path / "out")
+    assert 0 < step <= later
+    assert command(f"run counter.yaml --local steps={later + 1} --max-time 3h50m")[0] == 0
+    assert_counter("out", later + 1)
 
 
 def test_the_wheel_holds_every_file_and_runs_outside_the_checkout(folder):

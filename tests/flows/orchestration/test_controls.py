@@ -1,16 +1,21 @@
 """Cancel, Suspend, Resume and Retry of runs that a worker or `serve` started, and what the UI then shows."""
 
 import os
+import re
 import signal
 from datetime import UTC, datetime, timedelta
 
+import psutil
 import pytest
+import ti_flows
 from ti_flows import store
 
 from tests.flows.helpers import (
     PATIENCE,
+    assert_counter,
     assert_names_checkpoint,
     eventually,
+    needs_chromium,
     store_of,
     wait_for_checkpoint,
     wait_for_resumption,
@@ -44,14 +49,53 @@ def test_a_pool_run_outlasts_the_crash_automation_and_is_cancelled_calmly(folder
     lost.end()
 
     server.set_state(run, "CANCELLING")
-    assert_names_checkpoint(
-        server.wait_for_state(run, "CANCELLED") and server.tasks(run, 3)["run"]["state"]["message"], output
-    )
+    server.wait_for_state(run, "CANCELLED")
+    assert_names_checkpoint(server.tasks(run, 3)["run"]["state"]["message"], output)
     assert server.task_states(run) == [("build", "COMPLETED"), ("compile", "COMPLETED"), ("run", "CANCELLED")]
     assert "Stopped by Cancel" in server.artifacts(run)["markdown"]
-    worker.wait_for("Cancelled flow run")
-    assert server.state(run)["type"] == "CANCELLED"
     assert_calm(server, run, worker)
+
+
+def press(page, run, control):
+    page.goto(f"{page.ui}/runs/flow-run/{run['id']}")
+    page.get_by_role("button", name="Open menu").first.click()
+    page.get_by_role("menuitem", name=control).click()
+    dialog = page.get_by_role("alertdialog").or_(page.get_by_role("dialog"))
+    with page.expect_response(re.compile("/(set_state|resume)$")):
+        dialog.get_by_role("button", name=re.compile("Flow Run|Submit|Retry|Resume")).click()
+    page.goto("about:blank")  # It would go on polling the server.
+
+
+@needs_chromium
+@pytest.mark.parametrize("page", ["v2"], indirect=True)
+def test_suspend_resume_cancel_and_retry_in_a_browser_lose_no_step(folder, server, deploy, page):
+    deploy("pressed")
+    worker = folder.start_worker("pressed")
+    run = server.trigger("pressed", steps=10**15)
+    writer = wait_for_checkpoint(output := store_of(run, "out")).attempt.writer
+
+    press(page, run, "Pause")
+    eventually(lambda: not psutil.pid_exists(writer.pid), "the run's process to end")
+    state = server.state(run)
+    assert (state["name"], state["state_details"]["pause_timeout"]) == ("Suspended", None)
+    step = assert_names_checkpoint(state["message"], output)
+
+    press(page, run, "Resume")
+    wait_for_resumption(output, step)
+    press(page, run, "Cancel")
+    server.wait_for_state(run, "CANCELLED")
+    eventually(lambda: "Stopped by Cancel" in server.logs(run), "the log")
+    step = assert_names_checkpoint(server.logs(run), output)
+
+    press(page, run, "Retry")
+    assert wait_for_resumption(output, step).attempt.first_step == step
+    assert server.history(run).count("Cancelled") == 1
+    assert not {"Failed", "Crashed"} & set(server.history(run))
+    assert_calm(server, run, worker)
+    worker.end()
+    steps = store.read_head(output).step + 1
+    ti_flows.run("counter.yaml", {"steps": steps, "output": output}, local=True)
+    assert_counter(output, steps)
 
 
 def test_a_killed_run_is_crashed_and_its_retry_leaves_nothing_of_it_alive(folder, server):

@@ -1,39 +1,14 @@
 """The form and the reports in Chromium, in each UI that the server has."""
 
-import os
-import re
-import shutil
 from dataclasses import replace
 
 import pytest
 import ti_flows
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from ti_flows.orchestration.report import run_report
 
-from tests.flows.helpers import PATIENCE
-
-CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-pytestmark = [
-    pytest.mark.xdist_group("prefect"),
-    pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="Chromium is not installed"),
-]
+pytestmark = pytest.mark.xdist_group("prefect")
 MARKUP = "<img src=x> [a](http://127.0.0.1/) **b** `c` www.example.org"
-
-
-@pytest.fixture(params=["v2", "v1"])
-def page(request, server):
-    """Its `ui` is the address of the UI. It must be closed before Prefect runs a flow in this thread."""
-    root = server.url.removesuffix("/api")
-    expect.set_options(timeout=PATIENCE * 1000)
-    playwright = sync_playwright().start()
-    page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(viewport={"width": 1300, "height": 1500})
-    page.set_default_timeout(PATIENCE * 1000)
-    page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
-    page.context.add_cookies([{"name": "prefect_ui_version", "value": request.param, "url": root}])
-    page.add_locator_handler(page.get_by_role("button", name="Skip"), lambda button: button.click())
-    page.ui = f"{root}/v2" if request.param == "v2" else root
-    yield page
-    playwright.stop()
 
 
 def test_the_form_takes_1e_4_and_refuses_a_blank(folder, server, page, request):

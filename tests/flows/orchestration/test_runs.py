@@ -1,5 +1,6 @@
 import contextlib
 import os
+import re
 import signal
 import socket
 import threading
@@ -11,7 +12,7 @@ from prefect import flow
 from prefect.settings import PREFECT_API_URL, temporary_settings
 from ti_flows import store, tasks
 
-from tests.flows.helpers import assert_counter, eventually, heat_after, wait_for_checkpoint
+from tests.flows.helpers import assert_counter, assert_names_checkpoint, eventually, heat_after, wait_for_checkpoint
 
 pytestmark = pytest.mark.xdist_group("prefect")
 
@@ -76,26 +77,28 @@ def test_a_task_retry_resumes_and_does_not_overwrite_again(folder, server, steps
     assert server.tasks(server.runs("retried")[0], 3)["run"]["run_count"] == 2
 
 
-@pytest.mark.parametrize(("how", "code", "state"), [("Ctrl-C", 130, "CANCELLED"), ("SIGTERM", 143, "CRASHED")])
+@pytest.mark.parametrize(
+    ("how", "code", "state"), [("Ctrl-C", 130, "CANCELLED"), ("SIGTERM", 143, "CRASHED"), ("SIGUSR1", 75, "CANCELLED")]
+)
 def test_a_signal_ends_in_a_checkpoint_and_the_right_state(folder, server, how, code, state):
     process = folder.start("ti_flows", "run", "counter.yaml", "steps=1e15", f"name={how}")
     wait_for_checkpoint("out")
     if how == "Ctrl-C":
         process.press_ctrl_c()
     else:
-        process.popen.send_signal(signal.SIGTERM)
+        process.popen.send_signal(signal.Signals[how])
     assert process.wait() == code
     assert "Traceback" not in process.text
     [run] = server.runs(how)
     assert run["state_type"] == server.tasks(run, 3)["run"]["state_type"] == state
-    head = store.read_head(str(folder.path / "out"))
-    assert (head.state, head.step) == ("stopped", head.attempt.last_step)
+    assert_names_checkpoint(run["state"]["message"], folder.path / "out")
 
 
-def test_cancel_in_the_ui_stops_a_run_that_no_worker_started(folder, server):
+def test_the_command_in_its_log_cancels_a_run_that_no_worker_started(folder, server):
     def cancel():
         wait_for_checkpoint("out")
-        server.set_state(server.runs("cancelled")[0], "CANCELLING")
+        advice = eventually(lambda: re.search("To stop it: (.*)", server.logs(server.runs("cancelled")[0])), "the log")
+        folder.start(*advice[1].split())
 
     threading.Thread(target=cancel).start()
     with pytest.raises(ti_flows.RunError, match="is kept, and running again resumes"):
