@@ -15,9 +15,9 @@ from unittest import mock
 import ti_flows
 
 import ti_runtime as ti
-from ti_runtime.codegen.assemble import assemble
-from ti_runtime.codegen.dialects import Cpu, Cuda
-from ti_runtime.options import Options
+from ti_runtime.base.options import Options
+from ti_runtime.compiler.emit.assemble import assemble
+from ti_runtime.compiler.emit.dialects import Cpu, Cuda
 from ti_runtime.runtime.launcher import Launcher
 
 ROOT = Path(__file__).parents[1]

@@ -5,7 +5,16 @@ The public surface is `__all__` here and in the namespaces that it lists. All el
 
 from ti_runtime import _lib as _lib
 from ti_runtime import algorithms, aot, experimental, graph, linalg, math, profiler, tools, types
-from ti_runtime.absent import (
+from ti_runtime.aot.target import DeviceCapability
+from ti_runtime.arrays.addresses import get_addr, rescale_index
+from ti_runtime.arrays.argpack import ArgPack
+from ti_runtime.arrays.declare import Layout, field
+from ti_runtime.arrays.field import Field, MatrixField, ScalarField
+from ti_runtime.arrays.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray, ndarray
+from ti_runtime.arrays.snode import FieldsBuilder, SNode, axes, root
+from ti_runtime.arrays.struct_field import StructField
+from ti_runtime.arrays.texture import Texture
+from ti_runtime.base.absent import (
     GUI,
     BitpackedFields,
     Mesh,
@@ -24,8 +33,7 @@ from ti_runtime.absent import (
     sparse_matrix_builder,
     ui,
 )
-from ti_runtime.aot.target import DeviceCapability
-from ti_runtime.errors import (
+from ti_runtime.base.errors import (
     TaichiAssertionError,
     TaichiCompilationError,
     TaichiIndexError,
@@ -39,26 +47,62 @@ from ti_runtime.frontend.cuda_kernel import cuda_kernel
 from ti_runtime.frontend.func import func, pyfunc
 from ti_runtime.frontend.kernel import data_oriented, kernel
 from ti_runtime.frontend.real_func import real_func
+from ti_runtime.lang import argpack as _argpack  # noqa: F401
 from ti_runtime.lang import enums as _enums  # noqa: F401
 from ti_runtime.lang import exception as _exception  # noqa: F401 - reached through `ti.lang`
+from ti_runtime.lang import expr as _expr  # noqa: F401
+from ti_runtime.lang import field as _field  # noqa: F401
 from ti_runtime.lang import impl as _impl
-from ti_runtime.lang import matrix as _matrix
-from ti_runtime.lang import struct as _struct
+from ti_runtime.lang import matrix as _matrix  # noqa: F401
+from ti_runtime.lang import ndarray as _ndarray  # noqa: F401
+from ti_runtime.lang import ops as _ops  # noqa: F401
+from ti_runtime.lang import snode as _snode  # noqa: F401
+from ti_runtime.lang import struct as _struct  # noqa: F401
+from ti_runtime.lang import texture as _texture  # noqa: F401
 from ti_runtime.lang import util as _util  # noqa: F401
-from ti_runtime.lang.addresses import get_addr, rescale_index
-from ti_runtime.lang.argpack import ArgPack
-from ti_runtime.lang.conversion import Reference as ref
-from ti_runtime.lang.declare import Layout, field
-from ti_runtime.lang.decompositions import eig, polar_decompose, solve, svd, sym_eig
-from ti_runtime.lang.field import Field, MatrixField, ScalarField
-from ti_runtime.lang.floats import frexp
-from ti_runtime.lang.loops import Grouped as grouped
-from ti_runtime.lang.loops import Ndrange as ndrange
-from ti_runtime.lang.loops import global_thread_idx, loop_config
-from ti_runtime.lang.matrix import Matrix, Vector
 from ti_runtime.lang.misc import extension
-from ti_runtime.lang.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray, ndarray
-from ti_runtime.lang.ops import (
+from ti_runtime.library.decompositions import eig, polar_decompose, solve, svd, sym_eig
+from ti_runtime.runtime.config import Arch as _Arch
+from ti_runtime.runtime.formats import Format
+from ti_runtime.runtime.logs import CRITICAL, DEBUG, ERROR, INFO, TRACE, WARN, is_logging_effective, set_logging_level
+from ti_runtime.runtime.program import reset, sync
+from ti_runtime.runtime.startup import TAICHI_VERSION as _TAICHI_VERSION
+from ti_runtime.runtime.startup import init
+from ti_runtime.tools import hex_to_rgb, rgb_to_hex
+from ti_runtime.types import (
+    f16,
+    f32,
+    f64,
+    float16,
+    float32,
+    float64,
+    i8,
+    i16,
+    i32,
+    i64,
+    int8,
+    int16,
+    int32,
+    int64,
+    template,
+    u1,
+    u8,
+    u16,
+    u32,
+    u64,
+    uint1,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from ti_runtime.values.conversion import Reference as ref
+from ti_runtime.values.floats import frexp
+from ti_runtime.values.loops import Grouped as grouped
+from ti_runtime.values.loops import Ndrange as ndrange
+from ti_runtime.values.loops import global_thread_idx, loop_config
+from ti_runtime.values.matrix import Matrix, Vector
+from ti_runtime.values.ops import (
     abs,
     acos,
     asin,
@@ -96,8 +140,7 @@ from ti_runtime.lang.ops import (
     tanh,
     zero,
 )
-from ti_runtime.lang.snode import FieldsBuilder, SNode, axes, root
-from ti_runtime.lang.static import (
+from ti_runtime.values.static import (
     assume_in_range,
     block_local,
     cache_read_only,
@@ -107,43 +150,7 @@ from ti_runtime.lang.static import (
     static_print,
     stop_grad,
 )
-from ti_runtime.lang.struct import Struct, dataclass
-from ti_runtime.lang.struct_field import StructField
-from ti_runtime.lang.texture import Texture
-from ti_runtime.runtime.config import Arch as _Arch
-from ti_runtime.runtime.formats import Format
-from ti_runtime.runtime.logs import CRITICAL, DEBUG, ERROR, INFO, TRACE, WARN, is_logging_effective, set_logging_level
-from ti_runtime.runtime.program import reset, sync
-from ti_runtime.runtime.startup import TAICHI_VERSION as _TAICHI_VERSION
-from ti_runtime.runtime.startup import init
-from ti_runtime.tools import hex_to_rgb, rgb_to_hex
-from ti_runtime.types import (
-    f16,
-    f32,
-    f64,
-    float16,
-    float32,
-    float64,
-    i8,
-    i16,
-    i32,
-    i64,
-    int8,
-    int16,
-    int32,
-    int64,
-    template,
-    u1,
-    u8,
-    u16,
-    u32,
-    u64,
-    uint1,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
+from ti_runtime.values.struct import Struct, dataclass
 
 cpu, x64, x86_64, arm64 = _Arch.cpu, _Arch.x64, _Arch.x64, _Arch.arm64
 cuda = _Arch.cuda
@@ -155,10 +162,6 @@ i, j, k, l = axes(0), axes(1), axes(2), axes(3)  # noqa: E741
 ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l
 ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 __version__ = _TAICHI_VERSION  # programs test it for features of the language
-
-# Programs look for these where Taichi defines them.
-vars(_matrix).update(MatrixField=MatrixField, MatrixType=types.MatrixType)  # type: ignore[attr-defined]
-vars(_struct).update(StructField=StructField)
 
 
 def __getattr__(name: str) -> object:

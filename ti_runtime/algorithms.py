@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.arrays.annotations import NdarrayType, Template
+from ti_runtime.arrays.field import ScalarField
+from ti_runtime.arrays.ndarray import ndarray
+from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.frontend.kernel import kernel
-from ti_runtime.lang.annotations import NdarrayType, Template
-from ti_runtime.lang.field import ScalarField
-from ti_runtime.lang.loops import loop_config
-from ti_runtime.lang.ndarray import ndarray
-from ti_runtime.lang.static import static
+from ti_runtime.values.loops import loop_config
+from ti_runtime.values.static import static
 
 __all__ = ["PrefixSumExecutor", "parallel_sort"]
 

@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ti_runtime.absent import SparseCG, SparseMatrix, SparseMatrixBuilder, SparseSolver
-from ti_runtime.dtypes import f32, f64
-from ti_runtime.errors import TaichiRuntimeError, TaichiTypeError
+from ti_runtime.arrays.annotations import Template
+from ti_runtime.arrays.declare import field
+from ti_runtime.base.absent import SparseCG, SparseMatrix, SparseMatrixBuilder, SparseSolver
+from ti_runtime.base.dtypes import f32, f64
+from ti_runtime.base.errors import TaichiRuntimeError, TaichiTypeError
 from ti_runtime.frontend.kernel import kernel
-from ti_runtime.lang.annotations import Template
-from ti_runtime.lang.declare import field
-from ti_runtime.lang.loops import Grouped
-from ti_runtime.lang.ops import cast
+from ti_runtime.values.loops import Grouped
+from ti_runtime.values.ops import cast
 
 __all__ = [
     "LinearOperator",

@@ -3,14 +3,14 @@
 from math import e, inf, nan, pi
 from typing import Any
 
-from ti_runtime import dtypes
-from ti_runtime.lang import ops
-from ti_runtime.lang.arithmetic import at_least
-from ti_runtime.lang.expr import UNSIGNED, Expr, dtype_of
-from ti_runtime.lang.floats import isinf, isnan
-from ti_runtime.lang.matrix import Matrix, Vector, broadcast
-from ti_runtime.lang.matrix_type import MatrixType, matrix, vector
-from ti_runtime.lang.ops import (
+from ti_runtime.base import dtypes
+from ti_runtime.values import ops
+from ti_runtime.values.arithmetic import at_least
+from ti_runtime.values.expr import UNSIGNED, Expr, dtype_of
+from ti_runtime.values.floats import isinf, isnan
+from ti_runtime.values.matrix import Matrix, Vector, broadcast
+from ti_runtime.values.matrix_type import MatrixType, matrix, vector
+from ti_runtime.values.ops import (
     acos,
     asin,
     atan2,

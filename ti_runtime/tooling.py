@@ -7,9 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ti_runtime import abi, dtypes
+from ti_runtime.arrays.annotations import NdarrayType, RWTextureType, Template, TextureType
+from ti_runtime.arrays.dense import Dense
+from ti_runtime.arrays.field import Field
 from ti_runtime.backends import cuda
 from ti_runtime.backends.protocol import Marker
+from ti_runtime.base import dtypes
+from ti_runtime.compiler import abi
 from ti_runtime.frontend.kernel import Kernel
 from ti_runtime.graph.builder import GraphBuilder
 from ti_runtime.graph.compiled import CompiledGraph
@@ -18,14 +22,11 @@ from ti_runtime.graph.lowering import Lowering
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import schedule, walk
 from ti_runtime.ir.meaning import SCHEME
-from ti_runtime.lang.annotations import NdarrayType, RWTextureType, Template, TextureType
-from ti_runtime.lang.dense import Dense
-from ti_runtime.lang.expr import primitive
-from ti_runtime.lang.field import Field
-from ti_runtime.lang.matrix_type import MatrixType, element_of
 from ti_runtime.runtime import program
 from ti_runtime.runtime.transfer import Download
 from ti_runtime.runtime.view import View
+from ti_runtime.values.expr import primitive
+from ti_runtime.values.matrix_type import MatrixType, element_of
 
 __all__ = ["SCHEME", "Download", "Fingerprint", "Marker", "Parameter", "View"]
 

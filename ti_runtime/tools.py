@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ti_runtime.absent import PLYWriter, VideoManager, imshow, write_vtk
+from ti_runtime.base.absent import PLYWriter, VideoManager, imshow, write_vtk
 from ti_runtime.runtime.losses import warn_of_mask
 
 __all__ = ["PLYWriter", "VideoManager", "imread", "imresize", "imshow", "imwrite", "write_vtk"]

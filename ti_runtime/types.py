@@ -2,16 +2,16 @@
 
 import sys
 
-from ti_runtime.absent import quant, sparse_matrix_builder
-from ti_runtime.dtypes import DataType, f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
-from ti_runtime.lang.annotations import NdarrayType as ndarray
-from ti_runtime.lang.annotations import RWTextureType as rw_texture
-from ti_runtime.lang.annotations import Template as template
-from ti_runtime.lang.annotations import TextureType as texture
-from ti_runtime.lang.argpack import argpack
-from ti_runtime.lang.conversion import Reference as ref
-from ti_runtime.lang.matrix_type import MatrixType, matrix, vector
-from ti_runtime.lang.struct import struct
+from ti_runtime.arrays.annotations import NdarrayType as ndarray
+from ti_runtime.arrays.annotations import RWTextureType as rw_texture
+from ti_runtime.arrays.annotations import Template as template
+from ti_runtime.arrays.annotations import TextureType as texture
+from ti_runtime.arrays.argpack import argpack
+from ti_runtime.base.absent import quant, sparse_matrix_builder
+from ti_runtime.base.dtypes import DataType, f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
+from ti_runtime.values.conversion import Reference as ref
+from ti_runtime.values.matrix_type import MatrixType, matrix, vector
+from ti_runtime.values.struct import struct
 
 float16, float32, float64 = f16, f32, f64
 int8, int16, int32, int64 = i8, i16, i32, i64

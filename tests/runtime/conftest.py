@@ -12,8 +12,8 @@ import pytest
 import ti_runtime as ti
 from ti_runtime import tooling
 from ti_runtime.backends.cache import DiskCache
-from ti_runtime.codegen.assemble import assemble
-from ti_runtime.options import Options
+from ti_runtime.base.options import Options
+from ti_runtime.compiler.emit.assemble import assemble
 from ti_runtime.runtime.launcher import Launcher
 
 HAS_GPU = tooling.cuda_available()

@@ -12,7 +12,7 @@ from functools import cache
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
-from ti_runtime import dtypes
+from ti_runtime.base import dtypes
 
 Record = TypeVar("Record")
 _hints = cache(get_type_hints)

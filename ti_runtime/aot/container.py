@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from ti_runtime.aot import codec
-from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.base.errors import TaichiRuntimeError
 
 FORMAT, VERSION = "ti-runtime module", 1
 MANIFEST = "module.json"

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ti_runtime import abi
-from ti_runtime.dtypes import DataType
+from ti_runtime.base.dtypes import DataType
+from ti_runtime.compiler import abi
 from ti_runtime.ir.nodes import Layout
 
 FILE = "contents.json"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.frontend.kernel import Kernel
 
 _Export = tuple[str, Mapping[str, Any]]

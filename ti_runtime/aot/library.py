@@ -7,9 +7,10 @@ from typing import Any
 
 from ti_runtime.aot import contents, target
 from ti_runtime.aot.signatures import arg_of, constant_record, is_open, key_of, plain, settled, type_record
+from ti_runtime.arrays.annotations import NdarrayType, Template
 from ti_runtime.backends.protocol import Compiler
-from ti_runtime.codegen.assemble import Assembly, assemble
-from ti_runtime.errors import TaichiCompilationError, TaichiRuntimeError
+from ti_runtime.base.errors import TaichiCompilationError, TaichiRuntimeError
+from ti_runtime.compiler.emit.assemble import Assembly, assemble
 from ti_runtime.frontend.kernel import Kernel
 from ti_runtime.frontend.parameters import Parameter, Values
 from ti_runtime.graph import nodes
@@ -18,7 +19,6 @@ from ti_runtime.graph.lowering import arguments_of
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.meaning import fields_of, meaning_of, recorded
 from ti_runtime.ir.schedule import Precompiled, Schedule, Use
-from ti_runtime.lang.annotations import NdarrayType, Template
 from ti_runtime.runtime.config import Arch
 from ti_runtime.runtime.launcher import nothing_known
 from ti_runtime.runtime.plan import finish

@@ -11,7 +11,7 @@ from ti_runtime.aot import codec, container, contents, metadata, root, target
 from ti_runtime.aot.signatures import arg_of, key_of, plain, signature_of, spelled, value_of
 from ti_runtime.backends.cpu.backend import CpuBackend
 from ti_runtime.backends.cpu.replay import DRIVER_SOURCE, Driver
-from ti_runtime.errors import TaichiCompilationError, TaichiRuntimeTypeError
+from ti_runtime.base.errors import TaichiCompilationError, TaichiRuntimeTypeError
 from ti_runtime.frontend.captures import Captures
 from ti_runtime.frontend.kernel import Instance, Kernel, Key
 from ti_runtime.frontend.parameters import Parameter, Values

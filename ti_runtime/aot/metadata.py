@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ti_runtime import abi
 from ti_runtime.aot import codec
+from ti_runtime.compiler import abi
 
 FILE = "metadata.json"
 DTYPE_IDS = ("f16", "f32", "f64", "i8", "i16", "i32", "i64", "u1", "u8", "u16", "u32", "u64")  # Taichi's numbering

@@ -12,11 +12,11 @@ from ti_runtime.aot import codec, container, contents, metadata, root, target
 from ti_runtime.aot.exports import exports_of
 from ti_runtime.aot.library import Library, unbound
 from ti_runtime.aot.signatures import spelled
+from ti_runtime.arrays.field import Field
 from ti_runtime.backends.cpu.replay import DRIVER_SOURCE
-from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.graph.builder import GraphBuilder
 from ti_runtime.graph.compiled import CompiledGraph
-from ti_runtime.lang.field import Field
 from ti_runtime.runtime import program, transfer
 from ti_runtime.runtime.config import Arch
 

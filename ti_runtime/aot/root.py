@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ti_runtime import abi
 from ti_runtime.aot import contents, metadata
-from ti_runtime.lang.field import ScalarField, over
-from ti_runtime.lang.struct_field import StructField
+from ti_runtime.arrays.field import ScalarField, over
+from ti_runtime.arrays.struct_field import StructField
+from ti_runtime.compiler import abi
 from ti_runtime.runtime.aliasing import clusters
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.view import View

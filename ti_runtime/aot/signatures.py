@@ -6,18 +6,18 @@ from typing import Any, get_args
 
 import numpy as np
 
-from ti_runtime import dtypes
 from ti_runtime.aot.contents import Constant, Parameter, Type
-from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.arrays.annotations import NdarrayType, RWTextureType, Template, TextureType
+from ti_runtime.arrays.argpack import ArgPackType
+from ti_runtime.base import dtypes
+from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.graph.arg import Arg, ArgKind
-from ti_runtime.lang.annotations import NdarrayType, RWTextureType, Template, TextureType
-from ti_runtime.lang.argpack import ArgPackType
-from ti_runtime.lang.expr import primitive
-from ti_runtime.lang.matrix import Matrix
-from ti_runtime.lang.matrix_type import MatrixType
-from ti_runtime.lang.struct import Struct, StructType
 from ti_runtime.runtime.formats import Format
 from ti_runtime.runtime.view import ArrayType
+from ti_runtime.values.expr import primitive
+from ti_runtime.values.matrix import Matrix
+from ti_runtime.values.matrix_type import MatrixType
+from ti_runtime.values.struct import Struct, StructType
 
 
 def type_record(annotation: Any) -> Type:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ti_runtime.backends.cpu.compiler import HostCompiler
 from ti_runtime.backends.protocol import Compiler
-from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.runtime.config import Arch
 from ti_runtime.runtime.program import Program, cache_of, options_of
 

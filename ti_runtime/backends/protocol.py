@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ti_runtime import abi
-from ti_runtime.codegen.dialects import Dialect
+from ti_runtime.compiler import abi
+from ti_runtime.compiler.emit.dialects import Dialect
 
 HostArray = np.ndarray[Any, Any]
 Timer = Callable[[abi.TaskAttributes, int, float], None]  # is told a task, how often it ran and the seconds in all

@@ -2,22 +2,22 @@
 
 from typing import Any
 
-from ti_runtime.dtypes import i32, i64
-from ti_runtime.errors import TaichiRuntimeTypeError
+from ti_runtime.arrays.annotations import NdarrayType, TextureType
+from ti_runtime.arrays.array_ref import ArrayRef
+from ti_runtime.arrays.field import Field
+from ti_runtime.arrays.ndarray import Ndarray
+from ti_runtime.arrays.texture import RWTextureAccessor, Texture, TextureSampler
+from ti_runtime.base.dtypes import i32, i64
+from ti_runtime.base.errors import TaichiRuntimeTypeError
 from ti_runtime.frontend.parameters import Parameter, Values
 from ti_runtime.ir import nodes as ir
-from ti_runtime.lang.annotations import NdarrayType, TextureType
-from ti_runtime.lang.array_ref import ArrayRef
-from ti_runtime.lang.expr import Expr
-from ti_runtime.lang.field import Field
-from ti_runtime.lang.matrix_type import MatrixType
-from ti_runtime.lang.ndarray import Ndarray
-from ti_runtime.lang.texture import RWTextureAccessor, Texture, TextureSampler
 from ti_runtime.runtime import foreign, losses
 from ti_runtime.runtime.formats import Format, texel_of
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.texture import buffer_for
 from ti_runtime.runtime.view import ArrayType, View
+from ti_runtime.values.expr import Expr
+from ti_runtime.values.matrix_type import MatrixType
 
 
 class ArrayMismatchError(TaichiRuntimeTypeError, ValueError):

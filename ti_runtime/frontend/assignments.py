@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
+from ti_runtime.arrays.array_ref import ArrayRef
+from ti_runtime.arrays.field import Field
+from ti_runtime.base.errors import TaichiSyntaxError, TaichiTypeError
 from ti_runtime.frontend.effects import may_change
 from ti_runtime.frontend.expressions import BINARY, bind_constants, evaluate, is_static, reach, unpack, value_of
 from ti_runtime.frontend.frame import Frame
-from ti_runtime.lang import variables
-from ti_runtime.lang.array_ref import ArrayRef
-from ti_runtime.lang.conversion import cast_loosely
-from ti_runtime.lang.expr import Ref
-from ti_runtime.lang.field import Field
-from ti_runtime.lang.matrix_type import MatrixType
-from ti_runtime.lang.struct import Struct, StructType
+from ti_runtime.values import variables
+from ti_runtime.values.conversion import cast_loosely
+from ti_runtime.values.expr import Ref
+from ti_runtime.values.matrix_type import MatrixType
+from ti_runtime.values.struct import Struct, StructType
 
 _ATOMIC: dict[type[ast.AST], str] = {
     ast.Add: "add",

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ti_runtime.dtypes import DataType
-from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
-from ti_runtime.lang import ops
-from ti_runtime.lang.expr import Expr, is_scalar, plain
-from ti_runtime.lang.loops import Range
-from ti_runtime.lang.matrix import Matrix
-from ti_runtime.lang.messages import is_dynamic, print_in_kernel
+from ti_runtime.base.dtypes import DataType
+from ti_runtime.base.errors import TaichiSyntaxError, TaichiTypeError
+from ti_runtime.values import ops
+from ti_runtime.values.expr import Expr, is_scalar, plain
+from ti_runtime.values.loops import Range
+from ti_runtime.values.matrix import Matrix
+from ti_runtime.values.messages import is_dynamic, print_in_kernel
 
 _MATH = {"sqrt", "exp", "log", "pow", "sin", "cos", "tan", "asin", "acos", "atan2", "tanh", "floor", "ceil"}
 

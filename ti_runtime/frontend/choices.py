@@ -5,17 +5,17 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ti_runtime.dtypes import promote
-from ti_runtime.errors import TaichiCompilationError, TaichiTypeError
+from ti_runtime.base.dtypes import promote
+from ti_runtime.base.errors import TaichiCompilationError, TaichiTypeError
 from ti_runtime.frontend.effects import changes_state
 from ti_runtime.frontend.frame import Frame
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
-from ti_runtime.lang import arithmetic, ops
-from ti_runtime.lang.expr import Expr, as_condition, dtype_of, is_scalar
-from ti_runtime.lang.matrix import Matrix, broadcast
-from ti_runtime.lang.messages import is_dynamic
-from ti_runtime.lang.variables import assign, declare_like, describe, read, scalars, transform
+from ti_runtime.values import arithmetic, ops
+from ti_runtime.values.expr import Expr, as_condition, dtype_of, is_scalar
+from ti_runtime.values.matrix import Matrix, broadcast
+from ti_runtime.values.messages import is_dynamic
+from ti_runtime.values.variables import assign, declare_like, describe, read, scalars, transform
 
 Side = Callable[[], Any]
 LONGEST_NESTED_CHAIN = 32  # of `elif`, `and` or `or`; stores know kernels by their IR, which depends on this

@@ -6,19 +6,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ti_runtime.codegen.handwritten import Handwritten
-from ti_runtime.errors import TaichiCompilationError, TaichiSyntaxError
+from ti_runtime.arrays.annotations import NdarrayType, RWTextureType, TextureType
+from ti_runtime.base.errors import TaichiCompilationError, TaichiSyntaxError
+from ti_runtime.compiler.emit.handwritten import Handwritten
 from ti_runtime.frontend.array_parameters import ArrayMismatchError, ArrayParameter
 from ti_runtime.frontend.captures import Captures
 from ti_runtime.frontend.kernel import Instance, Kernel, Key
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.schedule import Precompiled
-from ti_runtime.lang.annotations import NdarrayType, RWTextureType, TextureType
-from ti_runtime.lang.expr import primitive
-from ti_runtime.lang.matrix_type import MatrixType
 from ti_runtime.runtime.config import Arch
 from ti_runtime.runtime.formats import Format, texel_of
 from ti_runtime.runtime.program import Program
+from ti_runtime.values.expr import primitive
+from ti_runtime.values.matrix_type import MatrixType
 
 # Strings come first, so that what looks like a comment within one stays.
 _TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|//[^\n]*|/\*.*?\*/|\S""", re.DOTALL)

@@ -10,9 +10,9 @@ from typing import Any
 
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
-from ti_runtime.lang.expr import Ref
-from ti_runtime.lang.trace import Trace
-from ti_runtime.lang.variables import read, scalars
+from ti_runtime.values.expr import Ref
+from ti_runtime.values.trace import Trace
+from ti_runtime.values.variables import read, scalars
 
 
 def written_outside(block: Sequence[ir.Statement]) -> set[ir.Storage]:

@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from ti_runtime.dtypes import DataType
-from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
+from ti_runtime.base.dtypes import DataType
+from ti_runtime.base.errors import TaichiSyntaxError, TaichiTypeError
 from ti_runtime.frontend.calls import call, construct, is_foreign
 from ti_runtime.frontend.choices import chain, choose, typed_as_either
 from ti_runtime.frontend.effects import left_to_right
 from ti_runtime.frontend.frame import Frame
 from ti_runtime.frontend.reads import is_query
-from ti_runtime.lang import messages, ops
-from ti_runtime.lang.expr import Expr, is_scalar
-from ti_runtime.lang.matrix import Matrix, is_sequence
-from ti_runtime.lang.messages import is_dynamic
-from ti_runtime.lang.static import static, static_assert
-from ti_runtime.lang.variables import assign, describe, read, scalars, variable
+from ti_runtime.values import messages, ops
+from ti_runtime.values.expr import Expr, is_scalar
+from ti_runtime.values.matrix import Matrix, is_sequence
+from ti_runtime.values.messages import is_dynamic
+from ti_runtime.values.static import static, static_assert
+from ti_runtime.values.variables import assign, describe, read, scalars, variable
 
 BINARY: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,

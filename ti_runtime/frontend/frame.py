@@ -10,13 +10,13 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
-from ti_runtime import errors
+from ti_runtime.base import errors
 from ti_runtime.frontend.python_reads import PythonReads
 from ti_runtime.frontend.reads import Reads
 from ti_runtime.frontend.source import Source
 from ti_runtime.ir import nodes as ir
-from ti_runtime.lang import trace
 from ti_runtime.runtime.config import Config
+from ti_runtime.values import trace
 
 Node = TypeVar("Node", bound=ast.AST)
 _OURS = {

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-from ti_runtime.errors import TaichiSyntaxError
+from ti_runtime.arrays.annotations import NdarrayType, Template, TextureType
+from ti_runtime.arrays.argpack import ArgPackType
+from ti_runtime.base.errors import TaichiSyntaxError
 from ti_runtime.frontend import signature
 from ti_runtime.frontend.choices import widened
 from ti_runtime.frontend.frame import Frame, KernelTrace
@@ -15,13 +17,11 @@ from ti_runtime.frontend.source import Source
 from ti_runtime.frontend.statements import run_function
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import scoped
-from ti_runtime.lang import trace, variables
-from ti_runtime.lang.annotations import NdarrayType, Template, TextureType
-from ti_runtime.lang.argpack import ArgPackType
-from ti_runtime.lang.conversion import Reference, cast_loosely, value_type
-from ti_runtime.lang.expr import dtype_of
-from ti_runtime.lang.matrix import Matrix
-from ti_runtime.lang.matrix_type import MatrixType
+from ti_runtime.values import trace, variables
+from ti_runtime.values.conversion import Reference, cast_loosely, value_type
+from ti_runtime.values.expr import dtype_of
+from ti_runtime.values.matrix import Matrix
+from ti_runtime.values.matrix_type import MatrixType
 
 
 class _TooNarrow(BaseException):

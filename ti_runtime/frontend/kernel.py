@@ -7,13 +7,15 @@ from itertools import chain
 from types import MethodType
 from typing import Any, NoReturn, TypeVar
 
-from ti_runtime.errors import (
+from ti_runtime.arrays.storage import require_all_placed
+from ti_runtime.base.errors import (
     TaichiCompilationError,
     TaichiSyntaxError,
     TaichiTypeError,
     out_of_scope,
     within_recursion_limit,
 )
+from ti_runtime.compiler.optimize.simplify import simplify_kernel
 from ti_runtime.frontend import signature
 from ti_runtime.frontend.captures import Captures
 from ti_runtime.frontend.frame import Frame, KernelTrace
@@ -32,17 +34,15 @@ from ti_runtime.frontend.statements import run_function
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.schedule import Precompiled, Schedule, Use
 from ti_runtime.ir.verifier import verify
-from ti_runtime.lang import trace
-from ti_runtime.lang.conversion import convert, require_returnable, value_type
-from ti_runtime.lang.matrix import Matrix, is_sequence
-from ti_runtime.lang.matrix_type import MatrixType
-from ti_runtime.lang.storage import require_all_placed
-from ti_runtime.lang.struct import StructType
-from ti_runtime.lang.variables import CompoundType, variable
-from ti_runtime.passes.simplify import simplify_kernel
 from ti_runtime.runtime import program
 from ti_runtime.runtime.launcher import Launcher
 from ti_runtime.runtime.shortcuts import Shortcuts
+from ti_runtime.values import trace
+from ti_runtime.values.conversion import convert, require_returnable, value_type
+from ti_runtime.values.matrix import Matrix, is_sequence
+from ti_runtime.values.matrix_type import MatrixType
+from ti_runtime.values.struct import StructType
+from ti_runtime.values.variables import CompoundType, variable
 
 Key = tuple[Hashable, ...]
 Class = TypeVar("Class", bound=type)

@@ -6,20 +6,20 @@ from functools import reduce
 from itertools import chain
 from typing import Any
 
-from ti_runtime.dtypes import i64, u1
-from ti_runtime.errors import LateCompilationError, TaichiSyntaxError, TaichiTypeError
+from ti_runtime.arrays.field import Field
+from ti_runtime.arrays.snode import SNode
+from ti_runtime.base.dtypes import i64, u1
+from ti_runtime.base.errors import LateCompilationError, TaichiSyntaxError, TaichiTypeError
 from ti_runtime.frontend.expressions import bind_constants, callee, evaluate, is_static, value_of
 from ti_runtime.frontend.frame import Frame, Jump, OpenLoop
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import nested, scoped
-from ti_runtime.lang.expr import Expr, as_condition, is_scalar
-from ti_runtime.lang.field import Field
-from ti_runtime.lang.loops import Grouped, Ndrange, Range, axis_over, in_one_type
-from ti_runtime.lang.matrix import Vector
-from ti_runtime.lang.snode import SNode
-from ti_runtime.lang.static import static
-from ti_runtime.lang.trace import LoopHints
-from ti_runtime.lang.variables import require_truth, variable
+from ti_runtime.values.expr import Expr, as_condition, is_scalar
+from ti_runtime.values.loops import Grouped, Ndrange, Range, axis_over, in_one_type
+from ti_runtime.values.matrix import Vector
+from ti_runtime.values.static import static
+from ti_runtime.values.trace import LoopHints
+from ti_runtime.values.variables import require_truth, variable
 
 RunBlock = Callable[[Frame, Sequence[ast.stmt]], None]
 _WRAPPERS = {id(static): "static", id(Grouped): "grouped", id(Ndrange): "ndrange"}

@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from ti_runtime.dtypes import DataType, Number
-from ti_runtime.errors import TaichiRuntimeTypeError, TaichiSyntaxError, TaichiTypeError
+from ti_runtime.arrays.annotations import NdarrayType, Template, TextureType
+from ti_runtime.arrays.argpack import ArgPack, ArgPackType
+from ti_runtime.arrays.ndarray import Ndarray
+from ti_runtime.base.dtypes import DataType, Number
+from ti_runtime.base.errors import TaichiRuntimeTypeError, TaichiSyntaxError, TaichiTypeError
 from ti_runtime.frontend.signature import require_positional
 from ti_runtime.frontend.source import Source
 from ti_runtime.ir import nodes as ir
-from ti_runtime.lang.annotations import NdarrayType, Template, TextureType
-from ti_runtime.lang.argpack import ArgPack, ArgPackType
-from ti_runtime.lang.conversion import scalar_types, value_type
-from ti_runtime.lang.expr import Expr, plain, primitive
-from ti_runtime.lang.matrix import Matrix
-from ti_runtime.lang.matrix_type import MatrixType
-from ti_runtime.lang.ndarray import Ndarray
-from ti_runtime.lang.struct import Struct
-from ti_runtime.lang.variables import CompoundType
 from ti_runtime.runtime.program import Program
+from ti_runtime.values.conversion import scalar_types, value_type
+from ti_runtime.values.expr import Expr, plain, primitive
+from ti_runtime.values.matrix import Matrix
+from ti_runtime.values.matrix_type import MatrixType
+from ti_runtime.values.struct import Struct
+from ti_runtime.values.variables import CompoundType
 
 
 class Values(list[Any]):

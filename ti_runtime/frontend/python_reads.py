@@ -16,7 +16,7 @@ from types import CodeType, FunctionType, MemberDescriptorType, MethodType, Modu
 from typing import Any
 
 from ti_runtime.frontend.reads import CONTAINERS, Reads, is_ours
-from ti_runtime.lang.matrix import Matrix
+from ti_runtime.values.matrix import Matrix
 
 _ABSENT = object()
 

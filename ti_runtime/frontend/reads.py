@@ -14,15 +14,15 @@ from typing import Any
 
 import numpy as np
 
+from ti_runtime.arrays.dense import Dense
+from ti_runtime.arrays.struct_field import StructField
+from ti_runtime.arrays.texture import Texture
 from ti_runtime.frontend import snapshots
 from ti_runtime.frontend.captures import Step, Watch, follow
 from ti_runtime.frontend.snapshots import Snapshot, is_constant
-from ti_runtime.lang.dense import Dense
-from ti_runtime.lang.expr import Expr
-from ti_runtime.lang.matrix import HostCell, Matrix
-from ti_runtime.lang.struct import Struct
-from ti_runtime.lang.struct_field import StructField
-from ti_runtime.lang.texture import Texture
+from ti_runtime.values.expr import Expr
+from ti_runtime.values.matrix import HostCell, Matrix
+from ti_runtime.values.struct import Struct
 
 CONTAINERS = (Mapping, Sequence, Set, array.array, np.ndarray)
 _ARRAYS = (Dense, Texture)  # their shapes and types never change

@@ -10,14 +10,14 @@ from functools import partial
 from itertools import combinations
 from typing import Any
 
-from ti_runtime.dtypes import i32, u1
-from ti_runtime.errors import TaichiSyntaxError, TaichiTypeError
+from ti_runtime.base.dtypes import i32, u1
+from ti_runtime.base.errors import TaichiSyntaxError, TaichiTypeError
 from ti_runtime.frontend.frame import KernelTrace
 from ti_runtime.frontend.func import Func
 from ti_runtime.ir import nodes as ir
-from ti_runtime.lang import variables
-from ti_runtime.lang.conversion import Reference, convert, require_returnable, scalar_types, value_type
-from ti_runtime.lang.expr import NUMBERS, Expr, Ref
+from ti_runtime.values import variables
+from ti_runtime.values.conversion import Reference, convert, require_returnable, scalar_types, value_type
+from ti_runtime.values.expr import NUMBERS, Expr, Ref
 
 DEEPEST_RECURSION = 8192  # beyond it the launch fails, where a processor's stack would soon overflow
 

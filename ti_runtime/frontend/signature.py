@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from ti_runtime.errors import TaichiSyntaxError
+from ti_runtime.base.errors import TaichiSyntaxError
 
 _REFUSED: dict[Any, str] = {
     inspect.Parameter.VAR_POSITIONAL: "variable positional parameters (i.e., *args)",

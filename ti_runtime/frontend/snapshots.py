@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ti_runtime.dtypes import DataType
-from ti_runtime.lang.matrix_type import MatrixType
+from ti_runtime.base.dtypes import DataType
+from ti_runtime.values.matrix_type import MatrixType
 
 _CONSTANTS = (Number, np.generic, str, bytes, type(None), Enum, DataType, MatrixType, range, np.dtype, PurePath)
 # What is larger is not compared at every launch. Either takes a few microseconds.

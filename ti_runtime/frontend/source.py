@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from ti_runtime.errors import Location, TaichiCompilationError, TaichiSyntaxError, within_recursion_limit
+from ti_runtime.base.errors import Location, TaichiCompilationError, TaichiSyntaxError, within_recursion_limit
 from ti_runtime.frontend.source_text import text_of
 
 

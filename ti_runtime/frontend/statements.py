@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from ti_runtime.dtypes import u1
-from ti_runtime.errors import TaichiIndexError, TaichiSyntaxError
+from ti_runtime.base.dtypes import u1
+from ti_runtime.base.errors import TaichiIndexError, TaichiSyntaxError
 from ti_runtime.frontend import assignments, loops
 from ti_runtime.frontend.choices import LONGEST_NESTED_CHAIN
 from ti_runtime.frontend.effects import has_effects
 from ti_runtime.frontend.expressions import evaluate, is_static, unsupported, value_of
 from ti_runtime.frontend.frame import Frame, Jump
 from ti_runtime.ir import nodes as ir
-from ti_runtime.lang.expr import Expr, as_condition
-from ti_runtime.lang.messages import Text, compose, is_dynamic
-from ti_runtime.lang.variables import Aggregate, describe, read, require_truth
+from ti_runtime.values.expr import Expr, as_condition
+from ti_runtime.values.messages import Text, compose, is_dynamic
+from ti_runtime.values.variables import Aggregate, describe, read, require_truth
 
 
 def run(frame: Frame, body: Sequence[ast.stmt]) -> None:

@@ -5,11 +5,11 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from ti_runtime.dtypes import DataType, f32
-from ti_runtime.errors import TaichiRuntimeError
-from ti_runtime.lang.annotations import NdarrayType, RWTextureType, TextureType
-from ti_runtime.lang.matrix_type import MatrixType, element_of
+from ti_runtime.arrays.annotations import NdarrayType, RWTextureType, TextureType
+from ti_runtime.base.dtypes import DataType, f32
+from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.runtime.formats import Format, texel_of
+from ti_runtime.values.matrix_type import MatrixType, element_of
 
 
 class ArgKind(enum.Enum):

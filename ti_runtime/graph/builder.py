@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from ti_runtime.dtypes import i32
-from ti_runtime.errors import TaichiRuntimeError, within_recursion_limit
+from ti_runtime.base.dtypes import i32
+from ti_runtime.base.errors import TaichiRuntimeError, within_recursion_limit
 from ti_runtime.graph.arg import Arg, ArgKind
 from ti_runtime.graph.compiled import CompiledGraph
 from ti_runtime.graph.nodes import Dispatch, Loop, Node

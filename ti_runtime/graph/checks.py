@@ -5,14 +5,14 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from ti_runtime.errors import TaichiRuntimeError, TaichiRuntimeTypeError
+from ti_runtime.base.errors import TaichiRuntimeError, TaichiRuntimeTypeError
 from ti_runtime.frontend.array_parameters import ArrayParameter
 from ti_runtime.frontend.parameters import CompoundParameter, Parameter, Values, parameter_for
 from ti_runtime.graph.arg import Arg, ArgKind
 from ti_runtime.graph.nodes import Dispatch, Loop, Node, first_uses
-from ti_runtime.lang.matrix import Matrix
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.view import View
+from ti_runtime.values.matrix import Matrix
 
 
 class _GraphArray(ArrayParameter):

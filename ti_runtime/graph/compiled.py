@@ -6,7 +6,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
-from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.frontend.parameters import Values
 from ti_runtime.graph.arg import Arg, ArgKind
 from ti_runtime.graph.checks import Checks

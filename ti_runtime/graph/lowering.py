@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ti_runtime.dtypes import i32
+from ti_runtime.base.dtypes import i32
 from ti_runtime.frontend.captures import Captures
 from ti_runtime.frontend.parameters import parameter_for
 from ti_runtime.graph.arg import Arg, ArgKind

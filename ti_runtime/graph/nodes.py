@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
-from ti_runtime.errors import TaichiCompilationError, TaichiRuntimeTypeError
+from ti_runtime.arrays.annotations import spell_element
+from ti_runtime.base.errors import TaichiCompilationError, TaichiRuntimeTypeError
 from ti_runtime.frontend import parameters
 from ti_runtime.frontend.array_parameters import ArrayParameter, TextureParameter
 from ti_runtime.frontend.kernel import Instance, Kernel
 from ti_runtime.graph.arg import Arg, ArgKind
-from ti_runtime.lang.annotations import spell_element
-from ti_runtime.lang.matrix_type import MatrixType
 from ti_runtime.runtime.view import ArrayType
+from ti_runtime.values.matrix_type import MatrixType
 
 
 class _ShapeError(TaichiCompilationError, RuntimeError):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from ti_runtime import dtypes
+from ti_runtime.base import dtypes
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 

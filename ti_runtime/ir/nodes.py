@@ -12,7 +12,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from ti_runtime.dtypes import DataType, Number, i32, u1, u64
+from ti_runtime.base.dtypes import DataType, Number, i32, u1, u64
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -234,7 +234,7 @@ class Call:
     header: str | None = None
 
 
-RANDOM = "random"  # the `Call` that draws 64 random bits; `passes.random` replaces it
+RANDOM = "random"  # the `Call` that draws 64 random bits; `compiler.lower.random` replaces it
 
 
 @dataclass(frozen=True, eq=False, slots=True)

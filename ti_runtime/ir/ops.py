@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ti_runtime.dtypes import DataType, Number
+from ti_runtime.base.dtypes import DataType, Number
 
 EXACT = "exact"  # `attr` of add, sub or mul that cannot overflow, and of quot or rem on operands that are not negative
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ti_runtime.dtypes import u1
+from ti_runtime.base.dtypes import u1
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.ops import ATOMICS, COMPARISONS, OPS

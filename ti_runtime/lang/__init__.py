@@ -1,4 +1,4 @@
-"""The values and functions of the kernel language. Most work both in kernels, where they write IR, and in Python."""
+"""Taichi's import paths. What they name is defined in the layers below."""
 
 import sys
 

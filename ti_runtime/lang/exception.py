@@ -1,6 +1,6 @@
 """`ti.lang.exception`: where Taichi programs import the exception classes from."""
 
-from ti_runtime.errors import (
+from ti_runtime.base.errors import (
     TaichiAssertionError,
     TaichiCompilationError,
     TaichiIndexError,

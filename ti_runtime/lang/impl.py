@@ -1,10 +1,10 @@
 """`ti.lang.impl`: the way that Taichi programs read the settings."""
 
-from ti_runtime.dtypes import DataType
-from ti_runtime.lang import trace
-from ti_runtime.lang.storage import require_all_placed
+from ti_runtime.arrays.storage import require_all_placed
+from ti_runtime.base.dtypes import DataType
 from ti_runtime.runtime import program
 from ti_runtime.runtime.config import Config, require_default_types
+from ti_runtime.values import trace
 
 __all__ = ["current_cfg", "default_cfg", "get_cuda_compute_capability", "get_runtime", "inside_kernel"]
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ti_runtime.dtypes import ALL, DataType
-from ti_runtime.lang import trace
-from ti_runtime.lang.expr import require_primitive
+from ti_runtime.base.dtypes import ALL, DataType
+from ti_runtime.values import trace
+from ti_runtime.values.expr import require_primitive
 
 __all__ = [
     "cook_dtype",

@@ -9,8 +9,8 @@ from numbers import Real
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
-from ti_runtime.dtypes import DataType, Number
-from ti_runtime.errors import TaichiAssertionError, TaichiIndexError, TaichiRuntimeError, TaichiRuntimeTypeError
+from ti_runtime.base.dtypes import DataType, Number
+from ti_runtime.base.errors import TaichiAssertionError, TaichiIndexError, TaichiRuntimeError, TaichiRuntimeTypeError
 from ti_runtime.runtime.losses import warn_of_mask, warn_of_number
 from ti_runtime.runtime.view import View
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ti_runtime.passes.link import Facts
+from ti_runtime.compiler.lower.link import Facts
 from ti_runtime.runtime.view import View
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ti_runtime import dtypes
 from ti_runtime.backends.cpu.backend import MOST_THREADS, usable_cores
+from ti_runtime.base import dtypes
 
 
 class Arch(enum.Enum):

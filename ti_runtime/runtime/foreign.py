@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ti_runtime import dtypes
+from ti_runtime.base import dtypes
 from ti_runtime.ir.nodes import Layout
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.view import View

@@ -5,9 +5,9 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from ti_runtime import dtypes
-from ti_runtime.dtypes import DataType
-from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.base import dtypes
+from ti_runtime.base.dtypes import DataType
+from ti_runtime.base.errors import TaichiRuntimeError
 
 
 class Format(enum.Enum):

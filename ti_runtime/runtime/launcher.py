@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ti_runtime.codegen.assemble import assemble
-from ti_runtime.dtypes import Number
-from ti_runtime.errors import TaichiCompilationError, TaichiRuntimeError
+from ti_runtime.base.dtypes import Number
+from ti_runtime.base.errors import TaichiCompilationError, TaichiRuntimeError
+from ti_runtime.compiler.emit.assemble import assemble
+from ti_runtime.compiler.lower.link import Facts
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.schedule import Precompiled, Schedule, Use, distinct
-from ti_runtime.passes.link import Facts
 from ti_runtime.runtime.aliasing import facts_of
 from ti_runtime.runtime.plan import Binding, Plan, finish
 from ti_runtime.runtime.program import Program

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ti_runtime.backends.protocol import HostArray
-from ti_runtime.dtypes import DataType, Number, f16, f64, i64, u1
-from ti_runtime.errors import TaichiTypeError
+from ti_runtime.base.dtypes import DataType, Number, f16, f64, i64, u1
+from ti_runtime.base.errors import TaichiTypeError
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import Builder
 from ti_runtime.runtime import transfer

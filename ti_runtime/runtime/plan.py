@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ti_runtime import abi
 from ti_runtime.backends.protocol import Compiler
-from ti_runtime.codegen.assemble import Assembly
-from ti_runtime.dtypes import Number
+from ti_runtime.base.dtypes import Number
+from ti_runtime.compiler import abi
+from ti_runtime.compiler.emit.assemble import Assembly
 from ti_runtime.ir import nodes as ir
 from ti_runtime.runtime import reports
 from ti_runtime.runtime.program import Program

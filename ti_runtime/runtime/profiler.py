@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ti_runtime import abi
+from ti_runtime.compiler import abi
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import Protocol
 from ti_runtime.backends.cache import DiskCache, default_folder
 from ti_runtime.backends.cpu.backend import CpuBackend
 from ti_runtime.backends.protocol import Backend, Memory
-from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.base.errors import TaichiRuntimeError
+from ti_runtime.base.options import Options
 from ti_runtime.ir import nodes as ir
-from ti_runtime.options import Options
 from ti_runtime.runtime.config import Arch, Config
 from ti_runtime.runtime.profiler import Profile
 

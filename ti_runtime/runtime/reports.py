@@ -5,8 +5,8 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping
 
-from ti_runtime import dtypes
-from ti_runtime.errors import TaichiAssertionError
+from ti_runtime.base import dtypes
+from ti_runtime.base.errors import TaichiAssertionError
 from ti_runtime.ir import nodes as ir
 from ti_runtime.runtime.program import Program
 

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from ti_runtime.dtypes import DataType
+from ti_runtime.base.dtypes import DataType
 from ti_runtime.runtime.launcher import Launcher
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.view import View

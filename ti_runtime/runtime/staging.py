@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ti_runtime.dtypes import u8
-from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.base.dtypes import u8
+from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.ir.nodes import Layout
 from ti_runtime.runtime.aliasing import clusters
 from ti_runtime.runtime.foreign import exchange

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ti_runtime.backends import cuda
-from ti_runtime.dtypes import DataType
+from ti_runtime.base.dtypes import DataType
 from ti_runtime.runtime import program
 from ti_runtime.runtime.config import DEFAULTS, Arch, Config, chosen_options, configure
 from ti_runtime.runtime.logs import forget_logging_level, set_logging_level

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ti_runtime.backends.protocol import HostArray
-from ti_runtime.dtypes import i32
+from ti_runtime.base.dtypes import i32
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import Builder
 from ti_runtime.runtime import losses, transfer

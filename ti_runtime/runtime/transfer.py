@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ti_runtime.backends.protocol import HostArray, Transfer
-from ti_runtime.dtypes import DataType, Number, i64
+from ti_runtime.base.dtypes import DataType, Number, i64
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import Builder
 from ti_runtime.ir.schedule import Schedule, Use

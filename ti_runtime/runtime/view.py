@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ti_runtime import abi
 from ti_runtime.backends.protocol import HostArray
-from ti_runtime.dtypes import DataType
+from ti_runtime.base.dtypes import DataType
+from ti_runtime.compiler import abi
 from ti_runtime.ir.nodes import Layout
 from ti_runtime.runtime.program import Program
 

@@ -10,7 +10,7 @@ from ti_flows import stages, store
 from ti_flows.store.verification import verify
 
 from tests.flows.helpers import assert_counter, counter_after, heat_after
-from ti_runtime.passes.algebra import Algebra
+from ti_runtime.compiler.optimize.algebra import Algebra
 
 # If one of these changes, the runs that today's code starts cannot be resumed. See `ti_runtime/ir/meaning.py`.
 SCHEME_2 = {

@@ -7,7 +7,8 @@ import struct
 import numpy as np
 
 import ti_runtime as ti
-from ti_runtime import abi, dtypes
+from ti_runtime.base import dtypes
+from ti_runtime.compiler import abi
 from ti_runtime.ir import nodes as ir
 from ti_runtime.runtime.plan import Binding
 

@@ -9,7 +9,7 @@ import pytest
 import ti_runtime as ti
 from ti_runtime.backends.cache import DiskCache
 from ti_runtime.backends.cpu import compiler
-from ti_runtime.options import Options
+from ti_runtime.base.options import Options
 
 SOURCE = 'extern "C" int answer() { return 42; }'
 

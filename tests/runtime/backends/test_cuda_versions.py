@@ -11,7 +11,7 @@ import pytest
 import ti_runtime as ti
 from tests.runtime.conftest import HAS_NVRTC
 from ti_runtime.backends.cache import DiskCache
-from ti_runtime.options import Options
+from ti_runtime.base.options import Options
 
 ROOT = Path(__file__).parents[3]
 DRIVER = """

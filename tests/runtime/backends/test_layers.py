@@ -7,8 +7,8 @@ import ti_runtime
 
 PACKAGE = Path(ti_runtime.__file__).parent
 LAYERS = [
-    *["errors", "dtypes", "options", "ir", "passes", "abi", "codegen", "backends", "runtime", "lang", "frontend"],
-    *["graph", "aot"],
+    *["base", "ir", "compiler", "backends", "runtime", "values", "frontend", "graph", "aot", "library"],
+    "lang",
 ]
 
 
@@ -25,6 +25,7 @@ def imports():
 def rank(module):
     """The other modules at the top are facades, which come last."""
     layer = [*module.split("."), "__init__"][1]
+    layer = "values" if layer == "arrays" else layer  # `Matrix.field` and its kin make arrays.
     assert layer in LAYERS or not (PACKAGE / layer).is_dir(), f"{layer} has no place among the layers"
     return LAYERS.index(layer) if layer in LAYERS else len(LAYERS)
 

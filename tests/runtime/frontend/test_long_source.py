@@ -70,7 +70,7 @@ def test_deep_calls_and_conditionals_compile_and_leave_the_recursion_limit_as_it
 
 
 def test_what_is_too_deep_for_the_passes_is_refused_and_compiles_with_a_higher_limit(cpu, kernel_of, monkeypatch):
-    monkeypatch.setattr("ti_runtime.errors._OWN_FRAMES", 0)
+    monkeypatch.setattr("ti_runtime.base.errors._OWN_FRAMES", 0)
     kernel = kernel_of([*(" " * k + f"if x[i] > {k}:" for k in range(90)), " " * 90 + "x[i] = 1"])
     kernel.instance((ArrayType(ti.i32, 1),), [None])
     limit = sys.getrecursionlimit()

@@ -6,15 +6,15 @@ from typing import ClassVar, NoReturn
 
 import numpy as np
 
-from ti_runtime import abi
 from ti_runtime.backends.cache import DiskCache
 from ti_runtime.backends.cpu.compiler import HostCompiler, processor_name
 from ti_runtime.backends.cpu.fenced import FencedMemory
 from ti_runtime.backends.cpu.limits import allowed_cores, usable_memory
 from ti_runtime.backends.cpu.replay import DRIVER_SOURCE, Driver, Replay
 from ti_runtime.backends.protocol import Compiler, HostArray, Memory
-from ti_runtime.errors import TaichiRuntimeError
-from ti_runtime.options import Options
+from ti_runtime.base.errors import TaichiRuntimeError
+from ti_runtime.base.options import Options
+from ti_runtime.compiler import abi
 
 _PAGE = 4096
 MOST_THREADS = 256  # as in the driver

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from ti_runtime.backends.cache import DiskCache
 from ti_runtime.backends.cpu import gcc_review
-from ti_runtime.codegen.dialects import Cpu, Dialect
-from ti_runtime.errors import TaichiCompilationError
-from ti_runtime.options import Options
+from ti_runtime.base.errors import TaichiCompilationError
+from ti_runtime.base.options import Options
+from ti_runtime.compiler.emit.dialects import Cpu, Dialect
 
 _LONGEST_VECTORISED = 6000  # lines
 _X86 = platform.machine().lower() in ("x86_64", "amd64")

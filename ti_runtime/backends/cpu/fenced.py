@@ -9,8 +9,8 @@ import ctypes
 import mmap
 import weakref
 
-from ti_runtime import abi
 from ti_runtime.backends.protocol import Memory
+from ti_runtime.compiler import abi
 
 FENCE_BYTES = 4 << 20
 """Of address space, not of memory. It is wide because a parallel loop's threads start far apart."""

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from ti_runtime.errors import TaichiCompilationError
+from ti_runtime.base.errors import TaichiCompilationError
 
 Run = Callable[[list[str], str], tuple[bytes, dict[str, str]]]
 """Compiles a source with some more flags. Gives the library, and the text of each .txt file that was written."""

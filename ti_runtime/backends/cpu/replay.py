@@ -12,10 +12,10 @@ from typing import NoReturn
 
 import numpy as np
 
-from ti_runtime import abi
 from ti_runtime.backends.cache import default_folder
 from ti_runtime.backends.protocol import Timer, address_of
-from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.base.errors import TaichiRuntimeError
+from ti_runtime.compiler import abi
 
 DRIVER_SOURCE = (resources.files("ti_runtime.backends.cpu") / "driver.cpp").read_text()
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from ti_runtime import abi
 from ti_runtime.backends.cache import DiskCache
 from ti_runtime.backends.cuda import quick
 from ti_runtime.backends.cuda.compiler import CudaCompiler
@@ -16,7 +15,8 @@ from ti_runtime.backends.cuda.graph import LOOP_SOURCE
 from ti_runtime.backends.cuda.replay import Module, Replay
 from ti_runtime.backends.cuda.transfer import Download, Downloads
 from ti_runtime.backends.protocol import Compiler, HostArray, Memory
-from ti_runtime.options import Options
+from ti_runtime.base.options import Options
+from ti_runtime.compiler import abi
 
 _MAILBOX = 4096
 _STACK_BYTES = 8192  # for each thread of a kernel that recurses

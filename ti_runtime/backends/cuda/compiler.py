@@ -7,9 +7,9 @@ from cuda.bindings import nvrtc
 
 from ti_runtime.backends.cache import DiskCache
 from ti_runtime.backends.cuda import INSTALL_CUDA_12
-from ti_runtime.codegen.dialects import Cuda, Dialect
-from ti_runtime.errors import TaichiCompilationError, TaichiRuntimeError
-from ti_runtime.options import Options
+from ti_runtime.base.errors import TaichiCompilationError, TaichiRuntimeError
+from ti_runtime.base.options import Options
+from ti_runtime.compiler.emit.dialects import Cuda, Dialect
 
 
 def _call(function: Callable[..., Any], *args: Any) -> Any:

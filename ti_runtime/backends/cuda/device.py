@@ -9,10 +9,10 @@ from typing import Any
 import cupy
 from cuda.bindings import driver
 
-from ti_runtime import abi
 from ti_runtime.backends.cuda import INSTALL_CUDA_12
 from ti_runtime.backends.protocol import Memory
-from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.base.errors import TaichiRuntimeError
+from ti_runtime.compiler import abi
 
 # All work goes to the legacy default stream, which CuPy and PyTorch use too unless told otherwise.
 STREAM = driver.CUstream(0)

@@ -12,9 +12,9 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from ti_runtime import abi
 from ti_runtime.backends.cuda.device import Device
 from ti_runtime.backends.protocol import Memory, address_of
+from ti_runtime.compiler import abi
 
 LOOP_SOURCE = (resources.files("ti_runtime.backends.cuda") / "loop.cu").read_text()
 CONDITIONAL_DRIVER = 12040  # an older driver lacks conditional nodes and edge data; the host then launches each step

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from ti_runtime import abi
+from ti_runtime.compiler import abi
 
 
 @cache

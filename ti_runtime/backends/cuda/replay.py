@@ -8,11 +8,11 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from ti_runtime import abi
 from ti_runtime.backends.cuda import quick
 from ti_runtime.backends.cuda.device import STREAM, Device, Event
 from ti_runtime.backends.cuda.graph import CONDITIONAL_DRIVER, Graph
 from ti_runtime.backends.protocol import Timer, address_of
+from ti_runtime.compiler import abi
 
 
 class Module:

@@ -6,8 +6,8 @@ from typing import Any
 from cuda.bindings import driver
 
 from ti_runtime.backends.cuda.device import STREAM, Device
-from ti_runtime.dtypes import DataType
-from ti_runtime.errors import TaichiRuntimeError
+from ti_runtime.base.dtypes import DataType
+from ti_runtime.base.errors import TaichiRuntimeError
 
 _FORMATS = {
     "f16": "HALF",

@@ -1,0 +1,1 @@
+"""Ndarrays, fields and textures, from Python and inside kernels."""

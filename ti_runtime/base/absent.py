@@ -1,0 +1,48 @@
+"""The names of Taichi's parts that are out of scope. A program may mention them; using one says what is missing."""
+
+from typing import Any, NoReturn
+
+from ti_runtime.base.errors import out_of_scope
+
+
+class Absent:
+    """Its attributes are absent too, so `ti.ui.Window(...)` and `ti.ad.Tape(...)` are refused by their full names."""
+
+    def __init__(self, name: str, feature: str) -> None:
+        self._name, self._feature = name, feature
+
+    def __getattr__(self, name: str) -> "Absent":
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return Absent(f"{self._name}.{name}", self._feature)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise out_of_scope(f"{self._feature} ({self._name})")
+
+    def __repr__(self) -> str:
+        return f"<{self._name}: out of scope>"
+
+
+def _absent(feature: str, names: str) -> list[Absent]:
+    return [Absent(f"ti.{name}", feature) for name in names.split()]
+
+
+GUI, ui, imshow = _absent("Windows", "GUI ui tools.imshow")
+(ad,) = _absent("Autodiff", "ad")
+Mesh, MeshInstance, mesh_local, mesh_patch_idx = _absent("Meshes", "Mesh MeshInstance mesh_local mesh_patch_idx")
+quant, BitpackedFields = _absent("Quantized types", "types.quant BitpackedFields")
+activate, deactivate, is_active, append, length, sparse = _absent(
+    "Sparse SNodes", "activate deactivate is_active append length sparse"
+)
+sparse_matrix_builder, SparseCG, SparseMatrix, SparseMatrixBuilder, SparseSolver = _absent(
+    "Sparse matrices",
+    "sparse_matrix_builder linalg.SparseCG linalg.SparseMatrix linalg.SparseMatrixBuilder linalg.SparseSolver",
+)
+(simt,) = _absent("Warp and block intrinsics, for which there is ti.cuda_kernel", "simt")
+VideoManager, PLYWriter, write_vtk = _absent(
+    "Video and mesh files", "tools.VideoManager tools.PLYWriter tools.write_vtk"
+)
+
+
+def deactivate_all_snodes() -> None:
+    """Does nothing, as no SNode is sparse."""

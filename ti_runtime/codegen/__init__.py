@@ -1,1 +1,0 @@
-"""From IR to C++: one emitter, and a thin dialect for each back end."""

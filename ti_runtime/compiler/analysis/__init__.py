@@ -1,0 +1,1 @@
+"""Questions about IR. Nothing here changes it."""

@@ -1,0 +1,1 @@
+"""Passes that lay tasks onto a CUDA grid."""

@@ -1,0 +1,55 @@
+"""Takes several steps of a repeated pair of stencils in one pass over memory.
+
+The pair A, B overwrites one set of arrays from another and back. A pass of an odd number of steps, A B A, reads only
+the second set and needs to write only the first, so tiles that recompute their borders can run in any order. It leaves
+the second set stale exactly where B overwrites it, which the next step does without reading it. The last step always
+runs on its own, so at the end both sets hold what they would have held, bit for bit.
+"""
+
+from dataclasses import replace
+
+from ti_runtime.compiler.cuda.map_tiles import tiling_for
+from ti_runtime.compiler.cuda.pin_rounding import pin_rounding
+from ti_runtime.compiler.cuda.stencils import alternating_pair
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir.schedule import Node, Repeat
+
+
+def _pass(first: ir.Task, second: ir.Task, tiling: ir.Tiling) -> ir.Task:
+    return ir.Task(tuple(dict.fromkeys(first.names + second.names)), first.axes, tiling=tiling, pair=(first, second))
+
+
+def _times(body: tuple[Node, ...], count: int) -> tuple[Node, ...]:
+    return (Repeat(body, ir.const(count)),) if count > 1 else body * count
+
+
+def _tiled(repeat: Repeat, fast_math: bool) -> tuple[Node, ...] | None:
+    match repeat:
+        case Repeat((ir.Task() as a, ir.Task() as b), count, None):
+            pair = alternating_pair(a, b)
+        case _:
+            return None
+    if pair is None or (tiling := tiling_for(*pair)) is None:
+        return None
+    if count.op == "const" and 2 * count.attr <= tiling.steps:
+        return None
+    if fast_math:
+        a, b = pin_rounding(a), pin_rounding(b)
+    passes = (_pass(a, b, tiling), _pass(b, a, tiling))
+    if count.op != "const":
+        return Repeat(passes, count, share=tiling.steps), Repeat((a, b), count, share=tiling.steps, leftover=True)
+    tiled = (2 * count.attr - 1) // tiling.steps
+    odd = (passes[0], b) if tiled % 2 else ()
+    return *_times(passes, tiled // 2), *odd, *_times((a, b), (2 * count.attr - tiled * tiling.steps) // 2)
+
+
+def tile_time(nodes: tuple[Node, ...], fast_math: bool) -> tuple[Node, ...]:
+    done: dict[Node, tuple[Node, ...]] = {}
+
+    def sequence(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+        for node in nodes:
+            if isinstance(node, Repeat) and node not in done:
+                done[node] = _tiled(node, fast_math) or (replace(node, body=sequence(node.body)),)
+        return tuple(piece for node in nodes for piece in done.get(node, (node,)))
+
+    return sequence(nodes)

@@ -1,0 +1,1 @@
+"""Passes that make tasks faster on any machine."""

@@ -1,0 +1,174 @@
+"""Merges neighbouring tasks, within and across kernels, and moves repeats inside tasks.
+
+Serial code can always join the epilogue of the task before it. Two loops become one if
+- the first task's epilogue and the second loop touch nothing in common that either writes, so they can change places;
+- every region that one loop writes and the other touches is owned, in the same way, by the iterations of both;
+- their domains are equal, or are constant boxes that nearly coincide. Each body is then guarded by its own box.
+A repeat of a single task moves inside its loop if the task could be fused with itself.
+"""
+
+import math
+from dataclasses import replace
+from functools import reduce
+
+from ti_runtime.base.dtypes import u1
+from ti_runtime.compiler.analysis import access, cost
+from ti_runtime.compiler.optimize.reductions import MOST_REDUCTIONS
+from ti_runtime.compiler.optimize.simplify import Simplifier
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import walk
+from ti_runtime.ir.rewrite import Rewriter
+from ti_runtime.ir.schedule import Node, Repeat
+
+_LARGEST_TASK = 1500  # beyond this, registers run out sooner than memory traffic is saved
+_MOST_MERGES = 256  # distinct ones in a graph: each is code to compile
+_MOST_WASTE = 1.25  # points of a common domain for each point of the smaller
+
+
+def _same(a: ir.Value, b: ir.Value) -> bool:
+    """Whether two bounds are certain to be equal. One that comes from memory may have changed."""
+    if a.op in ("arg", "var"):
+        return a is b and a.op == "arg"
+    return (a.op, a.dtype, a.attr) == (b.op, b.dtype, b.attr) and all(map(_same, a.args, b.args))
+
+
+def _common_domain(first: ir.Task, second: ir.Task) -> tuple[ir.Axis, ...] | None:
+    if [axis.index.dtype for axis in first.axes] != [axis.index.dtype for axis in second.axes]:
+        return None
+    if all(map(_same, walk.bounds(first.axes), walk.bounds(second.axes))):
+        return first.axes
+    boxes = [walk.extents(task.axes) for task in (first, second)]
+    if boxes[0] is None or boxes[1] is None:
+        return None
+    hull = tuple(
+        ir.Axis(a.index, min(a.begin, b.begin, key=lambda v: v.attr), max(a.end, b.end, key=lambda v: v.attr))
+        for a, b in zip(first.axes, second.axes, strict=True)
+    )
+    smaller = min(math.prod(boxes[0]), math.prod(boxes[1]))
+    return hull if math.prod(walk.extents(hull) or ()) <= _MOST_WASTE * smaller else None
+
+
+def _on_domain(task: ir.Task, axes: tuple[ir.Axis, ...]) -> ir.Task:
+    """A fresh copy of `task` whose body runs on the indices of `axes`, where they are within its own."""
+    task = Rewriter().task(task)
+    tests, indices = [], {}
+    for own, common in zip(task.axes, axes, strict=True):
+        indices[own.index] = common.index
+        if own.begin.op == "const" and own.begin.attr != common.begin.attr:
+            tests.append(common.index >= own.begin)
+        if own.end.op == "const" and own.end.attr != common.end.attr:
+            tests.append(common.index < own.end)
+    body = Rewriter(indices).block(task.body)
+    if tests:
+        body = (ir.If(reduce(lambda a, b: a.apply("and", b, u1), tests), body),)
+    return replace(task, axes=axes, body=body)
+
+
+def _name(region: access.Region) -> str:
+    return f"`{region.name}`" if isinstance(region, ir.Buffer) else "arguments that overlap"
+
+
+def _texture_obstacle(first: ir.Task, second: ir.Task) -> str | None:
+    """Within one launch, a GPU's texture cache does not see what is stored."""
+    earlier, later = (access.accesses(walk.whole(task)) for task in (first, second))
+    for region in access.conflicts(earlier, later):
+        if any(each.buffer.is_texture for each in earlier[region]):
+            return f"one writes the texture {_name(region)}, which the other uses"
+    return None
+
+
+def _obstacle(first: ir.Task, second: ir.Task) -> str | None:
+    """Why the loop `second` cannot join `first`."""
+    later = access.accesses(second.prologue + second.body)
+    for region in access.conflicts(access.accesses(first.epilogue), later):
+        return f"it depends on serial code before it, through {_name(region)}"
+    if not first.axes:
+        return None
+    if _common_domain(first, second) is None:
+        return "their loops cover different ranges"
+    earlier = access.accesses(first.prologue + first.body)
+    for region in access.conflicts(earlier, later):
+        if not access.is_owned((earlier[region], first.axes), (later[region], second.axes)):
+            return f"different iterations may touch the same element of {_name(region)}"
+    if len(first.reductions + second.reductions) > MOST_REDUCTIONS:
+        return "together they have too many reductions"
+    return None
+
+
+def title(task: ir.Task) -> str:
+    return " + ".join(task.names) or "the launch counter"
+
+
+class Fuser:
+    def __init__(self, fast_math: bool) -> None:
+        self._fast_math = fast_math
+        self._merged: dict[tuple[ir.Task, ir.Task], ir.Task | None] = {}
+        self._repeats: dict[Repeat, tuple[Node, ...]] = {}
+        self._merges = 0
+        self.notes: dict[str, None] = {}
+
+    def sequence(self, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+        out: list[Node] = []
+        for node in nodes:
+            for piece in self._repeat(node) if isinstance(node, Repeat) else (node,):
+                last = out[-1] if out else None
+                if isinstance(last, ir.Task) and isinstance(piece, ir.Task) and (merged := self._merge(last, piece)):
+                    out[-1] = merged
+                else:
+                    out.append(piece)
+        return tuple(out)
+
+    def _repeat(self, node: Repeat) -> tuple[Node, ...]:
+        if node not in self._repeats:
+            body = self.sequence(node.body)
+            absorbed = self._absorb(body[0], node.count) if len(body) == 1 and node.flag is None else None
+            self._repeats[node] = (absorbed or replace(node, body=body),) if body else ()
+        return self._repeats[node]
+
+    def _absorb(self, task: Node, count: ir.Value) -> ir.Task | None:
+        if not isinstance(task, ir.Task) or _texture_obstacle(task, task):
+            return None
+        turns = ir.Axis(ir.var(count.dtype), ir.const(0, count.dtype), count)
+        hint = None if count.op == "const" else ir.Hint.STEPS
+        if not task.axes:
+            return replace(task, epilogue=(ir.For(turns, task.epilogue, hint=hint),))
+        if reason := "it ends with serial code" if task.epilogue else _obstacle(task, task):
+            self.notes[f"The repeat stays outside {title(task)}: {reason}."] = None
+            return None
+        self.notes[f"The repeat moves inside {title(task)}."] = None
+        return replace(task, body=(ir.For(turns, task.body, hint=hint),))
+
+    def _merge(self, first: ir.Task, second: ir.Task) -> ir.Task | None:
+        if (first, second) not in self._merged:
+            reason = _texture_obstacle(first, second) or (_obstacle(first, second) if second.axes else None)
+            if not reason and self._merges >= _MOST_MERGES:
+                reason = f"the graph has used its {_MOST_MERGES} fusions"
+            if not reason and _too_large(first, second):
+                reason = "together they would be too large"
+            if reason:
+                self.notes[f"{title(second)} does not fuse with {title(first)}: {reason}."] = None
+            self._merged[first, second] = None if reason else self._join(first, second)
+        return self._merged[first, second]
+
+    def _join(self, first: ir.Task, second: ir.Task) -> ir.Task:
+        self._merges += 1
+        if first.axes and second.axes:
+            axes = _common_domain(first, second) or ()
+            first, second = _on_domain(first, axes), _on_domain(second, axes)
+        else:
+            second = Rewriter().task(second)
+        joined = ir.Task(
+            tuple(dict.fromkeys(first.names + second.names)),
+            first.axes or second.axes,
+            first.prologue + second.prologue,
+            first.body + second.body,
+            first.reductions + second.reductions,
+            first.epilogue + second.epilogue,
+            first.block_dim or second.block_dim,
+        )
+        return Simplifier(fast_math=self._fast_math).task(joined)
+
+
+def _too_large(first: ir.Task, second: ir.Task) -> bool:
+    pairs = (first.body, second.body), (first.epilogue, second.epilogue)
+    return any(a and b and cost.size(a + b) > _LARGEST_TASK for a, b in pairs)

@@ -1,0 +1,1 @@
+"""Algorithms that are written in the kernel language."""

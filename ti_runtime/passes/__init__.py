@@ -1,1 +1,0 @@
-"""Passes: IR in, IR out. Each module's docstring says when its pass is sound."""

@@ -1,0 +1,1 @@
+"""Scalars, matrices and structs. Most work both in kernels, where they write IR, and in Python."""
