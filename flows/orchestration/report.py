@@ -25,6 +25,8 @@ _TABLE_BYTES = 400_000
 BRIEF_SECONDS = 2.0
 """A point of a sweep that ran for less gets no figure of its own, which would take about as long as it ran."""
 _MOST_NOTES = 20
+_MOST_NOTES_OF_POINTS = 6
+"""More would push the figure and the table off the screen."""
 _LETTERS_IN_A_ROW = 55
 """For params and scalars, beside the other columns. A wider table would run out of the page."""
 _OUTCOMES = {"unchanged": "already finished"}
@@ -48,8 +50,10 @@ def _outcome(result: Result | None) -> str:
     return _OUTCOMES.get(result.status, result.status) if result else "not run"
 
 
-def _warnings(result: Result) -> list[str]:
-    return [f"> **{_WARNING} Warning.** {_sentence(warning)}" for warning in result.warnings[:_MOST_NOTES]]
+def _warnings(*warnings: str) -> list[str]:
+    distinct = list(dict.fromkeys(warnings))
+    shown = [f"**{_WARNING} Warning.** {_sentence(warning)}" for warning in distinct[:_MOST_NOTES]]
+    return shown + [f"And {len(distinct) - len(shown):,} more, in the log."] * (len(distinct) > len(shown))
 
 
 def _numbers(values: Any) -> str:
@@ -84,7 +88,7 @@ def run_report(compiled: Compiled, result: Result) -> str:
     sections = [
         f"# {_line(job.title)}: {_outcome(result)}",
         *(_sentence(line) for line in result.error.splitlines()[:_MOST_NOTES] if line.strip()),
-        *_warnings(result),
+        *_warnings(*compiled.warnings, *result.warnings),
         *(_run_figure(job, result) if last else ()),
         _table(("Run", ""), _facts(compiled, result, last)),
         "The store:",
@@ -170,7 +174,8 @@ def _points(checked: Checked, ends: Mapping[str, Result], links: Mapping[str, st
     sections = [f"# {_line(job.name)}"]
     if manifest:
         sections.append(f"**{counted(len(rows), 'point')}: {', '.join(tally)}.**")
-        sections += _warnings(ends[job.output]) if job.output in ends else []
+    whole = ends.get(job.output) if manifest else None
+    sections += _warnings(*checked.built.warnings, *(whole.warnings if whole else ()))
     sections += _notes(rows)
     if manifest and any(lasts):
         from ti_flows.orchestration.pictures import sweep_picture
@@ -209,7 +214,7 @@ def _notes(rows: Sequence[_Row]) -> list[str]:
         for warning in row.end.warnings if row.end else ():
             said.setdefault((f"{_WARNING} Warning", warning), []).append(row.values)
     notes = []
-    for (kind, text), points in sorted(said.items(), key=lambda entry: entry[0][0])[:_MOST_NOTES]:
+    for (kind, text), points in sorted(said.items(), key=lambda entry: entry[0][0])[:_MOST_NOTES_OF_POINTS]:
         label = ", ".join(f"{name}={spell(value)}" for name, value in points[0].items())
         more = f" and {len(points) - 1:,} more" if len(points) > 1 else ""
         notes.append(f"- **{kind}**{f' at {_line(label)}{more}' if label else ''}: {_sentence(text, 600)}")

@@ -71,6 +71,17 @@ def test_a_runs_report_has_its_last_scalars_its_overrides_and_its_warnings(grow)
     assert len(figures(report)) == 1
 
 
+def test_reports_warn_of_a_loop_at_its_max_and_of_a_param_that_nothing_takes(folder, grow):
+    folder.edit(grow, "{a: 1.0,", "{idle: 0, a: 1.0,")
+    loop = {"repeat_while": "more", "max": 2, "do": "grow(total, pair, a, b)"}
+    capped = {"arrays.more": {"dtype": "i32", "shape": [], "from": 1}, "step": [loop]}
+    job = ti_flows.load(grow, capped | {"params.idle": 1})
+    sweep = ti_flows.load(grow, capped | {"sweep": {"idle": [1, 2]}, "output": "sweep"})
+    for report in run_report(ti_flows.check(job), ended(job)), points_table([checked(sweep)], [ended(sweep)]):
+        assert re.search(r"Warning.*`more` ended at its max", report)
+        assert re.search(r"Warning\.\*\*.*idle", report)
+
+
 def test_a_failed_run_says_so_and_shows_only_snapshots_that_it_made(grow):
     job = ti_flows.load(grow, ["params.a=1e37"])
     report = run_report(ti_flows.check(job), ended(job))
