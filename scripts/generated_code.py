@@ -16,8 +16,8 @@ import ti_flows
 
 import ti_runtime as ti
 from ti_runtime.base.options import Options
-from ti_runtime.compiler.emit.assemble import assemble
 from ti_runtime.compiler.emit.dialects import Cpu, Cuda
+from ti_runtime.compiler.pipeline import compile_schedule
 from ti_runtime.runtime.launcher import Launcher
 
 ROOT = Path(__file__).parents[1]
@@ -31,7 +31,7 @@ def recorded(stem: Path, *suffixes: str) -> Iterator[None]:
 
     def record(launcher: Launcher, facts: Any) -> Any:
         for suffix, found in sources.items():
-            build = assemble(launcher.schedule, facts, DIALECTS[suffix], as_kernel=False).build
+            build = compile_schedule(launcher.schedule, facts, DIALECTS[suffix], as_kernel=False).build
             found += [f"// {line}" for line in (*build.notes, build.steps)] + [build.source]
         return mock.MagicMock()
 

@@ -13,7 +13,7 @@ import ti_runtime as ti
 from ti_runtime import tooling
 from ti_runtime.backends.cache import DiskCache
 from ti_runtime.base.options import Options
-from ti_runtime.compiler.emit.assemble import assemble
+from ti_runtime.compiler.pipeline import compile_schedule
 from ti_runtime.runtime.launcher import Launcher
 
 HAS_GPU = tooling.cuda_available()
@@ -57,7 +57,9 @@ def also_nvrtc(request, monkeypatch):
     compiler, original = request.getfixturevalue("cuda_compiler"), Launcher.compile
 
     def compile_both(self, facts):
-        if source := assemble(self.schedule, facts, compiler.dialect, self._as_kernel, self._as_kernel).build.source:
+        if source := compile_schedule(
+            self.schedule, facts, compiler.dialect, self._as_kernel, self._as_kernel
+        ).build.source:
             compiler.compile(source)
         return original(self, facts)
 

@@ -10,7 +10,8 @@ from ti_runtime.aot.signatures import arg_of, constant_record, is_open, key_of, 
 from ti_runtime.arrays.annotations import NdarrayType, Template
 from ti_runtime.backends.protocol import Compiler
 from ti_runtime.base.errors import TaichiCompilationError, TaichiRuntimeError
-from ti_runtime.compiler.emit.assemble import Assembly, assemble
+from ti_runtime.compiler.emit.assemble import Assembly
+from ti_runtime.compiler.pipeline import compile_schedule
 from ti_runtime.frontend.kernel import Kernel
 from ti_runtime.frontend.parameters import Parameter, Values
 from ti_runtime.graph import nodes
@@ -62,7 +63,7 @@ class Library:
     def _assembly(self, code: ir.Kernel | Precompiled) -> Assembly:
         if isinstance(code, ir.Kernel):
             schedule, facts = Schedule(code.params, (Use(code, code.params),)), nothing_known(code.params, True)
-            return assemble(schedule, facts, self._compiler.dialect, as_kernel=True)
+            return compile_schedule(schedule, facts, self._compiler.dialect, as_kernel=True)
         is_handwritten = bool(code.build.source)  # else it was loaded, and its binary is all there is
         if self._arch is not (needed := Arch.cuda if is_handwritten else self._program.config.arch):
             origin = (

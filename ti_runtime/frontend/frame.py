@@ -38,6 +38,12 @@ class KernelTrace(trace.Trace):
         self.call_depth = ir.ZERO  # of recursion
         self.locate = lambda: self.frames[-1].source.locate(self.frames[-1].node) if self.frames else None
 
+    def line(self) -> ir.Line | None:
+        if not self.frames:
+            return None
+        source, node = self.frames[-1].source, self.frames[-1].node
+        return ir.Line(source.file, getattr(node, "lineno", source.tree.lineno))
+
 
 class Jump(BaseException):
     """Leaves the interpretation of a block at compile time: a static break or continue, or the final return."""

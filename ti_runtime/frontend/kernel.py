@@ -15,7 +15,7 @@ from ti_runtime.base.errors import (
     out_of_scope,
     within_recursion_limit,
 )
-from ti_runtime.compiler.optimize.simplify import simplify_kernel
+from ti_runtime.compiler.pipeline import prepare_kernel
 from ti_runtime.frontend import signature
 from ti_runtime.frontend.captures import Captures
 from ti_runtime.frontend.frame import Frame, KernelTrace
@@ -33,7 +33,6 @@ from ti_runtime.frontend.source import Source
 from ti_runtime.frontend.statements import run_function
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.schedule import Precompiled, Schedule, Use
-from ti_runtime.ir.verifier import verify
 from ti_runtime.runtime import program
 from ti_runtime.runtime.launcher import Launcher
 from ti_runtime.runtime.shortcuts import Shortcuts
@@ -179,8 +178,7 @@ class Kernel(PickledAsFunction):
             end = run_function(frame)
             value, node = end.value if end else (None, self.source.tree)
             results = frame.visit(lambda *_: self._store_results(state, value), node)
-        code = simplify_kernel(ir.Kernel(self.name, tuple(params), results, state.finish(), tuple(state.messages)))
-        verify(code.body)
+        code = prepare_kernel(ir.Kernel(self.name, tuple(params), results, state.finish(), tuple(state.messages)))
         return Instance(owner, code, Captures(self.name, state.reads.finish()))
 
     def _store_results(self, state: KernelTrace, value: Any) -> tuple[ir.Buffer, ...]:

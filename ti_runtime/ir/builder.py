@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from ti_runtime.base import dtypes
 from ti_runtime.ir import nodes as ir
@@ -13,8 +14,13 @@ class Builder:
         self._blocks: list[list[ir.Statement]] = [[]]
         self.messages: dict[ir.Message, None] = {}
 
+    def line(self) -> ir.Line | None:
+        """For the statements that are emitted now and have none."""
+        return None
+
     def emit(self, *statements: ir.Statement) -> None:
-        self._blocks[-1].extend(statements)
+        line = self.line()
+        self._blocks[-1].extend(each if each.line or not line else replace(each, line=line) for each in statements)
 
     def finish(self) -> ir.Block:
         return tuple(self._blocks[0])
@@ -44,16 +50,16 @@ class Builder:
 
     def local(self, dtype: dtypes.DataType, components: int = 1) -> ir.Local:
         local = ir.Local(dtype, components)
-        self.emit(ir.Declare(local))
+        self.emit(ir.Declare(local, line=self.line()))
         return local
 
     def load(self, place: ir.Place) -> ir.Value:
         result = ir.var(place.storage.dtype)
-        self.emit(ir.Load(result, place))
+        self.emit(ir.Load(result, place, line=self.line()))
         return result
 
     def store(self, place: ir.Place, value: ir.Value) -> None:
-        self.emit(ir.Store(place, value.cast(place.storage.dtype)))
+        self.emit(ir.Store(place, value.cast(place.storage.dtype), line=self.line()))
 
     def atomic(self, op: str, place: ir.Place, value: ir.Value) -> ir.Value:
         result = ir.var(place.storage.dtype)

@@ -9,8 +9,8 @@ from __future__ import annotations
 import enum
 import hashlib
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from ti_runtime.base.dtypes import DataType, Number, i32, u1, u64
 
@@ -192,25 +192,37 @@ class Axis:
     end: Value
 
 
+class Line(NamedTuple):
+    """Of the user's source."""
+
+    file: str
+    number: int
+
+
 @dataclass(frozen=True, eq=False, slots=True)
-class Declare:
+class _Located:
+    line: Line | None = field(default=None, kw_only=True, repr=False)  # None for what a pass has made up
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Declare(_Located):
     local: Local
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Load:
+class Load(_Located):
     result: Value
     place: Place
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Store:
+class Store(_Located):
     place: Place
     value: Value
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Atomic:
+class Atomic(_Located):
     """Combines `value` into `place` by add, mul, min, max, and, or or xor. `result` is what was there before."""
 
     result: Value | None
@@ -220,7 +232,7 @@ class Atomic:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Call:
+class Call(_Located):
     """Calls the prelude's `name(target, *args, *results)`; results go by reference.
 
     It may read `target` anywhere, and write it if `writes`. `header` names a further prelude file that it needs.
@@ -238,7 +250,7 @@ RANDOM = "random"  # the `Call` that draws 64 random bits; `compiler.lower.rando
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class If:
+class If(_Located):
     condition: Value
     then: Block
     otherwise: Block = ()
@@ -253,7 +265,7 @@ class Hint(enum.Enum):
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class For:
+class For(_Located):
     """A serial loop."""
 
     axis: Axis
@@ -263,12 +275,12 @@ class For:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Forever:
+class Forever(_Located):
     body: Block
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Parallel:
+class Parallel(_Located):
     """A loop that becomes a task of its own. It stands only at the top level of a kernel."""
 
     axes: tuple[Axis, ...]
@@ -277,7 +289,7 @@ class Parallel:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Scope:
+class Scope(_Located):
     """A block that `Exit` can leave: this is break, continue and an early return."""
 
     label: Label
@@ -285,12 +297,12 @@ class Scope:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Exit:
+class Exit(_Located):
     label: Label
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Recursion:
+class Recursion(_Located):
     """Defines, where it is first called, a function that `Invoke`s itself. No `Exit` leaves it.
 
     Each invocation has its own `params` and `outputs`; what it leaves in the outputs are the invocation's results.
@@ -303,7 +315,7 @@ class Recursion:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Invoke:
+class Invoke(_Located):
     results: tuple[Value, ...]
     label: Label
     args: tuple[Value, ...]
@@ -359,17 +371,23 @@ class Tiling:
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
-    """One launch: `body` for each point of `axes`, in any order, and then `epilogue` once.
-
-    A serial task has no axes and is all epilogue. `prologue` loads what the bounds and the body take from earlier
-    tasks. If `ordered`, the iterations that one thread runs depend on each other and must not be interleaved.
-    `backwards` asks a GPU to start at the end of the domain. With a `tiling`, the two tasks of `pair` take turns in
-    place of a body.
-    """
+class SerialTask:
+    """One launch, in which one thread runs `body`."""
 
     names: tuple[str, ...]  # of the kernels that it came from
-    axes: tuple[Axis, ...] = ()
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class LoopTask:
+    """One launch: `body` for each point of `axes`, in any order, and then `epilogue` once.
+
+    `prologue` loads what the bounds and the body take from earlier tasks. If `ordered`, the iterations that one thread
+    runs depend on each other and must not be interleaved. `backwards` asks a GPU to start at the end of the domain.
+    """
+
+    names: tuple[str, ...]
+    axes: tuple[Axis, ...]
     prologue: Block = ()
     body: Block = ()
     reductions: tuple[Reduction, ...] = ()
@@ -377,13 +395,24 @@ class Task:
     block_dim: int | None = None
     ordered: bool = False
     backwards: bool = False
-    tiling: Tiling | None = None
-    pair: tuple[Task, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class TiledTask:
+    """One launch, in which two stencils take turns for `tiling.steps` steps."""
+
+    first: LoopTask
+    second: LoopTask
+    tiling: Tiling
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.first.names + self.second.names))
 
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """A task mapped onto a machine: `main` runs on every thread or part, and then `finish` runs."""
+    """Code that is mapped onto a machine: `main` runs on every thread or part, and then `finish` runs."""
 
     main: Block
     finish: Block = ()
@@ -391,3 +420,15 @@ class Function:
     parts: Value = ZERO  # CPU: into how many parts `main` is cut; CUDA: the constant number of blocks
     block_dim: int = 1
     ticket: Buffer | None = None  # CUDA: counts finished blocks, so that the last one runs `finish`
+
+
+@dataclass(frozen=True, eq=False)
+class MappedTask:
+    """A task as the functions that a machine launches for it, in order. The first covers `axes`, if it has any."""
+
+    names: tuple[str, ...]
+    axes: tuple[Axis, ...]
+    functions: tuple[Function, ...]
+
+
+Task = SerialTask | LoopTask | TiledTask | MappedTask

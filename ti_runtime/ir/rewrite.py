@@ -7,6 +7,7 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 
 S = TypeVar("S", bound=ir.Storage)
+CodeTask = TypeVar("CodeTask", bound=ir.SerialTask | ir.LoopTask)
 
 
 class Rewriter:
@@ -72,37 +73,41 @@ class Rewriter:
         out.append(self.copy(old))
 
     def copy(self, old: ir.Statement) -> ir.Statement:
+        line = old.line
         match old:
             case ir.Load(result, place):
-                return ir.Load(self.define(result), self.place(place))
+                return ir.Load(self.define(result), self.place(place), line=line)
             case ir.Store(place, value):
-                return ir.Store(self.place(place), self.value(value))
+                return ir.Store(self.place(place), self.value(value), line=line)
             case ir.Declare(local):
-                return ir.Declare(self.declare(local))
+                return ir.Declare(self.declare(local), line=line)
             case ir.Atomic(before, op, place, value):
-                return ir.Atomic(before and self.define(before), op, self.place(place), self.value(value))
+                return ir.Atomic(before and self.define(before), op, self.place(place), self.value(value), line=line)
             case ir.Call(results, _, args, target):
                 defined = tuple(map(self.define, results))
                 return replace(old, results=defined, args=self.all(args), target=target and self.storage(target))
             case ir.If(condition, then, otherwise):
-                return ir.If(self.value(condition), self.block(then), self.block(otherwise))
+                return ir.If(self.value(condition), self.block(then), self.block(otherwise), line=line)
             case ir.For(axis, body, step, hint):
-                return ir.For(self.axis(axis), self.block(body), step, hint)
+                return ir.For(self.axis(axis), self.block(body), step, hint, line=line)
             case ir.Forever(body):
-                return ir.Forever(self.block(body))
+                return ir.Forever(self.block(body), line=line)
             case ir.Parallel(axes, body, block_dim):
-                return ir.Parallel(tuple(map(self.axis, axes)), self.block(body), block_dim)
+                return ir.Parallel(tuple(map(self.axis, axes)), self.block(body), block_dim, line=line)
             case ir.Scope(label, body):
-                return ir.Scope(self.label(label), self.block(body))
+                return ir.Scope(self.label(label), self.block(body), line=line)
             case ir.Exit(label):
-                return ir.Exit(self.labels.get(label, label))
+                return ir.Exit(self.labels.get(label, label), line=line)
             case ir.Recursion(label, params, outputs, body):
                 head = self.label(label), tuple(map(self.define, params)), tuple(map(self.declare, outputs))
-                return ir.Recursion(*head, self.block(body))
+                return ir.Recursion(*head, self.block(body), line=line)
             case ir.Invoke(results, label, args):
-                return ir.Invoke(tuple(map(self.define, results)), self.labels.get(label, label), self.all(args))
+                defined = tuple(map(self.define, results))
+                return ir.Invoke(defined, self.labels.get(label, label), self.all(args), line=line)
 
-    def task(self, old: ir.Task) -> ir.Task:
+    def task(self, old: CodeTask) -> CodeTask:
+        if isinstance(old, ir.SerialTask):
+            return replace(old, body=self.block(old.body))
         reductions = tuple(
             ir.Reduction(r.op, self.declare(r.accumulator), self.define(r.total)) for r in old.reductions
         )
@@ -116,7 +121,7 @@ class Rewriter:
 def with_blocks(statement: ir.Statement, blocks: list[ir.Block]) -> ir.Statement:
     """The statement with other blocks inside, in the order of `walk.blocks`."""
     if isinstance(statement, ir.If):
-        return ir.If(statement.condition, *blocks)
+        return ir.If(statement.condition, *blocks, line=statement.line)
     if isinstance(statement, ir.For | ir.Forever | ir.Parallel | ir.Scope | ir.Recursion):
         return replace(statement, body=blocks[0])
     return statement

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ti_runtime.ir import nodes as ir
@@ -47,6 +47,7 @@ Node = Use | Repeat | ir.Task  # linking replaces each use of a kernel that has 
 class Schedule:
     params: tuple[ir.Param, ...]
     nodes: tuple[Node, ...]
+    notes: tuple[str, ...] = ()  # what passes tell the user of their choices
 
 
 def distinct(nodes: Sequence[Node], seen: set[Node] | None = None) -> Iterator[Node]:
@@ -58,3 +59,21 @@ def distinct(nodes: Sequence[Node], seen: set[Node] | None = None) -> Iterator[N
             yield node
             if isinstance(node, Repeat):
                 yield from distinct(node.body, seen)
+
+
+def with_tasks_replaced(schedule: Schedule, kind: Any, change: Callable[[Any], Node | tuple[Node, ...]]) -> Schedule:
+    """With what `change` makes of each task of this kind. A node that stands in several places is changed once."""
+    done: dict[Node, tuple[Node, ...]] = {}
+
+    def sequence(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+        for node in nodes:
+            if node in done:
+                continue
+            if isinstance(node, Repeat):
+                done[node] = (replace(node, body=sequence(node.body)),)
+            else:
+                made = change(node) if isinstance(node, kind) else node
+                done[node] = made if isinstance(made, tuple) else (made,)
+        return tuple(piece for node in nodes for piece in done[node])
+
+    return replace(schedule, nodes=sequence(schedule.nodes))

@@ -6,6 +6,7 @@ from ti_runtime.base.dtypes import u1
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.ops import ATOMICS, COMPARISONS, OPS
+from ti_runtime.ir.schedule import Repeat, Schedule, Use, distinct
 
 
 class InvalidIRError(Exception):
@@ -14,7 +15,8 @@ class InvalidIRError(Exception):
 
 def _require(holds: bool, rule: str, subject: object) -> None:
     if not holds:
-        raise InvalidIRError(f"{rule}: {subject!r}")
+        line = getattr(subject, "line", None)
+        raise InvalidIRError(f"{rule}{f' at {line.file}:{line.number}' if line else ''}: {subject!r}")
 
 
 def _check_types(value: ir.Value) -> None:
@@ -82,3 +84,39 @@ def _check_block(block: ir.Block, visible: set[object], given: Iterable[object],
 def verify(block: ir.Block) -> None:
     """Raises `InvalidIRError` unless the block is well typed and uses only what it defines."""
     _check_block(block, set(), (), True)
+
+
+def _code_of(task: ir.Task) -> list[tuple[ir.Block, list[object]]]:
+    """Each block that runs on its own, with what is defined for it beforehand."""
+    match task:
+        case ir.SerialTask(_, body):
+            return [(body, [])]
+        case ir.LoopTask(axes=axes, reductions=reductions):
+            _require(bool(axes), "loop has no axis", task)
+            loop = (*task.prologue, ir.Parallel(axes, task.body))
+            return [(loop, [r.accumulator for r in reductions]), (task.epilogue, [r.total for r in reductions])]
+        case ir.TiledTask(first, second):
+            return _code_of(first) + _code_of(second)
+        case ir.MappedTask(functions=functions):
+            return [(block, []) for each in functions for block in (each.sizing, each.main, each.finish)]
+
+
+def verify_schedule(schedule: Schedule) -> None:
+    """As `verify` for the code of each task. It may also use no argument that the schedule does not have."""
+    for node in distinct(schedule.nodes):
+        used: list[ir.Param] = []
+        if isinstance(node, Use):
+            _require(len(node.args) == len(node.kernel.params), "wrong number of arguments", node)
+            used += node.args
+        elif isinstance(node, Repeat):
+            _require(node.count.op in ("const", "arg"), "count is computed", node)
+            used += filter(None, [node.count, node.flag])
+        else:
+            for block, given in _code_of(node):
+                _check_block(block, set(), given, isinstance(node, ir.LoopTask | ir.TiledTask))
+                used += [*walk.values(block), *walk.buffers(block)]
+        for each in used:
+            is_given = (
+                each.op == "arg" if isinstance(each, ir.Value) else each.kind is ir.Kind.NDARRAY or each.is_texture
+            )
+            _require(not is_given or each in schedule.params, "argument is not the schedule's", each)

@@ -115,13 +115,18 @@ def is_uniform(*roots: ir.Value) -> bool:
     return not any(value.op in ("var", "builtin") for value in postorder(roots))
 
 
-def whole(task: ir.Task) -> ir.Block:
+def whole(task: ir.SerialTask | ir.LoopTask) -> ir.Block:
     """The task as one block, for analysis."""
-    loop = (ir.Parallel(task.axes, task.body),) if task.axes else ()
-    return *task.prologue, *loop, *task.epilogue
+    if isinstance(task, ir.SerialTask):
+        return task.body
+    return *task.prologue, ir.Parallel(task.axes, task.body), *task.epilogue
 
 
-def has_steps(task: ir.Task) -> bool:
+def title(task: ir.Task) -> str:
+    return " + ".join(task.names) or "the launch counter"
+
+
+def has_steps(task: ir.SerialTask | ir.LoopTask) -> bool:
     return any(isinstance(s, ir.For) and s.hint is ir.Hint.STEPS for s in statements(whole(task)))
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from ti_runtime.base.dtypes import Number
 from ti_runtime.base.errors import TaichiCompilationError, TaichiRuntimeError
-from ti_runtime.compiler.emit.assemble import assemble
 from ti_runtime.compiler.lower.link import Facts
+from ti_runtime.compiler.pipeline import compile_schedule
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.schedule import Precompiled, Schedule, Use, distinct
 from ti_runtime.runtime.aliasing import facts_of
@@ -51,7 +51,7 @@ class Launcher:
         if self._arrays:
             self._require_runnable()
             plain = type(compiler.dialect)(replace(compiler.dialect.options, optimize=False))
-            if source := assemble(self.schedule, facts, plain, self._as_kernel).build.source:
+            if source := compile_schedule(self.schedule, facts, plain, self._as_kernel).build.source:
                 compiler.compile(source, hastily=True)
         else:
             self.plan(facts)
@@ -62,7 +62,7 @@ class Launcher:
             case (Use(Precompiled(build=build, roots=roots)),) if self._as_kernel:
                 return self.latest or Plan(self.program, self.name, build, roots)
         compiler = self.program.backend.compiler
-        assembly = assemble(self.schedule, facts, compiler.dialect, self._as_kernel, by_value=self._as_kernel)
+        assembly = compile_schedule(self.schedule, facts, compiler.dialect, self._as_kernel, by_value=self._as_kernel)
         return Plan(self.program, self.name, finish(assembly, compiler), assembly.roots)
 
     def plan(self, facts: AllFacts) -> Plan:

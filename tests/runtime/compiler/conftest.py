@@ -3,9 +3,9 @@ import pytest
 
 import ti_runtime as ti
 from ti_runtime.base.options import Options
-from ti_runtime.compiler.emit.assemble import assemble
 from ti_runtime.compiler.emit.dialects import Cuda
 from ti_runtime.compiler.lower.link import Facts
+from ti_runtime.compiler.pipeline import compile_schedule
 from ti_runtime.graph import Arg, ArgKind, GraphBuilder
 
 
@@ -39,7 +39,7 @@ class Scene:
         schedule = self.graph._lowering.schedule
         views = [self.arrays[param.name]._view if hasattr(param, "name") else None for param in schedule.params]
         facts = tuple(view and Facts(view.layout) for view in views)
-        return assemble(schedule, facts, Cuda(Options(compute_capability=90)), as_kernel=False).build
+        return compile_schedule(schedule, facts, Cuda(Options(compute_capability=90)), as_kernel=False).build
 
 
 @pytest.fixture

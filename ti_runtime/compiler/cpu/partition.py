@@ -44,13 +44,13 @@ def _has_long_loop(block: ir.Block) -> bool:
     return size(block) < 120 and any(walk.known_turns(loop.axis) >= 32 and cost(loop.body) <= 12 for loop in loops)
 
 
-def _unit(task: ir.Task) -> int:
-    """How many points stay together: a long line is cut between whole vectors, as leftovers run one by one."""
+def _unit(task: ir.LoopTask) -> int:
+    """How many points stay together: a long line is cut between whole vectors, as the odd points at its end run one by one."""
     shape = walk.extents(task.axes) or ()
     return _VECTOR if len(shape) == 1 and shape[0] >= 32 * _VECTOR else 1
 
 
-def _share(total: ir.Value, parts: ir.Value) -> tuple[ir.Value, ir.Value]:
+def _own_stretch(total: ir.Value, parts: ir.Value) -> tuple[ir.Value, ir.Value]:
     """The stretch of `total` things that falls to this part."""
     if parts.op == "const" and parts.attr == 1:
         return ir.const(0, i64), total
@@ -60,8 +60,8 @@ def _share(total: ir.Value, parts: ir.Value) -> tuple[ir.Value, ir.Value]:
 class _Rows:
     """Emits the loop over a stretch of the innermost axis."""
 
-    def __init__(self, builder: Builder, task: ir.Task, optimize: bool) -> None:
-        self._builder, self._task, self._optimize = builder, task, optimize
+    def __init__(self, builder: Builder, task: ir.LoopTask, options: Options) -> None:
+        self._builder, self._task, self._options = builder, task, options
         self._axis = task.axes[-1]
 
     def emit(self, outer: dict[ir.Value, ir.Value], first: ir.Value, last: ir.Value) -> None:
@@ -85,25 +85,25 @@ class _Rows:
         moves = any(
             turns.index in walk.postorder(s.place.indices) for s in walk.statements(body) if hasattr(s, "place")
         )
-        return self._optimize and not moves and walk.is_uniform(turns.begin, turns.end)
+        return self._options.runs("interchange") and not moves and walk.is_uniform(turns.begin, turns.end)
 
     def _stretch(self, body: ir.Block, outer: dict[ir.Value, ir.Value], begin: ir.Value, end: ir.Value) -> None:
         builder, axis = self._builder, self._axis
-        if self._optimize and (middle := interior(axis, body)):
-            calm, inner = ir.const(1, u1), dict(outer)
+        if self._options.runs("peel") and (middle := interior(axis, body)):
+            in_interior, inner = ir.const(1, u1), dict(outer)
             for other in self._task.axes[:-1]:
                 if rows := interior(other, body, of_branches=True):
                     at = outer[other.index]
-                    calm &= (at >= rows[0]) & (at < rows[1])
+                    in_interior &= (at >= rows[0]) & (at < rows[1])
                     inner[other.index] = ir.Value("assume", at.dtype, (at,), (rows[0], rows[1] - 1))
-            low = ir.select(calm, begin.apply("max", middle[0]), end.apply("max", middle[0]))
+            low = ir.select(in_interior, begin.apply("max", middle[0]), end.apply("max", middle[0]))
             before = (end.apply("min", low) - begin).apply("max", 0)  # in a row at an edge, all of it
             resume = low.apply("max", middle[1])
             with builder.loop(ir.ZERO, before + (end - resume).apply("max", 0)) as edge:  # all edges share one body
                 index = ir.select(edge < before, begin + edge, resume + (edge - before))
                 builder.emit(*Rewriter(outer | {axis.index: index}).block(body))
             outer, begin, end = inner, low, end.apply("min", middle[1])
-        if self._optimize and not self._task.ordered and _has_long_loop(body):
+        if self._options.runs("jam") and not self._task.ordered and _has_long_loop(body):
             with builder.loop(ir.ZERO, (end.cast(i64) - begin).apply("max", 0) // _JAMMED) as group:
                 first = begin + group * _JAMMED
                 builder.emit(*jam(body, [outer | {axis.index: first + k} for k in range(_JAMMED)]))
@@ -112,21 +112,23 @@ class _Rows:
             builder.emit(*Rewriter(outer | {axis.index: index}).block(body))
 
 
-def _main(task: ir.Task, parts: ir.Value, partials: list[ir.Buffer], optimize: bool) -> ir.Block:
+def _main(task: ir.LoopTask, parts: ir.Value, partials: list[ir.Buffer], options: Options) -> ir.Block:
     builder = Builder()
     builder.emit(*task.prologue)
     start_accumulators(builder, task)
     outer, width = task.axes[:-1], domain.extent(task.axes[-1])
-    rows = _Rows(builder, task, optimize)
+    rows = _Rows(builder, task, options)
     count = walk.extents(outer)
     if not outer:
         unit = _unit(task)
-        rows.emit({}, *((bound * unit).apply("min", width) for bound in _share((width + unit - 1) // unit, parts)))
+        rows.emit(
+            {}, *((bound * unit).apply("min", width) for bound in _own_stretch((width + unit - 1) // unit, parts))
+        )
     elif count and parts.op == "const" and math.prod(count) >= parts.attr:
-        with builder.loop(*_share(domain.volume(outer), parts)) as row:
+        with builder.loop(*_own_stretch(domain.volume(outer), parts)) as row:
             rows.emit(domain.indices_at(outer, row), ir.const(0, i64), width)
     else:
-        first, last = _share(domain.volume(task.axes), parts)
+        first, last = _own_stretch(domain.volume(task.axes), parts)
         with builder.loop(first // width, (last + width - 1) // width) as row:
             start = row * width
             rows.emit(
@@ -137,7 +139,7 @@ def _main(task: ir.Task, parts: ir.Value, partials: list[ir.Buffer], optimize: b
     return builder.finish()
 
 
-def _finish(task: ir.Task, partials: list[ir.Buffer]) -> ir.Block:
+def _finish(task: ir.LoopTask, partials: list[ir.Buffer]) -> ir.Block:
     builder = Builder()
     start_accumulators(builder, task)
     with builder.loop(ir.ZERO, PARTS) as part:
@@ -159,14 +161,14 @@ def _fenced(block: ir.Block) -> ir.Block:
     return tuple(out)
 
 
-def _function(task: ir.Task, parts: ir.Value, options: Options) -> ir.Function:
+def _function(task: ir.LoopTask, parts: ir.Value, options: Options) -> ir.Function:
     partials = partial_results(task, _MOST_PARTS)
-    main = simplify(_main(task, parts if parts.op == "const" else PARTS, partials, options.optimize), options.fast_math)
+    main = simplify(_main(task, parts if parts.op == "const" else PARTS, partials, options), options.fast_math)
     sizing = () if walk.is_uniform(parts) else task.prologue
     return ir.Function(_fenced(main), _fenced(simplify(_finish(task, partials), options.fast_math)), sizing, parts)
 
 
-def _parts(task: ir.Task) -> ir.Value:
+def _parts(task: ir.LoopTask) -> ir.Value:
     points = domain.volume(task.axes)
     wanted = points.apply("min", 1 << 32) * min(cost(task.body), 1 << 24) // _GRAIN
     return Simplifier().value(
@@ -174,9 +176,7 @@ def _parts(task: ir.Task) -> ir.Value:
     )
 
 
-def partition(task: ir.Task, options: Options) -> list[ir.Function]:
-    if not task.axes:
-        return [ir.Function(_fenced(task.epilogue), parts=ir.const(1))]
+def _functions(task: ir.LoopTask, options: Options) -> list[ir.Function]:
     parts = _parts(task)
     if not (options.optimize and _has_atomics(task.body)):
         return [_function(task, parts, options)]
@@ -186,9 +186,15 @@ def partition(task: ir.Task, options: Options) -> list[ir.Function]:
     if options.threads == 1 or parts.attr == 1:
         return [_function(replace(task, body=demote(task.body), ordered=True), parts, options)]
     count = min(options.threads, _MOST_COPIES)
-    while shape and count > 1:
+    while options.runs("privatize") and shape and count > 1:
         targets = worth_copying(task, math.prod(shape), count)
         if targets and (tasks := privatize(task, targets, PART, count)):
             return [_function(each, _parts(each) if k else ir.const(count), options) for k, each in enumerate(tasks)]
         count = count // 2 if count > 4 else 0
     return [_function(task, parts, options)]
+
+
+def partition(task: ir.SerialTask | ir.LoopTask, options: Options) -> ir.MappedTask:
+    if isinstance(task, ir.SerialTask):
+        return ir.MappedTask(task.names, (), (ir.Function(_fenced(task.body), parts=ir.const(1)),))
+    return ir.MappedTask(task.names, task.axes, tuple(_functions(task, options)))

@@ -23,7 +23,7 @@ _FEWEST_ADDS = 4  # for each number of each copy, to pay for clearing and sendin
 class BlockTables:
     """`task` is the given one, aimed at the copies."""
 
-    def __init__(self, task: ir.Task, blocks: int, optimize: bool) -> None:
+    def __init__(self, task: ir.LoopTask, blocks: int, optimize: bool) -> None:
         self.copies: dict[ir.Storage, ir.Buffer] = {}
         room, points = _MOST_BYTES, math.prod(walk.extents(task.axes) or (0,))
         for buffer, adds in scatter_targets(task).items() if optimize else ():
@@ -60,7 +60,7 @@ class BlockTables:
                 builder.atomic("add", place, total)
 
 
-def _spreads(add: ir.Atomic, task: ir.Task) -> bool:
+def _spreads(add: ir.Atomic, task: ir.LoopTask) -> bool:
     """Whether neighbouring threads may aim at different numbers. In shared memory, those that do not take turns."""
     outer = {axis.index for axis in task.axes[:-1]}
     return any(value.op == "var" and value not in outer for value in walk.postorder(add.place.indices))

@@ -9,6 +9,7 @@ import math
 from dataclasses import replace
 
 from ti_runtime.base.dtypes import i32
+from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import access
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
@@ -43,7 +44,7 @@ def _combiner(local: ir.Local, body: ir.Block) -> str | None:
     return ops.pop() if usable else None
 
 
-def _carried(loop: ir.Statement, later: ir.Block, task: ir.Task) -> dict[ir.Local, str] | None:
+def _carried(loop: ir.Statement, later: ir.Block, task: ir.LoopTask) -> dict[ir.Local, str] | None:
     """The operation of each variable that the loop carries, or None if lanes cannot share the loop."""
     if not isinstance(loop, ir.For) or loop.step != 1 or walk.known_turns(loop.axis) < _FEWEST_TURNS:
         return None
@@ -62,7 +63,7 @@ def _carried(loop: ir.Statement, later: ir.Block, task: ir.Task) -> dict[ir.Loca
     return None if None in ops.values() else {local: op for local, op in ops.items() if op}
 
 
-def _reads_rows(loop: ir.For, task: ir.Task) -> bool:
+def _reads_rows(loop: ir.For, task: ir.LoopTask) -> bool:
     """Whether neighbouring turns, rather than neighbouring iterations, use neighbouring addresses."""
     for found in access.accesses(loop.body).values():
         for each in found:
@@ -85,8 +86,10 @@ def _is_repeatable(statement: ir.Statement) -> bool:
     )
 
 
-def share_loops(task: ir.Task) -> ir.Task:
+def spread_over_lanes(task: ir.LoopTask, options: Options) -> ir.LoopTask:
     """The task with the lane as a further, innermost axis; or the same task if that would not pay."""
+    if not options.fast_math:
+        return task
     shared: dict[ir.Statement, dict[ir.Local, str]] = {}
     end = 0
     for position, statement in enumerate(task.body):

@@ -13,8 +13,6 @@ from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import domain
 from ti_runtime.compiler.analysis.cost import cost
 from ti_runtime.compiler.cuda.block_tables import BlockTables
-from ti_runtime.compiler.cuda.lanes import share_loops
-from ti_runtime.compiler.cuda.pin_rounding import pin_rounding
 from ti_runtime.compiler.optimize.jam import jam
 from ti_runtime.compiler.optimize.reductions import partial_results, start_accumulators
 from ti_runtime.compiler.optimize.simplify import simplify
@@ -30,7 +28,7 @@ _MOST_BLOCKS = 1 << 30
 _FULL_DEVICE = 1 << 18  # about the threads that the largest devices hold at once
 
 
-def _points_per_thread(task: ir.Task, shape: tuple[int, ...]) -> int:
+def _points_per_thread(task: ir.LoopTask, shape: tuple[int, ...]) -> int:
     """A thread with few loads cannot hide the memory's latency; several points give it more, and share some."""
     memory = [s for s in walk.statements(task.body) if isinstance(walk.touched(s), ir.Buffer)]
     scatters = any(
@@ -44,7 +42,7 @@ def _points_per_thread(task: ir.Task, shape: tuple[int, ...]) -> int:
     return next(points for points in (8, 4, 2, 1) if points <= max(1, min(most, room)))
 
 
-def _block_dim(task: ir.Task, threads: int | None) -> int:
+def _block_dim(task: ir.LoopTask, threads: int | None) -> int:
     if task.block_dim:
         return min(1024, -(-task.block_dim // 32) * 32)
     if threads is None or threads >= 1 << 15 or (task.reductions and threads >= 256):
@@ -55,9 +53,9 @@ def _block_dim(task: ir.Task, threads: int | None) -> int:
 class _Box:
     """The threads for a constant domain."""
 
-    def __init__(self, task: ir.Task, shape: tuple[int, ...], optimize: bool) -> None:
+    def __init__(self, task: ir.LoopTask, shape: tuple[int, ...], jams: bool) -> None:
         self.task, self.shape = task, shape
-        self.points = _points_per_thread(task, shape) if optimize else 1
+        self.points = _points_per_thread(task, shape) if jams else 1
         self.block_dim = _block_dim(task, math.prod(shape) // self.points)
         self.cells = [-(-shape[0] // self.points), *shape[1:]]
         self.lead = 0
@@ -102,7 +100,7 @@ def _combine(builder: Builder, reduction: ir.Reduction, own: ir.Value, block_dim
     return builder.call(f"ti_block_reduce<ti_op_{reduction.op}, {block_dim}>", own.dtype, own, neutral)
 
 
-def _finish(task: ir.Task, partials: list[ir.Buffer], blocks: int, block_dim: int) -> ir.Block:
+def _finish(task: ir.LoopTask, partials: list[ir.Buffer], blocks: int, block_dim: int) -> ir.Block:
     builder, totals = Builder(), {}
     thread = domain.builtin("threadIdx", block_dim)
     start_accumulators(builder, task)
@@ -116,13 +114,13 @@ def _finish(task: ir.Task, partials: list[ir.Buffer], blocks: int, block_dim: in
     return builder.finish()
 
 
-def _map_loop(task: ir.Task, options: Options) -> ir.Function:
+def _map_loop(task: ir.LoopTask, options: Options) -> ir.Function:
     builder = Builder()
     builder.emit(*task.prologue)
     start_accumulators(builder, task)
     if shape := walk.extents(task.axes):
-        tables = BlockTables(task, _MOST_REDUCING_BLOCKS, options.optimize)
-        box = _Box(tables.task, shape, options.optimize)
+        tables = BlockTables(task, _MOST_REDUCING_BLOCKS, options.runs("block_tables"))
+        box = _Box(tables.task, shape, options.runs("jam"))
         block_dim = box.block_dim
         blocks = min(box.blocks, _MOST_REDUCING_BLOCKS if task.reductions or tables.copies else _MOST_BLOCKS)
         thread, block = domain.builtin("threadIdx", block_dim), domain.builtin("blockIdx", blocks)
@@ -151,7 +149,7 @@ def _map_loop(task: ir.Task, options: Options) -> ir.Function:
     return ir.Function(main, finish, parts=ir.const(blocks), block_dim=block_dim, ticket=ticket)
 
 
-def _unroll_inner_loops(task: ir.Task) -> ir.Task:
+def unroll_inner_loops(task: ir.LoopTask, options: Options) -> ir.LoopTask:
     def marked(statement: ir.Statement) -> ir.Statement:
         match statement:
             case ir.For(axis, body) if walk.known_turns(axis) >= 32 and cost(body) < 100:
@@ -161,16 +159,14 @@ def _unroll_inner_loops(task: ir.Task) -> ir.Task:
     return replace(task, body=tuple(map(marked, task.body)))
 
 
-def map_threads(task: ir.Task, options: Options) -> list[ir.Function]:
-    if options.fast_math and walk.has_steps(task):
-        task = pin_rounding(task)
-    if not task.axes:
-        return [ir.Function(task.epilogue, parts=ir.const(1))]
+def split_epilogue(task: ir.LoopTask, options: Options) -> tuple[ir.Task, ...]:
+    """For a large loop, one more launch costs less than counting its blocks as they finish."""
     if task.epilogue and not task.reductions and math.prod(walk.extents(task.axes) or ()) > _FULL_DEVICE:
-        # One more launch costs less than counting so many blocks.
-        return map_threads(replace(task, epilogue=()), options) + map_threads(
-            ir.Task((), epilogue=task.epilogue), options
-        )
-    if options.optimize:
-        task = _unroll_inner_loops(share_loops(task) if options.fast_math else task)
-    return [_map_loop(task, options)]
+        return replace(task, epilogue=()), ir.SerialTask(task.names, task.epilogue)
+    return (task,)
+
+
+def map_threads(task: ir.SerialTask | ir.LoopTask, options: Options) -> ir.MappedTask:
+    if isinstance(task, ir.SerialTask):
+        return ir.MappedTask(task.names, (), (ir.Function(task.body, parts=ir.const(1)),))
+    return ir.MappedTask(task.names, task.axes, (_map_loop(task, options),))

@@ -9,6 +9,7 @@ import math
 from functools import reduce
 
 from ti_runtime.base.dtypes import i32, u1
+from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import cost
 from ti_runtime.compiler.analysis.domain import builtin
 from ti_runtime.compiler.cuda.stencils import FARTHEST, Stencil, alternating_pair
@@ -91,7 +92,7 @@ class _Pass:
         )
         self._first = thread // tiling.shape[1] * tiling.rows, thread % tiling.shape[1]
         # The corners of the tiles that meet no edge of either loop.
-        self._calm = [
+        self._interior_corners = [
             (max(p[0], q[0]) + FARTHEST, min(p[1], q[1]) - FARTHEST - n + 1)
             for p, q, n in zip(_box(a), _box(b), tiling.shape, strict=True)
         ]
@@ -105,19 +106,21 @@ class _Pass:
             for target in stencil.targets
         }
 
-    def _cell(self, builder: Builder, step: int, row: ir.Value, tiles: dict[ir.Storage, ir.Buffer], calm: bool) -> None:
+    def _cell(
+        self, builder: Builder, step: int, row: ir.Value, tiles: dict[ir.Storage, ir.Buffer], in_interior: bool
+    ) -> None:
         stencil, last = self._pair[step % 2], step == self._tiling.steps - 1
         local = self._first[0] + row, self._first[1]
         cell = tuple(at + self._margin for at in local)
-        if calm:
+        if in_interior:
             corner = [
                 ir.Value("assume", i32, (c,), (lo, hi - 1))
-                for c, (lo, hi) in zip(self._corner, self._calm, strict=True)
+                for c, (lo, hi) in zip(self._corner, self._interior_corners, strict=True)
             ]
             point: Point = (corner[0] + self._first[0] + row, corner[1] + self._first[1])
         else:
             point = tuple(c + at for c, at in zip(self._corner, local, strict=True))
-        if not (calm or last):
+        if not (in_interior or last):
             layout = stencil.targets[0].layout
             assert layout is not None
             point = tuple(at.apply("mod", extent) for at, extent in zip(point, layout.shape, strict=True))
@@ -130,29 +133,37 @@ class _Pass:
                     builder.store(ir.Place(tiles[target], cell, k), builder.load(ir.Place(target, point, k)))
         builder.emit(ir.If(runs, _Step(stencil, point, cell, tiles).block(stencil.task.body), tuple(keep)))
 
-    def _steps(self, calm: bool) -> ir.Block:
+    def _steps(self, in_interior: bool) -> ir.Block:
         builder, before = Builder(), dict[ir.Storage, ir.Buffer]()
         for step in range(self._tiling.steps):
             after = self._tiles(self._pair[step % 2]) if step < self._tiling.steps - 1 else {}
-            if calm or self._tiling.rows <= 2:
+            if in_interior or self._tiling.rows <= 2:
                 for row in range(self._tiling.rows):
-                    self._cell(builder, step, ir.const(row), before | after, calm)
+                    self._cell(builder, step, ir.const(row), before | after, in_interior)
             else:
                 with builder.loop(ir.ZERO, ir.const(self._tiling.rows), hint=ir.Hint.ROLLED) as turn:
-                    self._cell(builder, step, turn, before | after, calm)
+                    self._cell(builder, step, turn, before | after, in_interior)
             if before := after:
                 builder.emit(ir.Call((), "__syncthreads"))
         return builder.finish()
 
     def code(self) -> ir.Block:
         """Tiles that meet no edge get code without tests, in which a thread's rows share their loads."""
-        if self._tiling.rows <= 2 or any(low >= high for low, high in self._calm):
-            return self._steps(calm=False)
-        return (ir.If(_within(self._corner, self._calm), self._steps(calm=True), self._steps(calm=False)),)
+        if self._tiling.rows <= 2 or any(low >= high for low, high in self._interior_corners):
+            return self._steps(in_interior=False)
+        return (
+            ir.If(
+                _within(self._corner, self._interior_corners),
+                self._steps(in_interior=True),
+                self._steps(in_interior=False),
+            ),
+        )
 
 
-def map_tiles(task: ir.Task, fast_math: bool) -> ir.Function:
-    pair = alternating_pair(*task.pair)
-    assert pair and task.tiling
+def map_tiles(task: ir.TiledTask, options: Options) -> ir.MappedTask:
+    pair = alternating_pair(task.first, task.second)
+    assert pair
     mapped = _Pass(*pair, task.tiling)
-    return ir.Function(simplify(mapped.code(), fast_math), parts=ir.const(mapped.blocks), block_dim=task.tiling.threads)
+    main = simplify(mapped.code(), options.fast_math)
+    function = ir.Function(main, parts=ir.const(mapped.blocks), block_dim=task.tiling.threads)
+    return ir.MappedTask(task.names, task.first.axes, (function,))

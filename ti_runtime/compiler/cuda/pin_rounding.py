@@ -3,8 +3,10 @@
 A compiler decides that by context, which would make results depend on which copy ran a step. Needs `fast_math`.
 """
 
+from ti_runtime.base.options import Options
 from ti_runtime.ir import nodes as ir
-from ti_runtime.ir.rewrite import Rewriter
+from ti_runtime.ir import walk
+from ti_runtime.ir.rewrite import CodeTask, Rewriter
 
 
 def _negated(value: ir.Value) -> ir.Value:
@@ -24,5 +26,9 @@ class _Pinner(Rewriter):
         return ir.Value("fma", old.dtype, (*a.args, b)) if a.op == "mul" else ir.Value("lone_add", old.dtype, (a, b))
 
 
-def pin_rounding(task: ir.Task) -> ir.Task:
+def pin_rounding(task: CodeTask) -> CodeTask:
     return _Pinner().task(task)
+
+
+def pin_steps(task: CodeTask, options: Options) -> CodeTask:
+    return pin_rounding(task) if options.fast_math and walk.has_steps(task) else task

@@ -22,7 +22,7 @@ class Offset:
 
 @dataclass(frozen=True, eq=False)
 class Stencil:
-    task: ir.Task
+    task: ir.LoopTask
     targets: tuple[ir.Buffer, ...]
     offsets: dict[ir.Place, tuple[Offset, ...]]  # of its reads of the arrays that it advances
 
@@ -44,7 +44,7 @@ def _offset(index: ir.Value, axis: ir.Axis, extent: int) -> Offset | None:
     return Offset(None, max(abs(shift), *(abs(value.attr - point) for point, value in reached.items())))
 
 
-def _is_plain(task: ir.Task) -> bool:
+def _is_plain(task: ir.LoopTask) -> bool:
     """Whether running an iteration on arbitrary numbers is harmless: no address or loop depends on them."""
     indices = {axis.index for axis in task.axes}
     for statement in walk.statements(task.body):
@@ -57,7 +57,7 @@ def _is_plain(task: ir.Task) -> bool:
     return True
 
 
-def targets_of(task: ir.Task) -> tuple[ir.Buffer, ...]:
+def targets_of(task: ir.LoopTask) -> tuple[ir.Buffer, ...]:
     """The arrays that it writes, if each iteration sets its own element of each, whole, and reads none of them."""
     shape = walk.extents(task.axes) or ()
     if len(shape) != 2 or min(shape) <= 4 * _EDGE or task.prologue or task.epilogue or not _is_plain(task):
@@ -76,7 +76,7 @@ def targets_of(task: ir.Task) -> tuple[ir.Buffer, ...]:
     return written
 
 
-def _always_exists(place: ir.Place, task: ir.Task) -> bool:
+def _always_exists(place: ir.Place, task: ir.LoopTask) -> bool:
     if isinstance(place.storage, ir.Local) or place.storage.layout is None:
         return isinstance(place.storage, ir.Local)
     simplifier = Simplifier()
@@ -86,7 +86,7 @@ def _always_exists(place: ir.Place, task: ir.Task) -> bool:
     return all(low >= 0 and high < n for (low, high), n in zip(ranges, place.storage.layout.shape, strict=True))
 
 
-def as_stencil(task: ir.Task, sources: tuple[ir.Buffer, ...]) -> Stencil | None:
+def as_stencil(task: ir.LoopTask, sources: tuple[ir.Buffer, ...]) -> Stencil | None:
     """The task as a stencil on `sources`, which all have one shape."""
     known: dict[tuple[ir.Value, ir.Axis], Offset | None] = {}
     offsets = {}
@@ -108,7 +108,7 @@ def as_stencil(task: ir.Task, sources: tuple[ir.Buffer, ...]) -> Stencil | None:
     return Stencil(task, targets_of(task), offsets)
 
 
-def alternating_pair(first: ir.Task, second: ir.Task) -> tuple[Stencil, Stencil] | None:
+def alternating_pair(first: ir.LoopTask, second: ir.LoopTask) -> tuple[Stencil, Stencil] | None:
     """The two as stencils, if each overwrites what the other reads, and all those arrays have one shape."""
     ours, theirs = targets_of(first), targets_of(second)
     shapes = {buffer.layout and buffer.layout.shape for buffer in ours + theirs}

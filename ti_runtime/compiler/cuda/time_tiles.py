@@ -8,15 +8,12 @@ runs on its own, so at the end both sets hold what they would have held, bit for
 
 from dataclasses import replace
 
+from ti_runtime.base.options import Options
 from ti_runtime.compiler.cuda.map_tiles import tiling_for
 from ti_runtime.compiler.cuda.pin_rounding import pin_rounding
 from ti_runtime.compiler.cuda.stencils import alternating_pair
 from ti_runtime.ir import nodes as ir
-from ti_runtime.ir.schedule import Node, Repeat
-
-
-def _pass(first: ir.Task, second: ir.Task, tiling: ir.Tiling) -> ir.Task:
-    return ir.Task(tuple(dict.fromkeys(first.names + second.names)), first.axes, tiling=tiling, pair=(first, second))
+from ti_runtime.ir.schedule import Node, Repeat, Schedule
 
 
 def _times(body: tuple[Node, ...], count: int) -> tuple[Node, ...]:
@@ -25,7 +22,7 @@ def _times(body: tuple[Node, ...], count: int) -> tuple[Node, ...]:
 
 def _tiled(repeat: Repeat, fast_math: bool) -> tuple[Node, ...] | None:
     match repeat:
-        case Repeat((ir.Task() as a, ir.Task() as b), count, None):
+        case Repeat((ir.LoopTask() as a, ir.LoopTask() as b), count, None):
             pair = alternating_pair(a, b)
         case _:
             return None
@@ -35,7 +32,7 @@ def _tiled(repeat: Repeat, fast_math: bool) -> tuple[Node, ...] | None:
         return None
     if fast_math:
         a, b = pin_rounding(a), pin_rounding(b)
-    passes = (_pass(a, b, tiling), _pass(b, a, tiling))
+    passes = (ir.TiledTask(a, b, tiling), ir.TiledTask(b, a, tiling))
     if count.op != "const":
         return Repeat(passes, count, share=tiling.steps), Repeat((a, b), count, share=tiling.steps, leftover=True)
     tiled = (2 * count.attr - 1) // tiling.steps
@@ -43,13 +40,13 @@ def _tiled(repeat: Repeat, fast_math: bool) -> tuple[Node, ...] | None:
     return *_times(passes, tiled // 2), *odd, *_times((a, b), (2 * count.attr - tiled * tiling.steps) // 2)
 
 
-def tile_time(nodes: tuple[Node, ...], fast_math: bool) -> tuple[Node, ...]:
+def tile_time(schedule: Schedule, options: Options) -> Schedule:
     done: dict[Node, tuple[Node, ...]] = {}
 
     def sequence(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
         for node in nodes:
             if isinstance(node, Repeat) and node not in done:
-                done[node] = _tiled(node, fast_math) or (replace(node, body=sequence(node.body)),)
+                done[node] = _tiled(node, options.fast_math) or (replace(node, body=sequence(node.body)),)
         return tuple(piece for node in nodes for piece in done.get(node, (node,)))
 
-    return sequence(nodes)
+    return replace(schedule, nodes=sequence(schedule.nodes))

@@ -1,4 +1,4 @@
-"""Turns a schedule into one C++ source, and the frames and steps that launch it."""
+"""Turns a schedule of mapped tasks into one C++ source, and the frames and steps that launch it."""
 
 import math
 import re
@@ -6,13 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ti_runtime.base.errors import within_recursion_limit
 from ti_runtime.compiler import abi
 from ti_runtime.compiler.emit.dialects import NAME, Dialect
 from ti_runtime.compiler.emit.frame import FrameView
-from ti_runtime.compiler.lower.link import Facts, link
-from ti_runtime.compiler.optimize.fuse import title
-from ti_runtime.compiler.optimize.optimize import optimize
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.schedule import Node, Precompiled, Repeat, Schedule, Use, distinct
@@ -50,16 +46,14 @@ class _Assembler:
         self.written_roots: set[int] = set()
         self.entries: dict[str, str] = {}  # text -> name
         self.headers: dict[str, None] = {}
-        self._functions = {node: dialect.map(node) for node in distinct(schedule.nodes) if isinstance(node, ir.Task)}
         self._steps: dict[Node, tuple[abi.Step, ...]] = {}
         self._temporaries: dict[ir.Buffer, int] = {}
         self._shared: tuple[abi.Frame, Sequence[ir.Param], list[ir.Buffer]] | None = None
 
     def share_one_frame(self, results: tuple[ir.Buffer, ...], by_value: bool) -> None:
         """All tasks of a kernel take the same args buffer, which has all of its parameters in order."""
-        used = [
-            param for functions in self._functions.values() for function in functions for param in _inputs(function)
-        ]
+        tasks = [node for node in distinct(self.schedule.nodes) if isinstance(node, ir.MappedTask)]
+        used = [param for task in tasks for function in task.functions for param in _inputs(function)]
         bound = [buffer for buffer in self._bound(used) if buffer not in results]
         frame = self._frame(self.schedule.params, bound, results, range(len(self.schedule.params)))
         self._shared = frame, self.schedule.params, [*bound, *results]
@@ -109,7 +103,8 @@ class _Assembler:
             elif isinstance(node, Use):
                 self._steps[node] = self._splice(node)
             else:
-                self._steps[node] = tuple(self._launch(node, function) for function in self._functions[node])
+                assert isinstance(node, ir.MappedTask)
+                self._steps[node] = tuple(self._launch(node, function) for function in node.functions)
         return tuple(step for node in nodes for step in self._steps[node])
 
     def _loop(self, repeat: Repeat) -> abi.Loop:
@@ -120,7 +115,7 @@ class _Assembler:
             return replace(loop, count=repeat.count.attr)
         return replace(loop, count_offset=self._frame([repeat.count]).offset)
 
-    def _launch(self, task: ir.Task, function: ir.Function) -> abi.Launch:
+    def _launch(self, task: ir.MappedTask, function: ir.Function) -> abi.Launch:
         for block in (function.main, function.finish):
             verify(block)
         inputs = _inputs(function)
@@ -140,7 +135,7 @@ class _Assembler:
         binds = [abi.BufferBind(abi.BufferInfo(abi.BufferType.Args), 0)]
         binds += [bind for buffer, bind in zip(bound, frame.context.binds, strict=True) if buffer in inputs]
         used = (arg for param, arg in zip(params, frame.context.args, strict=True) if param in inputs)
-        loops = bool(task.axes) and function is self._functions[task][0]
+        loops = bool(task.axes) and function is task.functions[0]
         extents = walk.extents(task.axes) if loops else None
         attributes = abi.TaskAttributes(
             name=name,
@@ -192,44 +187,15 @@ class _Assembler:
         return tuple(map(move, build.steps))
 
 
-def _describe(nodes: Sequence[Node], indent: str = "") -> list[str]:
-    lines = []
-    for node in nodes[:200]:
-        if isinstance(node, Repeat):
-            condition = f" while {node.flag.name}" if node.flag else ""
-            count = f"{node.count.attr}{f' / {node.share}' if node.share else ''}"
-            times = f"for what is left of {node.count.attr}" if node.leftover else f"{count} times"
-            lines += [f"{indent}repeat {times}{condition}:", *_describe(node.body, indent + "  ")]
-        elif isinstance(node, Use):
-            lines.append(f"{indent}{node.kernel.name}: precompiled")
-        else:
-            shape = walk.extents(node.axes)
-            parts = [f"a loop over {' x '.join(map(str, shape)) if shape else 'a run-time range'}"] if node.axes else []
-            parts += [f"{len(node.reductions)} reduction(s)"] if node.reductions else []
-            parts += [f"{node.tiling.steps} steps at once"] if node.tiling else []
-            parts += ["serial code"] if node.epilogue else []
-            lines.append(f"{indent}{title(node)}: {', '.join(parts)}")
-    return lines + [f"{indent}and {len(nodes) - 200} more"] * (len(nodes) > 200)
-
-
 def _recurses(kernel: ir.Kernel | Precompiled) -> bool:
     if isinstance(kernel, Precompiled):
         return bool(kernel.build.recurses)
     return any(isinstance(statement, ir.Recursion) for statement in walk.statements(kernel.body))
 
 
-@within_recursion_limit("A kernel or a graph")
-def assemble(
-    schedule: Schedule, facts: tuple[Facts | None, ...], dialect: Dialect, as_kernel: bool, by_value: bool = False
-) -> Assembly:
-    """If `as_kernel`, the schedule is one use of a kernel, whose results are kept."""
-    options = dialect.options
+def assemble(schedule: Schedule, linked: Schedule, dialect: Dialect, as_kernel: bool, by_value: bool) -> Assembly:
+    """`linked` is what the passes have made of `schedule`."""
     kernels = list(dict.fromkeys(node.kernel for node in distinct(schedule.nodes) if isinstance(node, Use)))
-    linked = link(schedule, facts, options.fast_math, as_kernel)
-    notes: tuple[str, ...] = ("Optimisation is off.",)
-    if options.optimize:
-        linked, notes = optimize(linked, options.fast_math)
-        linked = replace(linked, nodes=dialect.arrange(linked.nodes))
     assembler = _Assembler(linked, dialect)
     if as_kernel:
         assert isinstance(kernels[0], ir.Kernel)
@@ -248,7 +214,7 @@ def assemble(
         written_roots=frozenset(assembler.written_roots),
         messages=tuple(dict.fromkeys(messages)),
         source="\n".join([dialect.prelude(assembler.headers), *entries]) if entries else "",
-        notes=(*_describe(linked.nodes), *notes),
+        notes=linked.notes,
         recurses=any(map(_recurses, kernels)),
     )
     return Assembly(build, tuple(assembler.roots))

@@ -1,23 +1,17 @@
-"""What differs between the CPU's C++ and CUDA's: the mapping of tasks, the entry points and the prelude."""
+"""What differs between the CPU's C++ and CUDA's: the entry points and the prelude."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import resources
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from ti_runtime.base.options import Options
-from ti_runtime.compiler.cpu.partition import partition
-from ti_runtime.compiler.cuda.alternate import alternate
-from ti_runtime.compiler.cuda.map_threads import map_threads
-from ti_runtime.compiler.cuda.map_tiles import map_tiles
-from ti_runtime.compiler.cuda.time_tiles import tile_time
 from ti_runtime.compiler.emit.emitter import Emitter, Traits
 from ti_runtime.compiler.emit.frame import FrameView, Member
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
-from ti_runtime.ir.schedule import Node
 
 NAME = "TI_TASK"  # stands for a function's name until equal functions have been merged
 _SPARSE_GRID = 1 << 16
@@ -41,10 +35,9 @@ class Dialect(Protocol):
     @property
     def options(self) -> Options: ...
 
-    def arrange(self, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
-        """Runs the optimisations of a whole schedule that suit this machine alone."""
-
-    def map(self, task: ir.Task) -> list[ir.Function]: ...
+    @property
+    def machine(self) -> str:
+        """Chooses its passes in `compiler/pipeline.py`."""
 
     def code(self, function: ir.Function, frame: FrameView, by_value: bool) -> Code: ...
 
@@ -81,12 +74,7 @@ class Cpu:
     """Every task is `i32 task(args, part, parts)`; `backends/cpu/driver.cpp` states the protocol."""
 
     options: Options
-
-    def arrange(self, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
-        return nodes
-
-    def map(self, task: ir.Task) -> list[ir.Function]:
-        return partition(task, self.options)
+    machine: ClassVar[str] = "cpu"
 
     def prelude(self, headers: Iterable[str]) -> str:
         return "".join(header(name.format(arch="cpu")) for name in ("types.h", "cpu.h", "common.h", *headers))
@@ -117,12 +105,7 @@ TI_ENTRY i32 {NAME}(const {NAME}_args* args, {", ".join(extra)}) {{
 @dataclass(frozen=True)
 class Cuda:
     options: Options
-
-    def arrange(self, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
-        return alternate(tile_time(nodes, self.options.fast_math))
-
-    def map(self, task: ir.Task) -> list[ir.Function]:
-        return [map_tiles(task, self.options.fast_math)] if task.tiling else map_threads(task, self.options)
+    machine: ClassVar[str] = "cuda"
 
     def prelude(self, headers: Iterable[str]) -> str:
         return "".join(header(name.format(arch="cuda")) for name in ("types.h", "cuda.h", "common.h", *headers))

@@ -31,7 +31,7 @@ class _Linker:
         self._fast_math = fast_math
         self._keep_results = keep_results
         self._fields: dict[object, ir.Buffer] = {}
-        self._offloaded: dict[ir.Kernel, tuple[ir.Task, ...]] = {}
+        self._offloaded: dict[ir.Kernel, tuple[ir.SerialTask | ir.LoopTask, ...]] = {}
         self._tasks: dict[tuple[Use, int], tuple[tuple[Node, ...], bool]] = {}
         self._repeats: dict[Repeat, Repeat] = {}
         self._advances = {count: advance(count) for count in range(1, _MOST_LAUNCHES_AHEAD + 1)}
@@ -88,8 +88,8 @@ class _Linker:
         return tuple(filter(_does_something, linked)), bool(drawing)
 
 
-def _does_something(task: ir.Task) -> bool:
-    return bool(task.body and 0 not in (walk.extents(task.axes) or ())) if task.axes else bool(task.epilogue)
+def _does_something(task: ir.SerialTask | ir.LoopTask) -> bool:
+    return bool(task.body) and (isinstance(task, ir.SerialTask) or 0 not in (walk.extents(task.axes) or ()))
 
 
 def link(schedule: Schedule, facts: tuple[Facts | None, ...], fast_math: bool, keep_results: bool) -> Schedule:

@@ -46,21 +46,21 @@ class _Exporter(Rewriter):
                 out.append(ir.Store(ir.Place(self._crossing[result]), self.value(result)))
 
 
-def offload(kernel: ir.Kernel) -> tuple[ir.Task, ...]:
+def offload(kernel: ir.Kernel) -> tuple[ir.SerialTask | ir.LoopTask, ...]:
     pieces: list[ir.Block] = []
     for parallel, run in groupby(kernel.body, lambda statement: isinstance(statement, ir.Parallel)):
         block = tuple(run)
         pieces += [(loop,) for loop in block] if parallel else [block]
     imports = [_imports(piece) for piece in pieces]
     crossing = {item: _temporary(item) for items in imports for item in items}
-    tasks = []
+    tasks: list[ir.SerialTask | ir.LoopTask] = []
     for piece, items in zip(pieces, imports, strict=True):
         exporter = _Exporter(crossing)
         abort = exporter.label(ir.ABORT)
         loads = tuple(ir.Load(exporter.define(v), ir.Place(crossing[v])) for v in items if isinstance(v, ir.Value))
         match exporter.block(piece):
             case (ir.Parallel(axes, body, block_dim),):
-                tasks.append(ir.Task((kernel.name,), axes, loads, scoped(abort, body), block_dim=block_dim))
+                tasks.append(ir.LoopTask((kernel.name,), axes, loads, scoped(abort, body), block_dim=block_dim))
             case block if block:
-                tasks.append(ir.Task((kernel.name,), epilogue=loads + scoped(abort, block)))
+                tasks.append(ir.SerialTask((kernel.name,), loads + scoped(abort, block)))
     return tuple(tasks)

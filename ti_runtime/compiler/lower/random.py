@@ -10,7 +10,7 @@ from ti_runtime.base.dtypes import u64
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.builder import Builder
-from ti_runtime.ir.rewrite import Rewriter
+from ti_runtime.ir.rewrite import CodeTask, Rewriter
 
 SEED, LAUNCH = (ir.Place(ir.RANDOM_STATE, (ir.const(position),)) for position in range(2))
 _GOLDEN = 0x9E3779B97F4A7C15
@@ -30,7 +30,7 @@ def _is_draw(statement: ir.Statement) -> bool:
     return isinstance(statement, ir.Call) and statement.name == ir.RANDOM
 
 
-def draws(task: ir.Task) -> bool:
+def draws(task: ir.SerialTask | ir.LoopTask) -> bool:
     return any(map(_is_draw, walk.statements(walk.whole(task))))
 
 
@@ -48,22 +48,20 @@ class _Drawer(Rewriter):
         out.extend(builder.finish())
 
 
-def lower_random(task: ir.Task, launches_ahead: int, ordinal: int) -> ir.Task:
+def lower_random(task: CodeTask, launches_ahead: int, ordinal: int) -> CodeTask:
     """`ordinal` tasks of its kernel draw before this one. The kernel is `launches_ahead` of the stored number."""
     builder = Builder()
     key = _absorb(_mix(builder.load(SEED)), builder.load(LAUNCH) + launches_ahead)
     key = _absorb(key, ir.const(ordinal))
-    for axis in task.axes:
+    for axis in task.axes if isinstance(task, ir.LoopTask) else ():
         key = _absorb(key, axis.index)
     state = ir.Place(builder.local(u64))
     builder.store(state, key)
-    if task.axes:
-        return replace(task, body=builder.finish() + _Drawer(state).block(task.body))
-    return replace(task, epilogue=builder.finish() + _Drawer(state).block(task.epilogue))
+    return replace(task, body=builder.finish() + _Drawer(state).block(task.body))
 
 
-def advance(launches: int) -> ir.Task:
+def advance(launches: int) -> ir.SerialTask:
     """The task that adds to the stored launch number."""
     builder = Builder()
     builder.update("add", LAUNCH, ir.const(launches))
-    return ir.Task((), epilogue=builder.finish())
+    return ir.SerialTask((), builder.finish())

@@ -12,13 +12,17 @@ from dataclasses import replace
 from functools import reduce
 
 from ti_runtime.base.dtypes import u1
+from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import access, cost
 from ti_runtime.compiler.optimize.reductions import MOST_REDUCTIONS
 from ti_runtime.compiler.optimize.simplify import Simplifier
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.rewrite import Rewriter
-from ti_runtime.ir.schedule import Node, Repeat
+from ti_runtime.ir.schedule import Node, Repeat, Schedule
+from ti_runtime.ir.walk import title
+
+Fusable = ir.SerialTask | ir.LoopTask
 
 _LARGEST_TASK = 1500  # beyond this, registers run out sooner than memory traffic is saved
 _MOST_MERGES = 256  # distinct ones in a graph: each is code to compile
@@ -32,7 +36,7 @@ def _same(a: ir.Value, b: ir.Value) -> bool:
     return (a.op, a.dtype, a.attr) == (b.op, b.dtype, b.attr) and all(map(_same, a.args, b.args))
 
 
-def _common_domain(first: ir.Task, second: ir.Task) -> tuple[ir.Axis, ...] | None:
+def _common_domain(first: ir.LoopTask, second: ir.LoopTask) -> tuple[ir.Axis, ...] | None:
     if [axis.index.dtype for axis in first.axes] != [axis.index.dtype for axis in second.axes]:
         return None
     if all(map(_same, walk.bounds(first.axes), walk.bounds(second.axes))):
@@ -48,7 +52,7 @@ def _common_domain(first: ir.Task, second: ir.Task) -> tuple[ir.Axis, ...] | Non
     return hull if math.prod(walk.extents(hull) or ()) <= _MOST_WASTE * smaller else None
 
 
-def _on_domain(task: ir.Task, axes: tuple[ir.Axis, ...]) -> ir.Task:
+def _on_domain(task: ir.LoopTask, axes: tuple[ir.Axis, ...]) -> ir.LoopTask:
     """A fresh copy of `task` whose body runs on the indices of `axes`, where they are within its own."""
     task = Rewriter().task(task)
     tests, indices = [], {}
@@ -68,7 +72,7 @@ def _name(region: access.Region) -> str:
     return f"`{region.name}`" if isinstance(region, ir.Buffer) else "arguments that overlap"
 
 
-def _texture_obstacle(first: ir.Task, second: ir.Task) -> str | None:
+def _texture_obstacle(first: Fusable, second: Fusable) -> str | None:
     """Within one launch, a GPU's texture cache does not see what is stored."""
     earlier, later = (access.accesses(walk.whole(task)) for task in (first, second))
     for region in access.conflicts(earlier, later):
@@ -77,12 +81,16 @@ def _texture_obstacle(first: ir.Task, second: ir.Task) -> str | None:
     return None
 
 
-def _obstacle(first: ir.Task, second: ir.Task) -> str | None:
+def _serial_part(task: Fusable) -> ir.Block:
+    return task.body if isinstance(task, ir.SerialTask) else task.epilogue
+
+
+def _obstacle(first: Fusable, second: ir.LoopTask) -> str | None:
     """Why the loop `second` cannot join `first`."""
     later = access.accesses(second.prologue + second.body)
-    for region in access.conflicts(access.accesses(first.epilogue), later):
+    for region in access.conflicts(access.accesses(_serial_part(first)), later):
         return f"it depends on serial code before it, through {_name(region)}"
-    if not first.axes:
+    if isinstance(first, ir.SerialTask):
         return None
     if _common_domain(first, second) is None:
         return "their loops cover different ranges"
@@ -95,14 +103,10 @@ def _obstacle(first: ir.Task, second: ir.Task) -> str | None:
     return None
 
 
-def title(task: ir.Task) -> str:
-    return " + ".join(task.names) or "the launch counter"
-
-
-class Fuser:
+class _Fuser:
     def __init__(self, fast_math: bool) -> None:
         self._fast_math = fast_math
-        self._merged: dict[tuple[ir.Task, ir.Task], ir.Task | None] = {}
+        self._merged: dict[tuple[Fusable, Fusable], Fusable | None] = {}
         self._repeats: dict[Repeat, tuple[Node, ...]] = {}
         self._merges = 0
         self.notes: dict[str, None] = {}
@@ -112,7 +116,7 @@ class Fuser:
         for node in nodes:
             for piece in self._repeat(node) if isinstance(node, Repeat) else (node,):
                 last = out[-1] if out else None
-                if isinstance(last, ir.Task) and isinstance(piece, ir.Task) and (merged := self._merge(last, piece)):
+                if isinstance(last, Fusable) and isinstance(piece, Fusable) and (merged := self._merge(last, piece)):
                     out[-1] = merged
                 else:
                     out.append(piece)
@@ -125,22 +129,24 @@ class Fuser:
             self._repeats[node] = (absorbed or replace(node, body=body),) if body else ()
         return self._repeats[node]
 
-    def _absorb(self, task: Node, count: ir.Value) -> ir.Task | None:
-        if not isinstance(task, ir.Task) or _texture_obstacle(task, task):
+    def _absorb(self, task: Node, count: ir.Value) -> Fusable | None:
+        if not isinstance(task, Fusable) or _texture_obstacle(task, task):
             return None
         turns = ir.Axis(ir.var(count.dtype), ir.const(0, count.dtype), count)
         hint = None if count.op == "const" else ir.Hint.STEPS
-        if not task.axes:
-            return replace(task, epilogue=(ir.For(turns, task.epilogue, hint=hint),))
+        if isinstance(task, ir.SerialTask):
+            return replace(task, body=(ir.For(turns, task.body, hint=hint),))
         if reason := "it ends with serial code" if task.epilogue else _obstacle(task, task):
             self.notes[f"The repeat stays outside {title(task)}: {reason}."] = None
             return None
         self.notes[f"The repeat moves inside {title(task)}."] = None
         return replace(task, body=(ir.For(turns, task.body, hint=hint),))
 
-    def _merge(self, first: ir.Task, second: ir.Task) -> ir.Task | None:
+    def _merge(self, first: Fusable, second: Fusable) -> Fusable | None:
         if (first, second) not in self._merged:
-            reason = _texture_obstacle(first, second) or (_obstacle(first, second) if second.axes else None)
+            reason = _texture_obstacle(first, second)
+            if not reason and isinstance(second, ir.LoopTask):
+                reason = _obstacle(first, second)
             if not reason and self._merges >= _MOST_MERGES:
                 reason = f"the graph has used its {_MOST_MERGES} fusions"
             if not reason and _too_large(first, second):
@@ -150,25 +156,39 @@ class Fuser:
             self._merged[first, second] = None if reason else self._join(first, second)
         return self._merged[first, second]
 
-    def _join(self, first: ir.Task, second: ir.Task) -> ir.Task:
+    def _join(self, first: Fusable, second: Fusable) -> Fusable:
         self._merges += 1
-        if first.axes and second.axes:
-            axes = _common_domain(first, second) or ()
-            first, second = _on_domain(first, axes), _on_domain(second, axes)
-        else:
+        names, simplifier = tuple(dict.fromkeys(first.names + second.names)), Simplifier(fast_math=self._fast_math)
+        if isinstance(second, ir.SerialTask):
+            serial = _serial_part(first) + Rewriter().block(second.body)
+            if isinstance(first, ir.SerialTask):
+                return simplifier.task(ir.SerialTask(names, serial))
+            return simplifier.task(replace(first, names=names, epilogue=serial))
+        if isinstance(first, ir.SerialTask):
             second = Rewriter().task(second)
-        joined = ir.Task(
-            tuple(dict.fromkeys(first.names + second.names)),
-            first.axes or second.axes,
+            return simplifier.task(replace(second, names=names, epilogue=first.body + second.epilogue))
+        axes = _common_domain(first, second) or ()
+        first, second = _on_domain(first, axes), _on_domain(second, axes)
+        joined = ir.LoopTask(
+            names,
+            axes,
             first.prologue + second.prologue,
             first.body + second.body,
             first.reductions + second.reductions,
             first.epilogue + second.epilogue,
             first.block_dim or second.block_dim,
         )
-        return Simplifier(fast_math=self._fast_math).task(joined)
+        return simplifier.task(joined)
 
 
-def _too_large(first: ir.Task, second: ir.Task) -> bool:
-    pairs = (first.body, second.body), (first.epilogue, second.epilogue)
+def _too_large(first: Fusable, second: Fusable) -> bool:
+    pairs = [(_serial_part(first), _serial_part(second))]
+    if isinstance(first, ir.LoopTask) and isinstance(second, ir.LoopTask):
+        pairs.append((first.body, second.body))
     return any(a and b and cost.size(a + b) > _LARGEST_TASK for a, b in pairs)
+
+
+def fuse(schedule: Schedule, options: Options) -> Schedule:
+    fuser = _Fuser(options.fast_math)
+    nodes = fuser.sequence(schedule.nodes)
+    return replace(schedule, nodes=nodes, notes=(*schedule.notes, *fuser.notes))

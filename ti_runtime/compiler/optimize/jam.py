@@ -24,7 +24,7 @@ def _interleave(block: ir.Block, copies: Sequence[Rewriter]) -> ir.Block:
         run = tuple(group)
         match run:
             case (ir.For(axis, body, step, hint),) if walk.is_uniform(axis.begin, axis.end):
-                out.append(ir.For(axis, _interleave(body, copies), step, hint))
+                out.append(ir.For(axis, _interleave(body, copies), step, hint, line=run[0].line))
             case _:
                 for copy in copies:
                     out += copy.block(run)

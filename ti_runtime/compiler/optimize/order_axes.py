@@ -3,12 +3,13 @@
 from collections import Counter
 from dataclasses import replace
 
+from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import access
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 
 
-def order_axes(task: ir.Task) -> ir.Task:
+def order_axes(task: ir.LoopTask, options: Options) -> ir.LoopTask:
     if len(task.axes) < 2:
         return task
     strides: Counter[ir.Value] = Counter()

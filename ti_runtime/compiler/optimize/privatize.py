@@ -20,7 +20,7 @@ _MOST_BYTES = 256 << 20  # of all copies of one array
 _SUMS_FOR_AN_ATOMIC = 16  # so many numbers of the copies are summed in the time that one contended atomic takes
 
 
-def scatter_targets(task: ir.Task) -> dict[ir.Buffer, list[ir.Atomic]]:
+def scatter_targets(task: ir.LoopTask) -> dict[ir.Buffer, list[ir.Atomic]]:
     """The arrays of known shape for which copies are sound, with the atomics on each."""
     targets = {}
     for found in access.accesses(task.body).values():
@@ -32,7 +32,7 @@ def scatter_targets(task: ir.Task) -> dict[ir.Buffer, list[ir.Atomic]]:
     return targets
 
 
-def worth_copying(task: ir.Task, points: int, copies: int) -> list[ir.Buffer]:
+def worth_copying(task: ir.LoopTask, points: int, copies: int) -> list[ir.Buffer]:
     chosen = []
     for buffer, adds in scatter_targets(task).items():
         assert buffer.layout is not None
@@ -61,7 +61,7 @@ def _copies_of(buffer: ir.Buffer, count: int) -> ir.Buffer:
     return ir.Buffer("copies", ir.Kind.TMP, buffer.dtype, buffer.ndim + 1, buffer.element_shape, layout)
 
 
-def _summing(task: ir.Task, buffer: ir.Buffer, copies: ir.Buffer) -> ir.Task:
+def _summing(task: ir.LoopTask, buffer: ir.Buffer, copies: ir.Buffer) -> ir.LoopTask:
     assert copies.layout is not None
     count, *shape = copies.layout.shape
     axes = tuple(ir.Axis(ir.var(i32), ir.ZERO, ir.const(extent)) for extent in shape)
@@ -71,10 +71,10 @@ def _summing(task: ir.Task, buffer: ir.Buffer, copies: ir.Buffer) -> ir.Task:
         builder.update("add", ir.Place(buffer, indices, component), reduce(ir.Value.__add__, map(builder.load, places)))
         for place in places:
             builder.store(place, ir.ZERO)
-    return ir.Task(task.names, axes, body=builder.finish())
+    return ir.LoopTask(task.names, axes, body=builder.finish())
 
 
-def privatize(task: ir.Task, targets: list[ir.Buffer], part: ir.Value, count: int) -> list[ir.Task] | None:
+def privatize(task: ir.LoopTask, targets: list[ir.Buffer], part: ir.Value, count: int) -> list[ir.LoopTask] | None:
     """The scattering task, for exactly `count` parts, and those that sum; None if the epilogue needs the sums."""
     if set(targets) & set(walk.buffers(task.epilogue)):
         return None

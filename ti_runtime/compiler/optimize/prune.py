@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
-from ti_runtime.ir.rewrite import with_blocks
+from ti_runtime.ir.rewrite import CodeTask, with_blocks
 
 
 def _live(block: ir.Block, roots: Iterable[ir.Value | ir.Local]) -> set[object]:
@@ -61,7 +61,9 @@ def prune(block: ir.Block, *roots: ir.Value) -> ir.Block:
     return _sweep(block, _live(block, roots))
 
 
-def prune_task(task: ir.Task) -> ir.Task:
+def prune_task(task: CodeTask) -> CodeTask:
+    if isinstance(task, ir.SerialTask):
+        return replace(task, body=prune(task.body))
     live = _live(walk.whole(task), [reduction.accumulator for reduction in task.reductions])
     prologue, body, epilogue = (_sweep(block, live) for block in (task.prologue, task.body, task.epilogue))
     return replace(task, prologue=prologue, body=body, epilogue=epilogue)

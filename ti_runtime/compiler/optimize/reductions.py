@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ti_runtime.base.dtypes import DataType, f16, f32, f64, i32, i64, u1
+from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import access
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
@@ -66,14 +67,14 @@ class _Gathering:
 
 def _redirect(block: ir.Block, gatherings: dict[ir.Statement, _Gathering]) -> ir.Block:
     return tuple(
-        gatherings[statement].gather(statement.value)
+        replace(gatherings[statement].gather(statement.value), line=statement.line)
         if isinstance(statement, ir.Atomic) and statement in gatherings
         else with_blocks(statement, [_redirect(inner, gatherings) for inner in walk.blocks(statement)])
         for statement in block
     )
 
 
-def extract_reductions(task: ir.Task) -> ir.Task:
+def extract_reductions(task: ir.LoopTask, options: Options) -> ir.LoopTask:
     epilogue = Builder()
     reductions = []
     gatherings: dict[ir.Statement, _Gathering] = {}
@@ -93,13 +94,13 @@ def _exists(place: ir.Place) -> bool:
     return all(0 <= i.attr < n for i, n in zip(place.indices, layout.shape, strict=True))
 
 
-def start_accumulators(builder: Builder, task: ir.Task) -> None:
+def start_accumulators(builder: Builder, task: ir.LoopTask) -> None:
     for reduction in task.reductions:
         builder.emit(ir.Declare(reduction.accumulator))
         dtype = reduction.accumulator.dtype
         builder.store(ir.Place(reduction.accumulator), ir.const(identity(reduction.op, dtype), dtype))
 
 
-def partial_results(task: ir.Task, count: int) -> list[ir.Buffer]:
+def partial_results(task: ir.LoopTask, count: int) -> list[ir.Buffer]:
     """For each reduction, a buffer for what each of `count` blocks or parts gathered."""
     return [ir.flat_buffer("partial", ir.Kind.TMP, reduction.total.dtype, count) for reduction in task.reductions]

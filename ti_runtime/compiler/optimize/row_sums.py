@@ -9,6 +9,7 @@ import math
 from dataclasses import replace
 
 from ti_runtime.base.dtypes import u1
+from ti_runtime.base.options import Options
 from ti_runtime.compiler.optimize.reductions import fixed_targets
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
@@ -50,7 +51,7 @@ def _gather(builder: Builder, loop: ir.For, fast_math: bool) -> None:
             builder.emit(replace(first, value=total))
 
 
-def _with_rows_inside(task: ir.Task, fast_math: bool) -> ir.Task:
+def _with_rows_inside(task: ir.LoopTask, fast_math: bool) -> ir.LoopTask:
     shape = walk.extents(task.axes) or ()
     if len(shape) < 2 or math.prod(shape[:-1]) < _FEWEST_ROWS or shape[-1] < _SHORTEST_ROW or not fast_math:
         return task
@@ -61,11 +62,11 @@ def _with_rows_inside(task: ir.Task, fast_math: bool) -> ir.Task:
     return replace(task, axes=task.axes[:-1], body=(row,)) if by_row and sum(map(len, groups)) == len(atomics) else task
 
 
-def gather_row_sums(task: ir.Task, fast_math: bool) -> ir.Task:
-    task, builder = _with_rows_inside(task, fast_math), Builder()
+def gather_row_sums(task: ir.LoopTask, options: Options) -> ir.LoopTask:
+    task, builder = _with_rows_inside(task, options.fast_math), Builder()
     for statement in task.body:
         if isinstance(statement, ir.For):
-            _gather(builder, statement, fast_math)
+            _gather(builder, statement, options.fast_math)
         else:
             builder.emit(statement)
     return replace(task, body=builder.finish())

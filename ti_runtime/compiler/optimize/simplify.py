@@ -6,13 +6,13 @@ another thread writes meanwhile is a race, unless it is read by an atomic, and t
 
 from dataclasses import replace
 
+from ti_runtime.base.options import Options
 from ti_runtime.compiler.optimize.algebra import Algebra, split_offset
 from ti_runtime.compiler.optimize.prune import prune, prune_task
-from ti_runtime.compiler.optimize.split_locals import split_locals
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.builder import scoped
-from ti_runtime.ir.rewrite import Rewriter
+from ti_runtime.ir.rewrite import CodeTask, Rewriter
 
 _Address = tuple[ir.Value, ...]
 _REMEMBERED = 96  # places for each buffer; a bound keeps the pass linear
@@ -108,7 +108,7 @@ class Simplifier(Rewriter):
             case ir.Load():
                 self._load(old, out)
             case ir.Store(place, value):
-                store = ir.Store(self.place(place), self.value(value))
+                store = ir.Store(self.place(place), self.value(value), line=old.line)
                 address = (*store.place.indices, store.place.component)
                 self._memory.overwrite(store.place.storage, address)
                 self._memory.note(store.place.storage, address, store.value)
@@ -143,11 +143,11 @@ class Simplifier(Rewriter):
         known = None if shared else self._memory.view(place.storage).get(address)
         if known is None:
             known = ir.var(old.result.dtype)
-            out.append(ir.Load(known, place))
+            out.append(ir.Load(known, place, line=old.line))
             self._memory.note(place.storage, address, known)
         self.values[old.result] = known
 
-    def task(self, old: ir.Task) -> ir.Task:
+    def task(self, old: CodeTask) -> CodeTask:
         return prune_task(super().task(old))
 
 
@@ -155,10 +155,14 @@ def simplify(block: ir.Block, fast_math: bool = False) -> ir.Block:
     return prune(Simplifier(fast_math=fast_math).block(block))
 
 
+def simplify_task(task: CodeTask, options: Options) -> CodeTask:
+    return Simplifier(fast_math=options.fast_math).task(task)
+
+
 def simplify_kernel(kernel: ir.Kernel) -> ir.Kernel:
     """Simplifies a kernel whose array arguments may still turn out to be one array."""
     arrays = [param for param in kernel.params if isinstance(param, ir.Buffer)]
     shared: dict[ir.Storage, ir.Storage] = {array: replace(array, overlap=0) for array in arrays}
-    body = prune(Simplifier(storages=shared).block(split_locals(kernel.body)))
+    body = prune(Simplifier(storages=shared).block(kernel.body))
     params = tuple(shared[param] if isinstance(param, ir.Buffer) else param for param in kernel.params)
-    return replace(kernel, params=params, body=body, traced=kernel)  # type: ignore[arg-type]
+    return replace(kernel, params=params, body=body)  # type: ignore[arg-type]

@@ -1,5 +1,7 @@
 """Splits each local that is only ever indexed by constants into one scalar for each component. Always sound."""
 
+from dataclasses import replace
+
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.rewrite import Rewriter
@@ -14,7 +16,7 @@ class _Splitter(Rewriter):
     def statement(self, old: ir.Statement, out: list[ir.Statement]) -> None:
         if isinstance(old, ir.Declare) and old.local not in self._whole:
             self._pieces[old.local] = [ir.Local(old.local.dtype) for _ in range(old.local.components)]
-            out += map(ir.Declare, self._pieces[old.local])
+            out += (ir.Declare(piece, line=old.line) for piece in self._pieces[old.local])
         else:
             super().statement(old, out)
 
@@ -24,6 +26,7 @@ class _Splitter(Rewriter):
         return super().place(old)
 
 
-def split_locals(block: ir.Block) -> ir.Block:
-    places = [s.place for s in walk.statements(block) if isinstance(s, ir.Load | ir.Store | ir.Atomic)]
-    return _Splitter({place.storage for place in places if place.component.op != "const"}).block(block)
+def split_locals(kernel: ir.Kernel) -> ir.Kernel:
+    places = [s.place for s in walk.statements(kernel.body) if isinstance(s, ir.Load | ir.Store | ir.Atomic)]
+    whole = {place.storage for place in places if place.component.op != "const"}
+    return replace(kernel, body=_Splitter(whole).block(kernel.body))
