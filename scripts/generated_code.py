@@ -37,7 +37,7 @@ def recorded(stem: Path, *suffixes: str) -> Iterator[None]:
 
     with (
         mock.patch.object(Launcher, "compile", record),
-        mock.patch.object(Launcher, "rehearse"),
+        mock.patch.object(Launcher, "check_compiles"),
         mock.patch("ti_runtime.runtime.launcher.Binding"),
     ):
         yield

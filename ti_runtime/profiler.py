@@ -56,10 +56,10 @@ def print_memory_profiler_info() -> None:
     """Prints the bytes that the program's ndarrays and fields take, the largest first."""
     with (owner := program.current()).lock:
         views = [each for each in owner.resources if isinstance(each, View) and each.handle is None]
-    buffers = {id(view.keeper): view for view in sorted(views, key=lambda view: view.size)}  # fields may share one
-    for view in sorted(buffers.values(), key=lambda view: -view.keeper.size):
-        print(f"{view.keeper.size:>15,}  {view.name or 'ndarray'} {view.dtype} {view.shape + view.element_shape}")
-    print(f"{sum(view.keeper.size for view in buffers.values()):>15,}  bytes in all")
+    buffers = {id(view.base): view for view in sorted(views, key=lambda view: view.size)}  # fields may share one
+    for view in sorted(buffers.values(), key=lambda view: -view.base.size):
+        print(f"{view.base.size:>15,}  {view.name or 'ndarray'} {view.dtype} {view.shape + view.element_shape}")
+    print(f"{sum(view.base.size for view in buffers.values()):>15,}  bytes in all")
 
 
 def print_scoped_profiler_info() -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from ti_runtime.arrays.annotations import NdarrayType, RWTextureType, Template, TextureType
 from ti_runtime.arrays.dense import Dense
 from ti_runtime.arrays.field import Field
-from ti_runtime.backends import cuda
+from ti_runtime.backends.devices import why_no_cuda
 from ti_runtime.backends.protocol import Marker
 from ti_runtime.base import dtypes
 from ti_runtime.compiler import abi
@@ -28,15 +28,11 @@ from ti_runtime.runtime.view import View
 from ti_runtime.values.expr import primitive
 from ti_runtime.values.matrix_type import MatrixType, element_of
 
-__all__ = ["SCHEME", "Download", "Fingerprint", "Marker", "Parameter", "View"]
+__all__ = ["SCHEME", "Download", "Fingerprint", "Marker", "Parameter", "View", "why_no_cuda"]
 
 
 def cuda_available() -> bool:
-    return cuda.why_unavailable() is None
-
-
-def why_no_cuda() -> str | None:
-    return cuda.why_unavailable()
+    return why_no_cuda() is None
 
 
 def current_program() -> object | None:

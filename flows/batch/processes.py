@@ -24,7 +24,7 @@ from ti_flows.job import Job
 from ti_flows.results import Result
 from ti_flows.stepping.stop import WARNING_SIGNALS, StopRequest
 
-from ti_runtime.backends.cpu.backend import usable_cores
+from ti_runtime.backends.devices import usable_cores
 
 ORPHAN_SECONDS = 600
 """How long a worker whose parent has died goes on trying to reach a checkpoint."""

@@ -2,21 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.frontend.kernel import Kernel
 
-_Export = tuple[str, Mapping[str, Any]]
-_EXPORTS: WeakKeyDictionary[Kernel, list[_Export]] = WeakKeyDictionary()
-
 
 class _NoKernelError(TaichiRuntimeError, AssertionError):
     """Taichi asserts here."""
-
-
-def exports_of(kernel: Kernel) -> list[_Export]:
-    return _EXPORTS.get(kernel, [])
 
 
 def export_as(name: str, *, template_types: Mapping[str, Any] | None = None) -> Callable[[Kernel], Kernel]:
@@ -25,7 +17,7 @@ def export_as(name: str, *, template_types: Mapping[str, Any] | None = None) -> 
     def mark(kernel: Kernel) -> Kernel:
         if not isinstance(kernel, Kernel):
             raise _NoKernelError(f"Only Taichi kernels can be exported, not {kernel!r:.60}: put @ti.kernel below")
-        _EXPORTS.setdefault(kernel, []).append((name, template_types or {}))
+        kernel._exports += ((name, template_types or {}),)
         return kernel
 
     return mark

@@ -5,7 +5,7 @@ from dataclasses import replace
 from types import MethodType
 from typing import Any
 
-from ti_runtime.aot import contents, target
+from ti_runtime.aot import contents
 from ti_runtime.aot.signatures import arg_of, constant_record, is_open, key_of, plain, settled, type_record
 from ti_runtime.arrays.annotations import NdarrayType, Template
 from ti_runtime.backends.protocol import Compiler
@@ -23,7 +23,7 @@ from ti_runtime.ir.schedule import Precompiled, Schedule, Use
 from ti_runtime.runtime.config import Arch
 from ti_runtime.runtime.launcher import nothing_known
 from ti_runtime.runtime.plan import finish
-from ti_runtime.runtime.program import Program
+from ti_runtime.runtime.program import Program, name_of
 from ti_runtime.runtime.view import View
 
 
@@ -66,11 +66,9 @@ class Library:
             return compile_schedule(schedule, facts, self._compiler.dialect, as_kernel=True)
         is_handwritten = bool(code.build.source)  # else it was loaded, and its binary is all there is
         if self._arch is not (needed := Arch.cuda if is_handwritten else self._program.config.arch):
-            origin = (
-                "is hand-written CUDA C++" if is_handwritten else f"was loaded as code for {target.name_of(needed)}"
-            )
+            origin = "is hand-written CUDA C++" if is_handwritten else f"was loaded as code for {name_of(needed)}"
             raise TaichiCompilationError(
-                f"Kernel {code.name} {origin}, so it cannot be in a module for {target.name_of(self._arch)}"
+                f"Kernel {code.name} {origin}, so it cannot be in a module for {name_of(self._arch)}"
             )
         return Assembly(code.build, code.roots)
 

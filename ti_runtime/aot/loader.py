@@ -2,16 +2,13 @@
 
 import os
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 from ti_runtime.aot import codec, container, contents, metadata, root, target
 from ti_runtime.aot.signatures import arg_of, key_of, plain, signature_of, spelled, value_of
-from ti_runtime.backends.cpu.backend import CpuBackend
-from ti_runtime.backends.cpu.replay import DRIVER_SOURCE, Driver
-from ti_runtime.base.errors import TaichiCompilationError, TaichiRuntimeTypeError
+from ti_runtime.base.errors import TaichiRuntimeTypeError
 from ti_runtime.frontend.captures import Captures
 from ti_runtime.frontend.kernel import Instance, Kernel, Key
 from ti_runtime.frontend.parameters import Parameter, Values
@@ -40,9 +37,8 @@ class _Parts:
     def instance(self, name: str, position: int, params: Sequence[ir.Param]) -> Instance:
         if position not in self._instances:
             code = self._saved.code[position]
-            build = replace(code.build, images=tuple(target.adapted(self.program, each) for each in code.build.images))
             roots = tuple(self._views[region] for region in code.roots)
-            precompiled = Precompiled(name, tuple(params), build, roots, code.meaning)
+            precompiled = Precompiled(name, tuple(params), code.build, roots, code.meaning)
             self._instances[position] = Instance(self.program, precompiled, Captures(name))
         return self._instances[position]
 
@@ -131,15 +127,6 @@ class LoadedModule:
         return f"<ti.aot module: kernels {[*self.kernels]}, graphs {[*self.graphs]}, fields {[*self.fields]}>"
 
 
-def _start_driver(owner: program.Program, image: bytes) -> None:
-    """The process has one pool of threads. This release's own is preferred, as it serves kernels compiled later too."""
-    if CpuBackend.driver is None:
-        try:
-            CpuBackend.driver = Driver(owner.backend.compiler.compile(DRIVER_SOURCE))
-        except TaichiCompilationError:
-            CpuBackend.driver = Driver(image)
-
-
 def load(path: str | os.PathLike[str]) -> LoadedModule:
     """Opens a folder or a .tcm archive. A module is native code: load only one that you would trust as a program."""
     path, owner = Path(path), program.current()
@@ -150,7 +137,7 @@ def load(path: str | os.PathLike[str]) -> LoadedModule:
         target.check(owner, path, saved.arch, data.required_caps)
         with owner.lock:
             if saved.driver:
-                _start_driver(owner, saved.driver)
+                owner.backend.offer_driver(saved.driver)
             parts = _Parts(owner, saved, root.allocate(owner, data.root_buffer_size, saved.regions, saved.values))
             kernels = {name: LoadedKernel(parts, record) for name, record in saved.kernels.items()}
             return LoadedModule(

@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ti_runtime.aot import codec, container, contents, metadata, root, target
-from ti_runtime.aot.exports import exports_of
 from ti_runtime.aot.library import Library, unbound
 from ti_runtime.aot.signatures import spelled
 from ti_runtime.arrays.field import Field
-from ti_runtime.backends.cpu.replay import DRIVER_SOURCE
 from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.graph.builder import GraphBuilder
 from ti_runtime.graph.compiled import CompiledGraph
@@ -59,8 +57,8 @@ class Module:
             arch = instead
         self._arch: Arch = arch
         self._keep_values = keep_values
-        self._compiler = target.compiler_for(self._program, arch, [caps] if isinstance(caps, str) else caps or ())
-        self._library = Library(self._program, arch, self._compiler)
+        self._target = target.target_for(self._program, arch, [caps] if isinstance(caps, str) else caps or ())
+        self._library = Library(self._program, arch, self._target.compiler)
         self._kernels: dict[str, contents.Kernel] = {}
         self._templates: set[str] = set()
         self._graphs: dict[str, contents.Graph] = {}
@@ -84,7 +82,7 @@ class Module:
         that was exported is added once for each export.
         """
         kernel = unbound(kernel_fn)[0]
-        exports = exports_of(kernel) if template_args is None and name is None else []
+        exports = kernel._exports if template_args is None and name is None else ()
         for each, given in exports or [(kernel.name if name is None else name, template_args or {})]:
             self._add(each, kernel_fn, given, is_template=False)
 
@@ -167,9 +165,10 @@ class Module:
         layout = root.RootLayout(list(dict.fromkeys([*library.regions, *named])))
         if not self._keep_values:
             self._warn_of_lost_values()
-        driver = self._compiler.compile(DRIVER_SOURCE) if self._arch is Arch.cpu else None
+        compiler, driver_source = self._target.compiler, self._target.driver_source
+        driver = compiler.compile(driver_source) if driver_source else None
         everything = contents.Contents(
-            arch=target.name_of(self._arch),
+            arch=program.name_of(self._arch),
             code=tuple(library.code),
             kernels=self._kernels,
             graphs=self._graphs,
@@ -179,7 +178,7 @@ class Module:
             driver=driver,
         )
         images = [image for code in library.code for image in code.build.images]
-        caps = target.required_caps(self._compiler, [*images, driver or b""])
+        caps = target.required_caps(compiler, [*images, driver or b""])
         data = metadata.ModuleData(*self._described(), layout.describe(self._fields), caps, layout.size)
         files[contents.FILE] = codec.encode(everything, files)
         files[metadata.FILE] = codec.encode(metadata.Metadata(data), files, indent=1)

@@ -4,21 +4,16 @@ import platform
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from ti_runtime.backends.cpu.compiler import HostCompiler
+from ti_runtime.backends import devices
 from ti_runtime.backends.protocol import Compiler
 from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.runtime.config import Arch
-from ti_runtime.runtime.program import Program, cache_of, options_of
+from ti_runtime.runtime.program import Program, cache_of, name_of, options_of
 
 COMPUTE_CAPABILITY = "cuda_compute_capability"
 _GLIBC = "glibc_version"
-_OLDEST_GPU = 70
-_ANY_THREADS = 256  # code for one thread would have no atomics
-_PTX_VERSION = re.compile(rb"^\.version (\d+)\.(\d+)$", re.MULTILINE)
 
 
 class DeviceCapability:
@@ -34,10 +29,6 @@ for _feature in """
     subgroup_basic subgroup_vote variable_ptr
     """.split():  # noqa: SIM905
     setattr(DeviceCapability, f"spirv_has_{_feature}", f"spirv_has_{_feature}")
-
-
-def name_of(arch: Arch) -> str:
-    return "cpu" if arch is Arch.cpu else arch.name
 
 
 def _host() -> dict[str, int]:
@@ -57,25 +48,10 @@ def _compute_capability(arch: Arch, caps: Sequence[str]) -> int | None:
     return chosen
 
 
-def compiler_for(owner: Program, arch: Arch, caps: Sequence[str]) -> Compiler:
+def target_for(owner: Program, arch: Arch, caps: Sequence[str]) -> devices.Target:
     """It takes its other options from the program."""
-    options = replace(options_of(owner.config), portable=True, threads=_ANY_THREADS)
-    capability = _compute_capability(arch, caps)
-    if arch is Arch.cpu:
-        return HostCompiler(options, cache_of(owner.config))
-    try:
-        from ti_runtime.backends.cuda.compiler import CudaCompiler, known_capabilities
-
-        known = known_capabilities()
-    except (ImportError, OSError, RuntimeError) as error:
-        raise TaichiRuntimeError(
-            f"A module for CUDA needs NVRTC, though no GPU: install the extra cuda12 or cuda13 ({error})"
-        ) from None
-    if capability is None:
-        capability = min(each for each in known if each >= _OLDEST_GPU)
-    elif capability not in known:
-        raise TaichiRuntimeError(f"NVRTC has no compute capability {capability}, only {', '.join(map(str, known))}")
-    return CudaCompiler(replace(options, compute_capability=capability), cache_of(owner.config))
+    config = owner.config
+    return devices.portable_target(name_of(arch), options_of(config), cache_of(config), _compute_capability(arch, caps))
 
 
 def required_caps(compiler: Compiler, images: Iterable[bytes]) -> dict[str, int]:
@@ -106,17 +82,3 @@ def check(owner: Program, path: Path, arch: str, caps: Mapping[str, int]) -> Non
         raise TaichiRuntimeError(
             f"The module {path} requires the caps {', '.join(missing)}, but this machine has {has}."
         )
-
-
-def within_driver(image: bytes, driver_version: int) -> bytes:
-    """NVRTC stamps PTX with its own version, which an older driver refuses unread, so this lowers the stamp.
-
-    The driver still refuses any instruction that it does not know. CUDA 12.4 reads PTX 8.4, but 12.6 only 8.5.
-    """
-    readable = driver_version // 1000 - 4, max(0, driver_version % 1000 // 10 - 1)
-    return _PTX_VERSION.sub(lambda old: b".version %d.%d" % min(readable, (int(old[1]), int(old[2]))), image, 1)
-
-
-def adapted(owner: Program, image: bytes) -> bytes:
-    backend: Any = owner.backend
-    return within_driver(image, backend.device.driver_version) if owner.config.arch is Arch.cuda else image

@@ -10,7 +10,7 @@ from ti_runtime.arrays.array_ref import ArrayRef, index_of
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.base.errors import TaichiTypeError
 from ti_runtime.runtime import foreign, losses, transfer
-from ti_runtime.runtime.accessors import BANK, Accessors, encode
+from ti_runtime.runtime.accessors import Accessors, accessors_of, encode
 from ti_runtime.runtime.view import View
 from ti_runtime.values.matrix import HostCell, Matrix, is_sequence
 from ti_runtime.values.trace import active, require_python_scope
@@ -38,7 +38,7 @@ class Dense:
 
     @cached_property
     def _accessors(self) -> Accessors:
-        return BANK.get(self._view)
+        return accessors_of(self._view)
 
     def _in_kernel(self) -> ArrayRef:
         raise TaichiTypeError("A kernel cannot capture an ndarray: pass it as an argument, or use a field")
@@ -158,9 +158,9 @@ class Dense:
         return tensor
 
     def _borrowed(self, tensor: Any) -> View:
-        array = foreign.adopt(tensor)
-        assert array is not None
-        return array.view(self._view.program, len(self.element_shape))
+        view = foreign.borrow(self._view.program, tensor, len(self.element_shape))
+        assert view is not None
+        return view
 
     def from_torch(self, arr: Any) -> None:
         require_python_scope("from_torch")

@@ -15,7 +15,7 @@ from ti_runtime.arrays.snode import SNode, axes, root
 from ti_runtime.arrays.storage import Storage, component_of
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.base.errors import IndexCountError, TaichiIndexError
-from ti_runtime.runtime.accessors import BANK
+from ti_runtime.runtime.accessors import accessors_of
 from ti_runtime.runtime.view import View
 from ti_runtime.values import trace, variables
 from ti_runtime.values.loops import each_index
@@ -102,7 +102,7 @@ class NumberField(Field, Dense):
 
     def _forget_view(self) -> None:
         if view := vars(self).pop("_view", None):
-            BANK.get(view).is_closed = True
+            accessors_of(view).is_closed = True
         vars(self).pop("_accessors", None)
 
     @property

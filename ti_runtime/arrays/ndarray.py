@@ -65,7 +65,7 @@ class Ndarray(Dense):
     @cached_property
     def _export(self) -> foreign.Export:
         """Kept, because those who take `__cuda_array_interface__` hold only this ndarray."""
-        return foreign.Export(self._view)
+        return foreign.export(self._view)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -74,11 +74,10 @@ class Ndarray(Dense):
         return self._export.interface | {"stream": 1}
 
     def __dlpack__(self, **options: Any) -> Any:
-        return foreign.Export(self._view).capsule(**options)
+        return foreign.export(self._view).capsule(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        ordinal = foreign.ordinal_of(self._view.program)
-        return (foreign.DLPACK_CPU, 0) if ordinal is None else (foreign.DLPACK_CUDA, ordinal)
+        return foreign.dlpack_device(self._view)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         """Always a copy, so that `np.asarray` means the same on either arch."""

@@ -216,7 +216,7 @@ def _allocate_together(top: Node) -> None:
 def component_of(view: View, component: int) -> View:
     """For transfers only: kernels must reach these numbers through `view`."""
     pointer = view.pointer + component * view.layout.component_stride * view.dtype.size
-    part = View(view.program, view.keeper, pointer, view.dtype, (), replace(view.layout, component_stride=1))
+    part = View(view.program, view.base, pointer, view.dtype, (), replace(view.layout, component_stride=1))
     part.name = f"{view.name}.{component}"
     view.program.resources.add(part)
     return part

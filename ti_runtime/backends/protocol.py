@@ -1,4 +1,4 @@
-"""What the runtime needs of a back end."""
+"""What the runtime needs of a back end. `devices` chooses and starts one."""
 
 import ctypes
 from collections.abc import Callable, Mapping
@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ti_runtime.base.dtypes import DataType
 from ti_runtime.compiler import abi
 from ti_runtime.compiler.emit.dialects import Dialect
 
@@ -16,15 +17,37 @@ Timer = Callable[[abi.TaskAttributes, int, float], None]  # is told a task, how 
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """Memory that lives as long as `keeper`."""
+    """Memory that lives as long as `base`."""
 
     pointer: int
     size: int
-    keeper: Any
+    base: Any
 
 
 def address_of(args: bytearray) -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(args))
+
+
+@dataclass(frozen=True)
+class TexelFormat:
+    dtype: DataType  # as stored
+    slots: int  # numbers in each texel
+    normalised: bool  # integers stand for numbers from 0 to 1
+    srgb: bool
+
+
+class Texels(Protocol):
+    """The memory of a texture, which lives as long as this does."""
+
+    pointer: int
+    """On the host, where the texels lie in C order. A GPU hides them, and gives a stretch that no memory has."""
+    handles: tuple[int, ...]
+    """The three words with which `ti_texture` of texture.h begins."""
+
+    def copy_from(self, pointer: int) -> None:
+        """From memory of the device that holds the texels in C order."""
+
+    def copy_to(self, pointer: int) -> None: ...
 
 
 class Compiler(Protocol):
@@ -59,11 +82,15 @@ class Backend(Protocol):
     compiler: Compiler
     device_name: str
     is_host: bool  # whether the host can use its pointers
+    gpu_ordinal: int | None  # the number by which other libraries know the device, if it is a GPU
 
     def free_memory(self) -> int: ...
 
     def allocate(self, size: int) -> Memory:
         """Zeroed, and aligned to 64 bytes at least."""
+
+    def allocate_texels(self, shape: tuple[int, ...], texel: TexelFormat) -> Texels:
+        """Zeroed."""
 
     def upload(self, pointer: int, source: HostArray) -> None: ...
 
@@ -78,6 +105,27 @@ class Backend(Protocol):
 
     def load(self, build: abi.Build, name: str) -> Executable: ...
 
+    def offer_driver(self, image: bytes) -> None:
+        """Gives it the native code that a module carries beside its kernels, in case it cannot compile its own."""
+
     def marker(self) -> Marker: ...
 
     def synchronize(self) -> None: ...
+
+
+class GpuExchange(Protocol):
+    """Shares the memory of any GPU, known by its ordinal, with other libraries. Our stream is 0."""
+
+    def order(self, ordinal: int, earlier: int, later: int) -> None:
+        """Makes what is put on the stream `later` from now on wait for what is on `earlier` now."""
+
+    def ordinal_of(self, pointer: int) -> int: ...
+
+    def from_dlpack(self, value: Any, ordinal: int) -> Any:
+        """An object with a `__cuda_array_interface__` over the same memory, which is ready on our stream."""
+
+    def to_dlpack(self, owner: Any, ordinal: int, **options: Any) -> Any:
+        """A capsule for what has a `__cuda_array_interface__`. The consumer's stream, not the host, waits for ours."""
+
+    def move(self, ordinal: int, target: int, source: int, size: int) -> None:
+        """Copies between the memory of this GPU and any other, when all that the GPU was given is done."""

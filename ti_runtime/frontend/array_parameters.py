@@ -77,8 +77,7 @@ class ArrayParameter(Parameter):
 
     def _foreign(self, value: Any, out: Values) -> View:
         try:
-            array = foreign.adopt(value)
-            view = array.view(self.program, min(len(self.element_shape or ()), len(array.shape))) if array else None
+            view = foreign.borrow(self.program, value, len(self.element_shape or ()))
         except ValueError as error:
             raise ArrayMismatchError(f"{self.label}: {error}") from None
         if view is None:

@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import chain
 from types import MethodType
 from typing import Any, NoReturn, TypeVar
@@ -104,6 +104,7 @@ def _refuse_plain_class(instance: Any, *args: Any, **kwargs: Any) -> NoReturn:
 
 class Kernel(PickledAsFunction):
     _compiled: _Compiled | None = None
+    _exports: tuple[tuple[str, Mapping[str, Any]], ...] = ()  # the names and types that `ti.aot.export_as` gave it
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.source = Source(function)

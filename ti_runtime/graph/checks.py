@@ -83,7 +83,7 @@ class Checks:
                 raise parameter.refusal("is a flag, so it cannot be empty")
         return values, frozenset(wide)
 
-    def warn_of_strangers(self, args: Mapping[str, Any]) -> None:
+    def warn_of_unused(self, args: Mapping[str, Any]) -> None:
         for name in args.keys() - self._parameters.keys():
             hint = _closest(str(name), self._parameters, " Did you mean {}?")
             warnings.warn(f"No dispatch of the graph has an argument {name!r}.{hint}", stacklevel=4)

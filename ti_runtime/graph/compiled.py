@@ -31,7 +31,7 @@ class CompiledGraph:
         dtypes = {name: arg.dtype if arg.kind is ArgKind.SCALAR else None for name, arg in self.args.items()}
         self._shortcuts, self._arity = Shortcuts(self._program, dtypes, self._checks._counts), len(dtypes)
         self._has_lost_fields = False
-        self._latest.rehearse()
+        self._latest.check_compiles()
         self._program.resources.add(self)
 
     @property
@@ -55,7 +55,7 @@ class CompiledGraph:
             raise TaichiRuntimeError("The graph uses a field whose SNode tree has been destroyed")
         values, wide = self._checks.flatten(args)
         if len(args) != len(self._lowering.args):
-            self._checks.warn_of_strangers(args)
+            self._checks.warn_of_unused(args)
         if wide not in self._launchers:
             schedule = Lowering(self._program, self._root, wide).schedule
             self._launchers[wide] = Launcher(self._program, self._name, schedule, as_kernel=False)

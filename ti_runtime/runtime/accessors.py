@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NoReturn
-from weakref import WeakKeyDictionary
 
 from ti_runtime.base.dtypes import DataType, Number
 from ti_runtime.base.errors import TaichiAssertionError, TaichiIndexError, TaichiRuntimeError, TaichiRuntimeTypeError
@@ -105,14 +104,7 @@ class Accessors:
             program.backend.write(address + component * self._component_stride, data)
 
 
-class SNodeRwAccessorsBank:
-    """Makes the accessors of an array when they are first needed, and keeps them while the array lives."""
-
-    def __init__(self) -> None:
-        self._made: WeakKeyDictionary[View, Accessors] = WeakKeyDictionary()
-
-    def get(self, view: View) -> Accessors:
-        return self._made.get(view) or self._made.setdefault(view, Accessors(view))
-
-
-BANK = SNodeRwAccessorsBank()
+def accessors_of(view: View) -> Accessors:
+    """They are made when first needed, and the view keeps them."""
+    accessors: Accessors = vars(view).get("_accessors") or vars(view).setdefault("_accessors", Accessors(view))
+    return accessors

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ti_runtime.backends.cpu.backend import MOST_THREADS, usable_cores
+from ti_runtime.backends.devices import MOST_THREADS, usable_cores
 from ti_runtime.base import dtypes
 
 

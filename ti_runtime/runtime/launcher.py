@@ -45,7 +45,7 @@ class Launcher:
             if isinstance(node, Use) and isinstance(node.kernel, Precompiled) and node.kernel.refusal:
                 raise TaichiCompilationError(node.kernel.refusal)
 
-    def rehearse(self) -> None:
+    def check_compiles(self) -> None:
         """Compiles to machine code, so that any error shows now. Optimising is left until the arrays are known."""
         facts, compiler = nothing_known(self.schedule.params, may_overlap=False), self.program.backend.compiler
         if self._arrays:

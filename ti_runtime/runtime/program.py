@@ -4,12 +4,13 @@ import os
 import struct
 import threading
 import weakref
+from collections.abc import Hashable
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
+from ti_runtime.backends import devices
 from ti_runtime.backends.cache import DiskCache, default_folder
-from ti_runtime.backends.cpu.backend import CpuBackend
-from ti_runtime.backends.protocol import Backend, Memory
+from ti_runtime.backends.protocol import Memory
 from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.base.options import Options
 from ti_runtime.ir import nodes as ir
@@ -31,12 +32,9 @@ def cache_of(config: Config) -> DiskCache:
     return DiskCache(folder if config.offline_cache else None, config.offline_cache_max_size_of_files)
 
 
-def _backend(config: Config) -> Backend:
-    if config.arch is Arch.cpu:
-        return CpuBackend(options_of(config), cache_of(config))
-    from ti_runtime.backends.cuda.backend import CudaBackend  # loads CuPy
-
-    return CudaBackend(options_of(config), cache_of(config), config.cuda_stack_limit)
+def name_of(arch: Arch) -> str:
+    """As `devices` and modules know it."""
+    return "cpu" if arch is Arch.cpu else arch.name
 
 
 class Program:
@@ -44,11 +42,14 @@ class Program:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.backend = _backend(config)
+        self.backend = devices.start(
+            name_of(config.arch), options_of(config), cache_of(config), config.cuda_stack_limit
+        )
         self.lock = threading.RLock()
         self.alive = True
         self.profile = Profile() if config.kernel_profiler else None
         self.resources: weakref.WeakSet[Resource] = weakref.WeakSet()
+        self.helpers: dict[Hashable, Any] = {}  # the launchers of our own kernels, which fill, copy and convert
         self._shared: dict[ir.Buffer, Memory] = {}
         self.set_seed(config.random_seed)
 
@@ -82,6 +83,7 @@ class Program:
     def end(self) -> None:
         with self.lock:
             self.alive = False
+            self.helpers.clear()
             for resource in list(self.resources):
                 resource._release()
 

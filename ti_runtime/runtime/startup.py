@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from ti_runtime.backends import cuda
+from ti_runtime.backends import devices
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.runtime import program
 from ti_runtime.runtime.config import DEFAULTS, Arch, Config, chosen_options, configure
@@ -18,7 +18,7 @@ TAICHI_VERSION = (1, 7, 4)  # whose language this is
 
 def why_unavailable(arch: Arch) -> str | None:
     if arch is Arch.cuda:
-        return "TI_ENABLE_CUDA is 0" if os.environ.get("TI_ENABLE_CUDA") == "0" else cuda.why_unavailable()
+        return "TI_ENABLE_CUDA is 0" if os.environ.get("TI_ENABLE_CUDA") == "0" else devices.why_no_cuda()
     return (
         None
         if arch is Arch.cpu

@@ -1,13 +1,12 @@
 """A texture as the runtime sees it. Kernels get the address of its descriptor, which `texture.h` declares."""
 
-import itertools
 import struct
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ti_runtime.backends.protocol import HostArray
+from ti_runtime.backends.protocol import HostArray, TexelFormat
 from ti_runtime.base.dtypes import i32
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import Builder
@@ -17,8 +16,6 @@ from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.view import ArrayType, View
 
 _STORED_TYPES = ("u8", "u16", "u32", "i8", "i16", "i32", "f16", "f32")  # in the order of `texture.h`
-# A GPU's texels have no address, but views are told apart by theirs: each gets a stretch that no real memory has.
-_PRETEND_ADDRESSES = itertools.count(1 << 62, 1 << 40)
 
 
 class TextureView(View):
@@ -26,22 +23,14 @@ class TextureView(View):
         self.format, self.texel = fmt, texel_of(fmt)
         texel, backend, layout = self.texel, program.backend, ir.Layout.packed(shape, self.texel.slots)
         with program.lock:
-            texels: Any
-            if backend.is_host:
-                texels = backend.allocate(layout.span(texel.slots) * texel.dtype.size)
-                pointer, objects = texels.pointer, (texels.pointer, 0, 0)
-            else:
-                from ti_runtime.backends.cuda.texture import Texels  # loads CuPy
-
-                normalised, srgb = texel.meaning is not Meaning.plain, texel.meaning is Meaning.srgb
-                texels = Texels(backend, shape, texel.dtype, texel.slots, normalised, srgb)
-                pointer, objects = next(_PRETEND_ADDRESSES), texels.objects
+            normalised, srgb = texel.meaning is not Meaning.plain, texel.meaning is Meaning.srgb
+            texels = backend.allocate_texels(shape, TexelFormat(texel.dtype, texel.slots, normalised, srgb))
             facts = _STORED_TYPES.index(texel.dtype.name), texel.channels, texel.slots, texel.meaning
-            content = struct.pack("=3Q4i", *objects, *facts)
+            content = struct.pack("=3Q4i", *texels.handles, *facts)
             descriptor = backend.allocate(len(content))
             backend.write(descriptor.pointer, content)
             element = (texel.channels,) * (texel.channels > 1)
-            super().__init__(program, (texels, descriptor), pointer, texel.dtype, element, layout)
+            super().__init__(program, (texels, descriptor), texels.pointer, texel.dtype, element, layout)
             self.handle = descriptor.pointer
             self.token += f" {self.handle} {fmt.name}"
             program.resources.add(self)
@@ -55,7 +44,7 @@ class TextureView(View):
             self.program.require_alive("The texture")
             if self.on_host:
                 return self
-            self.keeper[0].copy_to((linear := self._linear()).pointer)
+            self.base[0].copy_to((linear := self._linear()).pointer)
             return linear
 
     def load(self, source: Any) -> None:
@@ -64,7 +53,7 @@ class TextureView(View):
             self.program.require_alive("The texture")
             transfer.from_numpy(linear := self if self.on_host else self._linear(), source)
             if linear is not self:
-                self.keeper[0].copy_from(linear.pointer)
+                self.base[0].copy_from(linear.pointer)
 
     def convert(self, source: View) -> None:
         """From an array of the same shape. Its floats are values; its integers are stored as they are."""

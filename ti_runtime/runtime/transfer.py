@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import Builder
 from ti_runtime.ir.schedule import Schedule, Use
 from ti_runtime.runtime.launcher import Launcher
-from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.view import ArrayType, View
 
 _WORTH_A_KERNEL = 1 << 22  # bytes
@@ -103,28 +101,17 @@ def _assignment(target: ArrayType, source: DataType | None) -> ir.Kernel:
     return ir.Kernel("copy_from" if source else "fill", (out, *inputs), (), body)
 
 
-class _Launchers(dict[Hashable, Launcher]):
-    __hash__, __eq__ = object.__hash__, object.__eq__  # type: ignore[assignment]
-
-    def _release(self) -> None:
-        self.clear()
-
-
-_LAUNCHERS: WeakKeyDictionary[Program, _Launchers] = WeakKeyDictionary()
-
-
 def run(make: Callable[..., ir.Kernel], traits: tuple[Hashable, ...], values: Sequence[Any]) -> None:
     """Launches the kernel `make(*traits)`, which is made once. The first of the values is a view."""
     program = values[0].program
     with program.lock:
-        launchers = _LAUNCHERS.setdefault(program, _Launchers())
-        program.resources.add(launchers)
+        launchers = program.helpers
         if (key := (make, traits)) not in launchers:
             kernel = make(*traits)
             launchers[key] = Launcher(
                 program, kernel.name, Schedule(kernel.params, (Use(kernel, kernel.params),)), True
             )
-        borrows = any(isinstance(value, View) and value.loan for value in values)
+        borrows = any(isinstance(value, View) and value.foreign for value in values)
         (launchers[key].run_foreign if borrows else launchers[key].run)(values)
 
 

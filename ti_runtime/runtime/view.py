@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ti_runtime.backends.interop import ForeignArray
 from ti_runtime.backends.protocol import HostArray
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.compiler import abi
@@ -33,25 +34,25 @@ class ArrayType(NamedTuple):
 
 
 class View:
-    """`keeper` keeps the memory at `pointer` alive. That is on the program's device, unless `on_host` says."""
+    """`base` keeps the memory at `pointer` alive. That is on the program's device, unless `on_host` says."""
 
     name = ""  # of a field: the same in every process that runs the same program
     read_only = False
     needs_staging = False  # it is not on the program's device
     handle: int | None = None  # what kernels get in place of the pointer, for a texture
-    loan: Any = None  # of another library's array: its `foreign.Foreign`
+    foreign: ForeignArray | None = None  # if it is another library's array
 
     def __init__(
         self,
         program: Program,
-        keeper: Any,
+        base: Any,
         pointer: int,
         dtype: DataType,
         element_shape: tuple[int, ...],
         layout: Layout,
         on_host: bool | None = None,
     ) -> None:
-        self.program, self.keeper, self.pointer = program, keeper, pointer
+        self.program, self.base, self.pointer = program, base, pointer
         self.dtype, self.element_shape, self.shape = dtype, element_shape, layout.shape
         self.layout = replace(layout, alignment=math.gcd(pointer, 16))
         self.components = math.prod(element_shape)
@@ -79,7 +80,7 @@ class View:
         return view
 
     def _release(self) -> None:
-        self.keeper = None
+        self.base = None
 
     def readable(self) -> "View":
         """A view of what this one holds now, in memory that transfers can address."""

@@ -14,7 +14,7 @@ import pytest
 
 import ti_runtime as ti
 from tests.runtime.aot.fixtures.make import build
-from ti_runtime.aot.target import within_driver
+from ti_runtime.backends.cuda.ptx import within_driver
 
 RELEASED = Path(__file__).parent / "fixtures" / "version-1"
 

@@ -286,7 +286,7 @@ def test_a_destroyed_tree_frees_its_fields_and_kernels_move_on(arch):
         with pytest.raises(ti.TaichiRuntimeError, match="FieldsBuilder finalized"):
             builder.dense(ti.i, 1)
         assert count() == size
-        element, memory = x[0], weakref.ref(x._view.keeper)
+        element, memory = x[0], weakref.ref(x._view.base)
         tree.destroy()
         gc.collect()
         assert memory() is None
@@ -309,7 +309,7 @@ def test_a_dropped_field_is_freed_even_after_a_kernel_took_it(arch):
     x, holder = ti.field(ti.i32, (4, 4)), Holder()
     add_coordinates(x)
     holder.touch()
-    memories = [weakref.ref(each._view.keeper) for each in (x, holder.x)]
+    memories = [weakref.ref(each._view.base) for each in (x, holder.x)]
     del x, holder
     gc.collect()
     assert [memory() for memory in memories] == [None, None]

@@ -40,7 +40,7 @@ def test_a_dropped_ndarray_is_freed_at_once(arch):
         array.fill(1.0)
         touch(array)
         assert array[0].x == 1
-        memory = weakref.ref(array._view.keeper)
+        memory = weakref.ref(array._view.base)
         del array
         assert memory() is None
     finally:

@@ -2,7 +2,8 @@
 
 import ctypes
 import itertools
-from typing import ClassVar, NoReturn
+import math
+from typing import NoReturn
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from ti_runtime.backends.cache import DiskCache
 from ti_runtime.backends.cpu.compiler import HostCompiler, processor_name
 from ti_runtime.backends.cpu.fenced import FencedMemory
 from ti_runtime.backends.cpu.limits import allowed_cores, usable_memory
-from ti_runtime.backends.cpu.replay import DRIVER_SOURCE, Driver, Replay
-from ti_runtime.backends.protocol import Compiler, HostArray, Memory
-from ti_runtime.base.errors import TaichiRuntimeError
+from ti_runtime.backends.cpu.pool import DRIVER_SOURCE, process_driver
+from ti_runtime.backends.cpu.replay import Replay
+from ti_runtime.backends.protocol import Compiler, HostArray, Memory, TexelFormat, Texels
+from ti_runtime.base.errors import TaichiCompilationError, TaichiRuntimeError
 from ti_runtime.base.options import Options
 from ti_runtime.compiler import abi
 
@@ -39,9 +41,21 @@ class _Finished:
         pass
 
 
+class _HostTexels:
+    def __init__(self, memory: Memory) -> None:
+        self._memory, self.pointer = memory, memory.pointer
+        self.handles: tuple[int, ...] = (memory.pointer, 0, 0)
+
+    def copy_from(self, pointer: int) -> None:
+        ctypes.memmove(self.pointer, pointer, self._memory.size)
+
+    def copy_to(self, pointer: int) -> None:
+        ctypes.memmove(pointer, self.pointer, self._memory.size)
+
+
 class CpuBackend:
     is_host = True
-    driver: ClassVar[Driver | None] = None  # one pool of threads serves every program of the process
+    gpu_ordinal: int | None = None
 
     def __init__(self, options: Options, disk_cache: DiskCache) -> None:
         self.compiler: Compiler = HostCompiler(options, disk_cache)
@@ -66,6 +80,9 @@ class CpuBackend:
             raise MemoryError(f"Cannot allocate {size:,} bytes on the CPU") from None
         return Memory(abi.align(block.ctypes.data, boundary) + shift, size, block)
 
+    def allocate_texels(self, shape: tuple[int, ...], texel: TexelFormat) -> Texels:
+        return _HostTexels(self.allocate(math.prod(shape) * texel.slots * texel.dtype.size))
+
     def upload(self, pointer: int, source: HostArray) -> None:
         ctypes.memmove(pointer, source.ctypes.data, source.nbytes)
 
@@ -84,9 +101,16 @@ class CpuBackend:
         return _Finished(data)
 
     def load(self, build: abi.Build, name: str) -> Replay:
-        if CpuBackend.driver is None:
-            CpuBackend.driver = Driver(self.compiler.compile(DRIVER_SOURCE))
-        return Replay(build, CpuBackend.driver, self._threads, self._fail)
+        return Replay(build, process_driver(self._compile_driver), self._threads, self._fail)
+
+    def _compile_driver(self) -> bytes:
+        return self.compiler.compile(DRIVER_SOURCE)
+
+    def offer_driver(self, image: bytes) -> None:
+        try:  # This release's own is preferred, as it will serve kernels that are compiled later too.
+            process_driver(self._compile_driver)
+        except TaichiCompilationError:
+            process_driver(lambda: image)
 
     def _fail(self, step: abi.Step) -> NoReturn:
         culprit = " + ".join(step.task.kernels) if isinstance(step, abi.Launch) else "a loop"

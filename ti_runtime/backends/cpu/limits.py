@@ -1,24 +1,19 @@
-"""The cores and the memory that this process may use, within the limits of its cgroup and of those above it.
-
-proclimits is imported where it is used, so that importing ti_runtime does not wait for it.
-"""
+"""The cores and the memory that this process may use, within the limits of its cgroup and of those above it."""
 
 import math
 import os
 import re
 from pathlib import Path
 
+import proclimits
+
 
 def allowed_cores() -> int:
-    import proclimits
-
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, math.ceil(proclimits.get_cpu_limit() or cores))
 
 
 def usable_memory() -> int:
-    import proclimits
-
     free = _statistic("/proc/meminfo", "MemAvailable:") * 1024 or proclimits.get_machine_memory_bytes() or 0
     limits = proclimits.describe()
     if limits.memory_budget is None:

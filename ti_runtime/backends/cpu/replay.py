@@ -2,44 +2,17 @@
 
 import _ctypes
 import ctypes
-import tempfile
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from importlib import resources
 from typing import NoReturn
 
 import numpy as np
 
-from ti_runtime.backends.cache import default_folder
+from ti_runtime.backends.cpu.pool import Driver, load_library
 from ti_runtime.backends.protocol import Timer, address_of
-from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.compiler import abi
-
-DRIVER_SOURCE = (resources.files("ti_runtime.backends.cpu") / "driver.cpp").read_text()
-
-
-def load_library(image: bytes) -> ctypes.CDLL:
-    failures = []
-    for folder in (None, default_folder()):  # the temporary folder may be mounted without the right to execute
-        try:
-            if folder:
-                folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            with tempfile.NamedTemporaryFile(prefix="ti-runtime-", suffix=".so", dir=folder) as file:
-                file.write(image)
-                file.flush()
-                return ctypes.CDLL(file.name)
-        except OSError as error:
-            failures.append(str(error))
-    raise TaichiRuntimeError(f"Cannot load compiled kernels: {'; '.join(failures)}")
-
-
-class Driver:
-    """The pool of threads. It is never unloaded, as they keep running its code."""
-
-    def __init__(self, image: bytes) -> None:
-        self.run = load_library(image).ti_run
 
 
 class Replay:
@@ -71,7 +44,7 @@ class Replay:
 
     def bind(self, args: bytearray, timer: Timer | None) -> Callable[[], None]:
         table, pointer = ctypes.c_void_p(self._table.ctypes.data), ctypes.c_void_p(address_of(args))
-        run = partial(self._driver.run, table, ctypes.c_int64(len(self._table)), pointer, self._threads)
+        run = partial(self._driver, table, ctypes.c_int64(len(self._table)), pointer, self._threads)
 
         def run_untimed() -> None:
             if row := run(None):

@@ -1,6 +1,7 @@
 """A GPU as a device."""
 
 import ctypes
+import itertools
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -13,8 +14,9 @@ from ti_runtime.backends.cuda.compiler import CudaCompiler
 from ti_runtime.backends.cuda.device import STREAM, Device, Event
 from ti_runtime.backends.cuda.graph import LOOP_SOURCE
 from ti_runtime.backends.cuda.replay import Module, Replay
+from ti_runtime.backends.cuda.texture import ArrayTexels
 from ti_runtime.backends.cuda.transfer import Download, Downloads
-from ti_runtime.backends.protocol import Compiler, HostArray, Memory
+from ti_runtime.backends.protocol import Compiler, HostArray, Memory, TexelFormat, Texels
 from ti_runtime.base.options import Options
 from ti_runtime.compiler import abi
 
@@ -29,6 +31,9 @@ class CudaBackend:
         self._stack_bytes = stack_bytes or _STACK_BYTES
         self.device = Device()
         self.device_name = self.device.name
+        self.gpu_ordinal: int | None = self.device.ordinal
+        # Texels have no address, but arrays are told apart by theirs: each texture gets a stretch that no memory has.
+        self._texture_addresses = itertools.count(1 << 62, 1 << 40)
         options = replace(options, compute_capability=self.device.compute_capability)
         self.compiler: Compiler = CudaCompiler(options, disk_cache)
         self._mailbox = self.device.allocate_pinned(_MAILBOX)  # used under the program's lock
@@ -51,6 +56,9 @@ class CudaBackend:
 
     def allocate(self, size: int) -> Memory:
         return self.device.allocate(size)
+
+    def allocate_texels(self, shape: tuple[int, ...], texel: TexelFormat) -> Texels:
+        return ArrayTexels(self.device, shape, texel, next(self._texture_addresses))
 
     def upload(self, pointer: int, source: HostArray) -> None:
         if source.nbytes:
@@ -83,6 +91,9 @@ class CudaBackend:
         if build.recurses:
             name += f", whose recursion may need more than cuda_stack_limit={self._stack_bytes} bytes"
         return Replay(self.device, build, name, self._test_loop)
+
+    def offer_driver(self, image: bytes) -> None:
+        """NVIDIA's own driver is the only one that it needs."""
 
     def marker(self) -> Event:
         return Event(self.device)

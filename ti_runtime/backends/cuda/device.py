@@ -86,7 +86,7 @@ class Device:
             free = self.call(driver.cuMemGetInfo)[0]
             raise MemoryError(f"Cannot allocate {size:,} bytes on {self.name}, which has {free:,} free") from None
         memory = Memory(pointer, size, _Block())
-        self.on_collect(memory.keeper, driver.cuMemFree, pointer)
+        self.on_collect(memory.base, driver.cuMemFree, pointer)
         self.call(driver.cuMemsetD8Async, pointer, 0, padded, STREAM)
         return memory
 

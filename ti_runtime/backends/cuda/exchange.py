@@ -1,4 +1,4 @@
-"""Lending device memory to other libraries and borrowing theirs, in stream order."""
+"""`protocol.GpuExchange`, through CuPy: sharing device memory with other libraries, in stream order."""
 
 from typing import Any
 
@@ -7,7 +7,6 @@ from cupy.cuda import runtime
 
 
 def order(ordinal: int, earlier: int, later: int) -> None:
-    """Makes what is put on the stream `later` from now on wait for what is on `earlier` now. Ours is 0."""
     with cupy.cuda.Device(ordinal):
         event = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
         try:
@@ -32,19 +31,16 @@ class _ForOurStream:
 
 
 def from_dlpack(value: Any, ordinal: int) -> Any:
-    """A CuPy array over the same memory, which is ready on our stream."""
     with cupy.cuda.Device(ordinal):
         return cupy.from_dlpack(_ForOurStream(value))
 
 
 def to_dlpack(owner: Any, ordinal: int, **options: Any) -> Any:
-    """A capsule for what has a `__cuda_array_interface__`. The consumer's stream, not the host, waits for ours."""
     with cupy.cuda.Device(ordinal), cupy.cuda.Stream.null:
         return cupy.asarray(owner).__dlpack__(**options)
 
 
 def move(ordinal: int, target: int, source: int, size: int) -> None:
-    """Copies between the memory of this GPU and any other, when all that the GPU was given is done."""
     with cupy.cuda.Device(ordinal):
         runtime.deviceSynchronize()
         runtime.memcpy(target, source, size, runtime.memcpyDefault)

@@ -73,7 +73,7 @@ class _Chain:
         return _Chain(self._device, params.conditional.phGraph_out[0])
 
 
-class Graph:
+class CudaGraph:
     def __init__(
         self,
         device: Device,

@@ -10,7 +10,8 @@ from cuda.bindings import driver
 
 from ti_runtime.backends.cuda import quick
 from ti_runtime.backends.cuda.device import STREAM, Device, Event
-from ti_runtime.backends.cuda.graph import CONDITIONAL_DRIVER, Graph
+from ti_runtime.backends.cuda.graph import CONDITIONAL_DRIVER, CudaGraph
+from ti_runtime.backends.cuda.ptx import within_driver
 from ti_runtime.backends.protocol import Timer, address_of
 from ti_runtime.compiler import abi
 
@@ -18,7 +19,7 @@ from ti_runtime.compiler import abi
 class Module:
     def __init__(self, device: Device, image: bytes) -> None:
         self._device = device
-        self._handle = device.call(driver.cuModuleLoadData, image)
+        self._handle = device.call(driver.cuModuleLoadData, within_driver(image, device.driver_version))
         self._functions: dict[str, Any] = {}
         device.on_collect(self, driver.cuModuleUnload, self._handle)
 
@@ -34,7 +35,7 @@ class Replay:
         self._modules = {number: Module(device, image) for number, image in enumerate(build.images) if image}
         self._args = None if build.by_value else device.allocate(build.args_size)
         self._uploaded = bytearray()
-        self._graph: Graph | None = None
+        self._graph: CudaGraph | None = None
         self._capped_on_host: Counter[int] = Counter()
 
     def _function(self, launch: abi.Launch) -> Any:
@@ -72,7 +73,7 @@ class Replay:
         assert self._args is not None
         device, name = self._device, self._name
         if self._graph is None:
-            self._graph = Graph(device, self._build.steps, self._args.pointer, self._function, self._test_loop)
+            self._graph = CudaGraph(device, self._build.steps, self._args.pointer, self._function, self._test_loop)
         executable = self._graph.executable
         quickly = quick.graph_launcher(int(executable))
 

@@ -6,7 +6,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from ti_runtime.backends.cuda.device import STREAM, Device
-from ti_runtime.base.dtypes import DataType
+from ti_runtime.backends.protocol import TexelFormat
 from ti_runtime.base.errors import TaichiRuntimeError
 
 _FORMATS = {
@@ -20,13 +20,12 @@ _FORMATS = {
 }
 
 
-class Texels:
+class ArrayTexels:
     """The last axis of `shape` is the hardware's x. One axis is stored as a single row of two."""
 
-    def __init__(
-        self, backend: Any, shape: tuple[int, ...], dtype: DataType, slots: int, normalised: bool, srgb: bool
-    ) -> None:
-        self._device: Device = backend.device
+    def __init__(self, device: Device, shape: tuple[int, ...], texel: TexelFormat, pointer: int) -> None:
+        self._device, self.pointer = device, pointer
+        dtype, slots = texel.dtype, texel.slots
         self._depth, self._height, width = (1, 1, *shape)[-3:]
         self._row_bytes = width * slots * dtype.size
         array = driver.CUDA_ARRAY3D_DESCRIPTOR()
@@ -43,8 +42,8 @@ class Texels:
         resource = driver.CUDA_RESOURCE_DESC()
         resource.resType = driver.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
         resource.res.array.hArray = self._array
-        is_integer = not (normalised or dtype.is_float)
-        flags = driver.CU_TRSF_READ_AS_INTEGER * is_integer | driver.CU_TRSF_SRGB * srgb
+        is_integer = not (texel.normalised or dtype.is_float)
+        flags = driver.CU_TRSF_READ_AS_INTEGER * is_integer | driver.CU_TRSF_SRGB * texel.srgb
         for filters in (not is_integer, False):
             sampler = driver.CUDA_TEXTURE_DESC()
             mode = "CU_TR_ADDRESS_MODE_WRAP" if filters else "CU_TR_ADDRESS_MODE_CLAMP"
@@ -55,11 +54,11 @@ class Texels:
                 (driver.cuTexObjectDestroy, self._device.call(driver.cuTexObjectCreate, resource, sampler, None))
             )
         made.append((driver.cuSurfObjectDestroy, self._device.call(driver.cuSurfObjectCreate, resource)))
-        self.objects = tuple(int(handle) for _, handle in made[1:])
+        self.handles = tuple(int(handle) for _, handle in made[1:])
 
-        zeros = backend.allocate(math.prod(shape) * slots * dtype.size)
+        zeros = device.allocate(math.prod(shape) * slots * dtype.size)
         self.copy_from(zeros.pointer)
-        backend.synchronize()
+        device.call(driver.cuStreamSynchronize, STREAM)
 
     def _copy(self, linear: str, pointer: int, array: str) -> None:
         copy, kinds = driver.CUDA_MEMCPY3D(), driver.CUmemorytype
@@ -77,7 +76,6 @@ class Texels:
         self._device.call(driver.cuMemcpy3DAsync, copy, STREAM)
 
     def copy_from(self, pointer: int) -> None:
-        """From device memory that holds the texels in C order."""
         self._copy("src", pointer, "dst")
 
     def copy_to(self, pointer: int) -> None:
