@@ -45,7 +45,7 @@ def _has_long_loop(block: ir.Block) -> bool:
 
 
 def _unit(task: ir.LoopTask) -> int:
-    """How many points stay together: a long line is cut between whole vectors, as the odd points at its end run one by one."""
+    """How many points stay together: a long line is cut between whole vectors, as the rest runs point by point."""
     shape = walk.extents(task.axes) or ()
     return _VECTOR if len(shape) == 1 and shape[0] >= 32 * _VECTOR else 1
 
