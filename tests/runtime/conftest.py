@@ -20,6 +20,7 @@ HAS_GPU = tooling.cuda_available()
 HAS_NVRTC = importlib.util.find_spec("cupy") is not None
 assert HAS_NVRTC or not os.environ.get("CI"), "CI must compile the generated CUDA, which needs CuPy"
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+EMULATED_FOLDERS = [Path(__file__).with_name(name) for name in ("compiler", "properties")]
 
 
 @pytest.fixture(scope="session")
@@ -66,13 +67,42 @@ def also_nvrtc(request, monkeypatch):
     monkeypatch.setattr(Launcher, "compile", compile_both)
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
-def arch(request, own_cache, also_nvrtc):
-    """Starts a program on each arch in turn. For other options, call `ti.init(arch=arch, ...)` again."""
+def pytest_generate_tests(metafunc):
+    """The tests of some folders also run on the emulator. With TI_TEST_EMULATOR=1, all that use a GPU do."""
+    gpus = [pytest.param("cuda", marks=needs_gpu)]
+    if os.environ.get("TI_TEST_EMULATOR") or any(map(metafunc.definition.path.is_relative_to, EMULATED_FOLDERS)):
+        gpus.append("emulated")
+    for fixture, devices in ("arch", ["cpu", *gpus]), ("cuda", gpus):
+        if fixture in metafunc.fixturenames:
+            metafunc.parametrize(fixture, devices, indirect=True)
+
+
+@pytest.fixture
+def emulator(own_cache, monkeypatch):
+    """Starts a program on the emulator, for which `ti.cuda` stands during the test."""
+    from tests.runtime.emulator.backend import emulate_cuda  # needs ziglang, which tests on a real GPU do not
+
+    emulate_cuda(monkeypatch)
+    ti.init(arch=ti.cuda, enable_fallback=False)
+    yield ti.cuda
+    ti.reset()
+
+
+def _program_on(request):
+    if request.param == "emulated":
+        yield request.getfixturevalue("emulator")
+        return
+    request.getfixturevalue("also_nvrtc")
     chosen = getattr(ti, request.param)
     ti.init(arch=chosen, enable_fallback=False)
     yield chosen
     ti.reset()
+
+
+@pytest.fixture
+def arch(request, own_cache):
+    """Starts a program on each arch in turn. For other options, call `ti.init(arch=arch, ...)` again."""
+    yield from _program_on(request)
 
 
 @pytest.fixture
@@ -83,11 +113,9 @@ def cpu(own_cache):
     ti.reset()
 
 
-@pytest.fixture(params=[pytest.param("cuda", marks=needs_gpu)])
-def cuda(own_cache):
-    ti.init(arch=ti.cuda, enable_fallback=False)
-    yield ti.cuda
-    ti.reset()
+@pytest.fixture
+def cuda(request, own_cache):
+    yield from _program_on(request)
 
 
 @pytest.fixture

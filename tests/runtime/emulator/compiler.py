@@ -1,0 +1,57 @@
+"""Compiles CUDA C++ for the host, with the clang of the ziglang wheel."""
+
+import ctypes
+import platform
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+import ziglang
+
+HERE = Path(__file__).parent
+_ZIG = str(Path(ziglang.__file__).with_name("zig"))
+_FLAGS = ["-std=c++17", "-shared", "-fPIC", "-g0", "-w", "-fno-exceptions", "-fno-rtti", "-fno-strict-aliasing"]
+_FLAGS += ["-fno-math-errno", "-fno-sanitize=all", "-U_FORTIFY_SOURCE"]  # which forbids a longjmp to another stack
+_FLAGS += ["-march=native" if platform.machine() == "x86_64" else "-mcpu=native"]
+
+_ENTRY = re.compile(r"__global__ void __launch_bounds__\((\d+)[^)]*\) (\w+)\(")
+_ASM = re.compile(r'\basm(?: volatile)?\("([^"]*)"([^;]*)\);')
+
+
+def _as_call(asm):
+    """`asm("mov.u32 %0, %%smid;" : "=r"(x));` becomes `ptx::mov_u32_smid(x);`."""
+    words = re.findall(r"[a-z]\w*", asm[1])
+    operands = re.findall(r'"[=+]?\w"\(([^()]*)\)', asm[2])
+    return f"ptx::{'_'.join(words)}({', '.join(operands)});" if words else ";"
+
+
+def _library(text, flags, cache, mode=ctypes.RTLD_LOCAL):
+    with tempfile.TemporaryDirectory(prefix="ti-emulator-") as folder:
+        source, binary = Path(folder, "source.cpp"), Path(folder, "binary.so")
+        text = (HERE / "grid.h").read_text() + text
+
+        def build():
+            source.write_text(text)
+            done = subprocess.run([_ZIG, "cc", *_FLAGS, *flags, source, "-o", binary], capture_output=True, text=True)
+            assert done.returncode == 0, f"The emulator cannot compile this. Does builtins.h lack it?\n{done.stderr}"
+            return binary.read_bytes()
+
+        binary.write_bytes(cache.fetch([text, *_FLAGS, *flags], build))
+        return ctypes.CDLL(str(binary), mode)
+
+
+def load_scheduler(cache):
+    """Kernels find its symbols when they are loaded."""
+    return _library((HERE / "grid.cpp").read_text(), ["-O2"], cache, ctypes.RTLD_GLOBAL)
+
+
+def load_kernels(source, options, cache):
+    """A library with an `emulator::Kernel` named `emulated_NAME` for each entry point."""
+    entries = [f"EMULATED_KERNEL({name}, {most_threads})" for most_threads, name in _ENTRY.findall(source)]
+    text = "\n".join([(HERE / "builtins.h").read_text(), '#line 1 "kernels.cu"', _ASM.sub(_as_call, source), *entries])
+    flags = ["-O1", "-fsanitize=alignment", "-fsanitize-trap=alignment"]
+    flags.append(f"-D__CUDA_ARCH__={10 * options.compute_capability}")
+    # As NVRTC is told to: with fast_math it fuses products into sums wherever it likes.
+    flags += ["-DTI_FAST_MATH", "-ffp-contract=fast"] if options.fast_math else ["-ffp-contract=off"]
+    return _library(text, flags, cache)

@@ -1,0 +1,199 @@
+// Runs a CUDA grid on one host thread.
+//
+// Blocks run one after the other. The threads of a block are fibers, each of which runs until it reaches a barrier, a
+// shuffle or its end. A warp goes on until it needs the rest of its block. The orders of blocks, warps and lanes are
+// scrambled, so code that lacks a barrier reads what is not there yet.
+#include <setjmp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+namespace emulator {
+
+Dim threadIdx, blockIdx, blockDim, gridDim;
+
+enum { MOST_THREADS = 1024, STACK_BYTES = 256 << 10 };
+enum { GARBAGE = 0x7e };  // of any type: a huge number, or for f16 a NaN
+
+// Where a thread has stopped.
+struct Stop {
+  enum Kind { END, WARP_BARRIER, BLOCK_BARRIER } kind;
+  int line;
+};
+
+// `swapcontext` makes a system call, so it only sets a fiber up.
+static struct Fiber {
+  jmp_buf start, resume;
+  bool is_midway, has_awaited;
+} fibers[MOST_THREADS];
+
+static struct Launch {
+  const Kernel* kernel;
+  const void* parameter;
+  bool starts_early;
+  Word random;
+  unsigned warps, warp;
+  unsigned block_turn, warp_turn, lane_turn;  // how many have had their turn
+  unsigned block_stride, first_warp, warp_stride, lane_flips;
+  Stop warp_stop, block_stop;  // of the first thread to stop
+  unsigned votes, counted_votes;
+  Word offers[WARP], published_offers[WARP];
+} launch;
+
+static sigjmp_buf host;
+static char failure[256];
+
+[[noreturn]] static void fail(const char* what) {
+  snprintf(failure, sizeof failure, "thread %u of block %u %s", threadIdx.x, blockIdx.x, what);
+  siglongjmp(host, 1);
+}
+
+static unsigned random_below(unsigned limit) {
+  launch.random = launch.random * 6364136223846793005ull + 1442695040888963407ull;
+  return (launch.random >> 32) * limit >> 32;
+}
+
+// A step that visits each of `count` places once.
+static unsigned random_stride(unsigned count) {
+  for (;;) {
+    const unsigned stride = 1 + random_below(count);
+    unsigned divisor = count;
+    for (unsigned rest = stride, next; rest; divisor = rest, rest = next) next = divisor % rest;
+    if (divisor == 1) return stride;
+  }
+}
+
+static void begin_lanes() {
+  launch.lane_turn = 0;
+  launch.lane_flips = (launch.warp + 1) * WARP <= blockDim.x ? random_below(WARP) : 0;
+}
+
+static void begin_warp() {
+  launch.warp = (launch.first_warp + launch.warp_turn * launch.warp_stride) % launch.warps;
+  begin_lanes();
+}
+
+static void begin_warps() {
+  launch.warp_turn = launch.votes = 0;
+  launch.first_warp = random_below(launch.warps), launch.warp_stride = random_stride(launch.warps);
+  begin_warp();
+}
+
+static void begin_block() {
+  blockIdx.x = (Word(blockIdx.x) + launch.block_stride) % gridDim.x;
+  memset(launch.kernel->shared_begin, GARBAGE, launch.kernel->shared_end - launch.kernel->shared_begin);
+  begin_warps();
+}
+
+[[noreturn]] static void run_thread() {
+  threadIdx.x = launch.warp * WARP + (launch.lane_turn ^ launch.lane_flips);
+  Fiber& fiber = fibers[threadIdx.x];
+  _longjmp(fiber.is_midway ? fiber.resume : fiber.start, 1);
+}
+
+static void require_together(Stop& first, Stop own, bool is_first) {
+  if (is_first) first = own;
+  if (first.kind == own.kind && first.line == own.line) return;
+  char places[2][40] = {"its end", "its end"}, what[160];
+  if (own.kind != Stop::END) snprintf(places[0], sizeof places[0], "line %d", own.line);
+  if (first.kind != Stop::END) snprintf(places[1], sizeof places[1], "line %d", first.line);
+  snprintf(what, sizeof what, "diverges at a barrier: it is at %s, and another thread at %s", places[0], places[1]);
+  fail(what);
+}
+
+// The running thread has stopped. Runs the one whose turn is next.
+[[noreturn]] static void hand_over(Stop stop) {
+  require_together(launch.warp_stop, stop, launch.lane_turn == 0);
+  if (++launch.lane_turn < WARP && launch.warp * WARP + launch.lane_turn < blockDim.x) run_thread();
+  if (stop.kind == Stop::WARP_BARRIER) {
+    if (launch.lane_turn < WARP) fail("waits for lanes that its warp does not have");
+    memcpy(launch.published_offers, launch.offers, sizeof launch.offers);
+    begin_lanes();
+    run_thread();
+  }
+  require_together(launch.block_stop, stop, launch.warp_turn == 0);
+  if (++launch.warp_turn < launch.warps) {
+    begin_warp();
+  } else if (stop.kind == Stop::BLOCK_BARRIER) {
+    launch.counted_votes = launch.votes;
+    begin_warps();
+  } else if (++launch.block_turn < gridDim.x) {
+    begin_block();
+  } else {
+    siglongjmp(host, 1);
+  }
+  run_thread();
+}
+
+unsigned meet_block(bool vote, int line) {
+  launch.votes += vote;
+  fibers[threadIdx.x].is_midway = true;
+  if (!_setjmp(fibers[threadIdx.x].resume)) hand_over({Stop::BLOCK_BARRIER, line});
+  return launch.counted_votes;
+}
+
+const Word* meet_warp(unsigned mask, Word offer, int line) {
+  if (~mask) fail("names only some lanes of its warp, which is not emulated");
+  launch.offers[threadIdx.x % WARP] = offer;
+  fibers[threadIdx.x].is_midway = true;
+  if (!_setjmp(fibers[threadIdx.x].resume)) hand_over({Stop::WARP_BARRIER, line});
+  return launch.published_offers;
+}
+
+void await_predecessor() { fibers[threadIdx.x].has_awaited = true; }
+
+static void fiber_main() {
+  if (!_setjmp(fibers[threadIdx.x].start)) siglongjmp(host, 1);
+  fibers[threadIdx.x].has_awaited = false;
+  launch.kernel->run(launch.parameter);
+  if (launch.starts_early && !fibers[threadIdx.x].has_awaited) fail("starts early, and never waits for the task before");
+  fibers[threadIdx.x].is_midway = false;
+  hand_over({Stop::END, 0});
+}
+
+static void make_fiber(unsigned thread) {
+  char* const stack = (char*)mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  mprotect(stack, getpagesize(), PROT_NONE);
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack.ss_sp = stack;
+  context.uc_stack.ss_size = STACK_BYTES - thread * 320 % 16384;  // so that the tops lie in different cache sets
+  makecontext(&context, fiber_main, 0);
+  threadIdx.x = thread;
+  if (!sigsetjmp(host, 0)) setcontext(&context);
+}
+
+// The compiler's check of alignment ends in a trap, whose signal depends on the processor.
+static const int SIGNALS[] = {SIGSEGV, SIGBUS, SIGILL, SIGTRAP};
+static void on_signal(int number) {
+  fail(number == SIGSEGV || number == SIGBUS ? "uses an illegal address" : "uses a misaligned address");
+}
+
+// Returns null, or what went wrong. `parameter` points to the kernel's one argument.
+extern "C" const char* launch_grid(const Kernel* kernel, const void* parameter, unsigned blocks, unsigned threads,
+                                   bool starts_early, Word seed) {
+  if (!blocks || blocks >> 31) return "the number of blocks is out of range";
+  if (!threads || threads > MOST_THREADS || threads > kernel->most_threads) return "the size of a block is out of range";
+  for (static unsigned made = 0; made < threads; made++) make_fiber(made);
+  for (unsigned thread = 0; thread < threads; thread++) fibers[thread].is_midway = false;
+  launch = {kernel, parameter, starts_early, seed * 0x9e3779b97f4a7c15ull, (threads + WARP - 1) / WARP};
+  gridDim = {blocks, 1, 1}, blockDim = {threads, 1, 1};
+  blockIdx.x = random_below(blocks), launch.block_stride = random_stride(blocks);
+  failure[0] = 0;
+
+  struct sigaction action = {}, earlier[4];
+  action.sa_handler = on_signal;
+  action.sa_flags = SA_ONSTACK | SA_NODEFER;
+  for (int k = 0; k < 4; k++) sigaction(SIGNALS[k], &action, &earlier[k]);
+  if (!sigsetjmp(host, 0)) {
+    begin_block();
+    run_thread();
+  }
+  for (int k = 0; k < 4; k++) sigaction(SIGNALS[k], &earlier[k], nullptr);
+  return failure[0] ? failure : nullptr;
+}
+
+}  // namespace emulator
