@@ -1,0 +1,238 @@
+"""What each pass does to a small program. `TI_SKIP_PASSES=NAME` makes the case of that name fail."""
+
+from dataclasses import dataclass, field
+
+import pytest
+
+import ti_runtime as ti
+from tests.runtime.compiler.stages import functions, schedule_of, stages, statements, tasks
+from ti_runtime.compiler import pipeline
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import walk
+
+Array = ti.types.ndarray(ti.f32)
+
+
+@ti.kernel
+def double(a: Array):
+    for index in ti.grouped(a):
+        a[index] = 2 * a[index]
+
+
+@ti.kernel
+def add_to(a: Array, b: Array):
+    for i in a:
+        b[i] += a[i]
+
+
+@ti.kernel
+def add_twice(a: Array, b: Array):
+    for i in a:
+        b[i] += a[i]
+        b[i] += a[i]
+
+
+@ti.kernel
+def total(a: Array, b: Array):
+    for i in a:
+        b[0] += a[i]
+
+
+@ti.kernel
+def sum_rows(a: Array, b: Array):
+    for i, j in a:
+        b[i] += a[i, j]
+
+
+@ti.kernel
+def dot_rows(a: Array, b: Array):
+    for i in b:
+        found = 0.0
+        for j in range(a.shape[1]):
+            found += a[i, j]
+        b[i] = found
+
+
+@ti.kernel
+def count_values(a: Array, b: Array):
+    for i in a:
+        b[int(a[i])] += 1
+
+
+@ti.kernel
+def blur(a: Array, b: Array):
+    for i, j in a:
+        b[i, j] = 0.5 * (a[i, (j + 1) % a.shape[1]] + a[i, (j - 1) % a.shape[1]])
+
+
+@ti.kernel
+def relax(a: Array):
+    for i in a:
+        a[i] = 0.9 * a[i] + 0.1
+
+
+@ti.kernel
+def shift(a: Array, b: Array):
+    for i in range(a.shape[0] - 1):
+        b[i] = a[i + 1]
+
+
+@ti.kernel
+def double_and_mark(a: Array, b: Array):
+    for i in a:
+        a[i] *= 2
+    b[0] = 1
+
+
+def atomics(schedule):
+    return [each.place.storage for each in statements(schedule, ir.Atomic) if isinstance(each.place.storage, ir.Buffer)]
+
+
+def loads_of(name, block):
+    return [each for each in block if isinstance(each, ir.Load) and getattr(each.place.storage, "name", "") == name]
+
+
+def operations(block):
+    return {value.op for value in walk.values(block)}
+
+
+def innermost_loops(schedule):
+    loops = statements(schedule, ir.For)
+    return [each for each in loops if not any(isinstance(inner, ir.For) for inner in walk.statements(each.body))]
+
+
+def has_an_interior_loop(schedule):
+    return any(operations(loop.body).isdisjoint({"mod", "rem", "select"}) for loop in innermost_loops(schedule))
+
+
+def has_the_points_inside_the_turns(schedule):
+    turns = [each for each in statements(schedule, ir.For) if walk.known_turns(each.axis) == 50]
+    return any(isinstance(inner, ir.For) for each in turns for inner in each.body)
+
+
+@dataclass
+class Case:
+    name: str
+    machine: str
+    calls: list
+    layouts: dict
+    holds: object
+    """A test of the schedule after the pass."""
+    count: int | None = 1
+    after: str = field(default="", kw_only=True)
+    """The pass that makes this choice, if it is not a pass itself."""
+
+    def is_met(self, **options):
+        found = stages(self.machine, self.calls, self.layouts, self.count, **options)
+        order = ["link", *(each.name for each in pipeline.ARRANGING[self.machine] + pipeline.MAPPING[self.machine])]
+        ran = [name for name in order[: order.index(self.after or self.name) + 1] if name in found]
+        return self.holds(found[ran[-1]])
+
+
+LINE, LONG, ROWS = (1000,), (1 << 22,), (512, 512)
+CASES = [
+    Case("link", "cpu", [(double, "a")], {"a": (6, 9)}, lambda s: walk.extents(tasks(s)[0].axes) == (6, 9)),
+    Case(
+        "order_axes", "cpu", [(double, "a")], {"a": ir.Layout((6, 9), (1, 6))},
+        lambda s: walk.extents(tasks(s)[0].axes) == (9, 6),
+    ),
+    Case("row_sums", "cpu", [(sum_rows, "a b")], {"a": ROWS, "b": (512,)}, lambda s: len(tasks(s)[0].axes) == 1),
+    Case("demote_atomics", "cpu", [(add_to, "a b")], {"a": LINE, "b": LINE}, lambda s: not atomics(s)),
+    Case(
+        "reductions", "cpu", [(total, "a b")], {"a": LINE, "b": (1,)},
+        lambda s: not atomics(s) and [each.op for each in tasks(s)[0].reductions] == ["add"],
+    ),
+    Case(
+        "simplify", "cpu", [(add_twice, "a b")], {"a": LINE, "b": LINE},
+        lambda s: len(loads_of("b", statements(s))) == 1,
+    ),
+    Case(
+        "fuse", "cpu", [(double, "a"), (add_to, "a b")], {"a": LINE, "b": LINE},
+        lambda s: [each.names for each in tasks(s)] == [("double", "add_to")],
+    ),
+    Case("partition", "cpu", [(double, "a")], {"a": LONG}, lambda s: functions(s)[0].parts.attr > 16),
+    Case(
+        "privatize", "cpu", [(count_values, "a b")], {"a": LONG, "b": (64,)},
+        lambda s: not atomics(s) and [each.parts.attr for each in functions(s)] == [4, 1], after="partition",
+    ),
+    Case("interchange", "cpu", [(relax, "a")], {"a": LONG}, has_the_points_inside_the_turns, 50, after="partition"),
+    Case("peel", "cpu", [(blur, "a b")], {"a": (99, 99), "b": (99, 99)}, has_an_interior_loop, after="partition"),
+    Case(
+        "jam", "cpu", [(dot_rows, "a b")], {"a": ROWS, "b": (512,)},
+        lambda s: any(len(loads_of("a", loop.body)) == 4 for loop in innermost_loops(s)), after="partition",
+    ),
+    Case(
+        "time_tiles", "cuda", [(blur, "a b"), (blur, "b a")], {"a": (99, 99), "b": (99, 99)},
+        lambda s: any(isinstance(each, ir.TiledTask) for each in tasks(s)), 20,
+    ),
+    Case(
+        "alternate", "cuda", [(shift, "a b"), (shift, "b a")], {"a": (1 << 23,), "b": (1 << 23,)},
+        lambda s: [each.backwards for each in tasks(s)] == [False, True],
+    ),
+    Case(
+        "pin_rounding", "cuda", [(relax, "a")], {"a": LINE},
+        lambda s: "fma" in operations(tasks(s)[0].body), None,
+    ),
+    Case(
+        "split_epilogue", "cuda", [(double_and_mark, "a b")], {"a": LONG, "b": (1,)},
+        lambda s: [type(each) for each in tasks(s)] == [ir.LoopTask, ir.SerialTask],
+    ),
+    Case(
+        "lanes", "cuda", [(dot_rows, "a b")], {"a": ROWS, "b": (512,)},
+        lambda s: walk.extents(tasks(s)[0].axes) == (512, 32),
+    ),
+    Case(
+        "unroll", "cuda", [(dot_rows, "a b")], {"a": (512, 40), "b": (512,)},
+        lambda s: [each.hint for each in statements(s, ir.For)] == [ir.Hint.UNROLLED],
+    ),
+    Case(
+        "map_tiles", "cuda", [(blur, "a b"), (blur, "b a")], {"a": (99, 99), "b": (99, 99)},
+        lambda s: any(
+            each.name == "__syncthreads"
+            for task in tasks(s) if isinstance(task, ir.MappedTask)
+            for each in walk.statements(task.functions[0].main) if isinstance(each, ir.Call)
+        ),
+        20,
+    ),
+    Case(
+        "map_threads", "cuda", [(double, "a")], {"a": LINE},
+        lambda s: 0 <= functions(s)[0].parts.attr * functions(s)[0].block_dim - 1000 < functions(s)[0].block_dim,
+    ),
+    Case(
+        "block_tables", "cuda", [(count_values, "a b")], {"a": LONG, "b": (64,)},
+        lambda s: ir.Kind.SHARED in {each.kind for each in atomics(s)}, after="map_threads",
+    ),
+    Case(
+        "jam", "cuda", [(double, "a")], {"a": LONG},
+        lambda s: 4 * functions(s)[0].parts.attr * functions(s)[0].block_dim == LONG[0], after="map_threads",
+    ),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.name}-{case.machine}")
+def test_a_pass_does_its_job_and_no_earlier_one_does_it_instead(cpu, case):
+    assert case.is_met()
+    if case.name in pipeline.OPTIMISATIONS:
+        assert not case.is_met(skipped=frozenset([case.name]))
+
+
+def test_every_pass_has_a_case():
+    of_kernels = {"trace", *dict(pipeline.KERNEL_PASSES)}
+    assert {case.name for case in CASES} == (pipeline.NAMES | pipeline.OPTIMISATIONS) - of_kernels
+
+
+def test_a_kernels_own_passes_split_its_vectors_and_forward_what_they_hold(cpu):
+    @ti.kernel
+    def through_a_vector(a: Array):
+        pair = ti.Vector([a[0], 1.0])
+        pair[1] += 2
+        a[1] = pair[0] * pair[1]
+
+    def locals_of(kernel):
+        return [each.local.components for each in walk.statements(kernel.body) if isinstance(each, ir.Declare)]
+
+    [use] = schedule_of([(through_a_vector, "a")], {"a": LINE})[0].nodes
+    passes = dict(pipeline.KERNEL_PASSES)
+    assert locals_of(use.kernel.traced) == [2]
+    assert locals_of(split := passes["split_locals"](use.kernel.traced)) == [1, 1]
+    assert [type(each) for each in passes["simplify_kernel"](split).body] == [ir.Load, ir.Store]
