@@ -5,15 +5,13 @@ import itertools
 import struct
 from collections import Counter
 from dataclasses import replace
-from types import SimpleNamespace
 
 from tests.runtime.emulator.compiler import load_kernels, load_scheduler
+from ti_runtime.backends import devices
 from ti_runtime.backends.cpu.backend import CpuBackend
 from ti_runtime.backends.protocol import address_of
 from ti_runtime.compiler import abi
 from ti_runtime.compiler.emit.dialects import Cuda
-from ti_runtime.runtime import program
-from ti_runtime.runtime.config import Arch
 
 
 class EmulatedFault(AssertionError):
@@ -34,7 +32,7 @@ class EmulatedGpu(CpuBackend):
     """An sm_90. Its memory is the CPU's, between fences, but arrays are copied to it and back as for any GPU."""
 
     is_host = False
-    device = SimpleNamespace(ordinal=0)
+    gpu_ordinal = 0
     _scheduler = None
 
     def __init__(self, options, disk_cache):
@@ -104,12 +102,10 @@ class EmulatedBuild:
 
 def emulate_cuda(monkeypatch):
     """From now on, `ti.init(arch=ti.cuda)` starts a program on the emulator."""
-    real = program._backend
+    real_start = devices.start
 
-    def backend(config):
-        if config.arch is Arch.cuda:
-            return EmulatedGpu(program.options_of(config), program.cache_of(config))
-        return real(config)
+    def start(arch, options, disk_cache, *more):
+        return EmulatedGpu(options, disk_cache) if arch == "cuda" else real_start(arch, options, disk_cache, *more)
 
-    monkeypatch.setattr("ti_runtime.backends.cuda.why_unavailable", lambda: None)
-    monkeypatch.setattr(program, "_backend", backend)
+    monkeypatch.setattr(devices, "why_no_cuda", lambda: None)
+    monkeypatch.setattr(devices, "start", start)
