@@ -45,6 +45,7 @@ from ti_runtime.base.errors import (
 )
 from ti_runtime.frontend.cuda_kernel import cuda_kernel
 from ti_runtime.frontend.func import func, pyfunc
+from ti_runtime.frontend.init import init
 from ti_runtime.frontend.kernel import data_oriented, kernel
 from ti_runtime.frontend.real_func import real_func
 from ti_runtime.lang import argpack as _argpack  # noqa: F401
@@ -67,7 +68,6 @@ from ti_runtime.runtime.formats import Format
 from ti_runtime.runtime.logs import CRITICAL, DEBUG, ERROR, INFO, TRACE, WARN, is_logging_effective, set_logging_level
 from ti_runtime.runtime.program import reset, sync
 from ti_runtime.runtime.startup import TAICHI_VERSION as _TAICHI_VERSION
-from ti_runtime.runtime.startup import init
 from ti_runtime.tools import hex_to_rgb, rgb_to_hex
 from ti_runtime.types import (
     f16,

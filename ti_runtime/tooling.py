@@ -23,12 +23,13 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import schedule, walk
 from ti_runtime.ir.meaning import SCHEME
 from ti_runtime.runtime import program
+from ti_runtime.runtime.startup import fixed_arch_and_seed
 from ti_runtime.runtime.transfer import Download
 from ti_runtime.runtime.view import View
 from ti_runtime.values.expr import primitive
 from ti_runtime.values.matrix_type import MatrixType, element_of
 
-__all__ = ["SCHEME", "Download", "Fingerprint", "Marker", "Parameter", "View", "why_no_cuda"]
+__all__ = ["SCHEME", "Download", "Fingerprint", "Marker", "Parameter", "View", "fixed_arch_and_seed", "why_no_cuda"]
 
 
 def cuda_available() -> bool:

@@ -113,9 +113,7 @@ def loaded(job: Job, arch: Any) -> Iterator[Kernels]:
             with users_code(kernels, where):
                 exec(imports.code(path), vars(module))
             if tooling.arch_and_seed() != (arch, job.seed):
-                raise where.error(
-                    "the kernels' code set another arch or seed than the job's. Call ti.init by that name."
-                )
+                raise where.error("the kernels' code changed the arch or the seed in ti.cfg. Set them in the job.")
             yield kernels
 
 
@@ -141,21 +139,12 @@ def seeded(seed: int) -> Iterator[Callable[[], bool]]:
 @contextmanager
 def _device_fixed(job: Job, arch: Any) -> Iterator[None]:
     """Taichi programs call `ti.init` as they load. Such a call keeps its options, except those that the job sets."""
-    original = ti.init
-
-    def init(*_: object, **options: Any) -> None:
-        options.update(arch=arch, random_seed=job.seed, enable_fallback=False)
-        original(**options)
-
-    try:
-        init()
-    except (RuntimeError, ValueError) as error:
-        raise job.where("arch").error(str(error)) from None
-    ti.init = init
-    try:
+    with tooling.fixed_arch_and_seed(arch, job.seed):
+        try:
+            ti.init()
+        except (RuntimeError, ValueError) as error:
+            raise job.where("arch").error(str(error)) from None
         yield
-    finally:
-        ti.init = original
 
 
 def _module_file(name: str, where: Where) -> tuple[Path, str]:

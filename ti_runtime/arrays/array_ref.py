@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.base.errors import TaichiIndexError, TaichiSyntaxError, out_of_scope
 from ti_runtime.ir import nodes as ir
-from ti_runtime.values import arithmetic, trace
+from ti_runtime.values import trace
 from ti_runtime.values.bounds import checked_index
-from ti_runtime.values.expr import Components, primitive
+from ti_runtime.values.expr import Components, operate, primitive
 from ti_runtime.values.matrix import Matrix, is_sequence
 from ti_runtime.values.matrix_type import MatrixType
 
@@ -22,11 +22,14 @@ def index_of(key: Any) -> tuple[Any, ...]:
 
 def _clamp(index: tuple[Any, ...], shape: tuple[Any, ...]) -> list[Any]:
     pairs = zip(index, shape, strict=True)
-    return [arithmetic.apply("max", arithmetic.apply("min", k, extent - 1), 0) for k, extent in pairs]
+    return [operate("max", operate("min", k, extent - 1), 0) for k, extent in pairs]
 
 
 class _ClampedElement(Matrix):
     __slots__ = ()
+
+    def __init__(self, shape: tuple[int, ...], cells: Components) -> None:
+        self._shape, self._cells, self._dtype = shape, cells, None
 
     def _cell(self, *index: Any) -> Any:
         """As in Taichi, it is the position among all the cells that is clamped."""
@@ -103,9 +106,6 @@ class ArrayRef:
         cells = Components(buffer, indices)
         if self._component is not None or not buffer.element_shape:
             return cells[self._component or 0]
-        element = Matrix._of(buffer.element_shape, cells)
-        if self._clamps:
-            object.__setattr__(element, "__class__", _ClampedElement)
-        return element
+        return (_ClampedElement if self._clamps else Matrix._of)(buffer.element_shape, cells)
 
     __iter__ = None  # without this, Python would iterate through __getitem__ for ever

@@ -13,7 +13,6 @@ import math
 import re
 import threading
 import weakref
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -76,17 +75,6 @@ class Node:
         return cell * math.prod(extents), alignment, {self: (0, own), **positions}
 
 
-class _Census:
-    """The fields of one program."""
-
-    def __init__(self) -> None:
-        self.counters: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
-        self.unchecked: weakref.WeakKeyDictionary[Storage, int] = weakref.WeakKeyDictionary()  # to the declaring thread
-
-
-_CENSUSES: weakref.WeakKeyDictionary[program.Program, _Census] = weakref.WeakKeyDictionary()
-
-
 class Storage:
     """The memory of a scalar or matrix field, which the fields of its components share."""
 
@@ -105,11 +93,10 @@ class Storage:
         self.users: weakref.WeakSet[Any] = weakref.WeakSet()  # the fields that have taken its view
         self._view: View | None = None
         with self.program.lock:
-            census = _CENSUSES.setdefault(self.program, _Census())
             stem = "-".join(filter(None, ["field", re.sub(r"[^\w.]", "", name)]))
-            self.key = key or f"{stem}-{next(census.counters[stem])}"
+            self.key = key or f"{stem}-{next(self.program.fields.counters[stem])}"
             if key is None:
-                census.unchecked[self] = threading.get_ident()
+                self.program.fields.unchecked[self] = threading.get_ident()
 
     def __str__(self) -> str:
         element = "".join(f"[{extent}]" for extent in self.element_shape)
@@ -224,8 +211,7 @@ def component_of(view: View, component: int) -> View:
 
 def require_all_placed(owner: program.Program) -> None:
     """Before a kernel is compiled, every field that this thread has declared needs its place."""
-    if census := _CENSUSES.get(owner):
-        for storage, thread in list(census.unchecked.items()):
-            if thread == threading.get_ident():
-                storage.require_complete()
-                del census.unchecked[storage]
+    for storage, thread in list(owner.fields.unchecked.items()):
+        if thread == threading.get_ident():
+            storage.require_complete()
+            del owner.fields.unchecked[storage]

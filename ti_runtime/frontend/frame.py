@@ -16,7 +16,7 @@ from ti_runtime.frontend.reads import Reads
 from ti_runtime.frontend.source import Source
 from ti_runtime.ir import nodes as ir
 from ti_runtime.runtime.config import Config
-from ti_runtime.values import trace
+from ti_runtime.values import ops, trace
 
 Node = TypeVar("Node", bound=ast.AST)
 _OURS = {
@@ -43,6 +43,10 @@ class KernelTrace(trace.Trace):
             return None
         source, node = self.frames[-1].source, self.frames[-1].node
         return ir.Line(source.file, getattr(node, "lineno", source.tree.lineno))
+
+    def broadcast(self, op: str, *operands: Any) -> Any:
+        """A list stands for a vector, and a list of lists for a matrix."""
+        return ops.apply(op, *operands)
 
 
 class Jump(BaseException):

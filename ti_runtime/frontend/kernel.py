@@ -19,15 +19,8 @@ from ti_runtime.compiler.pipeline import prepare_kernel
 from ti_runtime.frontend import signature
 from ti_runtime.frontend.captures import Captures
 from ti_runtime.frontend.frame import Frame, KernelTrace
-from ti_runtime.frontend.parameters import (
-    Identity,
-    Parameter,
-    ScalarParameter,
-    TemplateParameter,
-    Values,
-    kind_of,
-    parameter_for,
-)
+from ti_runtime.frontend.parameter_kinds import kind_of, parameter_for
+from ti_runtime.frontend.parameters import Identity, Parameter, ScalarParameter, TemplateParameter, Values
 from ti_runtime.frontend.pickling import PickledAsFunction
 from ti_runtime.frontend.source import Source
 from ti_runtime.frontend.statements import run_function

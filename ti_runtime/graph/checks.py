@@ -7,7 +7,8 @@ from typing import Any
 
 from ti_runtime.base.errors import TaichiRuntimeError, TaichiRuntimeTypeError
 from ti_runtime.frontend.array_parameters import ArrayParameter
-from ti_runtime.frontend.parameters import CompoundParameter, Parameter, Values, parameter_for
+from ti_runtime.frontend.parameter_kinds import parameter_for
+from ti_runtime.frontend.parameters import CompoundParameter, Parameter, Values
 from ti_runtime.graph.arg import Arg, ArgKind
 from ti_runtime.graph.nodes import Dispatch, Loop, Node, first_uses
 from ti_runtime.runtime.program import Program

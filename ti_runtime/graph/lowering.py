@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ti_runtime.base.dtypes import i32
 from ti_runtime.frontend.captures import Captures
-from ti_runtime.frontend.parameters import parameter_for
+from ti_runtime.frontend.parameter_kinds import parameter_for
 from ti_runtime.graph.arg import Arg, ArgKind
 from ti_runtime.graph.nodes import Dispatch, Loop, Node, first_uses
 from ti_runtime.ir import nodes as ir

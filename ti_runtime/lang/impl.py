@@ -11,7 +11,7 @@ __all__ = ["current_cfg", "default_cfg", "get_cuda_compute_capability", "get_run
 
 def current_cfg() -> Config:
     """The options of the current program, which `ti.cfg` also gives."""
-    return trace.settings()
+    return trace.settings() if program.peek() else default_cfg()
 
 
 class _Runtime:

@@ -14,6 +14,7 @@ from ti_runtime.backends.protocol import Memory
 from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.base.options import Options
 from ti_runtime.ir import nodes as ir
+from ti_runtime.runtime.arrays import ArrayFactory, DeclaredFields
 from ti_runtime.runtime.config import Arch, Config
 from ti_runtime.runtime.profiler import Profile
 
@@ -40,8 +41,9 @@ def name_of(arch: Arch) -> str:
 class Program:
     """Whoever compiles, launches or transfers holds `lock`."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, arrays: ArrayFactory) -> None:
         self.config = config
+        self.arrays, self.fields = arrays, DeclaredFields()
         self.backend = devices.start(
             name_of(config.arch), options_of(config), cache_of(config), config.cuda_stack_limit
         )
@@ -101,10 +103,10 @@ def current() -> Program:
     return _current
 
 
-def start(config: Config) -> None:
+def start(config: Config, arrays: ArrayFactory) -> None:
     global _current
     reset()
-    _current = Program(config)
+    _current = Program(config, arrays)
 
 
 def reset() -> None:

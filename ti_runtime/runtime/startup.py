@@ -1,19 +1,37 @@
-"""`ti.init`: chooses an arch and starts a program."""
+"""Choosing the arch and the settings of a new program."""
 
 import difflib
 import os
 import re
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from ti_runtime.backends import devices
-from ti_runtime.base.dtypes import DataType
-from ti_runtime.runtime import program
 from ti_runtime.runtime.config import DEFAULTS, Arch, Config, chosen_options, configure
-from ti_runtime.runtime.logs import forget_logging_level, set_logging_level
 
 TAICHI_VERSION = (1, 7, 4)  # whose language this is
+
+
+class _Fixed(NamedTuple):
+    arch: Arch
+    seed: int
+
+
+# Like the current program, this holds for the whole process. It must outlast `ti.reset()`, so it is no part of one.
+_fixed: _Fixed | None = None
+
+
+@contextmanager
+def fixed_arch_and_seed(arch: Arch, seed: int) -> Iterator[None]:
+    """Within the block `ti.init` takes these two whatever it is given, and never falls back. Other options hold."""
+    global _fixed
+    before, _fixed = _fixed, _Fixed(arch, seed)
+    try:
+        yield
+    finally:
+        _fixed = before
 
 
 def why_unavailable(arch: Arch) -> str | None:
@@ -37,7 +55,7 @@ def _choose(wanted: Sequence[Arch], enable_fallback: bool) -> Arch:
     if not enable_fallback:
         raise RuntimeError(reasons[0])
     best = Arch.cpu if {Arch.cuda, Arch.x64, Arch.arm64} & {*wanted} or why_unavailable(Arch.cuda) else Arch.cuda
-    warnings.warn(f"{reasons[0]} Falling back to {'the CPU' if best is Arch.cpu else 'CUDA'}.", stacklevel=3)
+    warnings.warn(f"{reasons[0]} Falling back to {'the CPU' if best is Arch.cpu else 'CUDA'}.", stacklevel=4)
     return best
 
 
@@ -60,34 +78,21 @@ def _require_known(options: dict[str, Any]) -> None:
         raise KeyError(f"Unrecognized keyword argument(s) for ti.init: {', '.join(unknown)}{hint}")
 
 
-def init(
-    arch: Arch | Sequence[Arch] | None = None,
-    default_fp: DataType | None = None,
-    default_ip: DataType | None = None,
-    _test_mode: bool = False,
-    enable_fallback: bool = True,
-    require_version: str | None = None,
-    **options: Any,
-) -> Config | None:
-    """Starts a new program, which ends the arrays and fields of the one before. `Config` lists the options.
-
-    As in Taichi, `_test_mode` starts nothing, and returns the options that would hold.
-    """
+def choose_config(
+    arch: Arch | Sequence[Arch] | None, enable_fallback: bool, require_version: str | None, options: dict[str, Any]
+) -> tuple[Config, bool]:
+    """The settings that the arguments of `ti.init` and the environment ask for, and whether they name a log level."""
     _require_known(options)
     if require_version is not None:
         _require_version(require_version)
+    if _fixed:
+        arch, enable_fallback, options = _fixed.arch, False, options | {"random_seed": _fixed.seed}
     if named := os.environ.get("TI_ARCH"):
         if named not in Arch.__members__:
             raise ValueError(f"TI_ARCH={named} is not valid: use cpu or cuda")
         # A program that forbids the fallback must not be moved to another arch behind its back.
         arch = Arch[named] if enable_fallback or arch is None else arch
-    config = configure(chosen := chosen_options(options | {"default_fp": default_fp, "default_ip": default_ip}))
+    config = configure(chosen := chosen_options(options))
     wanted: Sequence[Any] = arch if isinstance(arch, list | tuple) and arch else [arch or Arch.cpu]
     config.arch = _choose(wanted, enable_fallback)
-    if _test_mode:
-        return config
-    forget_logging_level()
-    if "log_level" in chosen:
-        set_logging_level(config.log_level)
-    program.start(config)
-    return None
+    return config, "log_level" in chosen

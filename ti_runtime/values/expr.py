@@ -13,6 +13,7 @@ from ti_runtime.base.dtypes import DataType
 from ti_runtime.base.errors import InvalidTypeError, TaichiTypeError
 from ti_runtime.ir import nodes as ir
 from ti_runtime.values import trace
+from ti_runtime.values.operations import OPERATIONS, build
 
 NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 
@@ -36,7 +37,7 @@ def _reflected(op: str) -> Callable[[Any, Any], Any]:
 
 
 class Operators(ABC):
-    """Python's operators, by the names of `values.arithmetic`."""
+    """Python's operators, by the names of `values.operations`."""
 
     __slots__ = ()
     __array_priority__ = 1000  # makes NumPy's numbers and arrays leave the operation to us
@@ -95,15 +96,10 @@ class Expr(Operators):
         return self._value.dtype
 
     def _operate(self, op: str, *operands: Any) -> Any:
-        from ti_runtime.values import (
-            arithmetic,  # which are written in terms of this class
-            ops,  # which are written in terms of this class
-        )
-
         if all(is_scalar(operand) or operand is None or isinstance(operand, str) for operand in operands):
-            return arithmetic.apply(op, *operands)  # which refuses all but scalars
+            return operate(op, *operands)  # which refuses all but scalars
         is_listed = any(isinstance(operand, list | tuple) for operand in operands)
-        return ops.apply(op, *operands) if is_listed else NotImplemented
+        return trace.current().broadcast(op, *operands) if is_listed else NotImplemented
 
     def __bool__(self) -> bool:
         raise TaichiTypeError("This value is known only at run time, but a compile-time constant is needed here")
@@ -228,6 +224,15 @@ def as_value(value: Any) -> ir.Value:
             f"`ti.{'i' if number < 0 else 'u'}64({number})` or set a different `default_ip` in `ti.init()`"
         )
     return ir.const(number, dtype)
+
+
+def operate(op: str, *operands: Any) -> Any:
+    """The operation of that name on numbers and `Expr`s. Python evaluates it if all are numbers."""
+    operation = OPERATIONS[op]
+    refused = operation.symbol and op != "logical_not" and trace.active.trace and float in map(type, operands)
+    if all(isinstance(operand, NUMBERS) for operand in operands) and not refused:
+        return operation.python(*map(plain, operands))
+    return Expr(build(op, [as_value(operand) for operand in operands]))
 
 
 def as_condition(value: Any) -> ir.Value:

@@ -22,8 +22,9 @@ from ti_runtime.base.errors import (
     TaichiTypeError,
 )
 from ti_runtime.ir import nodes as ir
+from ti_runtime.runtime import program
 from ti_runtime.runtime.losses import refuse_mask
-from ti_runtime.values import arithmetic, trace
+from ti_runtime.values import arithmetic, operations, trace
 from ti_runtime.values.bounds import checked_index
 from ti_runtime.values.expr import Components, Expr, Ref, dtype_of, is_scalar, plain, require_primitive
 from ti_runtime.values.matrix_algebra import MatrixAlgebra, Shape
@@ -284,15 +285,11 @@ class Matrix(MatrixAlgebra, Aggregate):
 
     @staticmethod
     def ndarray(n: int, m: int, dtype: Any, shape: Any) -> Any:
-        from ti_runtime.arrays.ndarray import MatrixNdarray  # whose elements are of this class
-
-        return MatrixNdarray(n, m, dtype, shape)
+        return program.current().arrays.matrix_ndarray(n, m, dtype, shape)
 
     @staticmethod
     def field(n: int, m: int, dtype: Any, *args: Any, **kwargs: Any) -> Any:
-        from ti_runtime.arrays.declare import matrix_field
-
-        return matrix_field((n, m), dtype, *args, **kwargs)
+        return program.current().arrays.matrix_field((n, m), dtype, *args, **kwargs)
 
 
 class Vector(Matrix):
@@ -300,15 +297,11 @@ class Vector(Matrix):
 
     @staticmethod
     def ndarray(n: int, dtype: Any, shape: Any) -> Any:  # type: ignore[override]
-        from ti_runtime.arrays.ndarray import VectorNdarray
-
-        return VectorNdarray(n, dtype, shape)
+        return program.current().arrays.vector_ndarray(n, dtype, shape)
 
     @staticmethod
     def field(n: int, dtype: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
-        from ti_runtime.arrays.declare import matrix_field
-
-        return matrix_field((n,), dtype, *args, **kwargs)
+        return program.current().arrays.matrix_field((n,), dtype, *args, **kwargs)
 
 
 def _spacing(cells: Sequence[Any]) -> int | None:
@@ -327,7 +320,7 @@ def _spacing(cells: Sequence[Any]) -> int | None:
 def apply(op: str, *operands: Any) -> Any:
     """The operation of that name on scalars and matrices."""
     each = arithmetic.apply_to_cells if any(map(is_sequence, operands)) else arithmetic.apply_totally
-    return broadcast(partial(each, op), *operands, name=arithmetic.symbol(op))
+    return broadcast(partial(each, op), *operands, name=operations.symbol(op))
 
 
 def broadcast(function: Callable[..., Any], *operands: Any, name: str = "") -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ti_runtime.base.errors import InvalidTypeError, TaichiIndexError, TaichiTypeError
 from ti_runtime.values import arithmetic
-from ti_runtime.values.expr import Operators, require_primitive
+from ti_runtime.values.expr import Operators, operate, require_primitive
 
 Shape = tuple[int, ...]
 _LARGEST_INVERTED = 4  # cofactors lose accuracy, and grow exponentially, beyond this
@@ -88,7 +88,7 @@ class MatrixAlgebra(Operators):
         return self._read(), right._read()
 
     def _fold(self, op: str, *first: Any) -> Any:
-        return reduce(lambda a, b: arithmetic.apply(op, a, b), self._read(), *first)
+        return reduce(lambda a, b: operate(op, a, b), self._read(), *first)
 
     def sum(self) -> Any:
         return self._fold("add")
@@ -116,10 +116,10 @@ class MatrixAlgebra(Operators):
 
     def norm(self, eps: Any = 0) -> Any:
         """The square root of `norm_sqr() + eps`."""
-        return arithmetic.apply("sqrt", _plus(arithmetic.at_least(float, self.norm_sqr()), eps))
+        return operate("sqrt", _plus(arithmetic.at_least(float, self.norm_sqr()), eps))
 
     def norm_inv(self, eps: Any = 0) -> Any:
-        return arithmetic.apply("rsqrt", _plus(arithmetic.at_least(float, self.norm_sqr()), eps))
+        return operate("rsqrt", _plus(arithmetic.at_least(float, self.norm_sqr()), eps))
 
     def normalized(self, eps: Any = 0) -> Any:
         """The vector over `norm() + eps`."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.base.errors import TaichiSyntaxError, TaichiTypeError
+from ti_runtime.runtime import program
 from ti_runtime.values.expr import is_scalar, plain, require_primitive
 from ti_runtime.values.matrix import Matrix, is_sequence
 from ti_runtime.values.variables import CompoundType, describe
@@ -80,14 +81,10 @@ class MatrixType(CompoundType):
         return _flatten(value)
 
     def ndarray(self, shape: Any, needs_grad: bool = False) -> Any:
-        from ti_runtime.arrays.ndarray import ndarray  # which takes this class
-
-        return ndarray(self, shape, needs_grad)
+        return program.current().arrays.ndarray(self, shape, needs_grad)
 
     def field(self, *args: Any, **kwargs: Any) -> Any:
-        from ti_runtime.arrays.declare import matrix_field
-
-        return matrix_field(self.shape, self.dtype, *args, **kwargs)
+        return program.current().arrays.matrix_field(self.shape, self.dtype, *args, **kwargs)
 
 
 def _checked(shape: tuple[Any, ...], dtype: Any) -> MatrixType:

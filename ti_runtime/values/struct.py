@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.base.errors import InvalidTypeError, TaichiSyntaxError, TaichiTypeError
+from ti_runtime.runtime import program
 from ti_runtime.values import arithmetic
 from ti_runtime.values.expr import Ref, is_scalar, plain, primitive
 from ti_runtime.values.matrix import HostCell, Matrix, is_sequence
@@ -256,9 +257,7 @@ class StructType(CompoundType):
         return f"<ti.StructType {', '.join(f'{name}={kind}' for name, kind in self.members.items())}>"
 
     def field(self, *args: Any, **kwargs: Any) -> Any:
-        from ti_runtime.arrays.declare import struct_field  # whose elements are of this type
-
-        return struct_field(self, *args, **kwargs)
+        return program.current().arrays.struct_field(self, *args, **kwargs)
 
 
 def _is_of(value: Any, kind: Any) -> bool:

@@ -1,9 +1,11 @@
 """The state of the kernel that this thread is tracing."""
 
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from ti_runtime.base.dtypes import DataType, u1
 from ti_runtime.base.errors import Location, TaichiSyntaxError
@@ -23,7 +25,7 @@ class LoopHints:
     block_dim: int | None = None
 
 
-class Trace(Builder):
+class Trace(Builder, ABC):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
@@ -36,6 +38,10 @@ class Trace(Builder):
         self.iteration: ir.Value | None = None  # the number of the current one, of the enclosing parallel loop
         self._warned: set[tuple[str, Location | None]] = set()
         self._fields: dict[View, ir.Buffer] = {}
+
+    @abstractmethod
+    def broadcast(self, op: str, *operands: Any) -> Any:
+        """An operation between an `Expr` and a list. What a list means in a kernel is for the front end to say."""
 
     def local(self, dtype: DataType, components: int = 1) -> ir.Local:
         local = super().local(dtype, components)
@@ -95,7 +101,7 @@ class _Active(threading.local):
 
 
 active = _Active()
-_DEFAULTS = Config()
+_DEFAULTS = Config()  # never changed: `ti.cfg` hands out a copy while there is no program
 
 
 def current(what: str = "This function") -> Trace:

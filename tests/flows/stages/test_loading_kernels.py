@@ -2,12 +2,15 @@
 
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
 import ti_flows
 from ti_flows import stages
 from ti_flows.cli import main
+
+import ti_runtime as ti
 
 DRAWING = """
 import ti_runtime as ti
@@ -61,6 +64,22 @@ def test_a_job_and_its_module_draw_the_numbers_of_the_same_calls_in_a_script(fol
         np.testing.assert_array_equal([last.position, last.kick], np.load("script.npy"))
     with pytest.raises(ti_flows.JobError, match="the module holds those of seed 5"):
         ti_flows.check("job.yaml", ["seed=6", *overrides])
+
+
+@pytest.mark.parametrize("call", ["init(ti.vulkan, ti.f64, random_seed=1)", "ti.reset(); init(default_fp=ti.f64)"])
+def test_init_obeys_the_job_even_if_it_was_imported_before_the_job(folder, monkeypatch, call):
+    monkeypatch.setitem(sys.modules, "earlier", types.SimpleNamespace(init=ti.init))
+    source = f"import ti_runtime as ti\nfrom earlier import init\n{call}\n{DRAWING}"
+    folder.write("k.py", source + "assert (ti.cfg.random_seed, ti.cfg.default_fp) == (5, ti.f64)")
+    ti_flows.check(folder.write("job.yaml", JOB), ["seed=5"])
+    ti.init(random_seed=1)
+    assert ti.cfg.random_seed == 1
+
+
+def test_a_seed_that_is_written_into_the_settings_is_refused(folder):
+    folder.write("k.py", DRAWING + "ti.cfg.random_seed = 1")
+    with pytest.raises(ti_flows.JobError, match="changed the arch or the seed"):
+        ti_flows.check(folder.write("job.yaml", JOB))
 
 
 GROWING = """

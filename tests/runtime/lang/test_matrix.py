@@ -167,3 +167,10 @@ def test_narrow_types_widen_in_products_norms_and_zeros(arch):
     results = in_kernel(body, np.full((2, 2), 10, np.uint8), np.full(2, 20, np.uint8), np.ones(2, np.float16))
     assert [result.dtype.name for result in results] == ["int32"] * 3 + ["float32"] * 3
     assert results[0].tolist() == [400, 400]
+
+
+def test_a_list_beside_a_run_time_scalar_is_a_vector(arch):
+    def body(x):
+        return x * [1, 2], [[1, 2], [3, 4]] - x, ti.math.mix([0, 4], (8, 8), x / 12)
+
+    assert [result.tolist() for result in in_kernel(body, 3)] == [[3, 6], [[-2, -1], [0, 1]], [2, 5]]
