@@ -15,6 +15,7 @@ from ti_flows.job import Job, values
 from ti_flows.job.objects import from_python
 from ti_flows.job.overrides import Overrides
 from ti_flows.job.parse import JobSource
+from ti_flows.job.schedule import check_schedule
 from ti_flows.results import Compiled, Result
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def check(job: JobSource, overrides: Overrides = ()) -> Compiled:
     from ti_flows import stages
     from ti_flows.batch.checked import check_job
 
-    loaded = load(job, overrides)
+    check_schedule(loaded := load(job, overrides))
     with public_errors():
         return replace(stages.compile(check_job(loaded).built), job=loaded)
 

@@ -13,6 +13,7 @@ from typing import Any
 from ti_flows import api
 from ti_flows.errors import JobError, counted, in_bytes
 from ti_flows.job import Job
+from ti_flows.job.schedule import check_schedule
 from ti_flows.results import Compiled
 
 
@@ -110,6 +111,7 @@ def _deployable(arguments: Namespace, *, here: bool) -> list[tuple[Job, dict[str
     jobs = _jobs(arguments)
     check_apart(jobs)
     for index, job in enumerate(jobs):
+        check_schedule(job)
         if job.name in [other.name for other in jobs[:index]]:
             raise job.where("name").error(f"another job is named '{job.name}', and one would replace the other.")
     return list(zip(jobs, without_cuda_here(jobs, partial(_forms, jobs, here=here)), strict=True))

@@ -34,8 +34,6 @@ class Node:
     value: "str | list[Node] | dict[str, Node] | None"
     where: Where
     """Of its key, for a value in a mapping."""
-    is_text: bool = False
-    """Whether it was in quotes, or a Python string or path."""
 
     def expected(self, what: str, kind: str) -> JobError:
         if isinstance(self.value, str):

@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -115,12 +114,12 @@ def _name(node: Node) -> str:
 
 
 def _output(node: Node) -> str:
-    """A word or a number was likely meant to switch the output off or to set its rate, unless the folder is there."""
+    """A word such as `false` was likely meant to switch the output on or off, unless the folder is there."""
     if not isinstance(node.value, str):
         raise node.expected("output", "a folder or an s3:// URL")
     text, location = node.text("output"), values.location(node, "output", Path.cwd())
     is_switch = Node(text, node.where).maybe_flag() is not None or text.lower() in ("none", "null")
-    if (is_switch or (node.maybe_number() is not None and not node.is_text)) and not os.path.isdir(location):
+    if is_switch and not os.path.isdir(location):
         raise node.where.error(
             f"output is where the store goes, and '{text}' does not look like a folder. For one of that name, write "
             f"./{text}. Every run has a store: `save` and `checkpoint` say what goes in it, and each can be false."
@@ -129,27 +128,26 @@ def _output(node: Node) -> str:
 
 
 def _check_case(job: Job) -> None:
-    """A store has a folder for each array, and for `step`, and some disks ignore case."""
-    seen: dict[str, str] = {}
-    for name in (*job.arrays, *job.save.arrays):
-        folded = unicodedata.normalize("NFD", name).casefold()
-        other = seen.setdefault(folded, "step" if folded == "step" and name in job.save.arrays else name)
-        if other != name and not _is_begun(job, name):
-            raise job.where(f"arrays.{name}" if name in job.arrays else "save.arrays").error(
-                f"'{name}' differs from '{other}' only in case, so on some disks the two would share a folder of the "
-                f"store. Rename '{name}'."
+    """The series has a folder for each saved array, and for `step`, and some disks ignore case."""
+    seen = {"step": "step"}
+    for name in job.save.arrays:
+        other = seen.setdefault(store.folded(name), name)
+        if other != name and not _is_saved_already(job, name):
+            raise job.where("save.arrays").error(
+                f"'{name}' differs from '{other}' only in case, so on some disks their snapshots would share a folder. "
+                f"Rename '{name}', or leave it out of save.arrays."
             )
 
 
-def _is_begun(job: Job, array: str) -> bool:
-    """Whether there is a store with this array, which a new name would keep from resuming."""
+def _is_saved_already(job: Job, array: str) -> bool:
+    """Whether there is a store with snapshots of this array, which a new name would keep from resuming."""
     try:
         if store.read_file(store.join(job.output, "sweep.json")) is not None:
             return True
         head = store.read_head(job.output)
     except (store.StoreError, OSError):
         return False
-    return bool(head and (f"arrays.{array}" in head.identity.facts or array in head.variables))
+    return head is not None and array in head.variables
 
 
 def _kernels(node: Node, inputs: values.Inputs) -> str:

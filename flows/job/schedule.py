@@ -1,4 +1,4 @@
-"""The `schedule` key."""
+"""The `schedule` key. A plain run does not use it, so what only Prefect cannot follow is refused apart."""
 
 import re
 import zoneinfo
@@ -9,7 +9,7 @@ from cronsim import CronSim, CronSimError
 from ti_flows.errors import suggest
 from ti_flows.job import values
 from ti_flows.job.document import Node
-from ti_flows.job.model import Schedule
+from ti_flows.job.model import Job, Schedule
 
 _CRON_WORDS = {
     "@hourly": "0 * * * *",
@@ -39,18 +39,27 @@ def parse_schedule(node: Node) -> Schedule:
     )
 
 
+def check_schedule(job: Job) -> None:
+    """Refuse a schedule that Prefect would refuse or misread."""
+    if (schedule := job.schedule) is None:
+        return
+    if schedule.cron and (cause := next(_beyond_prefect(schedule.cron.upper().split()), None)):
+        raise job.where("schedule.cron").error(f"Prefect cannot follow the cron schedule '{schedule.cron}': {cause}.")
+    if schedule.interval and schedule.interval < 1e-6:
+        raise job.where("schedule.interval").error("Prefect cannot follow an interval of less than a microsecond.")
+    if schedule.timezone != "UTC" and schedule.timezone not in _zones():
+        raise job.where("schedule.timezone").error(_unknown_zone(schedule.timezone))
+
+
 def _cron(node: Node) -> str:
     text = " ".join(node.text("schedule.cron").split())
     text = _CRON_WORDS.get(text.lower(), text)
-    if len(fields := text.upper().split()) != 5:
+    if len(text.split()) != 5:
         raise node.expected("schedule.cron", "five fields: minute, hour, day of month, month and day of week")
     try:
-        CronSim(text, datetime.now())
-        next(CronSim(" ".join([*fields[:4], "*"]), datetime.now()))  # Prefect needs the date to exist on its own.
+        next(CronSim(text, datetime.now()))
     except (CronSimError, StopIteration) as error:
         raise node.where.error(f"'{text}' is not a cron schedule: {str(error) or 'it never fires'}.") from None
-    if cause := next(_beyond_prefect(fields), None):
-        raise node.where.error(f"Prefect cannot follow the cron schedule '{text}': {cause}.")
     return text
 
 
@@ -67,6 +76,8 @@ def _beyond_prefect(fields: Sequence[str]) -> Iterator[str]:
         yield "either all days of the week have a # or none has"
     if "#" in weekdays and days != "*":
         yield "with a # in the day of the week, the day of the month must be *"
+    if not _fires(" ".join([*fields[:4], "*"])):
+        yield "the day of the month must exist in one of the months, whatever the day of the week"
     for field, last in zip(fields, (59, 23, 31, 12, 6), strict=True):
         for term in field.split(","):
             span, step, _ = term.partition("/")
@@ -75,17 +86,35 @@ def _beyond_prefect(fields: Sequence[str]) -> Iterator[str]:
                 yield f"it reads {term}, a range of one value, as the whole range. Write {span.split('-')[0]}"
 
 
+def _fires(cron: str) -> bool:
+    try:
+        return next(CronSim(cron, datetime.now()), None) is not None
+    except CronSimError:
+        return False
+
+
 def _interval(node: Node) -> float:
     if node.maybe_number() is None:
         return values.duration(node, "schedule.interval", "a number of seconds")
-    if not 1e-6 <= (seconds := node.number("schedule.interval")) < 1e9:
+    if not 0 < (seconds := node.number("schedule.interval")) < 1e9:
         raise node.expected("schedule.interval", "a positive number of seconds")
     return seconds
 
 
 def _timezone(node: Node) -> str:
-    """`ZoneInfo` opens more than Prefect takes, such as posix/UTC."""
     name = node.text("schedule.timezone")
-    if name != "UTC" and name not in (zones := zoneinfo.available_timezones() - {"localtime", "Factory"}):
-        raise node.where.error(f"unknown timezone '{name}'.{suggest(name, sorted(zones))}")
+    try:
+        if name != "UTC":
+            zoneinfo.ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise node.where.error(_unknown_zone(name)) from None
     return name
+
+
+def _zones() -> set[str]:
+    """Those that Prefect takes. `ZoneInfo` opens more, such as posix/UTC."""
+    return zoneinfo.available_timezones() - {"localtime", "Factory"}
+
+
+def _unknown_zone(name: str) -> str:
+    return f"unknown timezone '{name}'.{suggest(name, sorted(_zones()))}"

@@ -92,7 +92,7 @@ class _Reader:
         self.tags.append(tag)
         if isinstance(event, events.ScalarEvent):
             empty = tag in dumped.NULLS or (not event.style and event.value in ("", "~", "null", "Null", "NULL"))
-            node = Node(None if empty else event.value, where, is_text=bool(event.style))
+            node = Node(None if empty else event.value, where)
         elif isinstance(event, events.SequenceStartEvent):
             node = Node(list(self.children(depth)), where)
         else:

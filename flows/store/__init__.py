@@ -15,6 +15,7 @@ from ti_flows.store.errors import (
 from ti_flows.store.head import Branch, Head, Provenance
 from ti_flows.store.identity import Evidence, Identity, digest
 from ti_flows.store.inputs import Input, open_input, zipped_zarr
+from ti_flows.store.layout import folded
 from ti_flows.store.outlook import Outlook, differences_from, look, read_head
 from ti_flows.store.reading import open_series, open_series_array
 from ti_flows.store.removal import check_removable, contains, remove
@@ -43,6 +44,7 @@ __all__ = [
     "contains",
     "differences_from",
     "digest",
+    "folded",
     "join",
     "look",
     "open_input",

@@ -2,7 +2,6 @@
 
 import json
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from ti_flows.store.backend import Backend
 from ti_flows.store.chunks import Uploads
 from ti_flows.store.errors import Damaged, DifferentJob
 from ti_flows.store.head import CHECKPOINTS, CONSTANTS, Checkpoint, SeriesMark, StoredArray
-from ti_flows.store.layout import ArraySpec, group_metadata
+from ti_flows.store.layout import ArraySpec, folded, group_metadata
 
 
 def member_name(name: str) -> str:
@@ -25,11 +24,6 @@ def member_name(name: str) -> str:
 
 def _with_hash(name: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9]+', '_', name).strip('_')[:60]}_{xxhash.xxh32_hexdigest(name.encode())}"
-
-
-def folded(name: str) -> str:
-    """Names for which this is equal are one file on some disks."""
-    return unicodedata.normalize("NFD", name).casefold()
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -24,6 +25,11 @@ def chunks_for(shape: tuple[int, ...], dtype: str) -> tuple[int, ...]:
         if slab <= CHUNK_BYTES:
             break
     return tuple(chunks)
+
+
+def folded(name: str) -> str:
+    """Names for which this is equal are one file on some disks."""
+    return unicodedata.normalize("NFD", name).casefold()
 
 
 def chunk_name(index: tuple[int, ...]) -> str:

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 import ti_flows
 from ruamel.yaml import YAML
+from ti_flows import store
 from ti_flows.job import limits, parse
 from ti_flows.job.describe import describe, to_yaml
 
-from tests.flows.helpers import ROOT
+from tests.flows.helpers import ROOT, assert_counter
 
 FULL = """
 name: full
@@ -111,7 +112,7 @@ def test_files_as_people_save_them_give_the_same_job(folder, save):
         ("[n, n]", "[n, n + 2]", "there is no arithmetic"),
         ("scratch: {dtype: f32, ", "scratch: {", "heat.yaml:9: arrays.scratch needs the key 'dtype'"),
         ("scratch:", "alpha:", "heat.yaml:9: 'alpha' names both an array and a param"),
-        ("scratch:", "U:", "heat.yaml:9: 'U' differs from 'u' only in case"),
+        ("arrays: [u]", "arrays: [u, U]", "heat.yaml:16: 'U' differs from 'u' only in case"),
         ("arrays: [u]", "arrays: [u, Step]", "'Step' differs from 'step' only in case"),
         ("runs/heat", "off", "heat.yaml:18: output is where the store goes, and 'off' does not look like a folder"),
         ("  n: 16", "\tn: 16", "YAML takes spaces, not tabs"),
@@ -183,7 +184,6 @@ def test_overrides_as_text_and_as_values_agree(folder):
         ("output=false", "write ./false"),
         ("output=True", "write ./True"),
         ("output=None", "write ./None"),
-        ("output=100", "write ./100"),
         ("output= ", "override output: the value is blank"),
         ("output=[]", "output must be a folder or an s3:// URL"),
         ("step.2=f()", "not an index of a list of 2"),
@@ -200,18 +200,29 @@ def test_a_tab_in_quotes_is_kept(folder):
 
 def test_a_folder_may_have_any_name_that_is_plainly_meant(folder):
     assert "./False" in refusal("heat.yaml", {"output": False})
-    (folder.path / "7").mkdir()
-    meant = {"false": ["output=./false"], "7": ["output=7"], "8": {"output": "8"}, "runs/heat": ["output=null"]}
-    for name, overrides in meant.items():
+    (folder.path / "off").mkdir()
+    meant = {"false": ["output=./false"], "off": ["output=off"], "runs/heat": ["output=null"]}
+    numbers = {"0": ["output=0"], "007": ["output=007"], "1e3": ["output=1e3"], "8": {"output": 8}}
+    for name, overrides in (meant | numbers).items():
         assert ti_flows.load("heat.yaml", overrides).output == str(folder.path / name)
+    assert ti_flows.load(folder.edit("heat.yaml", "runs/heat", "2026")).output == str(folder.path / "2026")
 
 
-def test_a_store_whose_arrays_differ_only_in_case_still_resumes(folder):
+def test_arrays_may_differ_only_in_case_unless_a_new_store_would_save_both(folder):
     job = ti_flows.load("counter.yaml")
-    ti_flows.run(replace(job, arrays={**job.arrays, "X": job.arrays["x"]}), local=True)
-    twin = {"arrays.X": describe(job)["arrays"]["x"], "steps": 15}
-    assert ti_flows.run("counter.yaml", twin, local=True).first_step == 10
-    assert "only in case" in refusal("counter.yaml", twin | {"output": "other"})
+    twin = {"arrays.X": describe(job)["arrays"]["x"] | {"from": 3}}
+    ti_flows.run("counter.yaml", twin, local=True)
+    assert ti_flows.run("counter.yaml", twin | {"steps": 15}, local=True).first_step == 10
+    assert_counter("out", 15)
+    assert (store.open_input("out", "X").read() == 3).all()
+    assert "only in case" in refusal("counter.yaml", twin | {"save.arrays": ["x", "X"], "output": "other"})
+
+
+def test_a_store_that_saves_two_such_arrays_still_resumes(folder):
+    job = ti_flows.load("counter.yaml")
+    both = replace(job, arrays={**job.arrays, "X": job.arrays["x"]}, save=replace(job.save, arrays=("x", "X")))
+    ti_flows.run(both, local=True)
+    assert ti_flows.run(describe(both), {"steps": 15}, local=True).first_step == 10
 
 
 def test_a_path_in_an_override_may_be_from_the_current_folder_unless_that_is_ambiguous(folder):

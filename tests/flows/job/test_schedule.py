@@ -10,6 +10,10 @@ import ti_flows
 from cronsim import CronSim
 from prefect.client.schemas import schedules as client
 from prefect.server.schemas import schedules as server
+from ti_flows.cli import main
+from ti_flows.job.schedule import check_schedule
+
+from tests.flows.helpers import assert_counter
 
 ATOMS = [
     ["*", "0", "5", "05", "59"],
@@ -21,7 +25,9 @@ ATOMS = [
 
 
 def schedule(**keys):
-    return ti_flows.load({"kernels": "k.py", "step": "f()", "steps": 1, "schedule": keys}).schedule
+    job = ti_flows.load({"kernels": "k.py", "step": "f()", "steps": 1, "schedule": keys})
+    check_schedule(job)
+    return job.schedule
 
 
 def forms(atoms):
@@ -60,7 +66,7 @@ def test_everyday_crons_are_taken_and_fire_when_cron_would(cron):
         ("0 23/2 * * *", "Write 23"),
         ("0 0 31 * 1#2", "the day of the month must be"),
         ("0 0 30,L 2 *", "some months lack"),
-        ("0 0 31 2 1", "not a cron schedule"),
+        ("0 0 31 2 1", "must exist in one of the months"),
     ],
 )
 def test_a_cron_that_prefect_refuses_or_misreads_is_refused_with_the_cause(cron, cause):
@@ -72,3 +78,13 @@ def test_a_cron_that_prefect_refuses_or_misreads_is_refused_with_the_cause(cron,
 def test_a_file_that_is_no_timezone_is_refused(zone):
     with pytest.raises(ti_flows.JobError, match="unknown timezone"):
         schedule(cron="@daily", timezone=zone)
+
+
+@pytest.mark.parametrize("change", ["cron=0 0 LW * *", "cron=0 9-9 * * *", "interval=1e-9"])
+def test_a_schedule_that_prefect_cannot_follow_hinders_only_the_commands_that_use_it(folder, capsys, change):
+    words = ["counter.yaml", f"schedule.{change}"]
+    for command in (["check"], ["serve"], ["deploy", "--pool", "unused"]):
+        assert main([*command, *words]) == 2
+        assert f"override schedule.{change.partition('=')[0]}: Prefect cannot follow" in capsys.readouterr().err
+    assert main(["run", *words, "--local"]) == 0
+    assert_counter("out", 10)
