@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from prefect.client.schemas.objects import State
 from prefect.events import emit_event
+from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Running, Suspended
 from ti_flows.orchestration import internals, server
 from ti_flows.stepping.stop import StopRequest
@@ -24,7 +25,7 @@ class Controls:
         assert run and run.state
         self.stop, self.client = stop, internals.run_client()
         self.run_id, self.running_id = run.id, run.state.id
-        self.is_deployed = run.deployment_id is not None
+        self.is_deployed, self.is_deleted = run.deployment_id is not None, False
         self.done, self.beating = threading.Event(), threading.Lock()
 
     def __enter__(self) -> Self:
@@ -43,7 +44,10 @@ class Controls:
 
     def allowed(self, wanted: State[Any]) -> State[Any]:
         """The state to end in, given what people have done to the run. Raises if it is to be left as it is."""
-        if (now := self._read()) is None:
+        now = self._read()
+        if self.is_deleted:
+            raise internals.leave_as_it_is(wanted)
+        if now is None:
             return wanted
         if now.is_cancelling() or now.is_cancelled():
             return Cancelled(message=wanted.message)  # The server would take no other.
@@ -56,13 +60,15 @@ class Controls:
         raise internals.leave_as_it_is(now)
 
     def _is_taken_away(self, now: State[Any]) -> bool:
-        """It is suspended, or has been resumed since, which makes it another process's."""
+        """It is suspended, or someone has ended it, or has resumed it, which makes it another process's."""
         return now.id != self.running_id and not now.is_crashed()
 
     def _read(self) -> State[Any] | None:
-        with contextlib.suppress(Exception):
+        try:
             return self.client.read_flow_run(self.run_id).state if server.answers() else None
-        return None
+        except Exception as error:
+            self.is_deleted = isinstance(error, ObjectNotFound)
+            return None
 
     def _listen(self) -> None:
         """Prefect signals only the runs that its workers started, no subflow, and none that is suspended."""
@@ -72,7 +78,7 @@ class Controls:
             if now.is_cancelling() or now.is_cancelled():
                 self.stop.ask(CANCEL)
             elif self._is_taken_away(now):
-                self.stop.ask(SUSPEND)
+                self.stop.ask(f"the change of its state to {now.name}" if now.is_final() else SUSPEND)
             elif now.is_crashed() and now.message == server.SILENT:
                 self._revive()
 

@@ -115,6 +115,9 @@ def _in_flow(name: str, job: Job | None, ending: Ending) -> list[Result]:
     try:
         with stack, tags(server.TAG):
             state = _flow(name)(**shown, return_state=True)
+    except internals.Suspension:  # Someone else has given the run its state, or has deleted it.
+        if not (ending.results or ending.error or ending.interruption):
+            raise stepping.Stopped("Stopped by Suspend before the run began.") from None
     except (httpx.HTTPError, RuntimeError) as error:
         if not (ending.results or ending.error or ending.interruption):
             raise server.Unreachable(f"The Prefect server failed before the run began: {error}") from None

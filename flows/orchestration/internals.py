@@ -107,7 +107,7 @@ def server_app(*, with_ui: bool) -> Any:
 
 
 class HookedRunner(Runner):
-    """A runner of deployments that the server already has, which lets a subclass act before it cancels a run."""
+    """A runner of deployments that the server already has, which lets a subclass decide how a run is cancelled."""
 
     def watch(self, deployment_id: UUID, name: str) -> None:
         self._deployment_registry.register_deployment(deployment_id, name)
@@ -120,12 +120,12 @@ class HookedRunner(Runner):
         """From when each is taken until its process has ended."""
         return set(self._scheduled_run_poller._submitting_flow_run_ids)
 
-    async def before_cancelling(self, flow_run_id: UUID) -> None:
-        """If the run's process is still there afterwards, it gets SIGTERM, and SIGKILL 30 s later."""
+    async def terminate(self, flow_run_id: UUID) -> None:
+        """SIGTERM to the run's process, SIGKILL 30 s later, and then Cancelled with a message of Prefect's."""
+        await super()._cancel_run(flow_run_id)
 
     async def cancel(self, flow_run_id: UUID) -> None:
-        await self.before_cancelling(flow_run_id)
-        await super()._cancel_run(flow_run_id)
+        await self.terminate(flow_run_id)
 
     async def _cancel_run(self, flow_run: FlowRun | UUID, state_msg: str | None = None) -> None:
         await self.cancel(flow_run if isinstance(flow_run, UUID) else flow_run.id)

@@ -22,18 +22,27 @@ from ti_flows.stepping.stop import POLL_SECONDS, StopRequest, on_signals, shield
 
 CHECKPOINT_SECONDS = 60
 """How long a cancelled run may take to end by itself."""
+STARTED = (StateType.PENDING, StateType.RUNNING)
 log = logging.getLogger("ti_flows")
 
 
 class _Runner(internals.HookedRunner):
-    async def before_cancelling(self, flow_run_id: UUID) -> None:
-        """A run notices Cancel itself. Prefect would replace its last message, which names the checkpoint."""
+    async def cancel(self, flow_run_id: UUID) -> None:
+        """A run that has begun notices Cancel itself. Prefect would replace its message, which names the checkpoint."""
+        before = [kind for kind in await _history(flow_run_id) if kind != StateType.CANCELLING]
+        if before[:1] != [StateType.PENDING]:
+            await self._wait_for_end(flow_run_id)
+        is_retried = any(kind in STARTED for kind in (await _history(flow_run_id))[:1])
+        if flow_run_id in self.runs and not is_retried:
+            await self.terminate(flow_run_id)
+            await self._wait_for_end(flow_run_id)
+        ended: State[None] = Cancelled(message="Its process had not begun the run, or has died.")
+        await _change_state(flow_run_id, [StateType.CANCELLING], ended)
+
+    async def _wait_for_end(self, flow_run_id: UUID) -> None:
         deadline = time.monotonic() + CHECKPOINT_SECONDS
         while flow_run_id in self.runs and time.monotonic() < deadline:
             await asyncio.sleep(POLL_SECONDS)
-        if flow_run_id not in self.runs:
-            ended: State[None] = Cancelled(message="Its process had not begun the run, or has died.")
-            await _change_state(flow_run_id, [StateType.CANCELLING], ended)
 
     async def serve(self, stop: StopRequest) -> None:
         # Runs inherit this, so that Ctrl-C in the terminal is a Cancel to them, and not an exception as they start.
@@ -50,8 +59,17 @@ class _Runner(internals.HookedRunner):
         await serving
 
     async def _end(self, flow_run_id: UUID) -> None:
-        await _change_state(flow_run_id, [StateType.PENDING, StateType.RUNNING], Cancelling())
+        await _change_state(flow_run_id, STARTED, Cancelling())
         await self.cancel(flow_run_id)
+
+
+async def _history(flow_run_id: UUID) -> list[StateType]:
+    """Newest first. Nothing while the server is away."""
+    with contextlib.suppress(httpx.HTTPError, ObjectNotFound):
+        async with get_client() as client:
+            states = await client.read_flow_run_states(flow_run_id)
+        return [state.type for state in sorted(states, key=lambda state: state.timestamp, reverse=True)]
+    return []
 
 
 async def _change_state(flow_run_id: UUID, old: Sequence[StateType], new: State[None]) -> None:

@@ -153,5 +153,12 @@ def test_a_point_is_cancelled_alone_and_ctrl_c_on_serve_cancels_its_sweep(folder
     assert_calm(server, run, serving)
 
     assert server.deployment("served")["paused"]
-    folder.start(*command).wait_for("Serving at")
+    serving = folder.start(*command)
+    serving.wait_for("Serving at")
     assert [server.deployment(name)["paused"] for name in ("served", "held")] == [False, True]
+
+    run = server.trigger("served")
+    eventually(lambda: "Submitting" in server.history(run) and psutil.Process(serving.pid).children(), "its process")
+    serving.press_ctrl_c()
+    assert (serving.wait(), server.state(run)["type"]) == (0, "CANCELLED")
+    assert_calm(server, run, serving)

@@ -106,6 +106,21 @@ def test_the_command_in_its_log_cancels_a_run_that_no_worker_started(folder, ser
     assert server.runs("cancelled")[0]["state_type"] == "CANCELLED"
 
 
+def test_a_run_that_an_automation_fails_stops_and_one_that_is_deleted_goes_on(folder, server, steps_per_second):
+    def meanwhile(name, action):
+        threading.Thread(target=lambda: wait_for_checkpoint(name) and action(server.runs(name)[0])).start()
+        return {"name": name, "output": name}
+
+    job = meanwhile("ended", lambda run: server.set_state(run, "FAILED"))
+    with pytest.raises(ti_flows.RunError, match="Stopped by the change of its state to Failed at step"):
+        ti_flows.run("counter.yaml", job | {"steps": 10**15})
+    assert server.history(server.runs("ended")[0])[-2:] == ["Running", "Failed"]
+
+    job = meanwhile("deleted", lambda run: server.call("DELETE", f"/flow_runs/{run['id']}"))
+    ti_flows.run("counter.yaml", job | {"steps": 3 * steps_per_second})
+    assert_counter("deleted", 3 * steps_per_second)
+
+
 class Relay:
     """A port that forwards to the server until it is cut."""
 
