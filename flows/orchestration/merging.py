@@ -59,7 +59,7 @@ def _fits(job: Job, form: Mapping[str, Any], key: str, value: Any) -> bool:
     except JobError:
         return False
     field = form["properties"].get("params", {}).get("properties", {}).get(key.removeprefix("params."), {})
-    return field.get("type") != "integer" or isinstance(value, int)
+    return field.get("then", {}).get("type") != "integer" or (isinstance(value, int | float) and value == int(value))
 
 
 def timing_of(described: Mapping[str, Any]) -> Timing | None:

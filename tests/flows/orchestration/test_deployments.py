@@ -164,6 +164,12 @@ def test_deploying_again_keeps_what_people_set_and_says_what_the_file_overrode(f
     said = capsys.readouterr().err
     assert "steps=20 overrode 7" in said and "'0 3 * * *' (UTC) overrode '0 4 * * *'" in said and "kept add=5" in said
 
+    for typed, kept in ((1e5, 100_000), (2.5, 1)):
+        fields = parameters | {"params": parameters["params"] | {"add": typed}, "steps": 20}
+        change(server, first, parameters=fields, enforce_parameter_schema=False)
+        assert deploy("kept", "schedule.cron=0 3 * * *", "steps=20")["parameters"]["params"]["add"] == kept
+    change(server, first, parameters=parameters | {"steps": 20})
+
     swept = deploy("kept", "sweep.add=[1, 2]", "steps=20")
     assert "dropped add=5" in capsys.readouterr().err
     assert schedules(swept) == [("0 9 * * 1", True)]
