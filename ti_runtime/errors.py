@@ -1,6 +1,10 @@
-"""`ti_runtime.errors`: the exception classes."""
+"""`ti.errors`: Taichi's exception classes, and our subclasses of them."""
 
 from ti_runtime.base.errors import (
+    IndexCountError,
+    InvalidTypeError,
+    LateCompilationError,
+    OutOfScopeError,
     TaichiAssertionError,
     TaichiCompilationError,
     TaichiIndexError,
@@ -12,12 +16,7 @@ from ti_runtime.base.errors import (
 )
 
 __all__ = [
-    "TaichiAssertionError",
-    "TaichiCompilationError",
-    "TaichiIndexError",
-    "TaichiNameError",
-    "TaichiRuntimeError",
-    "TaichiRuntimeTypeError",
-    "TaichiSyntaxError",
-    "TaichiTypeError",
-]
+    "IndexCountError", "InvalidTypeError", "LateCompilationError", "OutOfScopeError", "TaichiAssertionError",
+    "TaichiCompilationError", "TaichiIndexError", "TaichiNameError", "TaichiRuntimeError", "TaichiRuntimeTypeError",
+    "TaichiSyntaxError", "TaichiTypeError",
+]  # fmt: skip

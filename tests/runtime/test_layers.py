@@ -16,10 +16,11 @@ PACKAGE = Path(ti_runtime.__file__).parent
 # independent of each other. Whatever is not listed must be a module, and comes after the folders.
 ORDER = {
     "ti_runtime": [
-        *["base", "ir", "compiler", "backends", "runtime", "values", "arrays", "frontend", "graph", "aot", "library"],
+        "base", "ir", "compiler", "backends", "runtime", "values", "arrays", "frontend", "graph", "aot", "library",
     ],
-}
-NAMESPACES = {"ti_runtime.lang"}  # folders that count as modules of the root
+    "ti_runtime.compiler": ["abi analysis", "optimize", "lower cpu cuda emit"],
+}  # fmt: skip
+NAMESPACES = {"ti_runtime._lib", "ti_runtime.lang", "ti_runtime.types"}  # folders that count as modules of the root
 
 
 def imports(package=PACKAGE):
@@ -91,6 +92,12 @@ def test_a_planted_circle_and_a_planted_upward_import_are_found(tmp_path, statem
     assert circle(imports(copy)) == {"ti_runtime.values.expr", "ti_runtime.values.bounds"}
     (copy / "values/upward.py").write_text("def late():\n    import ti_runtime.arrays.field\n")
     assert out_of_order(imports(copy)) == {("ti_runtime.values.upward", "ti_runtime.arrays.field")}
+
+
+def test_the_cpu_and_cuda_back_ends_are_reached_only_through_the_list_of_devices(graph):
+    for backend in ("ti_runtime.backends.cpu", "ti_runtime.backends.cuda"):
+        users = {name for name, imported in graph.items() if any(is_within(each, backend) for each in imported)}
+        assert {name for name in users if not is_within(name, backend)} == {"ti_runtime.backends.devices"}
 
 
 def test_only_the_cuda_back_end_imports_cupy_and_nothing_imports_the_flows_libraries(graph):

@@ -1,11 +1,31 @@
 """Taichi's import paths. What they name is defined in the layers below."""
 
-import sys
+from ti_runtime.lang import (
+    argpack,
+    enums,
+    exception,
+    expr,
+    field,
+    impl,
+    matrix,
+    misc,
+    names,
+    ndarray,
+    ops,
+    snode,
+    struct,
+    texture,
+    util,
+)
+
+__all__ = [
+    "argpack", "enums", "exception", "expr", "field", "impl", "matrix", "misc", "ndarray", "ops", "snode", "struct",
+    "texture", "util",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> object:
-    """Taichi's `ti.lang` repeats the names of `ti`."""
-    top = sys.modules["ti_runtime"]
-    if name in vars(top).get("__all__", ()):
-        return getattr(top, name)
+    """`ti.lang` repeats the names of `ti`, except those that its modules hide."""
+    if name in names.__all__:
+        return getattr(names, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

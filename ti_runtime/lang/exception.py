@@ -1,23 +1,4 @@
 """`ti.lang.exception`: where Taichi programs import the exception classes from."""
 
-from ti_runtime.base.errors import (
-    TaichiAssertionError,
-    TaichiCompilationError,
-    TaichiIndexError,
-    TaichiNameError,
-    TaichiRuntimeError,
-    TaichiRuntimeTypeError,
-    TaichiSyntaxError,
-    TaichiTypeError,
-)
-
-__all__ = [
-    "TaichiAssertionError",
-    "TaichiCompilationError",
-    "TaichiIndexError",
-    "TaichiNameError",
-    "TaichiRuntimeError",
-    "TaichiRuntimeTypeError",
-    "TaichiSyntaxError",
-    "TaichiTypeError",
-]
+from ti_runtime.errors import *  # noqa: F403
+from ti_runtime.errors import __all__ as __all__

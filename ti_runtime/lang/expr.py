@@ -1,5 +1,6 @@
-"""`ti.lang.expr`: where programs also find these."""
+"""`ti.lang.expr`: where Taichi programs also find these."""
 
+from ti_runtime.base.errors import TaichiTypeError
 from ti_runtime.values.expr import Expr
 
-__all__ = ["Expr"]
+__all__ = ["Expr", "TaichiTypeError"]

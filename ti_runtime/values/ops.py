@@ -14,6 +14,15 @@ from ti_runtime.values.expr import Expr, as_value, dtype_of, require_primitive
 from ti_runtime.values.matrix import Matrix, broadcast
 from ti_runtime.values.matrix import apply as apply
 
+__all__ = [
+    "Atomic", "abs", "acos", "add", "asin", "atan2", "atomic_add", "atomic_and", "atomic_max", "atomic_min",
+    "atomic_mul", "atomic_or", "atomic_sub", "atomic_xor", "bit_and", "bit_cast", "bit_not", "bit_or", "bit_sar",
+    "bit_shl", "bit_shr", "bit_xor", "cast", "ceil", "cmp_eq", "cmp_ge", "cmp_gt", "cmp_le", "cmp_lt", "cmp_ne", "cos",
+    "exp", "floor", "floordiv", "log", "logical_and", "logical_not", "logical_or", "max", "min", "mod", "mul", "neg",
+    "one", "pow", "randn", "random", "raw_div", "raw_mod", "round", "rsqrt", "select", "sin", "sqrt", "sub", "tan",
+    "tanh", "truediv", "zero",
+]  # fmt: skip
+
 
 def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = name

@@ -1,6 +1,4 @@
-"""`ti._lib.core`: private in Taichi, yet programs ask it which back ends and windows are present."""
-
-import sys
+"""`ti._lib.core`: programs ask it which back ends and windows are present."""
 
 from ti_runtime.runtime.config import Arch
 from ti_runtime.runtime.startup import why_unavailable
@@ -17,4 +15,3 @@ def _absent(*args: object) -> bool:
 
 
 with_vulkan = with_metal = with_opengl = with_dx11 = with_dx12 = with_amdgpu = _absent
-core = sys.modules[f"{__name__}.core"] = sys.modules[__name__]
