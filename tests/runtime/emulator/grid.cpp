@@ -24,11 +24,19 @@ struct Stop {
   int line;
 };
 
-// `swapcontext` makes a system call, so it only sets a fiber up.
+// `swapcontext` makes a system call, so contexts only set the fibers up. The compiler's own jumps are quicker than the
+// library's, but clang has them for few processors.
+#ifdef __x86_64__
+#define _setjmp(buffer) __builtin_setjmp((void**)buffer)
+#define _longjmp(buffer, value) __builtin_longjmp((void**)(buffer), value)
+#endif
+
 static struct Fiber {
-  jmp_buf start, resume;
-  bool is_midway, has_awaited;
+  jmp_buf resume;
+  char* stack;
+  bool has_awaited;
 } fibers[MOST_THREADS];
+static unsigned ready_fibers;  // these wait to begin a thread
 
 static struct Launch {
   const Kernel* kernel;
@@ -48,6 +56,7 @@ static char failure[256];
 
 [[noreturn]] static void fail(const char* what) {
   snprintf(failure, sizeof failure, "thread %u of block %u %s", threadIdx.x, blockIdx.x, what);
+  ready_fibers = 0;  // some are in the middle of a thread
   siglongjmp(host, 1);
 }
 
@@ -88,10 +97,9 @@ static void begin_block() {
   begin_warps();
 }
 
-[[noreturn]] static void run_thread() {
+static Fiber& fiber_whose_turn_it_is() {
   threadIdx.x = launch.warp * WARP + (launch.lane_turn ^ launch.lane_flips);
-  Fiber& fiber = fibers[threadIdx.x];
-  _longjmp(fiber.is_midway ? fiber.resume : fiber.start, 1);
+  return fibers[threadIdx.x];
 }
 
 static void require_together(Stop& first, Stop own, bool is_first) {
@@ -104,15 +112,15 @@ static void require_together(Stop& first, Stop own, bool is_first) {
   fail(what);
 }
 
-// The running thread has stopped. Runs the one whose turn is next.
-[[noreturn]] static void hand_over(Stop stop) {
+// The running thread has stopped. Gives the next its turn, or returns false if the grid is done.
+static bool advance(Stop stop) {
   require_together(launch.warp_stop, stop, launch.lane_turn == 0);
-  if (++launch.lane_turn < WARP && launch.warp * WARP + launch.lane_turn < blockDim.x) run_thread();
+  if (++launch.lane_turn < WARP && launch.warp * WARP + launch.lane_turn < blockDim.x) return true;
   if (stop.kind == Stop::WARP_BARRIER) {
     if (launch.lane_turn < WARP) fail("waits for lanes that its warp does not have");
     memcpy(launch.published_offers, launch.offers, sizeof launch.offers);
     begin_lanes();
-    run_thread();
+    return true;
   }
   require_together(launch.block_stop, stop, launch.warp_turn == 0);
   if (++launch.warp_turn < launch.warps) {
@@ -122,47 +130,51 @@ static void require_together(Stop& first, Stop own, bool is_first) {
     begin_warps();
   } else if (++launch.block_turn < gridDim.x) {
     begin_block();
-  } else {
-    siglongjmp(host, 1);
   }
-  run_thread();
+  return launch.block_turn < gridDim.x;
+}
+
+// Returns when it is this thread's turn again.
+static void wait_at(Stop stop) {
+  if (_setjmp(fibers[threadIdx.x].resume)) return;
+  if (!advance(stop)) siglongjmp(host, 1);
+  _longjmp(fiber_whose_turn_it_is().resume, 1);
 }
 
 unsigned meet_block(bool vote, int line) {
   launch.votes += vote;
-  fibers[threadIdx.x].is_midway = true;
-  if (!_setjmp(fibers[threadIdx.x].resume)) hand_over({Stop::BLOCK_BARRIER, line});
+  wait_at({Stop::BLOCK_BARRIER, line});
   return launch.counted_votes;
 }
 
 const Word* meet_warp(unsigned mask, Word offer, int line) {
   if (~mask) fail("names only some lanes of its warp, which is not emulated");
   launch.offers[threadIdx.x % WARP] = offer;
-  fibers[threadIdx.x].is_midway = true;
-  if (!_setjmp(fibers[threadIdx.x].resume)) hand_over({Stop::WARP_BARRIER, line});
+  wait_at({Stop::WARP_BARRIER, line});
   return launch.published_offers;
 }
 
 void await_predecessor() { fibers[threadIdx.x].has_awaited = true; }
 
 static void fiber_main() {
-  if (!_setjmp(fibers[threadIdx.x].start)) siglongjmp(host, 1);
-  fibers[threadIdx.x].has_awaited = false;
-  launch.kernel->run(launch.parameter);
-  if (launch.starts_early && !fibers[threadIdx.x].has_awaited) fail("starts early, and never waits for the task before");
-  fibers[threadIdx.x].is_midway = false;
-  hand_over({Stop::END, 0});
+  if (!_setjmp(fibers[ready_fibers].resume)) siglongjmp(host, 1);
+  for (;;) {
+    fibers[threadIdx.x].has_awaited = false;
+    launch.kernel->run(launch.parameter);
+    if (launch.starts_early && !fibers[threadIdx.x].has_awaited) fail("starts early, and never waits for the task before");
+    wait_at({Stop::END, 0});
+  }
 }
 
-static void make_fiber(unsigned thread) {
-  char* const stack = (char*)mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+static void prepare_fiber(unsigned thread) {
+  char*& stack = fibers[thread].stack;
+  if (!stack) stack = (char*)mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   mprotect(stack, getpagesize(), PROT_NONE);
   ucontext_t context;
   getcontext(&context);
   context.uc_stack.ss_sp = stack;
   context.uc_stack.ss_size = STACK_BYTES - thread * 320 % 16384;  // so that the tops lie in different cache sets
   makecontext(&context, fiber_main, 0);
-  threadIdx.x = thread;
   if (!sigsetjmp(host, 0)) setcontext(&context);
 }
 
@@ -177,8 +189,7 @@ extern "C" const char* launch_grid(const Kernel* kernel, const void* parameter, 
                                    bool starts_early, Word seed) {
   if (!blocks || blocks >> 31) return "the number of blocks is out of range";
   if (!threads || threads > MOST_THREADS || threads > kernel->most_threads) return "the size of a block is out of range";
-  for (static unsigned made = 0; made < threads; made++) make_fiber(made);
-  for (unsigned thread = 0; thread < threads; thread++) fibers[thread].is_midway = false;
+  for (; ready_fibers < threads; ready_fibers++) prepare_fiber(ready_fibers);
   launch = {kernel, parameter, starts_early, seed * 0x9e3779b97f4a7c15ull, (threads + WARP - 1) / WARP};
   gridDim = {blocks, 1, 1}, blockDim = {threads, 1, 1};
   blockIdx.x = random_below(blocks), launch.block_stride = random_stride(blocks);
@@ -190,7 +201,7 @@ extern "C" const char* launch_grid(const Kernel* kernel, const void* parameter, 
   for (int k = 0; k < 4; k++) sigaction(SIGNALS[k], &action, &earlier[k]);
   if (!sigsetjmp(host, 0)) {
     begin_block();
-    run_thread();
+    _longjmp(fiber_whose_turn_it_is().resume, 1);
   }
   for (int k = 0; k < 4; k++) sigaction(SIGNALS[k], &earlier[k], nullptr);
   return failure[0] ? failure : nullptr;
