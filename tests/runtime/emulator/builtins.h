@@ -1,4 +1,4 @@
-// CUDA's keywords and built-in functions, for the host. The real prelude follows this, unchanged but for its PTX.
+// CUDA's keywords and built-in functions, for the host. The real prelude follows this, as compiler.py translates it.
 #define __CUDACC__
 #define __device__
 #define __global__ __attribute__((noinline))
@@ -15,7 +15,17 @@ struct alignas(8) float2 { float x, y; };
 struct alignas(16) float4 { float x, y, z, w; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 
-template <class T> static T __ldg(const T* place) { return *place; }
+// The compiler checks the alignment of every access but the copy of a struct. So compiler.py puts a cast to this inside
+// each cast to a pointer to a vector.
+template <class T> struct emulated_aligned {
+  T* place;
+  emulated_aligned(const void* address) : place((T*)address) {
+    if (emulator::Word(address) % sizeof(T)) __builtin_trap();
+  }
+  operator T*() const { return place; }
+};
+
+template <class T> static T __ldg(const T* place) { return *emulated_aligned<T>(place); }
 
 // Barriers, shuffles and votes.
 namespace emulator {
@@ -54,11 +64,11 @@ static unsigned ballot(unsigned mask, bool vote, int line) {
 static void __threadfence() {}
 
 // Atomics. No other thread runs meanwhile.
-#define EMULATED_ATOMIC(name, after)                  \
+#define EMULATED_ATOMIC(name, after)                    \
   template <class T> static T name(T* place, T value) { \
-    const T before = *place;                          \
-    *place = after;                                   \
-    return before;                                    \
+    const T before = *emulated_aligned<T>(place);       \
+    *place = after;                                     \
+    return before;                                      \
   }
 static float2 operator+(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
 static float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
@@ -118,7 +128,7 @@ extern "C" __attribute__((visibility("hidden"))) char __start_shared_memory[], _
 template <class Parameter> static void emulated_call(void (*kernel)(Parameter), const void* parameter) {
   kernel(*(const Parameter*)parameter);
 }
-#define EMULATED_KERNEL(name, most_threads)                                              \
-  extern "C" const emulator::Kernel emulated_##name = {                                  \
-      [](const void* parameter) { emulated_call(name, parameter); }, most_threads, __start_shared_memory, \
-      __stop_shared_memory};
+#define EMULATED_KERNEL(name, most_threads)                                        \
+  extern "C" const emulator::Kernel emulated_##name = {                            \
+      [](const void* parameter) { emulated_call(name, parameter); }, most_threads, \
+      __start_shared_memory, __stop_shared_memory};

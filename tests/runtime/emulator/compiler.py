@@ -1,6 +1,7 @@
 """Compiles CUDA C++ for the host, with the clang of the ziglang wheel."""
 
 import ctypes
+import os
 import platform
 import re
 import subprocess
@@ -16,6 +17,7 @@ _FLAGS += ["-fno-math-errno", "-fno-sanitize=all", "-U_FORTIFY_SOURCE"]  # which
 _FLAGS += ["-march=native" if platform.machine() == "x86_64" else "-mcpu=native"]
 
 _ENTRY = re.compile(r"__global__ void __launch_bounds__\((\d+)[^)]*\) (\w+)\(")
+_VECTOR_CAST = re.compile(r"\(((?:const )?ti_vector<[^>]*>)\*\)")
 _ASM = re.compile(r'\basm(?: volatile)?\("([^"]*)"([^;]*)\);')
 
 
@@ -33,7 +35,9 @@ def _library(text, flags, cache, mode=ctypes.RTLD_LOCAL):
 
         def build():
             source.write_text(text)
-            done = subprocess.run([_ZIG, "cc", *_FLAGS, *flags, source, "-o", binary], capture_output=True, text=True)
+            command = [_ZIG, "cc", *_FLAGS, *flags, source, "-o", binary]
+            environment = os.environ | {"ZIG_LOCAL_CACHE_DIR": folder}  # or it keeps every object file for ever
+            done = subprocess.run(command, env=environment, capture_output=True, text=True)
             assert done.returncode == 0, f"The emulator cannot compile this. Does builtins.h lack it?\n{done.stderr}"
             return binary.read_bytes()
 
@@ -49,7 +53,8 @@ def load_scheduler(cache):
 def load_kernels(source, options, cache):
     """A library with an `emulator::Kernel` named `emulated_NAME` for each entry point."""
     entries = [f"EMULATED_KERNEL({name}, {most_threads})" for most_threads, name in _ENTRY.findall(source)]
-    text = "\n".join([(HERE / "builtins.h").read_text(), '#line 1 "kernels.cu"', _ASM.sub(_as_call, source), *entries])
+    source = _VECTOR_CAST.sub(r"\g<0>(emulated_aligned<\1>)", _ASM.sub(_as_call, source))
+    text = "\n".join([(HERE / "builtins.h").read_text(), '#line 1 "kernels.cu"', source, *entries])
     flags = ["-O1", "-fsanitize=alignment", "-fsanitize-trap=alignment"]
     flags.append(f"-D__CUDA_ARCH__={10 * options.compute_capability}")
     # As NVRTC is told to: with fast_math it fuses products into sums wherever it likes.
