@@ -18,7 +18,7 @@ ORDER = {
     "ti_runtime": [
         "base", "ir", "compiler", "backends", "runtime", "values", "arrays", "frontend", "graph", "aot", "library",
     ],
-    "ti_runtime.compiler": ["abi analysis", "optimize", "lower cpu cuda emit"],
+    "ti_runtime.compiler": ["analysis", "optimize", "lower", "cpu cuda", "abi", "emit"],
 }  # fmt: skip
 NAMESPACES = {"ti_runtime._lib", "ti_runtime.lang", "ti_runtime.types"}  # folders that count as modules of the root
 
@@ -95,9 +95,22 @@ def test_a_planted_circle_and_a_planted_upward_import_are_found(tmp_path, statem
 
 
 def test_the_cpu_and_cuda_back_ends_are_reached_only_through_the_list_of_devices(graph):
+    graph = graph | imports(PACKAGE.with_name("flows"))
     for backend in ("ti_runtime.backends.cpu", "ti_runtime.backends.cuda"):
         users = {name for name, imported in graph.items() if any(is_within(each, backend) for each in imported)}
         assert {name for name in users if not is_within(name, backend)} == {"ti_runtime.backends.devices"}
+
+
+def test_our_own_modules_are_imported_late_only_to_put_off_loading_cupy():
+    late = {
+        node.module if isinstance(node, ast.ImportFrom) else node.names[0].name
+        for path in PACKAGE.rglob("*.py")
+        for statement in ast.parse(path.read_text()).body
+        for node in ast.walk(statement)
+        if node is not statement and isinstance(node, ast.Import | ast.ImportFrom)
+    }
+    ours = {name for name in late if is_within(name, "ti_runtime")}
+    assert ours and all(is_within(name, "ti_runtime.backends.cuda") for name in ours), ours
 
 
 def test_only_the_cuda_back_end_imports_cupy_and_nothing_imports_the_flows_libraries(graph):

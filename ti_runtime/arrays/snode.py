@@ -19,15 +19,15 @@ MOST_AXES = 12
 
 
 @dataclass(frozen=True)
-class Axis:
+class SNodeAxis:
     number: int
 
 
-def axes(*x: int) -> list[Axis]:
+def axes(*x: int) -> list[SNodeAxis]:
     """The axes with these numbers: `ti.axes(0, 1)` is `ti.ij`."""
     if not all(0 <= operator.index(number) < MOST_AXES for number in x):
         raise TaichiRuntimeError(f"Too many dimensions. The maximum dimensionality is {MOST_AXES}, but got axes {x}")
-    return [Axis(int(number)) for number in x]
+    return [SNodeAxis(int(number)) for number in x]
 
 
 def integers(value: Any, what: str) -> tuple[int, ...]:
@@ -85,7 +85,7 @@ class SNode(Node, _Branching):
         """A child that divides each of its cells along `axes`. One dimension stands for all the axes."""
         self._require_open("dense")
         chosen = axes if isinstance(axes, list | tuple) else [axes]
-        if not all(isinstance(axis, Axis) for axis in chosen):
+        if not all(isinstance(axis, SNodeAxis) for axis in chosen):
             raise TypeError(f"Expected axes such as ti.i or ti.ij, but got {axes!r}")
         sizes = integers(dimensions, "A shape")
         sizes *= len(chosen) if len(sizes) == 1 else 1
