@@ -53,7 +53,7 @@ class _Compiled:
     """What a kernel has for one program."""
 
     def __init__(self, owner: program.Program, parameters: list[Parameter]) -> None:
-        self.program, self.parameters = owner, parameters
+        self.program, self.parameters, self.arity = owner, parameters, len(parameters)
         self.instances: dict[Key, Instance] = {}
         self.shortcuts = Shortcuts(owner, [p.dtype if isinstance(p, ScalarParameter) else None for p in parameters])
         owner.resources.add(self)
@@ -210,7 +210,7 @@ class Kernel(PickledAsFunction):
                 f"Kernels cannot call other kernels. I.e., nested kernels are not allowed. Make {self.name} a @ti.func."
             )
         compiled = self._compiled
-        if compiled and not kwargs and len(args) == len(compiled.parameters) and compiled.shortcuts.launch(args):
+        if compiled and not kwargs and len(args) == compiled.arity and compiled.shortcuts.launch(args):
             return None
         compiled = self._for_program()
         parameters, values = compiled.parameters, Values()

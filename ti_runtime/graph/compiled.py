@@ -93,7 +93,7 @@ class CompiledGraph:
             self._program.require_alive("The graph")
             if args is not None:
                 launcher, values = self._checked(args)
-                launcher.run_foreign(values, launch=False)
+                launcher.prepare(values)
             launcher = self._latest
             return launcher.latest or launcher.plan(nothing_known(launcher.schedule.params, may_overlap=False))
 

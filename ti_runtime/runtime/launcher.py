@@ -1,4 +1,8 @@
-"""Runs a schedule: picks the plan that fits the arrays, compiling it if need be, and launches it."""
+"""Runs a schedule: picks the plan that fits the arrays, compiling it if need be, and launches it.
+
+Calls of kernels, graphs, the code of modules, hand-written CUDA and the runtime's own fills and copies are all
+schedules, and each launch of one passes through `Launcher.submit`.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -21,6 +25,7 @@ MOST_SPECIALISATIONS = 8  # further shapes share a plan that reads them at run t
 _MOST_BINDINGS = 64
 
 AllFacts = tuple[Facts | None, ...]
+Results = list[tuple[Number, ...]] | None  # the numbers of each result, if a launch is waited for
 
 
 def nothing_known(params: Sequence[ir.Param], may_overlap: bool) -> AllFacts:
@@ -70,7 +75,8 @@ class Launcher:
             if facts not in self._plans and (len(self._plans) >= MOST_SPECIALISATIONS):
                 facts = tuple(known and replace(known, layout=None) for known in facts)
             if facts not in self._plans and len(self._plans) >= 2 * MOST_SPECIALISATIONS:
-                facts = nothing_known(self.schedule.params, may_overlap=True)
+                overlaps = facts != nothing_known(self.schedule.params, may_overlap=False)
+                facts = nothing_known(self.schedule.params, overlaps)
             if facts not in self._plans:
                 self._plans[facts] = self.compile(facts)
             self.latest = self._plans[facts]
@@ -96,29 +102,40 @@ class Launcher:
             if len(self._bindings) >= _MOST_BINDINGS:
                 del self._bindings[next(iter(self._bindings))]
             self._bindings[key] = binding
-        self.latest = binding.plan
         return binding
 
-    def run(self, values: Sequence[Any]) -> list[tuple[Number, ...]] | None:
-        """Launches on the program's own arrays. Returns the results, if there are any."""
+    def submit(self, binding: Binding) -> Results:
+        """The one door to the device. The arguments are checked and in `binding`, and the caller holds the lock."""
+        self.latest = plan = binding.plan
+        binding.launch()
+        return plan.outcome() if plan.has_outcome else None
+
+    def run(self, values: Sequence[Any]) -> Results:
+        """Launches on the program's own arrays."""
         with self.program.lock:
             if not self.program.alive:
                 self.program.require_alive(self.name)
             binding = self.bind(values)
             binding.fill(values)
-            binding.launch()
-            return binding.plan.outcome() if binding.plan.has_outcome else None
+            return self.submit(binding)
 
-    def run_foreign(self, values: Sequence[Any], launch: bool = True) -> list[tuple[Number, ...]] | None:
+    def run_foreign(self, values: Sequence[Any]) -> Results:
         """As `run`, where some arrays belong to another library: they may be on the host, or read-only."""
         written: set[int] = set()
-        with self.program.lock, staged(self.program, values, written) as lent:
-            build = self.bind(lent).plan.build
-            for k in build.written:
-                if isinstance(values[k], View) and values[k].read_only:
-                    name = getattr(self.schedule.params[k], "name", k)
-                    raise TaichiRuntimeError(f"Argument {name} is read-only, but {self.name} writes to it")
-            if not launch:
-                return None
-            written.update(build.written)
-            return self.run(lent)
+        with self.program.lock, staged(self.program, values, written) as placed:
+            written.update(self._checked_plan(values, placed).build.written)
+            return self.run(placed)
+
+    def prepare(self, values: Sequence[Any]) -> None:
+        """Makes the plan for any arrays the `latest`, and launches nothing."""
+        with self.program.lock, staged(self.program, values, set()) as placed:
+            self.latest = self._checked_plan(values, placed)
+
+    def _checked_plan(self, values: Sequence[Any], placed: Sequence[Any]) -> Plan:
+        """`placed` are the `values` as they lie on the device."""
+        plan = self.bind(placed).plan
+        for k in plan.build.written:
+            if isinstance(values[k], View) and values[k].read_only:
+                name = getattr(self.schedule.params[k], "name", k)
+                raise TaichiRuntimeError(f"Argument {name} is read-only, but {self.name} writes to it")
+        return plan

@@ -62,7 +62,7 @@ class Plan:
         ]
 
 
-class Slot:
+class ScalarSlot:
     """The places of one scalar in an args buffer, and the value that they hold."""
 
     __slots__ = ("_args", "places", "value")
@@ -84,7 +84,7 @@ class Binding:
     def __init__(self, plan: Plan, values: Sequence[Any]) -> None:
         self.plan = plan
         self.args = bytearray(max(plan.build.args_size, abi.POINTER))
-        self.slots = {k: Slot(self.args) for k, value in enumerate(values) if not isinstance(value, View)}
+        self.slots = {k: ScalarSlot(self.args) for k, value in enumerate(values) if not isinstance(value, View)}
         for frame in plan.build.frames:
             for arg, source in zip(frame.context.args, frame.sources, strict=True):
                 if arg.is_array:

@@ -39,11 +39,11 @@ class Shortcuts:
         self._objects = [k for k, dtype in entries if dtype is None]
         # Written out, this takes a third of the time of any loop.
         self._identify = eval(f"lambda args: ({''.join(f'id(args[{k!r}]), ' for k in self._objects)})")
-        self._numbers: list[tuple[Any, tuple[type, ...], Any, Any]] = []
+        self._numbers: list[tuple[Any, tuple[tuple[type, ...], Any, Any]]] = []
         for k, dtype in entries:
             if dtype:
                 kinds, low, high = dtype.plain_numbers
-                self._numbers.append((k, kinds, 0 if k in counts else low, high))
+                self._numbers.append((k, (kinds, 0 if k in counts else low, high)))
         self._verdicts: dict[tuple[int, ...], tuple[Any, ...]] = {}
         program.resources.add(self)
 
@@ -54,16 +54,16 @@ class Shortcuts:
             if verdict is None:
                 return False
             launcher, binding, slots, checks, _ = verdict
-            for (k, kinds, low, high), slot in slots:
-                value = args[k]
-                if value is not slot.value:
+            for k, slot, limits in slots:
+                if (value := args[k]) is not slot.value:
+                    kinds, low, high = limits
                     if type(value) not in kinds or not low <= value <= high:
                         return False
                     slot.set(value)
-            for check in checks:
-                check()
-            launcher.latest = binding.plan
-            binding.launch()
+            if checks:
+                for check in checks:
+                    check()
+            launcher.submit(binding)
         return True
 
     def remember(
@@ -84,7 +84,8 @@ class Shortcuts:
             if self._program.alive and not (binding := launcher.bind(values)).plan.has_outcome:
                 if len(verdicts) >= _MOST_VERDICTS:
                     verdicts.clear()
-                slots = [(number, binding.slots[at]) for number, at in zip(self._numbers, positions, strict=True)]
+                numbers = zip(self._numbers, positions, strict=True)
+                slots = [(k, binding.slots[position], limits) for (k, limits), position in numbers]
                 verdicts[self._identify(args)] = launcher, binding, slots, checks, holders
 
     def _release(self) -> None:

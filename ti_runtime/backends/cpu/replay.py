@@ -45,9 +45,10 @@ class Replay:
     def bind(self, args: bytearray, timer: Timer | None) -> Callable[[], None]:
         table, pointer = ctypes.c_void_p(self._table.ctypes.data), ctypes.c_void_p(address_of(args))
         run = partial(self._driver, table, ctypes.c_int64(len(self._table)), pointer, self._threads)
+        without_timings = partial(run, None)
 
         def run_untimed() -> None:
-            if row := run(None):
+            if row := without_timings():
                 self._fail(self._steps[row - 1])
 
         if timer is None:
