@@ -30,8 +30,9 @@ def recorded(stem: Path, *suffixes: str) -> Iterator[None]:
     sources: dict[str, list[str]] = {suffix: [] for suffix in suffixes}
 
     def record(launcher: Launcher, facts: Any) -> Any:
+        builds = launcher.environment.builds
         for suffix, found in sources.items():
-            build = compile_schedule(launcher.schedule, facts, DIALECTS[suffix], as_kernel=False).build
+            build = compile_schedule(launcher.schedule, facts, DIALECTS[suffix], as_kernel=False, builds=builds).build
             found += [f"// {line}" for line in (*build.notes, build.steps)] + [build.source]
         return mock.MagicMock()
 

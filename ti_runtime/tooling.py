@@ -13,7 +13,6 @@ from ti_runtime.arrays.field import Field
 from ti_runtime.backends.devices import why_no_cuda
 from ti_runtime.backends.protocol import Marker
 from ti_runtime.base import dtypes
-from ti_runtime.compiler import abi
 from ti_runtime.frontend.kernel import Kernel
 from ti_runtime.graph.builder import GraphBuilder
 from ti_runtime.graph.compiled import CompiledGraph
@@ -116,8 +115,8 @@ def _lowering(graph: GraphBuilder | CompiledGraph) -> Lowering:
     return graph._lowering if isinstance(graph, CompiledGraph) else Lowering(program.current(), graph._frozen())
 
 
-def _uses(graph: GraphBuilder | CompiledGraph) -> list[schedule.Use]:
-    return [node for node in schedule.distinct(_lowering(graph).schedule.nodes) if isinstance(node, schedule.Use)]
+def _uses(lowering: Lowering) -> list[schedule.Use]:
+    return [node for node in schedule.distinct(lowering.schedule.nodes) if isinstance(node, schedule.Use)]
 
 
 def check(builder: GraphBuilder) -> None:
@@ -130,14 +129,6 @@ def prepare(graph: CompiledGraph, args: Mapping[str, Any]) -> None:
     graph._plan(args)
 
 
-def _fields(kernel: ir.Kernel | schedule.Precompiled) -> dict[View, bool]:
-    """The fields that it uses, and whether it may write each."""
-    if isinstance(kernel, schedule.Precompiled):
-        return {root: number in kernel.build.written_roots for number, root in enumerate(kernel.roots)}
-    stored = walk.written(kernel.body)
-    return {buffer.owner: buffer in stored for buffer in walk.buffers(kernel.body) if buffer.kind is ir.Kind.FIELD}
-
-
 def fingerprint(graph: GraphBuilder | CompiledGraph) -> Fingerprint:
     """What the graph computes: the same on every arch, and blind to names, lines, prints and `debug`."""
     root = graph._root if isinstance(graph, CompiledGraph) else graph._frozen()
@@ -146,11 +137,11 @@ def fingerprint(graph: GraphBuilder | CompiledGraph) -> Fingerprint:
 
 def draws(graph: GraphBuilder | CompiledGraph) -> bool:
     """Whether some kernel uses random numbers."""
-    for kernel in {use.kernel for use in _uses(graph)}:
+    for kernel in {use.kernel for use in _uses(_lowering(graph))}:
         if isinstance(kernel, ir.Kernel):
             if any(isinstance(each, ir.Call) and each.name == ir.RANDOM for each in walk.statements(kernel.body)):
                 return True
-        elif any(b.buffer.type is abi.BufferType.Random for frame in kernel.build.frames for b in frame.context.binds):
+        elif kernel.draws:
             return True
     return False
 
@@ -158,7 +149,9 @@ def draws(graph: GraphBuilder | CompiledGraph) -> bool:
 def field_labels(graph: GraphBuilder | CompiledGraph) -> dict[View, str]:
     """The fields that its code uses, named by the order in which they were made, as stores of scheme 1 name them."""
     labels: dict[View, str] = {}
-    for view in dict.fromkeys(view for use in _uses(graph) for view in _fields(use.kernel)):
+    lowering = _lowering(graph)
+    for slot in dict.fromkeys(slot for use in _uses(lowering) for slot in schedule.fields_of(use.kernel)):
+        view = lowering.environment.fields[slot]
         label = view.name
         while label in labels.values():  # Those of loaded modules may have come with a name that is taken.
             label += "_"
@@ -169,14 +162,11 @@ def field_labels(graph: GraphBuilder | CompiledGraph) -> dict[View, str]:
 def written(graph: GraphBuilder | CompiledGraph) -> frozenset[str | View]:
     """The names of the array arguments, and the views of the fields, that some kernel may write."""
     found: set[str | View] = set()
-    for use in _uses(graph):
-        if isinstance(kernel := use.kernel, ir.Kernel):
-            stored = walk.written(kernel.body)
-            positions = {k for k, param in enumerate(kernel.params) if param in stored}
-        else:
-            positions = kernel.build.written
-        found |= {arg.name for k, arg in enumerate(use.args) if k in positions and isinstance(arg, ir.Buffer)}
-        found |= {view for view, writes in _fields(kernel).items() if writes}
+    lowering = _lowering(graph)
+    for use in _uses(lowering):
+        stored, passed = schedule.written_by(use.kernel), zip(use.kernel.params, use.args, strict=True)
+        found |= {arg.name for param, arg in passed if param in stored and isinstance(arg, ir.Buffer)}
+        found |= {lowering.environment.fields[each] for each in stored if isinstance(each, ir.FieldSlot)}
     return frozenset(found)
 
 

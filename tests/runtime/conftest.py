@@ -13,7 +13,6 @@ import ti_runtime as ti
 from ti_runtime import tooling
 from ti_runtime.backends.cache import DiskCache
 from ti_runtime.base.options import Options
-from ti_runtime.compiler.pipeline import compile_schedule
 from ti_runtime.runtime.launcher import Launcher
 
 HAS_GPU = tooling.cuda_available()
@@ -58,9 +57,7 @@ def also_nvrtc(request, monkeypatch):
     compiler, original = request.getfixturevalue("cuda_compiler"), Launcher.compile
 
     def compile_both(self, facts):
-        if source := compile_schedule(
-            self.schedule, facts, compiler.dialect, self._as_kernel, self._as_kernel
-        ).build.source:
+        if source := self.assemble(facts, compiler.dialect).build.source:
             compiler.compile(source)
         return original(self, facts)
 

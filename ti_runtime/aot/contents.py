@@ -1,6 +1,6 @@
 """`contents.json`: what `ti.aot.load` needs beyond the metadata.
 
-These records and those of `abi` are stored by field name, so they are part of the format: a field is never renamed or
+These records and those of `build_records` are stored by field name, so they are the format: a field is never renamed or
 given another meaning. One may be added, with a default, and then `container.VERSION` goes up, as an earlier release
 takes a field that it does not know for damage. Records refer to each other by position.
 """
@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from ti_runtime.aot.build_records import BuildRecord
 from ti_runtime.base.dtypes import DataType
-from ti_runtime.compiler import abi
 from ti_runtime.ir.nodes import Layout
 
 FILE = "contents.json"
@@ -53,7 +53,7 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelRecord:
     name: str
     parameters: tuple[Parameter, ...]
     result: Type | None
@@ -62,30 +62,47 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Code:
-    build: abi.Build
+    build: BuildRecord
     roots: tuple[int, ...]  # the regions that it uses
     meaning: str  # what stores know it by; `ir.meaning` writes and reads it
 
 
 @dataclass(frozen=True)
-class Dispatch:
-    kernel: Kernel
+class DispatchRecord:
+    kernel: KernelRecord
     args: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Loop:
+class LoopRecord:
     body: int
     count: int | str
     flag: str | None
 
 
 @dataclass(frozen=True)
-class Graph:
+class GraphRecord:
     """A node refers only to earlier ones, and the last is the root. A tuple of them runs in order."""
 
     args: dict[str, Type]
-    nodes: tuple[Dispatch | Loop | tuple[int, ...], ...]
+    nodes: tuple[DispatchRecord | LoopRecord | tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
+class LayoutRecord:
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    component_stride: int = 1
+    alignment: int = 1
+
+    @staticmethod
+    def of(layout: Layout) -> LayoutRecord:
+        return LayoutRecord(layout.shape, layout.strides, layout.component_stride, layout.alignment)
+
+    def restore(self) -> Layout:
+        return Layout(
+            shape=self.shape, strides=self.strides, component_stride=self.component_stride, alignment=self.alignment
+        )
 
 
 @dataclass(frozen=True)
@@ -96,7 +113,7 @@ class Region:
     offset: int
     dtype: DataType
     element_shape: tuple[int, ...]
-    layout: Layout
+    layout: LayoutRecord
 
 
 @dataclass(frozen=True)
@@ -113,8 +130,8 @@ class Field:
 class Contents:
     arch: str  # "cpu" or "cuda"
     code: tuple[Code, ...]
-    kernels: dict[str, Kernel]
-    graphs: dict[str, Graph]
+    kernels: dict[str, KernelRecord]
+    graphs: dict[str, GraphRecord]
     regions: tuple[Region, ...]
     fields: dict[str, Field]
     values: bytes | None  # of the root buffer; None: zeros

@@ -6,20 +6,20 @@ from types import MethodType
 from typing import Any
 
 from ti_runtime.aot import contents
+from ti_runtime.aot.build_records import BuildRecord
 from ti_runtime.aot.signatures import arg_of, constant_record, is_open, key_of, plain, settled, type_record
 from ti_runtime.arrays.annotations import NdarrayType, Template
 from ti_runtime.backends.protocol import Compiler
 from ti_runtime.base.errors import TaichiCompilationError, TaichiRuntimeError
-from ti_runtime.compiler.emit.assemble import Assembly
 from ti_runtime.compiler.pipeline import compile_schedule
-from ti_runtime.frontend.kernel import Kernel
+from ti_runtime.frontend.kernel import Instance, Kernel
 from ti_runtime.frontend.parameters import Parameter, Values
 from ti_runtime.graph import nodes
 from ti_runtime.graph.arg import Arg
 from ti_runtime.graph.lowering import arguments_of
 from ti_runtime.ir import nodes as ir
-from ti_runtime.ir.meaning import fields_of, meaning_of, recorded
-from ti_runtime.ir.schedule import Precompiled, Schedule, Use
+from ti_runtime.ir.meaning import meaning_of, recorded
+from ti_runtime.ir.schedule import External, Schedule, fields_of
 from ti_runtime.runtime.config import Arch
 from ti_runtime.runtime.launcher import nothing_known
 from ti_runtime.runtime.plan import finish
@@ -58,30 +58,30 @@ class Library:
         self._program, self._arch, self._compiler = owner, arch, compiler
         self.code: list[contents.Code] = []
         self.regions: dict[View, int] = {}
-        self._positions: dict[ir.Kernel | Precompiled, int] = {}
+        self._positions: dict[ir.Kernel | External, int] = {}
 
-    def _assembly(self, code: ir.Kernel | Precompiled) -> Assembly:
-        if isinstance(code, ir.Kernel):
-            schedule, facts = Schedule(code.params, (Use(code, code.params),)), nothing_known(code.params, True)
-            return compile_schedule(schedule, facts, self._compiler.dialect, as_kernel=True)
-        is_handwritten = bool(code.build.source)  # else it was loaded, and its binary is all there is
-        if self._arch is not (needed := Arch.cuda if is_handwritten else self._program.config.arch):
-            origin = "is hand-written CUDA C++" if is_handwritten else f"was loaded as code for {name_of(needed)}"
+    def _require_arch(self, code: External) -> None:
+        """The binary of a kernel that was loaded is all there is of it."""
+        if self._arch is not (needed := Arch.cuda if code.is_handwritten else self._program.config.arch):
+            origin = "is hand-written CUDA C++" if code.is_handwritten else f"was loaded as code for {name_of(needed)}"
             raise TaichiCompilationError(
                 f"Kernel {code.name} {origin}, so it cannot be in a module for {name_of(self._arch)}"
             )
-        return Assembly(code.build, code.roots)
 
-    def _compiled(self, code: ir.Kernel | Precompiled) -> int:
+    def _compiled(self, instance: Instance) -> int:
+        code, environment = instance.code, instance.environment
         if code not in self._positions:
-            assembly = self._assembly(code)
-            build = replace(finish(assembly, self._compiler), source="", notes=())
+            if isinstance(code, External):
+                self._require_arch(code)
+            facts, dialect = nothing_known(code.params, may_overlap=True), self._compiler.dialect
+            assembly = compile_schedule(Schedule.of_call(code), facts, dialect, True, builds=environment.builds)
+            build = BuildRecord.of(finish(assembly, self._compiler))
             meaning = meaning_of(code, self._program.config.fast_math)
             meant = [each for each in meaning.inputs if not isinstance(each, int)] if meaning else []
-            views = list(dict.fromkeys([*assembly.roots, *fields_of(code), *meant]))  # also those that passes left out
-            roots = tuple(self.regions.setdefault(view, len(self.regions)) for view in views)
+            slots = list(dict.fromkeys([*assembly.roots, *fields_of(code), *meant]))  # also those that passes left out
+            roots = tuple(self.regions.setdefault(environment.fields[slot], len(self.regions)) for slot in slots)
             self._positions[code] = len(self.code)
-            self.code.append(contents.Code(build, roots, recorded(meaning, views)))
+            self.code.append(contents.Code(build, roots, recorded(meaning, slots)))
         return self._positions[code]
 
     def _record(
@@ -91,7 +91,7 @@ class Library:
         fixed: Sequence[bool],
         fields: Mapping[str, Any],
         wide: Collection[str] = (),
-    ) -> contents.Kernel:
+    ) -> contents.KernelRecord:
         """`args` has examples of arrays and the values of templates. What is `fixed` leaves the signature.
 
         `wide` names the `Arg`s that need 64-bit indices.
@@ -113,11 +113,13 @@ class Library:
             parameters.append(contents.Parameter(parameter.name, kind))
         instance = kernel.instance(tuple(key), args)
         instance.captures.check()
-        variant = contents.Variant(self._compiled(instance.code), tuple(choices))
+        variant = contents.Variant(self._compiled(instance), tuple(choices))
         result = type_record(kernel.signature.return_annotation) if kernel.result else None
-        return contents.Kernel(kernel.name, tuple(parameters), result, (variant,))
+        return contents.KernelRecord(kernel.name, tuple(parameters), result, (variant,))
 
-    def kernel(self, function: Any, given: Mapping[str, Any], fields: Mapping[str, Any] | None) -> contents.Kernel:
+    def kernel(
+        self, function: Any, given: Mapping[str, Any], fields: Mapping[str, Any] | None
+    ) -> contents.KernelRecord:
         """With `fields`, by which to name their values, the templates stay parameters. Without, they are fixed."""
         kernel, bound = unbound(function)
         names = list(kernel.annotations)[len(bound) :]
@@ -134,20 +136,20 @@ class Library:
             fixed.append(is_template and fields is None)
         return self._record(kernel, args, fixed, fields or {})
 
-    def graph(self, root: nodes.Node, widths: Collection[frozenset[str]]) -> contents.Graph:
+    def graph(self, root: nodes.Node, widths: Collection[frozenset[str]]) -> contents.GraphRecord:
         """Each of `widths` names the arrays that need 64-bit indices in some run."""
-        records: list[contents.Dispatch | contents.Loop | tuple[int, ...]] = []
+        records: list[contents.DispatchRecord | contents.LoopRecord | tuple[int, ...]] = []
         positions: dict[int, int] = {}
 
-        def record(node: nodes.Node) -> contents.Dispatch | contents.Loop | tuple[int, ...]:
+        def record(node: nodes.Node) -> contents.DispatchRecord | contents.LoopRecord | tuple[int, ...]:
             if isinstance(node, nodes.Dispatch):
                 fixed = [not isinstance(arg, Arg) for arg in node.arguments]
                 each = [self._record(node.kernel, node.arguments, fixed, {}, wide) for wide in widths]
                 kernel = replace(each[0], variants=tuple(dict.fromkeys(one.variants[0] for one in each)))
-                return contents.Dispatch(kernel, tuple(arg.name for arg in node.symbolic_args))
-            if isinstance(node, nodes.Loop):
+                return contents.DispatchRecord(kernel, tuple(arg.name for arg in node.symbolic_args))
+            if isinstance(node, nodes.LoopNode):
                 count = node.count.name if isinstance(node.count, Arg) else node.count
-                return contents.Loop(position(node.body), count, node.flag.name if node.flag else None)
+                return contents.LoopRecord(position(node.body), count, node.flag.name if node.flag else None)
             return tuple(map(position, node))
 
         def position(node: nodes.Node) -> int:
@@ -157,6 +159,6 @@ class Library:
             return positions[id(node)]
 
         position(root)
-        return contents.Graph(
+        return contents.GraphRecord(
             {name: type_record(arg._annotation) for name, arg in arguments_of(root).items()}, tuple(records)
         )

@@ -15,8 +15,8 @@ from ti_runtime.frontend.parameters import Parameter, Values
 from ti_runtime.graph import nodes
 from ti_runtime.graph.compiled import CompiledGraph
 from ti_runtime.ir import nodes as ir
-from ti_runtime.ir.schedule import Precompiled
 from ti_runtime.runtime import program
+from ti_runtime.runtime.environment import declare_external
 from ti_runtime.runtime.view import View
 
 _ADVICE_ON_WIDTH = (
@@ -38,8 +38,8 @@ class _Parts:
         if position not in self._instances:
             code = self._saved.code[position]
             roots = tuple(self._views[region] for region in code.roots)
-            precompiled = Precompiled(name, tuple(params), code.build, roots, code.meaning)
-            self._instances[position] = Instance(self.program, precompiled, Captures(name))
+            kernel, environment = declare_external(name, params, code.build.restore(), roots, code.meaning)
+            self._instances[position] = Instance(self.program, kernel, environment, Captures(name))
         return self._instances[position]
 
     def _release(self) -> None:
@@ -47,7 +47,7 @@ class _Parts:
 
 
 class LoadedKernel(Kernel):
-    def __init__(self, parts: _Parts, record: contents.Kernel) -> None:
+    def __init__(self, parts: _Parts, record: contents.KernelRecord) -> None:
         def function() -> None:
             """A kernel from a module."""
 
@@ -90,15 +90,15 @@ class LoadedKernel(Kernel):
         ) + _ADVICE_ON_WIDTH * any(getattr(known, "is_wide", False) for known in key)
 
 
-def _graph(parts: _Parts, record: contents.Graph) -> CompiledGraph:
+def _graph(parts: _Parts, record: contents.GraphRecord) -> CompiledGraph:
     args = {name: arg_of(name, kind) for name, kind in record.args.items()}
     made: list[nodes.Node] = []
     for node in record.nodes:
-        if isinstance(node, contents.Dispatch):
+        if isinstance(node, contents.DispatchRecord):
             made.append(nodes.Dispatch.checked(LoadedKernel(parts, node.kernel), [args[name] for name in node.args]))
-        elif isinstance(node, contents.Loop):
+        elif isinstance(node, contents.LoopRecord):
             count = args[node.count] if isinstance(node.count, str) else node.count
-            made.append(nodes.Loop(made[node.body], count, None if node.flag is None else args[node.flag]))
+            made.append(nodes.LoopNode(made[node.body], count, None if node.flag is None else args[node.flag]))
         else:
             made.append(tuple(made[child] for child in node))
     return CompiledGraph(made[-1])

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ti_runtime.aot import codec
+from ti_runtime.aot.build_records import BindRecord, BufferRecord, BufferTypeRecord, TextureBindRecord
 from ti_runtime.compiler import abi
 
 FILE = "metadata.json"
@@ -22,7 +23,7 @@ class CompiledFieldData:
 
 @dataclass(frozen=True)
 class BufferBind:
-    buffer: abi.BufferInfo
+    buffer: BufferRecord
     binding: int
 
 
@@ -34,7 +35,7 @@ class CompiledOffloadedTask:
     source_path: str
     gpu_block_size: int
     buffer_binds: tuple[BufferBind, ...]
-    texture_binds: tuple[abi.TextureBind, ...]
+    texture_binds: tuple[TextureBindRecord, ...]
 
 
 @dataclass(frozen=True)
@@ -78,9 +79,10 @@ class Metadata:
 
 
 def _task(launch: abi.Launch, build: abi.Build) -> CompiledOffloadedTask:
-    task, root = launch.task, abi.BufferInfo(abi.BufferType.Root, 0)  # a module's fields share one root buffer
+    task, root = launch.task, BufferRecord(BufferTypeRecord.Root, 0)  # a module's fields share one root buffer
     binds = (
-        BufferBind(root if bind.buffer.type is root.type else bind.buffer, bind.binding) for bind in task.buffer_binds
+        BufferBind(root if bind.buffer.type is root.type else bind.buffer, bind.binding)
+        for bind in map(BindRecord.of, task.buffer_binds)
     )
     return CompiledOffloadedTask(
         type=task.task_type,
@@ -89,7 +91,7 @@ def _task(launch: abi.Launch, build: abi.Build) -> CompiledOffloadedTask:
         source_path=codec.file_name(build.images[launch.image]),
         gpu_block_size=task.block_dim if task.grid_dim else 0,
         buffer_binds=tuple(binds),
-        texture_binds=task.texture_binds,
+        texture_binds=tuple(map(TextureBindRecord.of, task.texture_binds)),
     )
 
 

@@ -59,9 +59,9 @@ class Module:
         self._keep_values = keep_values
         self._target = target.target_for(self._program, arch, [caps] if isinstance(caps, str) else caps or ())
         self._library = Library(self._program, arch, self._target.compiler)
-        self._kernels: dict[str, contents.Kernel] = {}
+        self._kernels: dict[str, contents.KernelRecord] = {}
         self._templates: set[str] = set()
-        self._graphs: dict[str, contents.Graph] = {}
+        self._graphs: dict[str, contents.GraphRecord] = {}
         self._fields: dict[str, Any] = {}
 
     def add_field(self, name: str, field: Any) -> None:
@@ -128,7 +128,8 @@ class Module:
         listed = set()
 
         def describe(table: dict[str, metadata.CompiledTaichiKernel], name: str, code: int) -> None:
-            table[f"{name}#{len(table)}" if name in table else name] = metadata.describe(self._library.code[code].build)
+            build = self._library.code[code].build.restore()
+            table[f"{name}#{len(table)}" if name in table else name] = metadata.describe(build)
             listed.add(code)
 
         for name, kernel in self._kernels.items():
@@ -140,7 +141,7 @@ class Module:
                 key = "".join(f"{each.name}={spelled(choice)}," for each, choice in pairs if choice != each.type)
                 describe(templates, f"{name}|{key}", variant.code)
         for node in (node for graph in self._graphs.values() for node in graph.nodes):
-            if isinstance(node, contents.Dispatch):
+            if isinstance(node, contents.DispatchRecord):
                 for variant in (each for each in node.kernel.variants if each.code not in listed):
                     describe(kernels, node.kernel.name, variant.code)
         return kernels, templates

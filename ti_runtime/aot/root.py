@@ -35,7 +35,9 @@ class RootLayout:
 
     def regions(self) -> tuple[contents.Region, ...]:
         return tuple(
-            contents.Region(view.name, self._offsets[view], view.dtype, view.element_shape, view.layout)
+            contents.Region(
+                view.name, self._offsets[view], view.dtype, view.element_shape, contents.LayoutRecord.of(view.layout)
+            )
             for view in self._views
         )
 
@@ -94,7 +96,8 @@ def allocate(owner: Program, size: int, regions: Sequence[contents.Region], valu
     if values:
         owner.backend.upload(memory.pointer, np.frombuffer(values, np.uint8))
     for region in regions:
-        view = View(owner, memory, memory.pointer + region.offset, region.dtype, region.element_shape, region.layout)
+        layout = region.layout.restore()
+        view = View(owner, memory, memory.pointer + region.offset, region.dtype, region.element_shape, layout)
         if not 0 <= region.offset <= size - view.size:
             raise ValueError(f"the field {region.name} lies outside the root buffer")
         view.name = region.name

@@ -187,16 +187,16 @@ class Loop:
     count_offset: int | None = None
     flag_offset: int | None = None
     flag_size: int = 0
-    # On CUDA, two loops may divide a count between them. The first does `share` of it in each turn, and always leaves
-    # some; the second, `leftover`, does the rest.
-    share: int = 0
-    leftover: bool = False
+    # On CUDA, two loops may divide a count between them. The first takes `divisor` steps in each turn, and always
+    # leaves at least one. The second, which `is_remainder`, takes those that are left, one in each turn.
+    divisor: int = 0
+    is_remainder: bool = False
 
     def turns(self, count: int) -> int:
-        if not self.share:
+        if not self.divisor:
             return count
-        whole = max(count - 1, 0) // self.share
-        return count - whole * self.share if self.leftover else whole
+        quotient = max(count - 1, 0) // self.divisor
+        return count - quotient * self.divisor if self.is_remainder else quotient
 
 
 Step = Launch | Loop

@@ -9,12 +9,14 @@ Three variables of the environment serve to look into it. Each takes names from 
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 from typing import Any
 
 from ti_runtime.base.errors import TaichiRuntimeError, within_recursion_limit
 from ti_runtime.base.options import Options
+from ti_runtime.compiler import abi
 from ti_runtime.compiler.cpu.partition import partition
 from ti_runtime.compiler.cuda.alternate import alternate
 from ti_runtime.compiler.cuda.lanes import spread_over_lanes
@@ -35,7 +37,7 @@ from ti_runtime.compiler.optimize.simplify import simplify_kernel, simplify_task
 from ti_runtime.compiler.optimize.split_locals import split_locals
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.printer import kernel_text, schedule_text
-from ti_runtime.ir.schedule import Node, Schedule, with_tasks_replaced
+from ti_runtime.ir.schedule import External, Node, Schedule, Use, with_tasks_replaced
 from ti_runtime.ir.verifier import InvalidIRError, verify, verify_schedule
 
 Observer = Callable[[str, Schedule], None]
@@ -139,12 +141,19 @@ def compile_schedule(
     as_kernel: bool,
     by_value: bool = False,
     observe: Observer = _watch,
+    builds: Mapping[External, abi.Build] = MappingProxyType({}),
 ) -> Assembly:
-    """If `as_kernel`, the schedule is one use of a kernel, whose results are kept."""
+    """If `as_kernel`, the schedule is one use of a kernel, whose results are kept.
+
+    `builds` has the code of each external kernel.
+    """
+    match schedule.nodes:
+        case (Use(External() as kernel),) if as_kernel:
+            return Assembly(builds[kernel], kernel.fields)
     options = replace(dialect.options, skipped=dialect.options.skipped | _named_by("TI_SKIP_PASSES", OPTIMISATIONS))
     linked = link(schedule, facts, options.fast_math, keep_results=as_kernel)
     observe("link", linked)
     arranged = _through(ARRANGING[dialect.machine], linked, options, observe)
     mapped = _through(MAPPING[dialect.machine], arranged, options, observe)
     notes = *outline(arranged.nodes), *(arranged.notes if options.optimize else ["Optimisation is off."])
-    return assemble(schedule, replace(mapped, notes=notes), dialect, as_kernel, by_value)
+    return assemble(schedule, replace(mapped, notes=notes), dialect, as_kernel, by_value, builds)

@@ -13,8 +13,8 @@ from ti_runtime.frontend.array_parameters import ArrayMismatchError, ArrayParame
 from ti_runtime.frontend.captures import Captures
 from ti_runtime.frontend.kernel import Instance, Kernel, Key
 from ti_runtime.ir import nodes as ir
-from ti_runtime.ir.schedule import Precompiled
 from ti_runtime.runtime.config import Arch
+from ti_runtime.runtime.environment import declare_external
 from ti_runtime.runtime.formats import Format, texel_of
 from ti_runtime.runtime.program import Program
 from ti_runtime.values.expr import primitive
@@ -92,7 +92,7 @@ class CudaKernel(Kernel):
             except TaichiCompilationError as error:
                 raise TaichiCompilationError(f"The CUDA kernel {self.name} does not compile. {error}") from None
         digest = hashlib.sha256(meaning.encode()).hexdigest()
-        return Instance(owner, Precompiled(self.name, tuple(params), build, (), digest, refusal), Captures(self.name))
+        return Instance(owner, *declare_external(self.name, params, build, (), digest, refusal), Captures(self.name))
 
 
 def cuda_kernel(

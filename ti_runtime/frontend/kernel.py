@@ -25,8 +25,9 @@ from ti_runtime.frontend.pickling import PickledAsFunction
 from ti_runtime.frontend.source import Source
 from ti_runtime.frontend.statements import run_function
 from ti_runtime.ir import nodes as ir
-from ti_runtime.ir.schedule import Precompiled, Schedule, Use
+from ti_runtime.ir.schedule import External, Schedule, fields_of
 from ti_runtime.runtime import program
+from ti_runtime.runtime.environment import Environment
 from ti_runtime.runtime.launcher import Launcher
 from ti_runtime.runtime.shortcuts import Shortcuts
 from ti_runtime.values import trace
@@ -43,10 +44,11 @@ Class = TypeVar("Class", bound=type)
 class Instance:
     """A kernel for one set of argument types and template values."""
 
-    def __init__(self, owner: program.Program, code: ir.Kernel | Precompiled, captures: Captures) -> None:
-        self.code, self.captures = code, captures
-        schedule = Schedule(code.params, (Use(code, code.params),))
-        self.launcher = Launcher(owner, f"kernel {code.name}", schedule, as_kernel=True)
+    def __init__(
+        self, owner: program.Program, code: ir.Kernel | External, environment: Environment, captures: Captures
+    ) -> None:
+        self.code, self.environment, self.captures = code, environment, captures
+        self.launcher = Launcher(owner, f"kernel {code.name}", Schedule.of_call(code), environment, as_kernel=True)
 
 
 class _Compiled:
@@ -173,7 +175,9 @@ class Kernel(PickledAsFunction):
             value, node = end.value if end else (None, self.source.tree)
             results = frame.visit(lambda *_: self._store_results(state, value), node)
         code = prepare_kernel(ir.Kernel(self.name, tuple(params), results, state.finish(), tuple(state.messages)))
-        return Instance(owner, code, Captures(self.name, state.reads.finish()))
+        used = set(fields_of(code.traced or code))  # A field that only gave its shape is not kept alive.
+        environment = Environment({view.slot: view for view in state.fields if view.slot in used})
+        return Instance(owner, code, environment, Captures(self.name, state.reads.finish()))
 
     def _store_results(self, state: KernelTrace, value: Any) -> tuple[ir.Buffer, ...]:
         if self.result is None:

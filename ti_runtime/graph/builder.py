@@ -9,7 +9,7 @@ from ti_runtime.base.dtypes import i32
 from ti_runtime.base.errors import TaichiRuntimeError, within_recursion_limit
 from ti_runtime.graph.arg import Arg, ArgKind
 from ti_runtime.graph.compiled import CompiledGraph
-from ti_runtime.graph.nodes import Dispatch, Loop, Node
+from ti_runtime.graph.nodes import Dispatch, LoopNode, Node
 
 
 def _count(count: Any) -> int | Arg:
@@ -45,7 +45,7 @@ class Sequential:
         self._loop(node, _count(max_count), flag)
 
     def _loop(self, node: Any, count: int | Arg, flag: Arg | None) -> None:
-        loop = Loop(self._adopted(node), count, flag)
+        loop = LoopNode(self._adopted(node), count, flag)
         self._builder._declare(loop.symbolic_args)
         self._children.append(loop)
 
@@ -83,7 +83,7 @@ class GraphBuilder:
         done: dict[Sequential, Node | None] = {}
 
         def freeze(node: Any) -> Any:
-            if isinstance(node, Loop):
+            if isinstance(node, LoopNode):
                 return replace(node, body=freeze(node.body))
             if not isinstance(node, Sequential):
                 return node

@@ -10,7 +10,7 @@ from ti_runtime.frontend.array_parameters import ArrayParameter
 from ti_runtime.frontend.parameter_kinds import parameter_for
 from ti_runtime.frontend.parameters import CompoundParameter, Parameter, Values
 from ti_runtime.graph.arg import Arg, ArgKind
-from ti_runtime.graph.nodes import Dispatch, Loop, Node, first_uses
+from ti_runtime.graph.nodes import Dispatch, LoopNode, Node, first_uses
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.view import View
 from ti_runtime.values.matrix import Matrix
@@ -64,7 +64,7 @@ class Checks:
             for arg in node.symbolic_args:
                 if arg.name not in self._parameters:
                     self._where[arg.name], self._parameters[arg.name] = where, _parameter(program, arg, where)
-                if isinstance(node, Loop):
+                if isinstance(node, LoopNode):
                     (self._flags if arg is node.flag else self._counts).add(arg.name)
 
     def flatten(self, args: Mapping[str, Any]) -> tuple[Values, frozenset[str]]:

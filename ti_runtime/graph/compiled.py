@@ -12,8 +12,7 @@ from ti_runtime.graph.arg import Arg, ArgKind
 from ti_runtime.graph.checks import Checks
 from ti_runtime.graph.lowering import Lowering
 from ti_runtime.graph.nodes import Dispatch, Node, flattened
-from ti_runtime.ir.meaning import fields_of
-from ti_runtime.ir.schedule import Use, distinct
+from ti_runtime.ir.schedule import Use, distinct, fields_of
 from ti_runtime.runtime import program
 from ti_runtime.runtime.launcher import Launcher, nothing_known
 from ti_runtime.runtime.plan import Plan
@@ -26,7 +25,7 @@ class CompiledGraph:
         self._checks = Checks(self._program, root)
         self._lowering = Lowering(self._program, root)
         self._captures = [captures.check for captures in self._lowering.captures if captures.watched]
-        self._latest = Launcher(self._program, self._name, self._lowering.schedule, as_kernel=False)
+        self._latest = self._launcher(self._lowering)
         self._launchers = {frozenset[str](): self._latest}
         dtypes = {name: arg.dtype if arg.kind is ArgKind.SCALAR else None for name, arg in self.args.items()}
         self._shortcuts, self._arity = Shortcuts(self._program, dtypes, self._checks._counts), len(dtypes)
@@ -49,6 +48,9 @@ class CompiledGraph:
         kernels = list(dict.fromkeys(captures.kernel for captures in self._lowering.captures))
         return f"the graph of {', '.join(kernels[:8])}{', ...' * (len(kernels) > 8)}"
 
+    def _launcher(self, lowering: Lowering) -> Launcher:
+        return Launcher(self._program, self._name, lowering.schedule, lowering.environment, as_kernel=False)
+
     def _checked(self, args: Mapping[str, Any]) -> tuple[Launcher, Values]:
         self._program.require_alive("The graph")
         if self._has_lost_fields:
@@ -57,8 +59,7 @@ class CompiledGraph:
         if len(args) != len(self._lowering.args):
             self._checks.warn_of_unused(args)
         if wide not in self._launchers:
-            schedule = Lowering(self._program, self._root, wide).schedule
-            self._launchers[wide] = Launcher(self._program, self._name, schedule, as_kernel=False)
+            self._launchers[wide] = self._launcher(Lowering(self._program, self._root, wide))
         self._latest = self._launchers[wide]
         return self._latest, values
 
@@ -107,7 +108,8 @@ class CompiledGraph:
 
     def _forget_fields(self, views: set[object]) -> None:
         uses = (node for node in distinct(self._lowering.schedule.nodes) if isinstance(node, Use))
-        self._has_lost_fields |= any(not views.isdisjoint(fields_of(use.kernel)) for use in uses)
+        fields = self._lowering.environment.fields
+        self._has_lost_fields |= any(fields[slot] in views for use in uses for slot in fields_of(use.kernel))
 
     def _release(self) -> None:
         self._launchers.clear()

@@ -11,6 +11,8 @@ from ti_runtime.graph.arg import Arg
 from ti_runtime.graph.lowering import Lowering
 from ti_runtime.graph.nodes import Dispatch, Node, first_uses
 from ti_runtime.ir.meaning import Meaning, meaning_of
+from ti_runtime.runtime.environment import Environment
+from ti_runtime.runtime.view import View
 
 _PRIME = 2**521 - 1
 _BASE = int.from_bytes(hashlib.sha512(b"ti-runtime").digest())
@@ -40,7 +42,9 @@ class _Sequence:
 class Fingerprint:
     def __init__(self, root: Node, lowering: Lowering, fast_math: bool) -> None:
         self._root, self._lowering = root, lowering
-        codes = {node: node.instance(frozenset()).code for node in first_uses(root) if isinstance(node, Dispatch)}
+        instances = {node: node.instance(frozenset()) for node in first_uses(root) if isinstance(node, Dispatch)}
+        self._views = Environment.merged([instance.environment for instance in instances.values()]).fields
+        codes = {node: instance.code for node, instance in instances.items()}
         by_code = {code: meaning_of(code, fast_math) for code in set(codes.values())}
         self._meanings: dict[Dispatch, Meaning] = {n: found for n, code in codes.items() if (found := by_code[code])}
 
@@ -50,10 +54,10 @@ class Fingerprint:
         return not self._meanings
 
     @property
-    def fields(self) -> list[Any]:
+    def fields(self) -> list[View]:
         """The views of the fields that have a part in the values, in order of first use."""
         inputs = (each for meaning in self._meanings.values() for each in meaning.inputs)
-        return list(dict.fromkeys(each for each in inputs if not isinstance(each, int)))
+        return list(dict.fromkeys(self._views[each] for each in inputs if not isinstance(each, int)))
 
     @property
     def fast_math(self) -> set[bool]:
@@ -85,5 +89,5 @@ class Fingerprint:
     def _call(self, node: Dispatch, name_of: Callable[[Any], str]) -> _Sequence:
         meaning, params = self._meanings[node], self._lowering.params
         passed = [(name_of(arg), part) for arg in node.symbolic_args for part in range(len(params[arg.name]))]
-        inputs = [passed[each] if isinstance(each, int) else name_of(each) for each in meaning.inputs]
+        inputs = [passed[each] if isinstance(each, int) else name_of(self._views[each]) for each in meaning.inputs]
         return _Sequence.of("call", meaning.digest, inputs)

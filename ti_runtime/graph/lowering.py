@@ -6,9 +6,10 @@ from ti_runtime.base.dtypes import i32
 from ti_runtime.frontend.captures import Captures
 from ti_runtime.frontend.parameter_kinds import parameter_for
 from ti_runtime.graph.arg import Arg, ArgKind
-from ti_runtime.graph.nodes import Dispatch, Loop, Node, first_uses
+from ti_runtime.graph.nodes import Dispatch, LoopNode, Node, first_uses
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import schedule
+from ti_runtime.runtime.environment import Environment
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.view import ArrayType
 
@@ -47,19 +48,22 @@ class Lowering:
             key = ArrayType(arg.dtype, arg.ndim, arg.element_shape) if arg.kind is ArgKind.NDARRAY else None
             parameter_for(program, name, name, arg._annotation).declare(key, None, self.params[name])
         self.captures: dict[Captures, None] = {}
+        self._environments: list[Environment] = []
         self._lowered: dict[int, tuple[schedule.Node, ...]] = {}
         self._repeats: dict[tuple[object, ...], schedule.Repeat] = {}
         params = tuple(param for params in self.params.values() for param in params)
         self.schedule = schedule.Schedule(params, self._lower(root))
+        self.environment = Environment.merged(self._environments)
 
     def _lower(self, node: Node) -> tuple[schedule.Node, ...]:
         if id(node) not in self._lowered:
             if isinstance(node, Dispatch):
                 instance = node.instance(self._wide)
                 self.captures[instance.captures] = None
+                self._environments.append(instance.environment)
                 args = tuple(param for arg in node.symbolic_args for param in self.params[arg.name])
                 self._lowered[id(node)] = (schedule.Use(instance.code, args),)
-            elif isinstance(node, Loop):
+            elif isinstance(node, LoopNode):
                 self._lowered[id(node)] = self._loop(self._lower(node.body), node.count, node.flag)
             else:
                 self._lowered[id(node)] = self._roll([item for child in node for item in self._lower(child)])

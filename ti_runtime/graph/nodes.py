@@ -116,7 +116,7 @@ class Dispatch:
 
 
 @dataclass(frozen=True, eq=False)
-class Loop:
+class LoopNode:
     body: Any  # a node; within a builder, also a Sequential
     count: int | Arg
     flag: Arg | None = None
@@ -126,7 +126,7 @@ class Loop:
         return tuple(arg for arg in (self.count, self.flag) if isinstance(arg, Arg))
 
 
-Node = Dispatch | Loop | tuple["Node", ...]
+Node = Dispatch | LoopNode | tuple["Node", ...]
 
 
 def flattened(node: Node) -> Iterator[Dispatch]:
@@ -138,9 +138,9 @@ def flattened(node: Node) -> Iterator[Dispatch]:
             yield from flattened(child)
 
 
-def first_uses(root: Node) -> dict[Dispatch | Loop, int]:
+def first_uses(root: Node) -> dict[Dispatch | LoopNode, int]:
     """Each distinct dispatch and loop, with the number of dispatches that come before it in `flattened`."""
-    found: dict[Dispatch | Loop, int] = {}
+    found: dict[Dispatch | LoopNode, int] = {}
     sizes: dict[int, int] = {}
 
     def visit(node: Node, before: int) -> int:
@@ -148,7 +148,7 @@ def first_uses(root: Node) -> dict[Dispatch | Loop, int]:
             size = isinstance(node, Dispatch) + 0
             if not isinstance(node, tuple):
                 found[node] = before
-            for child in node if isinstance(node, tuple) else [node.body] if isinstance(node, Loop) else []:
+            for child in node if isinstance(node, tuple) else [node.body] if isinstance(node, LoopNode) else []:
                 size += visit(child, before + size)
             sizes[id(node)] = size
         return sizes[id(node)]

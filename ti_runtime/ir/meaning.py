@@ -10,12 +10,11 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any
 
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.effects import effective
-from ti_runtime.ir.schedule import Precompiled
+from ti_runtime.ir.schedule import External
 
 SCHEME = 2
 
@@ -42,17 +41,10 @@ _KINDS = {
 @dataclass(frozen=True)
 class Meaning:
     digest: str
-    inputs: tuple[Any, ...]
-    """In order of first use: the position of each parameter that matters, and the view of each field that does."""
+    inputs: tuple[int | ir.FieldSlot, ...]
+    """In order of first use: the position of each parameter that matters, and the slot of each field that does."""
     fast_math: bool | None
     """None if it has no floats, or came from a module that does not say."""
-
-
-def fields_of(kernel: ir.Kernel | Precompiled) -> list[Any]:
-    """The view of each field that its code uses."""
-    if isinstance(kernel, Precompiled):
-        return list(kernel.roots)
-    return list(dict.fromkeys(buffer.owner for buffer in walk.buffers(kernel.body) if buffer.kind is ir.Kind.FIELD))
 
 
 def _hashed(*parts: object) -> str:
@@ -81,7 +73,7 @@ class _Spelling:
         self._numbers: dict[object, int] = {}
         self._values: dict[object, str] = {}
         self._streams = _random_streams(kernel.body)
-        self.inputs: list[Any] = []
+        self.inputs: list[int | ir.FieldSlot] = []
         self.has_floats = False
 
     def _number(self, thing: object) -> int:
@@ -89,7 +81,7 @@ class _Spelling:
             self._numbers[thing] = len(self._numbers)
             if isinstance(thing, ir.Value | ir.Buffer) and thing in self._positions:
                 self.inputs.append(self._positions[thing])
-            elif isinstance(thing, ir.Buffer) and thing.kind is ir.Kind.FIELD:
+            elif isinstance(thing, ir.Buffer) and isinstance(thing.owner, ir.FieldSlot):
                 self.inputs.append(thing.owner)
         return self._numbers[thing]
 
@@ -169,9 +161,9 @@ class _Spelling:
                     pending += ["end", *reversed(block)]
 
 
-def meaning_of(kernel: ir.Kernel | Precompiled, fast_math: bool) -> Meaning | None:
+def meaning_of(kernel: ir.Kernel | External, fast_math: bool) -> Meaning | None:
     """None if the kernel changes no value. `fast_math` is the program's, which code from a module does not follow."""
-    if isinstance(kernel, Precompiled):
+    if isinstance(kernel, External):
         return _read(kernel, fast_math)
     kernel = kernel.traced or kernel
     spelling = _Spelling(kernel)
@@ -181,20 +173,21 @@ def meaning_of(kernel: ir.Kernel | Precompiled, fast_math: bool) -> Meaning | No
     )
 
 
-def recorded(meaning: Meaning | None, roots: Sequence[Any]) -> str:
-    """As a module keeps it, beside the views that are the code's `roots`."""
+def recorded(meaning: Meaning | None, roots: Sequence[ir.FieldSlot]) -> str:
+    """As a module keeps it, beside the fields that are the code's `roots`."""
     if meaning is None:
         return json.dumps(None)
     inputs = [["param", each] if isinstance(each, int) else ["root", roots.index(each)] for each in meaning.inputs]
     return json.dumps({"digest": meaning.digest, "inputs": inputs, "fast_math": meaning.fast_math})
 
 
-def _read(kernel: Precompiled, fast_math: bool) -> Meaning | None:
+def _read(kernel: External, fast_math: bool) -> Meaning | None:
     if kernel.meaning.strip("0123456789abcdef"):
         if (record := json.loads(kernel.meaning)) is None:
             return None
-        inputs = tuple(kernel.roots[at] if kind == "root" else at for kind, at in record["inputs"])
+        inputs = tuple(kernel.fields[at] if kind == "root" else at for kind, at in record["inputs"])
         return Meaning(record["digest"], inputs, record["fast_math"])
     # A bare hash is that of hand-written code, or of a kernel in a module that was saved under scheme 1.
-    is_compiled_here = bool(kernel.build.source)
-    return Meaning(kernel.meaning, (*range(len(kernel.params)), *kernel.roots), fast_math if is_compiled_here else None)
+    return Meaning(
+        kernel.meaning, (*range(len(kernel.params)), *kernel.fields), fast_math if kernel.is_handwritten else None
+    )

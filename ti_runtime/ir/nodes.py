@@ -93,7 +93,7 @@ class Kind(enum.Enum):
     NDARRAY = enum.auto()  # the caller
     TEXTURE = enum.auto()  # the caller; a handle that only `Call`s use
     RW_TEXTURE = enum.auto()
-    FIELD = enum.auto()  # the buffer's `owner`
+    FIELD = enum.auto()  # the field that the runtime binds to the buffer's `owner`
     TMP = enum.auto()  # the plan; zero before its first launch
     SHARED = enum.auto()  # a block of GPU threads; buffers with one `owner` are the same memory
     RESULT = enum.auto()  # the plan, which reads it back
@@ -125,6 +125,11 @@ class Layout:
 
 
 @dataclass(frozen=True, eq=False)
+class FieldSlot:
+    """Stands for one field in every kernel that uses it. The runtime binds it to memory for a launch."""
+
+
+@dataclass(frozen=True, eq=False)
 class Buffer:
     """An array in device memory. Two buffers share memory only if they have the same `overlap` group."""
 
@@ -135,7 +140,7 @@ class Buffer:
     element_shape: tuple[int, ...] = ()
     layout: Layout | None = None  # None: shape and strides arrive with the arguments
     overlap: int | None = None
-    owner: Any = None  # of a field: its `runtime.view.View`
+    owner: FieldSlot | Buffer | None = None  # of a FIELD, its slot; of a SHARED buffer, the array that it mirrors
 
     @property
     def is_texture(self) -> bool:

@@ -116,7 +116,7 @@ class _Printer:
         for node in nodes:
             if isinstance(node, Repeat):
                 count = self.values([node.count], indent)
-                count += f" {'%' if node.leftover else '/'} {node.share}" if node.share else ""
+                count += f" {'%' if node.is_remainder else '/'} {node.divisor}" if node.divisor else ""
                 self.lines.append(f"{indent}repeat {count}{f' while {self.storage(node.flag)}' if node.flag else ''}:")
                 self.nodes(node.body, indent + "  ")
             elif isinstance(node, Use):

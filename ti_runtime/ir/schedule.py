@@ -1,4 +1,8 @@
-"""The IR above tasks: which kernels run, on what, and how often."""
+"""The IR above tasks: which kernels run, on what, and how often.
+
+A schedule is the one form of a program, and holds nothing but IR. Arrays and numbers are its parameters, fields are
+slots, and compiled code is an `External`.
+"""
 
 from __future__ import annotations
 
@@ -7,16 +11,22 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import walk
 
 
 @dataclass(frozen=True, eq=False)
-class Precompiled:
-    """A kernel that has no IR. Its `abi.Build` is right for any shapes and any overlap of its arguments."""
+class External:
+    """A kernel that has no IR. Its code, which is right for any shapes and overlaps, is looked up when it is linked.
+
+    It may read all of its `params` and `fields`.
+    """
 
     name: str
     params: tuple[ir.Param, ...]
-    build: Any
-    roots: tuple[Any, ...]  # the `runtime.view.View` of each field that it uses
+    fields: tuple[ir.FieldSlot, ...]
+    written: frozenset[ir.Param | ir.FieldSlot]  # those that it may write
+    draws: bool  # random numbers
+    is_handwritten: bool  # else it was loaded from a module
     meaning: str  # stands for its IR in fingerprints, as `ir.meaning` reads it
     refusal: str = ""  # why it cannot run in this program, if it cannot
 
@@ -25,7 +35,7 @@ class Precompiled:
 class Use:
     """One kernel applied to parameters of the schedule."""
 
-    kernel: ir.Kernel | Precompiled
+    kernel: ir.Kernel | External
     args: tuple[ir.Param, ...]
 
 
@@ -36,8 +46,8 @@ class Repeat:
     body: tuple[Node, ...]
     count: ir.Value
     flag: ir.Buffer | None = None
-    share: int = 0  # these two are those of `abi.Loop`
-    leftover: bool = False
+    divisor: int = 0  # these two are those of `abi.Loop`
+    is_remainder: bool = False
 
 
 Node = Use | Repeat | ir.Task  # linking replaces each use of a kernel that has IR by its tasks
@@ -48,6 +58,26 @@ class Schedule:
     params: tuple[ir.Param, ...]
     nodes: tuple[Node, ...]
     notes: tuple[str, ...] = ()  # what passes tell the user of their choices
+
+    @staticmethod
+    def of_call(kernel: ir.Kernel | External) -> Schedule:
+        return Schedule(kernel.params, (Use(kernel, kernel.params),))
+
+
+def fields_of(kernel: ir.Kernel | External) -> list[ir.FieldSlot]:
+    """Those that its code uses, in order."""
+    if isinstance(kernel, External):
+        return list(kernel.fields)
+    return list(dict.fromkeys(b.owner for b in walk.buffers(kernel.body) if isinstance(b.owner, ir.FieldSlot)))
+
+
+def written_by(kernel: ir.Kernel | External) -> frozenset[ir.Param | ir.FieldSlot]:
+    """The parameters and the fields that it may write."""
+    if isinstance(kernel, External):
+        return kernel.written
+    stored = [each for each in walk.written(kernel.body) if isinstance(each, ir.Buffer)]
+    slots = [buffer.owner for buffer in stored if isinstance(buffer.owner, ir.FieldSlot)]
+    return frozenset([*slots, *(buffer for buffer in stored if buffer in kernel.params)])
 
 
 def distinct(nodes: Sequence[Node], seen: set[Node] | None = None) -> Iterator[Node]:

@@ -11,11 +11,14 @@ from typing import Any
 
 from ti_runtime.base.dtypes import Number
 from ti_runtime.base.errors import TaichiCompilationError, TaichiRuntimeError
+from ti_runtime.compiler.emit.assemble import Assembly
+from ti_runtime.compiler.emit.dialects import Dialect
 from ti_runtime.compiler.lower.link import Facts
 from ti_runtime.compiler.pipeline import compile_schedule
 from ti_runtime.ir import nodes as ir
-from ti_runtime.ir.schedule import Precompiled, Schedule, Use, distinct
+from ti_runtime.ir.schedule import External, Schedule, Use, distinct
 from ti_runtime.runtime.aliasing import facts_of
+from ti_runtime.runtime.environment import Environment
 from ti_runtime.runtime.plan import Binding, Plan, finish
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.staging import staged
@@ -36,8 +39,11 @@ def nothing_known(params: Sequence[ir.Param], may_overlap: bool) -> AllFacts:
 class Launcher:
     """`values` are always numbers and views, already checked, one for each parameter of the schedule."""
 
-    def __init__(self, program: Program, name: str, schedule: Schedule, as_kernel: bool) -> None:
+    def __init__(
+        self, program: Program, name: str, schedule: Schedule, environment: Environment, as_kernel: bool
+    ) -> None:
         self.program, self.name, self.schedule, self._as_kernel = program, name, schedule, as_kernel
+        self.environment = environment
         arrays = {k: param for k, param in enumerate(schedule.params) if isinstance(param, ir.Buffer)}
         self._arrays = list(arrays)
         self._textures = {k for k, param in arrays.items() if param.kind is not ir.Kind.NDARRAY}
@@ -47,8 +53,12 @@ class Launcher:
 
     def _require_runnable(self) -> None:
         for node in distinct(self.schedule.nodes):
-            if isinstance(node, Use) and isinstance(node.kernel, Precompiled) and node.kernel.refusal:
+            if isinstance(node, Use) and isinstance(node.kernel, External) and node.kernel.refusal:
                 raise TaichiCompilationError(node.kernel.refusal)
+
+    def assemble(self, facts: AllFacts, dialect: Dialect) -> Assembly:
+        as_kernel, builds = self._as_kernel, self.environment.builds
+        return compile_schedule(self.schedule, facts, dialect, as_kernel, by_value=as_kernel, builds=builds)
 
     def check_compiles(self) -> None:
         """Compiles to machine code, so that any error shows now. Optimising is left until the arrays are known."""
@@ -56,19 +66,20 @@ class Launcher:
         if self._arrays:
             self._require_runnable()
             plain = type(compiler.dialect)(replace(compiler.dialect.options, optimize=False))
-            if source := compile_schedule(self.schedule, facts, plain, self._as_kernel).build.source:
+            if source := self.assemble(facts, plain).build.source:
                 compiler.compile(source, hastily=True)
         else:
             self.plan(facts)
 
     def compile(self, facts: AllFacts) -> Plan:
         self._require_runnable()
-        match self.schedule.nodes:
-            case (Use(Precompiled(build=build, roots=roots)),) if self._as_kernel:
-                return self.latest or Plan(self.program, self.name, build, roots)
+        is_external = self._as_kernel and bool(self.environment.builds)  # its one build is ready, and fits any arrays
+        if is_external and self.latest:
+            return self.latest
         compiler = self.program.backend.compiler
-        assembly = compile_schedule(self.schedule, facts, compiler.dialect, self._as_kernel, by_value=self._as_kernel)
-        return Plan(self.program, self.name, finish(assembly, compiler), assembly.roots)
+        assembly = self.assemble(facts, compiler.dialect)
+        roots = [self.environment.fields[slot] for slot in assembly.roots]
+        return Plan(self.program, self.name, assembly.build if is_external else finish(assembly, compiler), roots)
 
     def plan(self, facts: AllFacts) -> Plan:
         with self.program.lock:

@@ -10,7 +10,8 @@ from ti_runtime.backends.protocol import HostArray, Transfer
 from ti_runtime.base.dtypes import DataType, Number, i64
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import Builder
-from ti_runtime.ir.schedule import Schedule, Use
+from ti_runtime.ir.schedule import Schedule
+from ti_runtime.runtime.environment import Environment
 from ti_runtime.runtime.launcher import Launcher
 from ti_runtime.runtime.view import ArrayType, View
 
@@ -108,9 +109,7 @@ def run(make: Callable[..., ir.Kernel], traits: tuple[Hashable, ...], values: Se
         launchers = program.helpers
         if (key := (make, traits)) not in launchers:
             kernel = make(*traits)
-            launchers[key] = Launcher(
-                program, kernel.name, Schedule(kernel.params, (Use(kernel, kernel.params),)), True
-            )
+            launchers[key] = Launcher(program, kernel.name, Schedule.of_call(kernel), Environment(), as_kernel=True)
         borrows = any(isinstance(value, View) and value.foreign for value in values)
         (launchers[key].run_foreign if borrows else launchers[key].run)(values)
 

@@ -3,6 +3,7 @@
 import ctypes
 import math
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from ti_runtime.backends.interop import ForeignArray
 from ti_runtime.backends.protocol import HostArray
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.compiler import abi
-from ti_runtime.ir.nodes import Layout
+from ti_runtime.ir.nodes import FieldSlot, Layout
 from ti_runtime.runtime.program import Program
 
 _WIDEST_INTERLEAVED = 4  # components; no single load fetches more, so wider elements go component by component
@@ -78,6 +79,11 @@ class View:
             view = View(program, memory, memory.pointer, dtype, element_shape, layout)
             program.resources.add(view)
         return view
+
+    @cached_property
+    def slot(self) -> FieldSlot:
+        """What the IR knows a field by."""
+        return FieldSlot()
 
     def _release(self) -> None:
         self.base = None

@@ -37,7 +37,7 @@ class Trace(Builder, ABC):
         self.locate: Callable[[], Location | None] = lambda: None  # of what is being traced
         self.iteration: ir.Value | None = None  # the number of the current one, of the enclosing parallel loop
         self._warned: set[tuple[str, Location | None]] = set()
-        self._fields: dict[View, ir.Buffer] = {}
+        self.fields: dict[View, ir.Buffer] = {}
 
     @abstractmethod
     def broadcast(self, op: str, *operands: Any) -> Any:
@@ -72,12 +72,12 @@ class Trace(Builder, ABC):
     def field(self, view: View, name: str) -> ir.Buffer:
         """The buffer through which this kernel uses the memory of a field."""
         view.program.require_alive(f"The field {name}")
-        if view not in self._fields:
+        if view not in self.fields:
             ndim = len(view.shape)
-            self._fields[view] = ir.Buffer(
-                name, ir.Kind.FIELD, view.dtype, ndim, view.element_shape, view.layout, owner=view
+            self.fields[view] = ir.Buffer(
+                name, ir.Kind.FIELD, view.dtype, ndim, view.element_shape, view.layout, owner=view.slot
             )
-        return self._fields[view]
+        return self.fields[view]
 
     def is_news(self, text: str) -> bool:
         """True once for each place in the source, however often that is unrolled."""

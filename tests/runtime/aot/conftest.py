@@ -12,9 +12,9 @@ def also_nvrtc(request, monkeypatch):
         return
     compiler, original = request.getfixturevalue("cuda_compiler"), Library._compiled
 
-    def compile_both(self, code):
-        if hasattr(code, "body"):
-            original(Library(self._program, Arch.cuda, compiler), code)
-        return original(self, code)
+    def compile_both(self, instance):
+        if hasattr(instance.code, "body"):
+            original(Library(self._program, Arch.cuda, compiler), instance)
+        return original(self, instance)
 
     monkeypatch.setattr(Library, "_compiled", compile_both)

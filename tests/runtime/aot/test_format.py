@@ -1,5 +1,6 @@
 """What is on disk: its records, its version, and what is refused."""
 
+import dataclasses
 import hashlib
 import json
 import os
@@ -9,11 +10,14 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from typing import get_args, get_type_hints
 
 import pytest
 
 import ti_runtime as ti
 from tests.runtime.aot.fixtures.make import build
+from ti_runtime.aot import codec, container, contents, metadata
+from ti_runtime.aot.build_records import BuildRecord
 from ti_runtime.backends.cuda.ptx import within_driver
 
 RELEASED = Path(__file__).parent / "fixtures" / "version-1"
@@ -105,6 +109,41 @@ def test_version_1_still_runs(arch):
 def test_a_cuda_module_is_read_to_the_end_and_refused_on_the_cpu(cpu, name):
     with pytest.raises(ti.TaichiRuntimeError, match="compiled for arch cuda, but the program runs on cpu"):
         ti.aot.load(RELEASED / name)
+
+
+@pytest.mark.parametrize("archive", sorted(RELEASED.glob("*.tcm")), ids=lambda path: path.stem)
+def test_released_builds_and_layouts_are_written_back_as_they_were_read(archive):
+    files = container.read(archive)
+    saved = codec.decode(contents.Contents, files[contents.FILE], files)
+    again = dataclasses.replace(
+        saved,
+        code=tuple(dataclasses.replace(code, build=BuildRecord.of(code.build.restore())) for code in saved.code),
+        regions=tuple(
+            dataclasses.replace(each, layout=contents.LayoutRecord.of(each.layout.restore())) for each in saved.regions
+        ),
+    )
+    before, after = json.loads(files[contents.FILE]), json.loads(codec.encode(again, {}))
+    assert [after["code"], after["regions"]] == [before["code"], before["regions"]]
+
+
+def test_a_loop_keeps_the_names_of_version_1():
+    stored = {"body": [], "count": 1, "count_offset": 2, "flag_offset": 3, "flag_size": 4, "share": 5, "leftover": True}
+    sizes = {"args_size": 0, "tmp_size": 0, "by_value": False, "written": [], "written_roots": []}
+    text = json.dumps({"images": [], "frames": [], "steps": [stored], **sizes}).encode()
+    build = codec.decode(BuildRecord, text, {}).restore()
+    assert build.steps[0].turns(13) == 3  # what is left of 13 by turns of 5
+    assert json.loads(codec.encode(BuildRecord.of(build), {}))["steps"] == [stored]
+
+
+def test_the_format_holds_no_class_of_the_compiler():
+    seen, pending = set(), [contents.Contents, metadata.Metadata]
+    while pending:
+        if (kind := pending.pop()) not in seen:
+            seen.add(kind)
+            is_record = dataclasses.is_dataclass(kind) and kind is not type(ti.f32)  # A dtype is stored as its name.
+            pending += get_type_hints(kind).values() if is_record else get_args(kind)
+    packages = {kind.__module__.rpartition(".")[0] for kind in seen if isinstance(kind, type)}
+    assert packages == {"", "ti_runtime.aot", "ti_runtime.base"}
 
 
 def test_the_metadata_has_taichis_records_with_true_values(cpu, tmp_path):

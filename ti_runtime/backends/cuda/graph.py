@@ -101,7 +101,7 @@ class CudaGraph:
                 self._add(chain, step.body * step.count)
             else:
                 self._counters.append(counter := self._device.allocate(8))
-                brief = step.flag_offset is not None or step.leftover
+                brief = step.flag_offset is not None or step.is_remainder
                 stride = 1 if brief else max(1, _NODES_A_TURN // max(1, _size(step.body)))
                 is_known = step.count_offset is None
                 for turns in [stride] if is_known else dict.fromkeys([stride, max(1, stride // 8), 1]):
@@ -116,7 +116,7 @@ class CudaGraph:
         capped = 0 if loop.flag_offset is None else self.capped[loop.flag_offset].pointer
 
         def test(restart: bool) -> bytes:
-            fields = restart, stride, loop.count, *offsets, loop.flag_size, loop.share, loop.leftover
+            fields = restart, stride, loop.count, *offsets, loop.flag_size, loop.divisor, loop.is_remainder
             return struct.pack("=4Q8q", int(handle), counter.pointer, capped, self._args, *fields)
 
         chain.kernel(self._test_loop(), test(restart))

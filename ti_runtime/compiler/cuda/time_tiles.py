@@ -34,7 +34,8 @@ def _tiled(repeat: Repeat, fast_math: bool) -> tuple[Node, ...] | None:
         a, b = pin_rounding(a), pin_rounding(b)
     passes = (ir.TiledTask(a, b, tiling), ir.TiledTask(b, a, tiling))
     if count.op != "const":
-        return Repeat(passes, count, share=tiling.steps), Repeat((a, b), count, share=tiling.steps, leftover=True)
+        remainder = Repeat((a, b), count, divisor=tiling.steps, is_remainder=True)
+        return Repeat(passes, count, divisor=tiling.steps), remainder
     tiled = (2 * count.attr - 1) // tiling.steps
     odd = (passes[0], b) if tiled % 2 else ()
     return *_times(passes, tiled // 2), *odd, *_times((a, b), (2 * count.attr - tiled * tiling.steps) // 2)

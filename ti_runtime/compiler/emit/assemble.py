@@ -2,16 +2,15 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from ti_runtime.compiler import abi
 from ti_runtime.compiler.emit.dialects import NAME, Dialect
 from ti_runtime.compiler.emit.frame import FrameView
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
-from ti_runtime.ir.schedule import Node, Precompiled, Repeat, Schedule, Use, distinct
+from ti_runtime.ir.schedule import External, Node, Repeat, Schedule, Use, distinct
 from ti_runtime.ir.verifier import verify
 
 _LARGEST_BY_VALUE = 4096  # CUDA's limit on a kernel's parameters
@@ -20,10 +19,10 @@ _SHARED = {ir.Kind.RANDOM: abi.BufferType.Random, ir.Kind.LOG: abi.BufferType.Lo
 
 @dataclass(frozen=True)
 class Assembly:
-    """A build whose first image is still to be compiled from its source, and the views of the fields that it binds."""
+    """A build whose first image is still to be compiled from its source, and the fields that it binds."""
 
     build: abi.Build
-    roots: tuple[Any, ...]
+    roots: tuple[ir.FieldSlot, ...]
 
 
 def _inputs(function: ir.Function) -> list[ir.Param]:
@@ -34,14 +33,14 @@ def _inputs(function: ir.Function) -> list[ir.Param]:
 
 
 class _Assembler:
-    def __init__(self, schedule: Schedule, dialect: Dialect) -> None:
-        self.schedule, self.dialect = schedule, dialect
+    def __init__(self, schedule: Schedule, dialect: Dialect, builds: Mapping[External, abi.Build]) -> None:
+        self.schedule, self.dialect, self._builds = schedule, dialect, builds
         self.positions = {param: position for position, param in reversed(list(enumerate(schedule.params)))}
         self.images: dict[bytes, int] = {b"": 0}
         self.frames: list[abi.Frame] = []
         self.args_size = self.tmp_size = 0
         self.by_value = False
-        self.roots: dict[Any, int] = {}
+        self.roots: dict[ir.FieldSlot, int] = {}
         self.written: set[int] = set()
         self.written_roots: set[int] = set()
         self.entries: dict[str, str] = {}  # text -> name
@@ -68,11 +67,11 @@ class _Assembler:
         offset, self.tmp_size = self.tmp_size, abi.align(self.tmp_size + size, 64)
         return offset
 
-    def _root(self, owner: Any) -> int:
-        return self.roots.setdefault(owner, len(self.roots))
+    def _root(self, slot: ir.FieldSlot) -> int:
+        return self.roots.setdefault(slot, len(self.roots))
 
     def _target(self, buffer: ir.Buffer) -> tuple[abi.BufferInfo, int]:
-        if buffer.kind is ir.Kind.FIELD:
+        if isinstance(buffer.owner, ir.FieldSlot):
             return abi.BufferInfo(abi.BufferType.Root, self._root(buffer.owner)), 0
         if buffer.kind in _SHARED:
             return abi.BufferInfo(_SHARED[buffer.kind]), 0
@@ -108,7 +107,7 @@ class _Assembler:
         return tuple(step for node in nodes for step in self._steps[node])
 
     def _loop(self, repeat: Repeat) -> abi.Loop:
-        loop = abi.Loop(self.steps(repeat.body), share=repeat.share, leftover=repeat.leftover)
+        loop = abi.Loop(self.steps(repeat.body), divisor=repeat.divisor, is_remainder=repeat.is_remainder)
         if repeat.flag:
             loop = replace(loop, flag_offset=self._frame([repeat.flag]).offset, flag_size=repeat.flag.dtype.size)
         if repeat.count.op == "const":
@@ -125,7 +124,7 @@ class _Assembler:
             params, bound = [param for param in inputs if param in self.positions], self._bound(inputs)
             frame = self._frame(params, bound)
         for buffer in walk.written(function.main + function.finish):
-            if isinstance(buffer, ir.Buffer) and buffer.kind is ir.Kind.FIELD:
+            if isinstance(buffer, ir.Buffer) and isinstance(buffer.owner, ir.FieldSlot):
                 self.written_roots.add(self._root(buffer.owner))
             self.written.update(k for k, param in enumerate(self.schedule.params) if param is buffer)
         code = self.dialect.code(function, FrameView(frame.context, params, bound), self.by_value)
@@ -152,11 +151,11 @@ class _Assembler:
 
     def _splice(self, use: Use) -> tuple[abi.Step, ...]:
         """Copies in the frames and steps of code that is already compiled."""
-        assert isinstance(use.kernel, Precompiled)
-        build: abi.Build = use.kernel.build
+        assert isinstance(use.kernel, External)
+        build = self._builds[use.kernel]
         assert not build.by_value
         images = [self.images.setdefault(image, len(self.images)) for image in build.images]
-        roots = [self._root(owner) for owner in use.kernel.roots]
+        roots = [self._root(slot) for slot in use.kernel.fields]
         base, temporaries = self.args_size, self._reserve(build.tmp_size)
         self.args_size += build.args_size
         self.written.update(self.positions[use.args[position]] for position in build.written)
@@ -187,22 +186,28 @@ class _Assembler:
         return tuple(map(move, build.steps))
 
 
-def _recurses(kernel: ir.Kernel | Precompiled) -> bool:
-    if isinstance(kernel, Precompiled):
-        return bool(kernel.build.recurses)
+def _recurses(kernel: ir.Kernel) -> bool:
     return any(isinstance(statement, ir.Recursion) for statement in walk.statements(kernel.body))
 
 
-def assemble(schedule: Schedule, linked: Schedule, dialect: Dialect, as_kernel: bool, by_value: bool) -> Assembly:
+def assemble(
+    schedule: Schedule,
+    linked: Schedule,
+    dialect: Dialect,
+    as_kernel: bool,
+    by_value: bool,
+    builds: Mapping[External, abi.Build],
+) -> Assembly:
     """`linked` is what the passes have made of `schedule`."""
     kernels = list(dict.fromkeys(node.kernel for node in distinct(schedule.nodes) if isinstance(node, Use)))
-    assembler = _Assembler(linked, dialect)
+    code = [builds[kernel] if isinstance(kernel, External) else kernel for kernel in kernels]
+    assembler = _Assembler(linked, dialect, builds)
     if as_kernel:
         assert isinstance(kernels[0], ir.Kernel)
         assembler.share_one_frame(kernels[0].results, by_value)
     steps = assembler.steps(linked.nodes)
     entries = [text.replace(NAME, name) for text, name in assembler.entries.items()]
-    messages = [m for kernel in kernels for m in (kernel if isinstance(kernel, ir.Kernel) else kernel.build).messages]
+    messages = [message for each in code for message in each.messages]
     build = abi.Build(
         images=tuple(assembler.images),
         frames=tuple(assembler.frames),
@@ -215,6 +220,6 @@ def assemble(schedule: Schedule, linked: Schedule, dialect: Dialect, as_kernel: 
         messages=tuple(dict.fromkeys(messages)),
         source="\n".join([dialect.prelude(assembler.headers), *entries]) if entries else "",
         notes=linked.notes,
-        recurses=any(map(_recurses, kernels)),
+        recurses=any(each.recurses if isinstance(each, abi.Build) else _recurses(each) for each in code),
     )
     return Assembly(build, tuple(assembler.roots))

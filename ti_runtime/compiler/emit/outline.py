@@ -30,8 +30,8 @@ def outline(nodes: Sequence[Node], indent: str = "") -> list[str]:
     for node in nodes[:_MOST_NODES]:
         if isinstance(node, Repeat):
             condition = f" while {node.flag.name}" if node.flag else ""
-            count = f"{node.count.attr}{f' / {node.share}' if node.share else ''}"
-            times = f"for what is left of {node.count.attr}" if node.leftover else f"{count} times"
+            count = f"{node.count.attr}{f' / {node.divisor}' if node.divisor else ''}"
+            times = f"for what is left of {node.count.attr}" if node.is_remainder else f"{count} times"
             lines += [f"{indent}repeat {times}{condition}:", *outline(node.body, indent + "  ")]
         elif isinstance(node, Use):
             lines.append(f"{indent}{node.kernel.name}: precompiled")

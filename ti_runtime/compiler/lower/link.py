@@ -10,7 +10,7 @@ from ti_runtime.compiler.lower.random import advance, draws, lower_random
 from ti_runtime.compiler.optimize.simplify import Simplifier
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
-from ti_runtime.ir.schedule import Node, Precompiled, Repeat, Schedule, Use
+from ti_runtime.ir.schedule import External, Node, Repeat, Schedule, Use
 
 # The launch number is stored after this many kernels that draw, at the latest: each distance is code of its own.
 _MOST_LAUNCHES_AHEAD = 8
@@ -40,7 +40,7 @@ class _Linker:
         out: list[Node] = []
         ahead = 0
         for node in nodes:
-            opaque = not isinstance(node, Use) or isinstance(node.kernel, Precompiled)
+            opaque = not isinstance(node, Use) or isinstance(node.kernel, External)
             if ahead and (opaque or ahead == _MOST_LAUNCHES_AHEAD):
                 out.append(self._advances[ahead])
                 ahead = 0
@@ -63,7 +63,7 @@ class _Linker:
         """The nodes that stand for `use`, and whether they draw random numbers."""
         if (use, ahead) not in self._tasks:
             args = tuple(self._params.get(arg, arg) for arg in use.args)
-            if isinstance(use.kernel, Precompiled):
+            if isinstance(use.kernel, External):
                 self._tasks[use, ahead] = (Use(use.kernel, args),), False
             else:
                 self._tasks[use, ahead] = self._instantiate(use.kernel, args, ahead)
