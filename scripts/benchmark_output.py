@@ -19,10 +19,10 @@ import time
 
 import numpy as np
 from ti_flows import stepping, store
-from ti_flows.store.backend import open_backend
-from ti_flows.store.layout import ArraySpec
-from ti_flows.store.outlook import Request
-from ti_flows.store.writer import StoreWriter
+from ti_flows.store.backends.locations import open_backend
+from ti_flows.store.format.arrays import ArraySpec
+from ti_flows.store.writing.decision import Request
+from ti_flows.store.writing.writer import StoreWriter
 
 import ti_runtime as ti
 from ti_runtime import tooling

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 import xarray
 from ti_flows import store
-from ti_flows.store.verification import verify
+from ti_flows.store.reading.verification import verify
 
 from scripts.s3_server import BUCKET, aws_environment, s3_server
 

@@ -101,7 +101,7 @@ def check_output(checked: Checked, options: stages.Options) -> Checked:
     if job.sweep is None:
         if old:
             raise store.DifferentJob(f"{job.output} holds a sweep, and this job is a single run. {_WAY_OUT}")
-        stages.look(job, options)
+        stages.dry_run(job, options)
         return checked
     stages.check_inputs_outside(checked.built.job, [point.output for point in checked.runs()])
     if (head := store.read_head(job.output)) and head.identity.facts:
@@ -125,15 +125,15 @@ def _check_replaceable(checked: Checked, old: Manifest | None) -> None:
         store.check_removable(output)
     for run in checked.runs():
         stages.check_graphs(run)
-        store.look(run.output, store.Identity({}), 0, overwrite=True)
+        store.dry_run(run.output, store.Identity({}), 0, overwrite=True)
 
 
 def _finished(point: Job, options: stages.Options) -> store.Head | None:
     try:
-        outlook = stages.look(point, options)
+        decision = stages.dry_run(point, options)
     except store.Damaged:  # That is this point's failure, not the sweep's.
         return None
-    return outlook.head if outlook.action == "nothing" else None
+    return decision.head if decision.action == "nothing" else None
 
 
 def _check_same_job(job: Job, old: Manifest) -> None:

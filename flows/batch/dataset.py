@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ti_flows import store
 from ti_flows.batch.manifest import Manifest, read_manifest
 from ti_flows.job.model import Axis, spell
-from ti_flows.store.layout import ArraySpec
+from ti_flows.store.format.arrays import ArraySpec
 from xarray.backends import BackendArray, BackendEntrypoint
 from xarray.core import indexing
 

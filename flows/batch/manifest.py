@@ -1,14 +1,13 @@
 """`sweep.json`: which points a sweep has, and the folder of each. The points' own stores say how far they have got."""
 
 import hashlib
-import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
 from ti_flows import store
-from ti_flows.job.model import SEED, Axis, Job, Point, Sweep, Value, canonical, spell
+from ti_flows.job.model import SEED, Job, Point, Sweep, Value, canonical, spell
+from ti_flows.store.format import records
 
 FILE = "sweep.json"
 FORMAT = 1
@@ -32,7 +31,7 @@ class Manifest:
         return zip(self.folders, self.sweep.points(), strict=True)
 
     def write(self, output: str) -> None:
-        store.write_file(store.join(output, FILE), json.dumps(asdict(self)).encode())
+        store.write_file(store.join(output, FILE), records.dumps(self).encode())
 
 
 def read_manifest(output: str) -> Manifest | None:
@@ -40,24 +39,17 @@ def read_manifest(output: str) -> Manifest | None:
     if (data := store.read_file(location)) is None:
         return None
     try:
-        record = json.loads(data)
-        if record["format"] > FORMAT:
-            raise store.NotAStore(f"{location} has format {record['format']}, which needs a newer ti-runtime.")
-        axes = tuple(Axis(tuple(axis["names"]), _tuples(axis["rows"])) for axis in record["sweep"]["axes"])
-        fixed = {name: _tuples(value) for name, value in record["fixed"].items()}
-        folders, earlier = tuple(record["folders"]), tuple(record["earlier"])
-        # --overwrite deletes stores at these names.
-        if len(folders) != Sweep(axes).size or not all(re.fullmatch(r"\w[^/]*", name) for name in folders + earlier):
-            raise ValueError("its folders do not match its points")
-        return Manifest(record["name"], Sweep(axes), fixed, folders, dict(record["errors"]), earlier)
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        manifest = records.loads(Manifest, data, newest_format=FORMAT)
+        are_plain = all(re.fullmatch(r"\w[^/]*", name) for name in manifest.folders + manifest.earlier)
+        if len(manifest.folders) != manifest.sweep.size or not are_plain:  # --overwrite deletes stores at these names.
+            raise records.Malformed("its folders do not match its points")
+    except records.TooNew as error:
+        raise store.NotAStore(f"{location} has format {error.format}, which needs a newer ti-runtime.") from None
+    except records.Malformed as error:
         raise store.NotAStore(
             f"{location} is damaged or is not a sweep's ({error}). Move it away, and running the sweep writes it again."
         ) from None
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+    return manifest
 
 
 def new_manifest(job: Job, sweep: Sweep, old: Manifest | None) -> Manifest:

@@ -13,8 +13,9 @@ from ti_flows.batch.manifest import FILE, Manifest, read_manifest
 from ti_flows.job import Job
 from ti_flows.results import Result
 from ti_flows.stepping.stop import OUT_OF_TIME, StopRequest
-from ti_flows.store.backend import Backend, open_backend
-from ti_flows.store.process import new_holder
+from ti_flows.store.backends.locations import open_backend
+from ti_flows.store.backends.process import new_holder
+from ti_flows.store.backends.protocol import Backend
 
 Log = Callable[[int, str], None]
 Stages = Callable[[Job, stages.Options], Result]

@@ -1,26 +1,78 @@
 """The commands that read results."""
 
+import json
+import sys
 from argparse import Namespace
+from collections.abc import Callable
 from typing import Any
+
+from ti_flows.store import NotAStore, Refused, Status, StoreError, absolute, find_stores, status
+from ti_flows.store.format.head import SERIES
+
+PROBLEMS_SHOWN = 50
 
 
 def register(commands: Any) -> None:
-    status = commands.add_parser("status", help="show how far a run has got, and where it came from")
-    status.add_argument("output", metavar="OUTPUT", help="a store, or a folder of them")
-    status.add_argument("--json", action="store_true", help="print JSON")
-    status.set_defaults(command=_status)
-    verify = commands.add_parser("verify", help="check every chunk and hash of a store")
-    verify.add_argument("output", metavar="OUTPUT", help="a store, or a folder of them")
-    verify.set_defaults(command=_verify)
+    status_parser = commands.add_parser("status", help="show how far a run has got, and where it came from")
+    status_parser.add_argument("output", metavar="OUTPUT", help="a store, or a folder of them")
+    status_parser.add_argument("--json", action="store_true", help="print JSON")
+    status_parser.set_defaults(command=_status)
+    verify_parser = commands.add_parser("verify", help="check every chunk and hash of a store")
+    verify_parser.add_argument("output", metavar="OUTPUT", help="a store, or a folder of them")
+    verify_parser.set_defaults(command=_verify)
+
+
+def _named(output: str) -> str:
+    return absolute(output).removesuffix(f"/{SERIES}")
+
+
+def _for_each_store(output: str, visit: Callable[[str], int]) -> int:
+    def guarded(action: Callable[[str], int], location: str) -> int:
+        try:
+            return action(location)
+        except StoreError as error:
+            print(f"error: {error}", file=sys.stderr)
+            return 2 if isinstance(error, Refused) else 1
+
+    def visit_all(location: str) -> int:
+        stores = find_stores(_named(location))
+        if not stores:
+            raise NotAStore(f"There is no store at {absolute(location)}.")
+        return max(guarded(visit, store) for store in stores)
+
+    return guarded(visit_all, output)
 
 
 def _status(arguments: Namespace) -> int:
-    from ti_flows.store.commands import status_command
+    output, as_json = arguments.output, arguments.json
+    found: list[Status] = []
 
-    return status_command(arguments.output, arguments.json)
+    def visit(location: str) -> int:
+        found.append(status(location))
+        return 0
+
+    code = _for_each_store(output, visit)
+    if len(found) == 1 and found[0].output == _named(output):
+        print(json.dumps(found[0].record(), indent=2) if as_json else found[0].text())
+    elif found and as_json:
+        print(json.dumps([each.record() for each in found], indent=2))
+    elif found:
+        print("\n".join(f"{each.output}: {each.line()}" for each in found))
+    return code
 
 
 def _verify(arguments: Namespace) -> int:
-    from ti_flows.store.commands import verify_command
+    from ti_flows.store.reading.verification import verify
 
-    return verify_command(arguments.output)
+    def visit(location: str) -> int:
+        verdict = verify(location)
+        if not verdict.problems:
+            print(f"{location}: ok. {verdict.chunks} chunks were read, and every checksum and hash matches.")
+            return 0
+        print(f"{location}: damaged.")
+        print("\n".join(f"  {problem}" for problem in verdict.problems[:PROBLEMS_SHOWN]))
+        if len(verdict.problems) > PROBLEMS_SHOWN:
+            print(f"  and {len(verdict.problems) - PROBLEMS_SHOWN} more")
+        return 1
+
+    return _for_each_store(arguments.output, visit)

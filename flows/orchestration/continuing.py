@@ -11,8 +11,8 @@ from ti_flows.batch.manifest import read_manifest
 from ti_flows.job import Job
 from ti_flows.job.model import SEED, Value, canonical
 from ti_flows.results import Result
-from ti_flows.store.backend import open_backend
-from ti_flows.store.head import ATTEMPTS, decode_attempt
+from ti_flows.store.backends.locations import open_backend
+from ti_flows.store.reading.heads import read_attempt
 
 
 def _values(job: Job) -> dict[str, Value]:
@@ -51,8 +51,8 @@ def finished_by(run_id: str, job: Job) -> Result | None:
     if (head := store.read_head(job.output)) is None:
         return None
     backend = open_backend(job.output)
-    records = (backend.read(f"{ATTEMPTS}/{epoch:06d}.json") for epoch in range(head.first_epoch, head.epoch))
-    for attempt in (head.attempt, *(decode_attempt(json.loads(record)) for record in records if record)):
+    earlier = (read_attempt(backend, epoch) for epoch in range(head.first_epoch, head.epoch))
+    for attempt in (head.attempt, *filter(None, earlier)):
         if attempt.writer.flow_run_id == run_id and attempt.state == "finished":
             step = attempt.last_step
             return Result(job.title, job.output, "unchanged", step, step, warnings=head.warnings)

@@ -25,7 +25,7 @@ from ti_flows.orchestration.flows import run_points, run_stages
 from ti_flows.orchestration.unfinished import end_unfinished
 from ti_flows.results import Result
 from ti_flows.stepping.stop import POLL_SECONDS, WARNING_SIGNALS, StopRequest, on_signals
-from ti_flows.store.backend import open_backend
+from ti_flows.store.backends.locations import open_backend
 
 JOB_KEY = "x-ti-flows-job"
 _WAY_OUT = (

@@ -126,9 +126,9 @@ def identity(job: Job) -> store.Identity:
         return session.identity(job)
 
 
-def look(job: Job, options: Options) -> store.Outlook:
+def dry_run(job: Job, options: Options) -> store.Decision:
     """What a run would do to the job's output. Raises the refusal that it would meet."""
-    return store.look(
+    return store.dry_run(
         job.output, identity(job), job.steps, overwrite=options.overwrite, more=options.more, flow_run_id=options.run_id
     )
 

@@ -19,7 +19,7 @@ from ti_flows.stages.fields import name_fields
 from ti_flows.stages.graphs import Graphs, source_of
 from ti_flows.stages.inputs import Inputs
 from ti_flows.stages.layouts import Layout
-from ti_flows.store.identity import FIELD
+from ti_flows.store.format.identity import FIELD
 
 import ti_runtime as ti
 from ti_runtime import tooling

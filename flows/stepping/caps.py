@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from ti_flows.stepping.plan import Simulation
-from ti_flows.store.head import cap_warning
+from ti_flows.store.format.head import cap_warning
 
 LOOK_SECONDS = 5.0
 

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from ti_flows.stepping.plan import NotFinite, Plan
 from ti_flows.stepping.state import DeviceState
-from ti_flows.store.checkpoints import CheckpointDraft
-from ti_flows.store.layout import ArraySpec
-from ti_flows.store.writer import StoreWriter
+from ti_flows.store.format.arrays import ArraySpec
+from ti_flows.store.writing.checkpoints import CheckpointDraft
+from ti_flows.store.writing.writer import StoreWriter
 
 from ti_runtime import tooling
 

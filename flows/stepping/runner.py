@@ -14,10 +14,10 @@ from ti_flows.stepping.loop import COUNT, Slicer
 from ti_flows.stepping.output import BackgroundWriter
 from ti_flows.stepping.plan import NotFinite, Outcome, Plan, Progress, RunFailed, Simulation, Stopped
 from ti_flows.stepping.state import DeviceState
-from ti_flows.store.backend import Backend
+from ti_flows.store.backends.protocol import Backend
 from ti_flows.store.errors import StoreError, StoreUnavailable
-from ti_flows.store.outlook import Outlook, Request
-from ti_flows.store.writer import StoreWriter
+from ti_flows.store.writing.decision import Decision, Request
+from ti_flows.store.writing.writer import StoreWriter
 
 from ti_runtime import tooling
 
@@ -82,15 +82,16 @@ class Runner:
         saved = {name: state.specs[name] for name in state.saved}
         with contextlib.closing(StoreWriter(self._backend, plan.provenance, saved, state.contents)) as store:
             request = Request(plan.identity, plan.steps, plan.overwrite, plan.more, plan.provenance.flow_run_id)
-            outlook = store.claim(request, tooling.device_name(), _versions())
-            if outlook.head and outlook.action == "nothing":
+            decision = store.claim(request, tooling.device_name(), _versions())
+            if decision.head and decision.action == "nothing":
                 self._log(
-                    logging.INFO, f"{self._backend.location} is already finished at step {outlook.step}: nothing to do."
+                    logging.INFO,
+                    f"{self._backend.location} is already finished at step {decision.step}: nothing to do.",
                 )
-                step, count = outlook.step, outlook.head.series.count
-                return Outcome(self._backend.location, "nothing", step, step, count, 0.0, 0.0, outlook.head.warnings)
+                step, count = decision.step, decision.head.series.count
+                return Outcome(self._backend.location, "nothing", step, step, count, 0.0, 0.0, decision.head.warnings)
             try:
-                return self._run_claimed(store, state, outlook)
+                return self._run_claimed(store, state, decision)
             except Stopped as stop:
                 store.abandon("stopped", str(stop))
                 raise
@@ -101,15 +102,15 @@ class Runner:
                     error if isinstance(failure, RunFailed) and not isinstance(error, NotFinite) else None
                 )
 
-    def _run_claimed(self, store: StoreWriter, state: DeviceState, outlook: Outlook) -> Outcome:
+    def _run_claimed(self, store: StoreWriter, state: DeviceState, decision: Decision) -> Outcome:
         caps = Caps(self._simulation, self._log)
-        self._start(store, state, outlook)
+        self._start(store, state, decision)
         caps.restored = store.capped or {}
         self._began = time.perf_counter()
         output = self._output = BackgroundWriter(store, state, self._plan)
         try:
             try:
-                self._step_until(outlook.target, store, output, caps)
+                self._step_until(decision.target, store, output, caps)
             finally:
                 output.drain()
             output.check()
@@ -118,14 +119,14 @@ class Runner:
                 with contextlib.suppress(StoreError):
                     store.publish()
             raise
-        seconds = self._report(outlook.target, store, output)
-        if self._step < outlook.target:
+        seconds = self._report(decision.target, store, output)
+        if self._step < decision.target:
             store.publish()
             raise Stopped(f"Stopped by {self._stop_reason()} at step {self._step}. {self._what_is_kept(store)}")
         store.finish()
         return Outcome(
             output=self._backend.location,
-            action=outlook.action,
+            action=decision.action,
             first_step=self._first_step,
             step=self._step,
             snapshots=store.head.series.count,
@@ -134,7 +135,7 @@ class Runner:
             warnings=(*self._warnings, *store.head.warnings),
         )
 
-    def _start(self, store: StoreWriter, state: DeviceState, outlook: Outlook) -> None:
+    def _start(self, store: StoreWriter, state: DeviceState, decision: Decision) -> None:
         def warn(message: str) -> None:
             self._warnings.append(message)
             self._log(logging.WARNING, message)
@@ -143,10 +144,10 @@ class Runner:
         if checkpoint:
             self._step = self._first_step = checkpoint.step
             tooling.set_random_state(checkpoint.random_state)
-            verb = "Extending" if outlook.action == "extend" else "Resuming"
-            self._log(logging.INFO, f"{verb} from the checkpoint at step {checkpoint.step} to step {outlook.target}.")
+            verb = "Extending" if decision.action == "extend" else "Resuming"
+            self._log(logging.INFO, f"{verb} from the checkpoint at step {checkpoint.step} to step {decision.target}.")
             return
-        if outlook.action != "start" and not self._warnings:
+        if decision.action != "start" and not self._warnings:
             self._log(logging.INFO, f"{self._backend.location} has no checkpoint, so the run starts again from step 0.")
         self._simulation.reset()
         tooling.set_random_state(self._simulation.random_state)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from ti_flows.stepping.plan import Saved, Simulation
-from ti_flows.store.checkpoints import Contents, member_name
 from ti_flows.store.errors import Refused
-from ti_flows.store.layout import ArraySpec
+from ti_flows.store.format.arrays import ArraySpec
+from ti_flows.store.format.checkpoints import Contents, member_name
 
 from ti_runtime import tooling
 

@@ -1,6 +1,9 @@
-"""The result store. `writer.py` states the commit protocol. Importing this package loads neither Zarr nor obstore."""
+"""The result store. Importing this package loads neither Zarr nor obstore.
 
-from ti_flows.store.backend import absolute, join, read_file, real, write_file
+Each of `errors`, `format`, `backends`, `reading` and `writing` imports only those before it.
+"""
+
+from ti_flows.store.backends.locations import absolute, join, read_file, real, write_file
 from ti_flows.store.errors import (
     BadInput,
     Damaged,
@@ -12,26 +15,27 @@ from ti_flows.store.errors import (
     StoreUnavailable,
     Superseded,
 )
-from ti_flows.store.head import Branch, Head, Provenance
-from ti_flows.store.identity import Evidence, Identity, digest
-from ti_flows.store.inputs import Input, open_input, zipped_zarr
-from ti_flows.store.layout import folded
-from ti_flows.store.outlook import Outlook, differences_from, look, read_head
-from ti_flows.store.reading import open_series, open_series_array
-from ti_flows.store.removal import check_removable, contains, remove
-from ti_flows.store.summary import Status, status
+from ti_flows.store.format.arrays import folded
+from ti_flows.store.format.head import Branch, Head, Provenance
+from ti_flows.store.format.identity import Evidence, Identity, digest
+from ti_flows.store.reading.heads import read_head
+from ti_flows.store.reading.inputs import Input, open_input, zipped_zarr
+from ti_flows.store.reading.series import open_series, open_series_array
+from ti_flows.store.reading.summary import Status, find_stores, status
+from ti_flows.store.writing.decision import Decision, differences_from, dry_run
+from ti_flows.store.writing.removal import check_removable, contains, remove
 
 __all__ = [
     "BadInput",
     "Branch",
     "Damaged",
+    "Decision",
     "DifferentJob",
     "Evidence",
     "Head",
     "Identity",
     "Input",
     "NotAStore",
-    "Outlook",
     "Provenance",
     "Refused",
     "Status",
@@ -44,9 +48,10 @@ __all__ = [
     "contains",
     "differences_from",
     "digest",
+    "dry_run",
+    "find_stores",
     "folded",
     "join",
-    "look",
     "open_input",
     "open_series",
     "open_series_array",

@@ -3,9 +3,12 @@ import re
 import shutil
 import sys
 import tempfile
+import uuid
 from pathlib import Path
 
 import pytest
+
+from scripts.s3_server import BUCKET, aws_environment, s3_server
 
 # Before Prefect is imported, so that no test can reach the developer's own server or database.
 for name in [name for name in os.environ if name.startswith("PREFECT_")]:
@@ -18,8 +21,8 @@ os.environ |= {
     "DO_NOT_TRACK": "1",
 }
 
+
 from tests.flows.helpers import CHROMIUM, PATIENCE, Folder, Server, free_port, needs_chromium, prefect_server  # noqa: E402
-from tests.store.conftest import s3, s3_endpoint  # noqa: E402, F401
 
 
 def pytest_unconfigure():
@@ -33,6 +36,32 @@ def folder(tmp_path, monkeypatch):
     made = Folder(tmp_path)
     yield made
     made.end_processes()
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    with s3_server() as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def s3(s3_endpoint, monkeypatch):
+    """A new s3:// URL, with the environment set to reach it."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in aws_environment(s3_endpoint).items():
+        monkeypatch.setenv(name, value)
+    return f"s3://{BUCKET}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def disk(tmp_path):
+    return str(tmp_path / "out")
+
+
+@pytest.fixture(params=["disk", "s3"])
+def output(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(scope="session")

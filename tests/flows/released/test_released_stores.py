@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import ti_flows
 from ti_flows import stages, store
-from ti_flows.store.verification import verify
+from ti_flows.store.reading.verification import verify
 
 from tests.flows.helpers import assert_counter, counter_after, heat_after
 from ti_runtime.compiler.optimize.algebra import Algebra

@@ -9,7 +9,7 @@ from ti_flows import store
 from ti_flows.cli import main
 
 from tests.flows.helpers import assert_counter, counter_after, eventually, wait_for_checkpoint
-from tests.store.driver import files
+from tests.flows.store.driver import files
 
 
 def run(*overrides, **options):

@@ -1,0 +1,46 @@
+"""Opening a run's series. Zarr and xarray load only when they are needed."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ti_flows.store.backends.locations import absolute, is_s3, join
+from ti_flows.store.errors import NotAStore
+from ti_flows.store.format.head import SERIES
+from ti_flows.store.reading.heads import read_head
+
+if TYPE_CHECKING:
+    import xarray
+    import zarr
+
+READ_RETRIES = 3
+
+
+def zarr_store(location: str) -> Any:
+    """Never a text, which Zarr would read as a URL and cut at a `#` or a `?`."""
+    from zarr.storage import LocalStore, ObjectStore
+
+    if not is_s3(location):
+        return LocalStore(Path(location), read_only=True)
+    from ti_flows.store.backends.aws import connect
+
+    return ObjectStore(connect(location, retries=READ_RETRIES), read_only=True)
+
+
+def open_series(output: str) -> "xarray.Dataset":
+    """The snapshots committed so far, read lazily."""
+    import xarray
+
+    output = absolute(output)
+    if read_head(output) is None:
+        raise NotAStore(f"There is no store at {output}.")
+    series: xarray.Dataset = xarray.open_zarr(zarr_store(join(output, SERIES)), decode_timedelta=False)
+    return series
+
+
+def open_series_array(output: str, name: str) -> "zarr.Array[Any]":
+    """One array of the series as last committed, at less cost than a whole dataset."""
+    import zarr
+
+    array = zarr.open_group(zarr_store(join(absolute(output), SERIES)), mode="r", zarr_format=3)[name]
+    assert isinstance(array, zarr.Array)
+    return array
