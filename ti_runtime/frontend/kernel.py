@@ -226,8 +226,7 @@ class Kernel(PickledAsFunction):
             instance.captures.check()
         if values.has_foreign:
             results = instance.launcher.run_foreign(values)
-        else:
-            results = instance.launcher.run(values)
+        elif (results := instance.launcher.run(values)) is None:  # A launch that is waited for has no shortcut.
             checks = [instance.captures.check] if instance.captures.watched else []
             compiled.shortcuts.remember(instance.launcher, args, values, checks)
         return self.result._build(chain.from_iterable(results or ())) if self.result else None

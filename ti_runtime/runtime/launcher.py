@@ -134,19 +134,22 @@ class Launcher:
         """As `run`, where some arrays belong to another library: they may be on the host, or read-only."""
         written: set[int] = set()
         with self.program.lock, staged(self.program, values, written) as placed:
-            written.update(self._checked_plan(values, placed).build.written)
-            return self.run(placed)
+            self.program.require_alive(self.name)
+            binding = self._bind_foreign(values, placed)
+            written.update(binding.plan.build.written)
+            binding.fill(placed)
+            return self.submit(binding)
 
     def prepare(self, values: Sequence[Any]) -> None:
-        """Makes the plan for any arrays the `latest`, and launches nothing."""
+        """Checks the arrays, ours or not, and makes their plan the `latest`. It launches nothing."""
         with self.program.lock, staged(self.program, values, set()) as placed:
-            self.latest = self._checked_plan(values, placed)
+            self.latest = self._bind_foreign(values, placed).plan
 
-    def _checked_plan(self, values: Sequence[Any], placed: Sequence[Any]) -> Plan:
+    def _bind_foreign(self, values: Sequence[Any], placed: Sequence[Any]) -> Binding:
         """`placed` are the `values` as they lie on the device."""
-        plan = self.bind(placed).plan
-        for k in plan.build.written:
+        binding = self.bind(placed)
+        for k in binding.plan.build.written:
             if isinstance(values[k], View) and values[k].read_only:
                 name = getattr(self.schedule.params[k], "name", k)
                 raise TaichiRuntimeError(f"Argument {name} is read-only, but {self.name} writes to it")
-        return plan
+        return binding

@@ -51,7 +51,7 @@ class Program:
         self.alive = True
         self.profile = Profile() if config.kernel_profiler else None
         self.resources: weakref.WeakSet[Resource] = weakref.WeakSet()
-        self.helpers: dict[Hashable, Any] = {}  # the launchers of our own kernels, which fill, copy and convert
+        self.builtin_launchers: dict[Hashable, Any] = {}  # of our own kernels, which fill, copy and convert
         self._shared: dict[ir.Buffer, Memory] = {}
         self.set_seed(config.random_seed)
 
@@ -85,7 +85,7 @@ class Program:
     def end(self) -> None:
         with self.lock:
             self.alive = False
-            self.helpers.clear()
+            self.builtin_launchers.clear()
             for resource in list(self.resources):
                 resource._release()
 

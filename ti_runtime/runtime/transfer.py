@@ -106,7 +106,7 @@ def run(make: Callable[..., ir.Kernel], traits: tuple[Hashable, ...], values: Se
     """Launches the kernel `make(*traits)`, which is made once. The first of the values is a view."""
     program = values[0].program
     with program.lock:
-        launchers = program.helpers
+        launchers = program.builtin_launchers
         if (key := (make, traits)) not in launchers:
             kernel = make(*traits)
             launchers[key] = Launcher(program, kernel.name, Schedule.of_call(kernel), Environment(), as_kernel=True)
