@@ -1,7 +1,7 @@
 """The pool of threads, and the choice of a C++ compiler."""
 
-import importlib.util
 import os
+import shutil
 import sys
 import threading
 import time
@@ -141,13 +141,20 @@ def doubled(number):
     return double(number)
 
 
-@pytest.mark.skipif(importlib.util.find_spec("ziglang") is None, reason="needs ziglang")
-@pytest.mark.parametrize("environment", [{"TI_CXX": "ziglang"}, {"TI_CXX": "", "PATH": ""}], ids=["named", "alone"])
-def test_ziglang_builds_the_driver_and_the_kernels(start, output_of, environment):
+@pytest.mark.parametrize(
+    "environment",
+    [
+        {"TI_CXX": "ziglang"},
+        {"TI_CXX": "", "PATH": "", "XDG_CACHE_HOME": os.devnull},
+        pytest.param({"TI_CXX": "g++"}, marks=pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")),
+    ],
+    ids=["ziglang", "ziglang on a bare machine", "g++"],
+)
+def test_each_compiler_builds_the_driver_and_the_kernels(start, output_of, environment):
     source = """
         import numpy as np
 
-        ti.init(arch=ti.cpu, cpu_max_num_threads=2)
+        ti.init(arch=ti.cpu, cpu_max_num_threads=2, offline_cache=False)
 
         @ti.kernel
         def sines(x: ti.types.ndarray(ti.f64, ndim=1)) -> ti.f64:
@@ -167,7 +174,6 @@ def test_a_missing_compiler_is_named_with_the_remedies(cpu, monkeypatch):
         doubled(1)
     with monkeypatch.context() as bare:
         bare.delenv("TI_CXX")
-        bare.setenv("PATH", "")
         bare.setitem(sys.modules, "ziglang", None)
-        with pytest.raises(ti.TaichiCompilationError, match=r"none was found.*g\+\+.*pip install ziglang.*TI_CXX"):
+        with pytest.raises(ti.TaichiCompilationError, match=r"not installed.*pip install ziglang.*TI_CXX"):
             doubled(1)

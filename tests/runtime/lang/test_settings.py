@@ -91,10 +91,9 @@ def test_what_is_absent_says_so(use):
 
 
 def test_the_paths_that_taichi_programs_import_from():
+    from ti_runtime._lib import core
     from ti_runtime.types.ndarray_type import NdarrayType
     from ti_runtime.types.primitive_types import f32
-
-    from ti_runtime._lib import core
 
     assert (NdarrayType, f32, ti.lang.TaichiSyntaxError) == (ti.types.ndarray, ti.f32, ti.TaichiSyntaxError)
     assert not core.with_vulkan() and core.with_cuda() == ti.lang.misc.is_arch_supported(ti.cuda)

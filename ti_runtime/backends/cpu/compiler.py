@@ -1,6 +1,5 @@
-"""Finds a C++ compiler and makes shared libraries with it."""
+"""Makes shared libraries of C++, with the clang that the `ziglang` package holds or the compiler that TI_CXX names."""
 
-import ctypes
 import importlib.util
 import os
 import platform
@@ -9,12 +8,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from ti_runtime.backends.cache import DiskCache
-from ti_runtime.backends.cpu import gcc_review
+from ti_runtime.backends.cache import DiskCache, default_folder
 from ti_runtime.base.errors import TaichiCompilationError
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.emit.dialects import Cpu, Dialect
@@ -28,7 +27,7 @@ class _Toolchain:
     command: tuple[str, ...]
     identity: str
     libraries: tuple[str, ...] = ("-lm",)
-    is_zig: bool = False
+    level_prefix: tuple[str, ...] = ()
 
 
 def _stamp(path: str) -> str:
@@ -36,34 +35,40 @@ def _stamp(path: str) -> str:
     return f"{os.path.realpath(path)} {status.st_size} {status.st_mtime_ns}"
 
 
-def _zig() -> _Toolchain | None:
+def _zig() -> _Toolchain:
     spec = importlib.util.find_spec("ziglang")
     if spec is None or spec.origin is None:
-        return None
-    command = sys.executable, "-m", "ziglang", "cc", "-g0", "-fno-sanitize=all"
-    return _Toolchain(command, _stamp(spec.origin), is_zig=True)
+        raise TaichiCompilationError(
+            "Kernels for the CPU are compiled by the package ziglang, which is not installed. "
+            "Run `pip install ziglang`, or name another C++ compiler in TI_CXX."
+        )
+    zig = str(Path(spec.origin).with_name("zig"))
+    # Kernels need nothing of zig's run-time library, which it would take seconds to build on each new machine.
+    command = zig, "cc", "-g0", "-fno-sanitize=all", "-fomit-frame-pointer", "-rtlib=none"
+    return _Toolchain(command, _stamp(zig), level_prefix=("-O2", "-Xclang"))  # zig itself reads every level as -O2
 
 
-def _system(command: list[str]) -> _Toolchain | None:
-    if (path := shutil.which(command[0])) is None:
-        return None
+@cache
+def _is_clang(command: tuple[str, ...]) -> bool:
+    macros = subprocess.run([*command, "-dM", "-E", "-x", "c++", "-"], input=b"", capture_output=True).stdout
+    return b"__clang__" in macros
+
+
+def _named(name: str) -> _Toolchain:
+    program, *arguments = shlex.split(name)
+    if (path := shutil.which(program)) is None:
+        raise TaichiCompilationError(f"TI_CXX names the C++ compiler {name!r}, which is not installed.")
+    command = path, *arguments
+    if not _is_clang(command):  # the vectorisers of g++ 11 to 15 get some sums, conditional loads and shuffles wrong
+        command += ("-fno-tree-loop-vectorize", "-fno-tree-slp-vectorize")
     # Kernels need nothing of the C++ library, and linking to it takes longer than compiling one.
     libraries = ("-nodefaultlibs", "-lm", "-lpthread", "-lc", "-lgcc") if sys.platform == "linux" else ("-lm",)
-    return _Toolchain((path, *command[1:]), _stamp(path), libraries)
+    return _Toolchain(command, _stamp(path), libraries)
 
 
 def _toolchain() -> _Toolchain:
-    if chosen := os.environ.get("TI_CXX", "").strip():
-        found = _zig() if chosen == "ziglang" else _system(shlex.split(chosen))
-        if found is None:
-            raise TaichiCompilationError(f"TI_CXX names the C++ compiler {chosen!r}, which is not installed.")
-        return found
-    if found := _system(["g++"]) or _system(["clang++"]) or _system(["c++"]) or _zig():
-        return found
-    raise TaichiCompilationError(
-        "Kernels for the CPU need a C++ compiler, and none was found. "
-        "Install g++ or clang++, or run `pip install ziglang`, or name one in TI_CXX."
-    )
+    name = os.environ.get("TI_CXX", "").strip()
+    return _zig() if name in ("", "ziglang") else _named(name)
 
 
 @cache
@@ -74,14 +79,6 @@ def _processor() -> str:
     except OSError:
         return platform.processor() + platform.node()
     return "\n".join(line for line in first.splitlines() if line.startswith(("model", "flags", "Features", "CPU ")))
-
-
-@cache
-def _has_vector_libm() -> bool:
-    try:
-        return _X86 and hasattr(ctypes.CDLL("libmvec.so.1"), "_ZGVbN4v_tanhf")
-    except OSError:
-        return False
 
 
 def processor_name() -> str:
@@ -108,12 +105,10 @@ class HostCompiler:
 
     def compile(self, source: str, hastily: bool = False) -> bytes:
         toolchain = _toolchain()
-        command = [*toolchain.command, "-O0" if hastily else _level(source), *self._flags()]
-        libraries, options = toolchain.libraries, self.dialect.options
-        if options.fast_math and not options.portable and "-nodefaultlibs" in libraries and _has_vector_libm():
-            command, libraries = [*command, "-DTI_VECTOR_LIBM"], ("-lmvec", *libraries)
-        key = [source, toolchain.identity, _processor(), platform.platform(), *command, *libraries]
-        return self._cache.fetch(key, lambda: _build(toolchain, command, libraries, source))
+        level = ("-O0",) if hastily else (*toolchain.level_prefix, _level(source))
+        command = [*toolchain.command, *level, *self._flags(), "kernels.cpp", "-o", "kernels.so", *toolchain.libraries]
+        key = [source, toolchain.identity, _processor(), platform.platform(), *command]
+        return self._cache.fetch(key, lambda: _run(command, source))
 
 
 def _level(source: str) -> str:
@@ -121,19 +116,21 @@ def _level(source: str) -> str:
     return "-O3" if all(function.count("\n") < _LONGEST_VECTORISED for function in source.split("\n}\n")) else "-O1"
 
 
-def _build(toolchain: _Toolchain, command: list[str], libraries: tuple[str, ...], source: str) -> bytes:
-    if "-O3" in command and not toolchain.is_zig and (gcc := gcc_review.identify(tuple(command))):
-        return gcc_review.reviewed(gcc, lambda flags, text: _run(command + flags, libraries, text), source)
-    return _run(command, libraries, source)[0]
+def _zig_caches(scratch: str) -> dict[str, str]:
+    """Zig would keep every object file for ever. Only its stubs of the C library are worth keeping, if they can be."""
+    lasting = default_folder() / "zig"
+    with suppress(OSError):
+        lasting.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        lasting.mkdir(exist_ok=True)
+    shared = str(lasting) if os.access(lasting, os.W_OK) else scratch
+    return {"ZIG_LOCAL_CACHE_DIR": scratch, "ZIG_GLOBAL_CACHE_DIR": shared}
 
 
-def _run(command: list[str], libraries: tuple[str, ...], source: str) -> tuple[bytes, dict[str, str]]:
+def _run(command: list[str], source: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="ti-runtime-") as folder:
         Path(folder, "kernels.cpp").write_text(source)
-        full = [*command, "kernels.cpp", "-o", "kernels.so", *libraries]
-        english = os.environ | {"LC_ALL": "C"}
-        done = subprocess.run(full, cwd=folder, env=english, capture_output=True, text=True, errors="replace")
+        settings = os.environ | _zig_caches(folder)
+        done = subprocess.run(command, cwd=folder, env=settings, capture_output=True, text=True, errors="replace")
         if done.returncode:
-            raise TaichiCompilationError(f"The C++ compiler failed: {shlex.join(full)}\n{done.stderr[:4000]}")
-        reports = {path.name: path.read_text(errors="replace") for path in Path(folder).glob("*.txt")}
-        return Path(folder, "kernels.so").read_bytes(), reports
+            raise TaichiCompilationError(f"The C++ compiler failed: {shlex.join(command)}\n{done.stderr[:4000]}")
+        return Path(folder, "kernels.so").read_bytes()

@@ -6,12 +6,6 @@ enum { TI_BEGIN = -1, TI_FINISH = -2 };
 // Makes the compiler store what it has computed, and load it anew.
 TI_INLINE void ti_fence(void* memory) { asm volatile("" : : "r"(memory) : "memory"); }
 
-// A sum that nobody needs and that the compiler cannot drop; see gcc_review.py.
-struct ti_odd_sum {
-  u32 bits = 0;
-  ~ti_odd_sum() { asm volatile("" : : "r"(bits)); }
-};
-
 // Rounds to nearest even. Adding 0.5 makes the processor do that for results too small to be normal.
 TI_INLINE u16 ti_narrow(f32 x) {
   const u32 bits = ti_bit_cast<u32>(x), sign = bits >> 16 & 0x8000, size = bits & 0x7fffffff;
@@ -31,20 +25,8 @@ TI_INLINE f32 ti_widen(u16 bits) {
 #define TI_BUILTIN2(name) TI_MATH2(name, __builtin_##name##f, __builtin_##name)
 TI_BUILTIN1(sqrt) TI_BUILTIN1(floor) TI_BUILTIN1(ceil) TI_BUILTIN1(round) TI_BUILTIN2(fmod)
 
-// glibc 2.35 has vector forms of these, good to four units in the last place. Under other names GCC does not know them
-// as built-ins, which it would merge into a sincos that has no such form.
-#if defined(TI_VECTOR_LIBM) && !defined(__clang__)
-#define TI_SIMD(T, name, ...) \
-  extern "C" T ti_libm_##name(__VA_ARGS__) asm(#name) __attribute__((simd("notinbranch"), const, nothrow));
-#define TI_LIBM1(name) TI_SIMD(f32, name##f, f32) TI_SIMD(f64, name, f64) TI_MATH1(name, ti_libm_##name##f, ti_libm_##name)
-#define TI_LIBM2(name) \
-  TI_SIMD(f32, name##f, f32, f32) TI_SIMD(f64, name, f64, f64) TI_MATH2(name, ti_libm_##name##f, ti_libm_##name)
-#else
-#define TI_LIBM1 TI_BUILTIN1
-#define TI_LIBM2 TI_BUILTIN2
-#endif
-TI_LIBM1(sin) TI_LIBM1(cos) TI_LIBM1(tan) TI_LIBM1(asin) TI_LIBM1(acos) TI_LIBM1(tanh) TI_LIBM1(exp) TI_LIBM1(log)
-TI_LIBM2(pow) TI_LIBM2(atan2)
+TI_BUILTIN1(sin) TI_BUILTIN1(cos) TI_BUILTIN1(tan) TI_BUILTIN1(asin) TI_BUILTIN1(acos) TI_BUILTIN1(tanh)
+TI_BUILTIN1(exp) TI_BUILTIN1(log) TI_BUILTIN2(pow) TI_BUILTIN2(atan2)
 TI_MATH1(abs, __builtin_fabsf, __builtin_fabs)
 TI_MATH1(rsqrt, 1.0f / __builtin_sqrtf, 1.0 / __builtin_sqrt)
 
