@@ -1,4 +1,4 @@
-"""Time a sweep of tiny points, and watch its memory: python scripts/bench_sweep.py [POINTS] [--local]
+"""Time a sweep of tiny points, and watch its memory: python scripts/benchmark/sweep.py [POINTS] [--local]
 
 The time is that of the whole command, start-up included, so nearly all of it is overhead.
 """
@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-HEAT = Path(__file__).parents[1] / "configs/heat.yaml"
+HEAT = Path(__file__).parents[2] / "configs/heat.yaml"
 
 
 def _memory(process: psutil.Process) -> int:

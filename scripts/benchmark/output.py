@@ -1,6 +1,6 @@
 """What the run stage and its output cost.
 
-    python -m scripts.benchmark_output [--arch cuda] [--mib 256] [--snapshots 20] [--folder DIR] [PART ...]
+    python -m scripts.benchmark.output [--arch cuda] [--mib 256] [--snapshots 20] [--folder DIR] [PART ...]
 
 loop       a run with output off, against one launch of the bare graph, on a small and a large grid
 snapshots  a snapshot after each second of compute, against the same run with output off; peak host memory
