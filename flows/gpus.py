@@ -1,10 +1,12 @@
 """Finding this machine's GPUs without starting CUDA, and taking turns on them.
 
 The locks are the operating system's, so a process that dies gives its GPU back whatever a server remembers.
+A process that we start is shown only its GPU. Any other keeps its environment, and tells the runtime which GPU to use.
 """
 
 import errno
 import functools
+import itertools
 import os
 import subprocess
 import tempfile
@@ -12,13 +14,24 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from ti_flows import locks
 from ti_flows.stepping import RunFailed, Stopped
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
-_held_until_exit = threading.Event()
+
+
+@dataclass
+class _Claim:
+    """A CUDA context lasts as long as its process, and so a process stays with the first GPU that it gets."""
+
+    gpu: str | None = None
+    is_locked_until_exit: bool = False
+
+
+_claim = _Claim()
 
 
 @functools.cache
@@ -36,7 +49,18 @@ def visible() -> list[str]:
     if not installed or VISIBLE not in os.environ:
         return list(installed)
     names = [name.strip() for name in os.environ[VISIBLE].split(",")]
-    return [name for name in names if name.startswith(("GPU-", "MIG-")) or _is_index(name)]
+    # CUDA ignores all that follows a name that it does not know.
+    return list(itertools.takewhile(lambda name: name.startswith(("GPU-", "MIG-")) or _is_index(name), names))
+
+
+def claimed() -> int | str | None:
+    """The GPU that this process has claimed among several, as its CUDA ordinal or else its UUID.
+
+    CUDA numbers the GPUs in the order of the variable. Without that, its order need not be nvidia-smi's.
+    """
+    if _claim.gpu is None or len(gpus := visible()) < 2:
+        return None
+    return gpus.index(_claim.gpu) if VISIBLE in os.environ else _claim.gpu
 
 
 def _is_index(name: str) -> bool:
@@ -77,11 +101,12 @@ def _try_lock(gpu: str) -> int | None:
         ) from None
 
 
-def _take_turn(arch: str, stop: threading.Event, waiting: Callable[[str], None]) -> int | None:
-    """Lock the first GPU to come free. CUDA reads the choice once, so the process keeps that GPU from then on."""
-    gpus = [] if arch == "cpu" or _held_until_exit.is_set() else visible()
-    if not gpus:
-        return None
+def _first_free(gpus: list[str]) -> tuple[str, int] | None:
+    return next(((gpu, descriptor) for gpu in gpus if (descriptor := _try_lock(gpu)) is not None), None)
+
+
+def _wait_for_one(gpus: list[str], stop: threading.Event, waiting: Callable[[str], None]) -> tuple[str, int]:
+    """Lock the first GPU to come free. Closing the descriptor unlocks it."""
     if (held := _first_free(gpus)) is None:
         waiting("Every GPU is in use by another run. Waiting for one.")
     while held is None:
@@ -89,13 +114,29 @@ def _take_turn(arch: str, stop: threading.Event, waiting: Callable[[str], None])
         if stop.is_set():
             raise Stopped("Stopped while waiting for a GPU.")
         held = _first_free(gpus)
-    os.environ[VISIBLE], descriptor = held
+    return held
+
+
+@contextmanager
+def for_child(stop: threading.Event, waiting: Callable[[str], None]) -> Iterator[dict[str, str]]:
+    """Hold one of the visible GPUs for a block. Gives the environment that shows a new process only that one."""
+    gpu, descriptor = _wait_for_one(visible(), stop, waiting)
+    try:
+        yield {VISIBLE: gpu}
+    finally:
+        os.close(descriptor)
+
+
+def _take_turn(arch: str, stop: threading.Event, waiting: Callable[[str], None]) -> int | None:
+    if arch == "cpu" or _claim.is_locked_until_exit or not visible():
+        return None
+    _claim.gpu, descriptor = _wait_for_one([_claim.gpu] if _claim.gpu else visible(), stop, waiting)
     return descriptor
 
 
 @contextmanager
 def reserved(arch: str, stop: threading.Event, waiting: Callable[[str], None]) -> Iterator[None]:
-    """Hold a GPU for a block."""
+    """Claim a GPU for this process, and hold it for a block."""
     descriptor = _take_turn(arch, stop, waiting)
     try:
         yield
@@ -107,8 +148,4 @@ def reserved(arch: str, stop: threading.Event, waiting: Callable[[str], None]) -
 def hold(arch: str, stop: threading.Event, waiting: Callable[[str], None]) -> None:
     """Hold a GPU until the process ends. In exclusive mode, its CUDA context keeps others out for that long."""
     if _take_turn(arch, stop, waiting) is not None:
-        _held_until_exit.set()
-
-
-def _first_free(gpus: list[str]) -> tuple[str, int] | None:
-    return next(((gpu, descriptor) for gpu in gpus if (descriptor := _try_lock(gpu)) is not None), None)
+        _claim.is_locked_until_exit = True

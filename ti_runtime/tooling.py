@@ -10,7 +10,7 @@ import numpy as np
 from ti_runtime.arrays.annotations import NdarrayType, RWTextureType, Template, TextureType
 from ti_runtime.arrays.dense import Dense
 from ti_runtime.arrays.field import Field
-from ti_runtime.backends.devices import why_no_cuda
+from ti_runtime.backends.devices import use_gpu, why_no_cuda
 from ti_runtime.backends.protocol import Marker
 from ti_runtime.base import dtypes
 from ti_runtime.frontend.kernel import Kernel
@@ -28,7 +28,17 @@ from ti_runtime.runtime.view import View
 from ti_runtime.values.expr import primitive
 from ti_runtime.values.matrix_type import MatrixType, element_of
 
-__all__ = ["SCHEME", "Download", "Fingerprint", "Marker", "Parameter", "View", "fixed_arch_and_seed", "why_no_cuda"]
+__all__ = [
+    "SCHEME",
+    "Download",
+    "Fingerprint",
+    "Marker",
+    "Parameter",
+    "View",
+    "fixed_arch_and_seed",
+    "use_gpu",
+    "why_no_cuda",
+]
 
 
 def cuda_available() -> bool:

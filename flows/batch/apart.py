@@ -5,7 +5,6 @@ A context lasts as long as its process. It takes memory, and on a GPU in exclusi
 
 import contextlib
 import logging
-import os
 import queue
 import signal
 import threading
@@ -42,8 +41,8 @@ def without_cuda_here(
     if all(job.arch == "cpu" for job in jobs) or not gpus.visible():
         return work()
     stop = stop or threading.Event()
-    with _choice_of_gpus_kept(), gpus.reserved("auto" if takes_turn else "cpu", stop, log.info):
-        pool = ProcessPoolExecutor(1)
+    with gpus.for_child(stop, log.info) if takes_turn else contextlib.nullcontext() as env:
+        pool = ProcessPoolExecutor(1, env=env)
         try:
             with signals_held_back():
                 future = pool.submit(_logged, work)
@@ -61,19 +60,6 @@ def without_cuda_here(
     for record in records:
         log.log(record.levelno, record.getMessage())
     return outcome
-
-
-@contextlib.contextmanager
-def _choice_of_gpus_kept() -> Iterator[None]:
-    """Reserving a GPU hides the others, which the caller's workers will want."""
-    before = os.environ.get(gpus.VISIBLE)
-    try:
-        yield
-    finally:
-        if before is None:
-            os.environ.pop(gpus.VISIBLE, None)
-        else:
-            os.environ[gpus.VISIBLE] = before
 
 
 def _logged(work: Callable[[], T]) -> tuple[T, list[logging.LogRecord]]:

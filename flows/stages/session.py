@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from ti_flows import stepping, store
+from ti_flows import gpus, stepping, store
 from ti_flows.errors import in_bytes
 from ti_flows.job import Job
 from ti_flows.job.describe import describe
@@ -33,6 +33,11 @@ class Session:
         self.arrays: dict[str, Any] = {}
         self.allocated: Mapping[str, Layout] = {}
         self.compiled: dict[str, Any] = {}
+        if arch == ti.cuda and (gpu := gpus.claimed()) is not None:
+            try:
+                tooling.use_gpu(gpu)
+            except ti.TaichiRuntimeError as error:
+                raise stepping.RunFailed(str(error)) from None
         with kernels.seeded(job.seed) as has_drawn, kernels.loaded(job, arch) as self.kernels:
             self.inputs = inputs or Inputs(job)
             self.graphs = Graphs(job, self.kernels, self.layouts(job), looped=looped)

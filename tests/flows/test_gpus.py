@@ -1,5 +1,6 @@
 """The locks are real. The list of GPUs comes from a script that answers as nvidia-smi does."""
 
+import contextlib
 import errno
 import fcntl
 import os
@@ -16,7 +17,7 @@ import sys, threading
 from ti_flows import gpus
 for _ in range(2):
     gpus.hold("auto", threading.Event(), sys.exit)
-print(*gpus.visible(), flush=True)
+print(gpus.claimed(), flush=True)
 sys.stdin.read()
 """
 
@@ -28,36 +29,36 @@ def two_gpus(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", {**os.environ, "TI_FLOWS_LOCK_DIR": str(tmp_path)})
     os.environ.pop(gpus.VISIBLE, None)
     os.environ["PATH"] = str(tmp_path)
+    monkeypatch.setattr(gpus, "_claim", gpus._Claim())
     gpus._installed.cache_clear()
     yield
     gpus._installed.cache_clear()
 
 
+@contextlib.contextmanager
 def take(stop, waiting=pytest.fail):
-    os.environ.pop(gpus.VISIBLE, None)  # As in a new process.
-    return gpus.reserved("auto", stop, waiting)
+    with gpus.for_child(stop, waiting) as env:
+        yield env[gpus.VISIBLE]
 
 
 def test_each_run_gets_a_gpu_of_its_own_and_a_third_waits():
     stop = threading.Event()
-    with take(stop):
-        assert gpus.visible() == ["GPU-a"]
-        with take(stop):
-            assert gpus.visible() == ["GPU-b"]
-            with pytest.raises(Stopped), take(stop, lambda _: stop.set()):
-                pass
-    with take(threading.Event()):
-        assert gpus.visible() == ["GPU-a"]
+    with take(stop) as first, take(stop) as second:
+        assert (first, second) == ("GPU-a", "GPU-b")
+        with pytest.raises(Stopped), take(stop, lambda _: stop.set()):
+            pass
+    with take(threading.Event()) as gpu:
+        assert gpu == "GPU-a"
 
 
 def test_a_gpu_that_is_held_comes_free_only_when_its_process_ends():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", HOLD], env=os.environ, **pipes) as holder:
         assert holder.stdout.readline() == b"GPU-a\n"
-        with take(threading.Event()):
-            assert gpus.visible() == ["GPU-b"]
-    with take(threading.Event()):
-        assert gpus.visible() == ["GPU-a"]
+        with take(threading.Event()) as gpu:
+            assert gpu == "GPU-b"
+    with take(threading.Event()) as gpu:
+        assert gpu == "GPU-a"
 
 
 def test_a_gpu_has_one_lock_whether_it_is_named_by_index_or_by_id():
@@ -68,7 +69,20 @@ def test_a_gpu_has_one_lock_whether_it_is_named_by_index_or_by_id():
             pass
 
 
-@pytest.mark.parametrize(("setting", "expected"), [("1", ["1"]), ("", []), ("-1", []), ("GPU-b,0", ["GPU-b", "0"])])
+@pytest.mark.parametrize(("setting", "second"), [({}, "GPU-b"), ({gpus.VISIBLE: "1,0"}, 1)])
+def test_a_process_keeps_its_environment_and_stays_with_the_gpu_that_it_first_got(setting, second):
+    os.environ.update(setting)
+    before, stop = dict(os.environ), threading.Event()
+    assert gpus.claimed() is None
+    with take(stop), gpus.reserved("auto", stop, pytest.fail):
+        assert (gpus.claimed(), os.environ) == (second, before)
+    with gpus.reserved("auto", stop, pytest.fail):  # The first is free now.
+        assert gpus.claimed() == second
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"), [("1", ["1"]), ("", []), ("-1", []), ("GPU-b,0", ["GPU-b", "0"]), ("1,-1,0", ["1"])]
+)
 def test_the_users_choice_of_gpus_is_kept(setting, expected):
     os.environ[gpus.VISIBLE] = setting
     assert gpus.visible() == expected
@@ -103,14 +117,14 @@ def read_only_lock(tmp_path, monkeypatch):
 
 def test_on_nfs_runs_take_turns_and_other_users_may_write_the_lock(nfs, tmp_path):
     stop = threading.Event()
-    with take(stop), take(stop):
-        assert gpus.visible() == ["GPU-b"]
+    with take(stop), take(stop) as second:
+        assert second == "GPU-b"
     assert (tmp_path / "ti-flows-GPU-a.lock").stat().st_mode & 0o777 == 0o666
 
 
 def test_a_lock_that_may_only_be_read_serves_on_a_local_disk(read_only_lock):
-    with take(threading.Event()):
-        assert gpus.visible() == ["GPU-a"]
+    with take(threading.Event()) as gpu:
+        assert gpu == "GPU-a"
 
 
 def test_a_lock_that_may_only_be_read_is_explained_on_nfs(read_only_lock, nfs):

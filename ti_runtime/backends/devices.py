@@ -9,12 +9,22 @@ from ti_runtime.backends.cache import DiskCache
 from ti_runtime.backends.cpu.backend import MOST_THREADS, CpuBackend, usable_cores
 from ti_runtime.backends.cpu.compiler import HostCompiler
 from ti_runtime.backends.cpu.pool import DRIVER_SOURCE
+from ti_runtime.backends.cuda import ordinal_of_uuid
 from ti_runtime.backends.cuda import why_unavailable as why_no_cuda
 from ti_runtime.backends.protocol import Backend, Compiler, GpuExchange
 from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.base.options import Options
 
-__all__ = ["MOST_THREADS", "Target", "gpu_exchange", "portable_target", "start", "usable_cores", "why_no_cuda"]
+__all__ = [
+    "MOST_THREADS",
+    "Target",
+    "gpu_exchange",
+    "portable_target",
+    "start",
+    "usable_cores",
+    "use_gpu",
+    "why_no_cuda",
+]
 
 _OLDEST_GPU = 70
 
@@ -25,6 +35,13 @@ def start(arch: str, options: Options, disk_cache: DiskCache, stack_bytes: int) 
     from ti_runtime.backends.cuda.backend import CudaBackend
 
     return CudaBackend(options, disk_cache, stack_bytes)
+
+
+def use_gpu(gpu: int | str) -> None:
+    """The programs that this thread starts use the GPU with this ordinal or UUID. No other GPU gets a context."""
+    from ti_runtime.backends.cuda.device import make_current
+
+    make_current(gpu if isinstance(gpu, int) else ordinal_of_uuid(gpu))
 
 
 def gpu_exchange() -> GpuExchange:

@@ -160,7 +160,8 @@ def test_a_second_ctrl_c_ends_the_workers_of_a_step_that_never_ends(folder):
 def test_where_there_is_a_gpu_only_other_processes_load_a_sweeps_kernels(folder):
     """Loading them is what starts CUDA. The list of GPUs comes from a script that answers as nvidia-smi does."""
     (folder.path / folder.write("bin/nvidia-smi", "#!/bin/sh\necho GPU-a\n")).chmod(0o755)
-    folder.edit("counter.py", "@ti", "import os\nprint(os.getpid(), file=open('loads', 'a'), flush=True)\n\n@ti")
+    note = "print(os.getpid(), os.environ['CUDA_VISIBLE_DEVICES'], file=open('loads', 'a'), flush=True)"
+    folder.edit("counter.py", "@ti", f"import os\n{note}\n\n@ti")
     env = {"PATH": f"{folder.path}/bin:{os.environ['PATH']}", "TI_FLOWS_LOCK_DIR": str(folder.path)}
     env["CUDA_VISIBLE_DEVICES"] = None
     command = ["ti_flows", "run", "counter.yaml", "arch=auto", "--local"]
@@ -169,7 +170,9 @@ def test_where_there_is_a_gpu_only_other_processes_load_a_sweeps_kernels(folder)
     process = folder.start(*command, "sweep.add=[1,2]", env=env)
     assert process.wait() == 0
     assert_counter("out/add=2", 10, add=2)
-    assert {str(refused.pid), str(process.pid)}.isdisjoint((folder.path / "loads").read_text().split())
+    loads = dict(map(str.split, (folder.path / "loads").read_text().splitlines()))
+    assert {str(refused.pid), str(process.pid)}.isdisjoint(loads)
+    assert set(loads.values()) == {"GPU-a"}
 
 
 def test_a_sweep_runs_and_opens_on_s3(folder, s3):

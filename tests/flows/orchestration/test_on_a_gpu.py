@@ -1,9 +1,11 @@
 """Which processes hold the GPU, and when."""
 
 import os
+import threading
 from pathlib import Path
 
 import pytest
+import ti_flows
 from ti_flows import gpus
 
 from tests.flows.helpers import assert_counter, eventually, store_of, wait_for_checkpoint
@@ -48,3 +50,23 @@ def test_a_sweeps_parent_has_no_cuda_context(folder, server, one_gpu, options):
     assert not has_started_cuda(parent.pid)
     parent.press_ctrl_c()
     assert parent.wait() == 130
+
+
+def test_a_run_in_this_process_uses_the_gpu_that_it_claimed(folder, monkeypatch):
+    """A second GPU, which is listed first and is busy, exists only in the list."""
+    if len(gpus._installed()) > 1:
+        pytest.skip("it would move the tests that follow to another GPU")
+    [ours] = gpus._installed()
+    monkeypatch.delenv(gpus.VISIBLE, raising=False)
+    monkeypatch.setenv("TI_FLOWS_LOCK_DIR", str(folder.path))
+    monkeypatch.setattr(gpus, "_installed", lambda: ("GPU-absent", ours))
+    monkeypatch.setattr(gpus, "_claim", gpus._Claim())
+    stop = threading.Event()
+    with gpus.for_child(stop, pytest.fail), gpus.reserved("cuda", stop, pytest.fail):
+        ti_flows.run("counter.yaml", {"arch": "cuda"}, local=True)
+    assert_counter("out", 10)
+    assert (gpus.claimed(), os.environ.get(gpus.VISIBLE)) == (ours, None)
+
+    gpus._claim.gpu = "GPU-absent"
+    with pytest.raises(ti_flows.RunError, match="CUDA does not show GPU-absent"):
+        ti_flows.run("counter.yaml", {"arch": "cuda", "output": "other"}, local=True)

@@ -17,8 +17,9 @@ ROOT = Path(__file__).parents[3]
 DRIVER = """
 #include <stdlib.h>
 int cuInit(unsigned flags) { return 0; }
-int cuDeviceGetCount(int* count) { *count = 1; return 0; }
+int cuDeviceGetCount(int* count) { *count = 2; return 0; }
 int cuDeviceGet(int* device, int ordinal) { *device = ordinal; return 0; }
+int cuDeviceGetUuid(char* uuid, int device) { for (int k = 0; k < 16; k++) uuid[k] = k * (2 - device); return 0; }
 int cuDriverGetVersion(int* version) { *version = atoi(getenv("DRIVER")); return 0; }
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
     int card = atoi(getenv("CARD"));
@@ -68,6 +69,20 @@ def test_a_misfit_names_its_cause_and_its_cure(driver_folder, start, output_of, 
     machine = {"LD_LIBRARY_PATH": driver_folder, "DRIVER": str(driver), "CARD": str(card)}
     message = output_of(start(INIT.format(prepare=prepare), **machine))
     assert cause in message and cure in message
+
+
+def test_a_gpu_is_found_by_the_name_that_nvidia_smi_gives_it(driver_folder, start, output_of):
+    source = """
+        from ti_runtime.backends.cuda import ordinal_of_uuid
+
+        print(ordinal_of_uuid("GPU-00010203-0405-0607-0809-0a0b0c0d0e0f"))
+        print(ordinal_of_uuid("GPU-00020406-080a-0c0e-1012-1416181a1c1e"))
+        try:
+            ordinal_of_uuid("GPU-other")
+        except ti.TaichiRuntimeError as error:
+            print(error)
+    """
+    assert output_of(start(source, LD_LIBRARY_PATH=driver_folder)).startswith("1\n0\nCUDA does not show GPU-other.")
 
 
 @needs_cuda_13

@@ -2,6 +2,9 @@
 
 import ctypes
 import importlib.util
+import uuid
+
+from ti_runtime.base.errors import TaichiRuntimeError
 
 # CuPy's two builds are different packages with the same files, so pip does not replace one with the other.
 INSTALL_CUDA_12 = "run `pip uninstall cupy-cuda13x`, then install the extra cuda12"
@@ -31,6 +34,19 @@ def why_unavailable() -> str | None:
     if (installed := int(bindings.__version__.partition(".")[0])) > major:
         return f"{supported}, but the installed packages are for CUDA {installed}: {INSTALL_CUDA_12}"
     return None
+
+
+def ordinal_of_uuid(name: str) -> int:
+    """Of the GPU that nvidia-smi calls `GPU-...`. This makes no context."""
+    driver = ctypes.CDLL("libcuda.so.1")
+    count, device, found = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(16)
+    driver.cuInit(0)
+    driver.cuDeviceGetCount(ctypes.byref(count))
+    for ordinal in range(count.value):
+        driver.cuDeviceGet(ctypes.byref(device), ordinal)
+        if not driver.cuDeviceGetUuid(found, device) and name == f"GPU-{uuid.UUID(bytes=found.raw)}":
+            return ordinal
+    raise TaichiRuntimeError(f"CUDA does not show {name}. Name the GPUs that it can use in CUDA_VISIBLE_DEVICES.")
 
 
 def _capability(driver: ctypes.CDLL, ordinal: int) -> tuple[int, ...]:

@@ -37,6 +37,13 @@ def _current_device() -> Any:
         raise TaichiRuntimeError(f"CuPy is for a newer CUDA than the NVIDIA driver: {INSTALL_CUDA_12}.") from None
 
 
+def make_current(ordinal: int) -> None:
+    try:
+        cupy.cuda.Device(ordinal).use()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise TaichiRuntimeError(f"Cannot use GPU {ordinal}: {error}") from None
+
+
 class Device:
     """CuPy's current device."""
 
