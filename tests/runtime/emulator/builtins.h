@@ -78,7 +78,12 @@ EMULATED_ATOMIC(atomicOr, before | value)
 EMULATED_ATOMIC(atomicXor, before ^ value)
 EMULATED_ATOMIC(atomicMin, value < before ? value : before)
 EMULATED_ATOMIC(atomicMax, value > before ? value : before)
-EMULATED_ATOMIC(atomicInc, before >= value ? 0 : before + 1)
+static unsigned atomicInc(unsigned* ticket, unsigned last) {
+  const unsigned before = *ticket;
+  *ticket = before >= last ? 0 : before + 1;
+  emulator::let_other_blocks_overtake();
+  return before;
+}
 template <class T> static T atomicCAS(T* place, T expected, T value) {
   const T before = *place;
   if (before == expected) *place = value;

@@ -2,10 +2,12 @@
 //
 // Blocks run one after the other. The threads of a block are fibers, each of which runs until it reaches a barrier, a
 // shuffle or its end. A warp goes on until it needs the rest of its block. The orders of blocks, warps and lanes are
-// scrambled, so code that lacks a barrier reads what is not there yet.
+// scrambled, so code that lacks a barrier reads what is not there yet. The first block to take a ticket is held up
+// right there until all others have ended.
 #include <setjmp.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <ucontext.h>
@@ -35,7 +37,7 @@ static struct Fiber {
   jmp_buf resume;
   char* stack;
   bool has_awaited;
-} fibers[MOST_THREADS];
+} fibers[2 * MOST_THREADS];  // the odd ones serve while a block is held up
 static unsigned ready_fibers;  // these wait to begin a thread
 
 static struct Launch {
@@ -49,7 +51,10 @@ static struct Launch {
   Stop warp_stop, block_stop;  // of the first thread to stop
   unsigned votes, counted_votes;
   Word offers[WARP], published_offers[WARP];
+  bool is_overtaking;
 } launch;
+
+static jmp_buf held_block;
 
 static sigjmp_buf host;
 static char failure[256];
@@ -97,9 +102,11 @@ static void begin_block() {
   begin_warps();
 }
 
+static Fiber& own_fiber() { return fibers[2 * threadIdx.x + launch.is_overtaking]; }
+
 static Fiber& fiber_whose_turn_it_is() {
   threadIdx.x = launch.warp * WARP + (launch.lane_turn ^ launch.lane_flips);
-  return fibers[threadIdx.x];
+  return own_fiber();
 }
 
 static void require_together(Stop& first, Stop own, bool is_first) {
@@ -136,9 +143,10 @@ static bool advance(Stop stop) {
 
 // Returns when it is this thread's turn again.
 static void wait_at(Stop stop) {
-  if (_setjmp(fibers[threadIdx.x].resume)) return;
-  if (!advance(stop)) siglongjmp(host, 1);
-  _longjmp(fiber_whose_turn_it_is().resume, 1);
+  if (_setjmp(own_fiber().resume)) return;
+  if (advance(stop)) _longjmp(fiber_whose_turn_it_is().resume, 1);
+  if (launch.is_overtaking) _longjmp(held_block, 1);
+  siglongjmp(host, 1);
 }
 
 unsigned meet_block(bool vote, int line) {
@@ -154,26 +162,43 @@ const Word* meet_warp(unsigned mask, Word offer, int line) {
   return launch.published_offers;
 }
 
-void await_predecessor() { fibers[threadIdx.x].has_awaited = true; }
+void await_predecessor() { own_fiber().has_awaited = true; }
+
+void let_other_blocks_overtake() {
+  if (launch.is_overtaking || launch.block_turn + 1 == gridDim.x) return;
+  const Launch held = launch;
+  const Dim thread = threadIdx, block = blockIdx;
+  const size_t size = launch.kernel->shared_end - launch.kernel->shared_begin;
+  void* const shared = memcpy(malloc(size), launch.kernel->shared_begin, size);
+  if (!_setjmp(held_block)) {
+    launch.is_overtaking = true, launch.block_turn++;
+    begin_block();
+    _longjmp(fiber_whose_turn_it_is().resume, 1);
+  }
+  launch = held, launch.block_turn = gridDim.x - 1;
+  threadIdx = thread, blockIdx = block;
+  memcpy(launch.kernel->shared_begin, shared, size);
+  free(shared);
+}
 
 static void fiber_main() {
   if (!_setjmp(fibers[ready_fibers].resume)) siglongjmp(host, 1);
   for (;;) {
-    fibers[threadIdx.x].has_awaited = false;
+    own_fiber().has_awaited = false;
     launch.kernel->run(launch.parameter);
-    if (launch.starts_early && !fibers[threadIdx.x].has_awaited) fail("starts early, and never waits for the task before");
+    if (launch.starts_early && !own_fiber().has_awaited) fail("starts early, and never waits for the task before");
     wait_at({Stop::END, 0});
   }
 }
 
-static void prepare_fiber(unsigned thread) {
-  char*& stack = fibers[thread].stack;
+static void prepare_fiber(unsigned number) {
+  char*& stack = fibers[number].stack;
   if (!stack) stack = (char*)mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   mprotect(stack, getpagesize(), PROT_NONE);
   ucontext_t context;
   getcontext(&context);
   context.uc_stack.ss_sp = stack;
-  context.uc_stack.ss_size = STACK_BYTES - thread * 320 % 16384;  // so that the tops lie in different cache sets
+  context.uc_stack.ss_size = STACK_BYTES - number * 160 % 16384;  // so that the tops lie in different cache sets
   makecontext(&context, fiber_main, 0);
   if (!sigsetjmp(host, 0)) setcontext(&context);
 }
@@ -189,7 +214,7 @@ extern "C" const char* launch_grid(const Kernel* kernel, const void* parameter, 
                                    bool starts_early, Word seed) {
   if (!blocks || blocks >> 31) return "the number of blocks is out of range";
   if (!threads || threads > MOST_THREADS || threads > kernel->most_threads) return "the size of a block is out of range";
-  for (; ready_fibers < threads; ready_fibers++) prepare_fiber(ready_fibers);
+  for (; ready_fibers < 2 * threads; ready_fibers++) prepare_fiber(ready_fibers);
   launch = {kernel, parameter, starts_early, seed * 0x9e3779b97f4a7c15ull, (threads + WARP - 1) / WARP};
   gridDim = {blocks, 1, 1}, blockDim = {threads, 1, 1};
   blockIdx.x = random_below(blocks), launch.block_stride = random_stride(blocks);

@@ -28,6 +28,7 @@ BODIES = {
     "unset": "__shared__ int s[96]; x[i] = s[t]; s[t] = 0;",
     "arrival": "x[1 + i] = ti_atomic(ti_op_add(), x, 1);",
     "ticket": "x[1 + i] = 1; if (ti_is_last_block((u32*)x)) for (int k = 1; k <= 480; k++) x[481 + t] += x[k];",
+    "early_ticket": "if (!t) x[500 + blockIdx.x] = atomicInc((u32*)x, 4); __syncthreads(); x[1 + i] = x[0];",
     "some_leave": "if (t < 40) __syncthreads();",
     "two_barriers": "if (t < 64) __syncthreads();\nelse __syncthreads();",
     "lanes_leave": "if (t % 2) x[i] = __shfl_sync(~0u, i, 0);",
@@ -102,6 +103,12 @@ def test_one_block_is_last_sees_the_work_of_all_and_leaves_the_ticket_at_zero(la
     numbers = launch("ticket")
     assert numbers[0] == 0
     assert numbers[481 : 481 + THREADS].tolist() == [POINT.size] * THREADS
+
+
+def test_the_first_block_to_take_a_ticket_goes_on_only_after_the_last(launch):
+    numbers = launch("early_ticket")
+    tickets, count_seen = numbers[500 : 500 + BLOCKS], by_thread(numbers[1:])[:, 0]
+    assert count_seen[np.argsort(tickets)].tolist() == [0, 2, 3, 4, 0]  # the fifth ticket wraps the count to zero
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,118 @@
+"""Results that come out wrong if a loop is laid onto a CUDA grid with one particular mistake."""
+
+import numpy as np
+import pytest
+
+import ti_runtime as ti
+
+Line, Grid = ti.types.ndarray(ndim=1), ti.types.ndarray(ndim=2)
+
+
+@pytest.mark.parametrize("first_column", [0, 5])
+@pytest.mark.parametrize("shape", [(3, 7), (5, 133), (3, 1061)], ids=str)
+def test_each_point_of_a_box_runs_once_wherever_its_rows_begin(cuda, shape, first_column):
+    @ti.kernel
+    def count(x: Grid):
+        for i, j in ti.ndrange(x.shape[0], (first_column, x.shape[1] - 1)):
+            x[i, j] += 1
+
+    count(x := np.zeros(shape, np.int32))
+    assert x.tolist() == [[0] * first_column + [1] * (shape[1] - first_column - 1) + [0]] * shape[0]
+
+
+def test_each_point_runs_once_in_a_run_time_range_that_is_larger_than_the_grid(cuda):
+    @ti.kernel
+    def count(x: Grid, rows: ti.i32):
+        for i, j in ti.ndrange(rows, x.shape[1]):
+            x[i, j] += 1
+
+    count(x := np.zeros((1200, 1001), np.int32), 1199)
+    assert (x[:-1] == 1).all() and not x[-1].any()
+
+
+def test_the_code_after_a_loop_sees_all_that_every_block_wrote(cuda):
+    @ti.kernel
+    def fill_and_sum(x: Line, total: Line, number: ti.i32):
+        for i in x:
+            x[i] = number
+        total[0] = 0
+        ti.loop_config(serialize=True)
+        for i in range(x.shape[0]):
+            total[0] += x[i]
+
+    x, total = ti.ndarray(ti.i32, 640), ti.ndarray(ti.i32, 1)
+    for number in range(1, 5):
+        fill_and_sum(x, total, number)
+        assert total[0] == 640 * number
+
+
+def test_no_lane_overwrites_what_another_has_yet_to_read(cuda, scene, noise):
+    @ti.kernel
+    def normalise(a: Grid, shift: Line):
+        for i in shift:
+            pivot = a[i, 0]
+            for j in range(a.shape[1]):
+                a[i, j] = a[i, j] / pivot + shift[i]
+            shift[i] = pivot
+
+    a, shift = 1 + noise(71, 203), noise(71)
+    rows = scene([(normalise, "a shift")], a=a, shift=shift)
+    result = rows.run()
+    np.testing.assert_allclose(result["a"], a / a[:, :1] + shift[:, None], rtol=1e-5)
+    assert np.array_equal(result["shift"], a[:, 0])
+    assert "__syncwarp();" in rows.on_cuda().source
+
+
+@pytest.mark.parametrize("skipped", [1, 2])
+def test_vectors_that_start_at_an_odd_address_move_in_smaller_pieces(cuda, noise, skipped):
+    Quads = ti.types.ndarray(ti.types.vector(4, ti.f32), ndim=1)
+
+    @ti.kernel
+    def reverse_and_add(x: Quads, sums: Quads):
+        for i in x:
+            x[i] = x[i].wzyx
+            sums[i // 2] += x[i]
+
+    def misaligned(data):
+        memory = np.zeros(data.size + 8, np.float32)
+        start = (skipped - memory.ctypes.data // 4) % 4
+        memory[start : start + data.size] = data.ravel()
+        return memory[start : start + data.size].reshape(data.shape)
+
+    data = noise(100, 4)
+    reverse_and_add(x := misaligned(data), sums := misaligned(np.zeros((50, 4))))
+    assert np.array_equal(x, data[:, ::-1])
+    assert np.array_equal(sums, x[::2] + x[1::2])
+
+
+def test_fused_products_keep_their_signs(cuda, scene, noise):
+    def step(x, y):
+        x = x - x * y
+        y = x * y - y
+        return x / (2 - y) + x * x, y * y + (x - y) / 4
+
+    step_in_kernel = ti.func(step)
+
+    @ti.kernel
+    def advance(x: Line, y: Line):
+        for i in x:
+            x[i], y[i] = step_in_kernel(x[i], y[i])
+
+    x, y = noise(2003) / 2, noise(2004)[1:] / 2
+    result = scene([(advance, "x y")], None, x=x, y=y).run(2)
+    np.testing.assert_allclose([result["x"], result["y"]], step(*step(x, y)), atol=1e-6)
+
+
+def test_a_repeat_that_is_a_whole_number_of_tiled_passes_leaves_neither_array_stale(cuda, scene):
+    @ti.kernel
+    def roll(source: Grid, target: Grid):
+        for i, j in source:
+            target[i, j] = source[i, (j + 1) % source.shape[1]]
+
+    a = np.arange(37 * 64, dtype=np.int32).reshape(37, 64)
+    for count, runs in (15, ()), (None, (15,)):  # a pass takes 3 or 5 steps
+        steps = scene([(roll, "a b"), (roll, "b a")], count, a=a, b=-a)
+        result = steps.run(*runs)
+        assert "steps at once" in steps.graph.explain()
+        assert np.array_equal(result["a"], np.roll(a, -30, 1))
+        assert np.array_equal(result["b"], np.roll(a, -29, 1))
