@@ -63,12 +63,13 @@ static unsigned ballot(unsigned mask, bool vote, int line) {
 #define __all_sync(mask, vote) int(__ballot_sync(mask, vote) == ~0u)
 static void __threadfence() {}
 
-// Atomics. No other thread runs meanwhile.
-#define EMULATED_ATOMIC(name, after)                    \
-  template <class T> static T name(T* place, T value) { \
-    const T before = *emulated_aligned<T>(place);       \
-    *place = after;                                     \
-    return before;                                      \
+// Atomics. At any other store, the scheduler may let other blocks run first.
+#define EMULATED_INDIVISIBLE __attribute__((noinline, no_sanitize("coverage"))) static
+#define EMULATED_ATOMIC(name, after)                                  \
+  template <class T> EMULATED_INDIVISIBLE T name(T* place, T value) { \
+    const T before = *emulated_aligned<T>(place);                     \
+    *place = after;                                                   \
+    return before;                                                    \
   }
 static float2 operator+(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
 static float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
@@ -78,13 +79,13 @@ EMULATED_ATOMIC(atomicOr, before | value)
 EMULATED_ATOMIC(atomicXor, before ^ value)
 EMULATED_ATOMIC(atomicMin, value < before ? value : before)
 EMULATED_ATOMIC(atomicMax, value > before ? value : before)
-static unsigned atomicInc(unsigned* ticket, unsigned last) {
+EMULATED_INDIVISIBLE unsigned atomicInc(unsigned* ticket, unsigned last) {
   const unsigned before = *ticket;
   *ticket = before >= last ? 0 : before + 1;
-  emulator::let_other_blocks_overtake();
+  emulator::after_ticket();
   return before;
 }
-template <class T> static T atomicCAS(T* place, T expected, T value) {
+template <class T> EMULATED_INDIVISIBLE T atomicCAS(T* place, T expected, T value) {
   const T before = *place;
   if (before == expected) *place = value;
   return before;

@@ -56,6 +56,7 @@ def load_kernels(source, options, cache):
     source = _VECTOR_CAST.sub(r"\g<0>(emulated_aligned<\1>)", _ASM.sub(_as_call, source))
     text = "\n".join([(HERE / "builtins.h").read_text(), '#line 1 "kernels.cu"', source, *entries])
     flags = ["-O1", "-fsanitize=alignment", "-fsanitize-trap=alignment"]
+    flags += ["-Xclang", "-fsanitize-coverage-type=1", "-Xclang", "-fsanitize-coverage-trace-stores"]  # see grid.cpp
     flags.append(f"-D__CUDA_ARCH__={10 * options.compute_capability}")
     # As NVRTC is told to: with fast_math it fuses products into sums wherever it likes.
     flags += ["-DTI_FAST_MATH", "-ffp-contract=fast"] if options.fast_math else ["-ffp-contract=off"]

@@ -2,8 +2,11 @@
 //
 // Blocks run one after the other. The threads of a block are fibers, each of which runs until it reaches a barrier, a
 // shuffle or its end. A warp goes on until it needs the rest of its block. The orders of blocks, warps and lanes are
-// scrambled, so code that lacks a barrier reads what is not there yet. The first block to take a ticket is held up
-// right there until all others have ended.
+// scrambled, so code that lacks a barrier reads what is not there yet.
+//
+// Two blocks are held up until all later ones have ended. The first is held right after it takes a ticket, which shows
+// whether its work was done by then. The second is held right before its first plain store to global memory, which then
+// wipes out the others' updates if it should have been an atomic.
 #include <setjmp.h>
 #include <signal.h>
 #include <stdio.h>
@@ -17,7 +20,7 @@ namespace emulator {
 
 Dim threadIdx, blockIdx, blockDim, gridDim;
 
-enum { MOST_THREADS = 1024, STACK_BYTES = 256 << 10 };
+enum { MOST_THREADS = 1024, MOST_BLOCKS_AT_ONCE = 3, STACK_BYTES = 256 << 10 };
 enum { GARBAGE = 0x7e };  // of any type: a huge number, or for f16 a NaN
 
 // Where a thread has stopped.
@@ -37,7 +40,7 @@ static struct Fiber {
   jmp_buf resume;
   char* stack;
   bool has_awaited;
-} fibers[2 * MOST_THREADS];  // the odd ones serve while a block is held up
+} fibers[MOST_THREADS * MOST_BLOCKS_AT_ONCE];
 static unsigned ready_fibers;  // these wait to begin a thread
 
 static struct Launch {
@@ -51,10 +54,9 @@ static struct Launch {
   Stop warp_stop, block_stop;  // of the first thread to stop
   unsigned votes, counted_votes;
   Word offers[WARP], published_offers[WARP];
-  bool is_overtaking;
+  unsigned held_blocks;
+  jmp_buf* last_held;
 } launch;
-
-static jmp_buf held_block;
 
 static sigjmp_buf host;
 static char failure[256];
@@ -102,7 +104,7 @@ static void begin_block() {
   begin_warps();
 }
 
-static Fiber& own_fiber() { return fibers[2 * threadIdx.x + launch.is_overtaking]; }
+static Fiber& own_fiber() { return fibers[threadIdx.x * MOST_BLOCKS_AT_ONCE + launch.held_blocks]; }
 
 static Fiber& fiber_whose_turn_it_is() {
   threadIdx.x = launch.warp * WARP + (launch.lane_turn ^ launch.lane_flips);
@@ -145,7 +147,7 @@ static bool advance(Stop stop) {
 static void wait_at(Stop stop) {
   if (_setjmp(own_fiber().resume)) return;
   if (advance(stop)) _longjmp(fiber_whose_turn_it_is().resume, 1);
-  if (launch.is_overtaking) _longjmp(held_block, 1);
+  if (launch.held_blocks) _longjmp(*launch.last_held, 1);
   siglongjmp(host, 1);
 }
 
@@ -164,14 +166,15 @@ const Word* meet_warp(unsigned mask, Word offer, int line) {
 
 void await_predecessor() { own_fiber().has_awaited = true; }
 
-void let_other_blocks_overtake() {
-  if (launch.is_overtaking || launch.block_turn + 1 == gridDim.x) return;
+static void let_later_blocks_overtake() {
+  if (launch.block_turn + 1 == gridDim.x) return;
   const Launch held = launch;
   const Dim thread = threadIdx, block = blockIdx;
   const size_t size = launch.kernel->shared_end - launch.kernel->shared_begin;
   void* const shared = memcpy(malloc(size), launch.kernel->shared_begin, size);
-  if (!_setjmp(held_block)) {
-    launch.is_overtaking = true, launch.block_turn++;
+  jmp_buf here;
+  if (!_setjmp(here)) {
+    launch.held_blocks++, launch.last_held = &here, launch.block_turn++;
     begin_block();
     _longjmp(fiber_whose_turn_it_is().resume, 1);
   }
@@ -180,6 +183,21 @@ void let_other_blocks_overtake() {
   memcpy(launch.kernel->shared_begin, shared, size);
   free(shared);
 }
+
+void after_ticket() {
+  if (launch.block_turn == 0) let_later_blocks_overtake();
+}
+
+static void before_store(const char* place) {
+  if (launch.block_turn != 1) return;
+  const bool is_local = place >= own_fiber().stack && place < own_fiber().stack + STACK_BYTES;
+  const bool is_shared = place >= launch.kernel->shared_begin && place < launch.kernel->shared_end;
+  if (!is_local && !is_shared) let_later_blocks_overtake();
+}
+
+// With -fsanitize-coverage-trace-stores, the compiler makes kernels call these.
+#define STORE_HOOK(bytes) extern "C" void __sanitizer_cov_store##bytes(const char* place) { before_store(place); }
+STORE_HOOK(1) STORE_HOOK(2) STORE_HOOK(4) STORE_HOOK(8) STORE_HOOK(16)
 
 static void fiber_main() {
   if (!_setjmp(fibers[ready_fibers].resume)) siglongjmp(host, 1);
@@ -198,7 +216,7 @@ static void prepare_fiber(unsigned number) {
   ucontext_t context;
   getcontext(&context);
   context.uc_stack.ss_sp = stack;
-  context.uc_stack.ss_size = STACK_BYTES - number * 160 % 16384;  // so that the tops lie in different cache sets
+  context.uc_stack.ss_size = STACK_BYTES - number * 320 % 16384;  // so that the tops lie in different cache sets
   makecontext(&context, fiber_main, 0);
   if (!sigsetjmp(host, 0)) setcontext(&context);
 }
@@ -214,7 +232,7 @@ extern "C" const char* launch_grid(const Kernel* kernel, const void* parameter, 
                                    bool starts_early, Word seed) {
   if (!blocks || blocks >> 31) return "the number of blocks is out of range";
   if (!threads || threads > MOST_THREADS || threads > kernel->most_threads) return "the size of a block is out of range";
-  for (; ready_fibers < 2 * threads; ready_fibers++) prepare_fiber(ready_fibers);
+  for (; ready_fibers < threads * MOST_BLOCKS_AT_ONCE; ready_fibers++) prepare_fiber(ready_fibers);
   launch = {kernel, parameter, starts_early, seed * 0x9e3779b97f4a7c15ull, (threads + WARP - 1) / WARP};
   gridDim = {blocks, 1, 1}, blockDim = {threads, 1, 1};
   blockIdx.x = random_below(blocks), launch.block_stride = random_stride(blocks);

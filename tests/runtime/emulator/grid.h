@@ -20,6 +20,6 @@ struct Kernel {
 unsigned meet_block(bool vote, int line);                     // returns how many threads voted yes
 const Word* meet_warp(unsigned mask, Word offer, int line);  // returns the offer of each lane
 void await_predecessor();
-void let_other_blocks_overtake();
+void after_ticket();
 
 }  // namespace emulator

@@ -29,6 +29,8 @@ BODIES = {
     "arrival": "x[1 + i] = ti_atomic(ti_op_add(), x, 1);",
     "ticket": "x[1 + i] = 1; if (ti_is_last_block((u32*)x)) for (int k = 1; k <= 480; k++) x[481 + t] += x[k];",
     "early_ticket": "if (!t) x[500 + blockIdx.x] = atomicInc((u32*)x, 4); __syncthreads(); x[1 + i] = x[0];",
+    "plain_sum": "x[0] += 1;",
+    "atomic_sums": "ti_atomic(ti_op_add(), x, 1); ti_atomic(ti_op_add(), (i16*)x + 2, i16(1));",
     "some_leave": "if (t < 40) __syncthreads();",
     "two_barriers": "if (t < 64) __syncthreads();\nelse __syncthreads();",
     "lanes_leave": "if (t % 2) x[i] = __shfl_sync(~0u, i, 0);",
@@ -108,7 +110,13 @@ def test_one_block_is_last_sees_the_work_of_all_and_leaves_the_ticket_at_zero(la
 def test_the_first_block_to_take_a_ticket_goes_on_only_after_the_last(launch):
     numbers = launch("early_ticket")
     tickets, count_seen = numbers[500 : 500 + BLOCKS], by_thread(numbers[1:])[:, 0]
-    assert count_seen[np.argsort(tickets)].tolist() == [0, 2, 3, 4, 0]  # the fifth ticket wraps the count to zero
+    assert count_seen[tickets == 0] == 0  # the last ticket wraps the count to zero
+    assert count_seen[tickets == 2] == 3
+
+
+def test_updates_that_are_not_atomic_get_lost(launch):
+    assert 0 < launch("plain_sum")[0] < POINT.size
+    assert launch("atomic_sums")[:2].tolist() == [POINT.size] * 2
 
 
 @pytest.mark.parametrize(
