@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 
 from ti_flows import job as job_file
 from ti_flows import store
-from ti_flows.errors import JobError, RunError, Where
+from ti_flows.errors import JobError, RunError
 from ti_flows.job import Job, values
 from ti_flows.job.objects import from_python
 from ti_flows.job.overrides import Overrides
 from ti_flows.job.parse import JobSource
 from ti_flows.job.schedule import check_schedule
+from ti_flows.messages import Where
 from ti_flows.results import Compiled, Result
 
 if TYPE_CHECKING:

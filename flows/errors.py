@@ -1,62 +1,15 @@
 """The errors that a user of jobs sees. Their messages are complete, so they are shown without a traceback."""
 
-import difflib
-import re
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from ti_flows.messages import JobError
+from ti_flows.results import Result
 
-if TYPE_CHECKING:
-    from ti_flows.results import Result
-
-
-class JobError(Exception):
-    """The job or one of its inputs is at fault. Nothing was run or written."""
+__all__ = ["JobError", "RunError"]
 
 
 class RunError(Exception):
     """A run failed or was cancelled. What it had committed is in its store, and the same job resumes it."""
 
-    def __init__(self, message: str, result: "Result | None" = None) -> None:
+    def __init__(self, message: str, result: Result | None = None) -> None:
         super().__init__(message)
         self.result = result
         """For a sweep, how each point ended."""
-
-
-@dataclass(frozen=True)
-class Where:
-    """A line of a file, or an override."""
-
-    source: str
-    line: int | None = None
-
-    def __str__(self) -> str:
-        return self.source if self.line is None else f"{self.source}:{self.line}"
-
-    def error(self, cause: str) -> JobError:
-        return JobError(without_credentials(f"{self}: {cause}"))
-
-
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^\s:@]*:[^\s@]*@", "***@", text)
-
-
-def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence to append to an error about `word`: the nearest choice, or else all of them."""
-    by_lower = {choice.lower(): choice for choice in choices}
-    if near := difflib.get_close_matches(word.lower(), by_lower, n=1):
-        return f" Did you mean '{by_lower[near[0]]}'?"
-    names = list(by_lower.values())
-    return f" Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}." if names else ""
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def in_bytes(count: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
-        if count < 1024:
-            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
-        count /= 1024
-    return f"{count:.3g} PiB"

@@ -12,8 +12,8 @@ from ti_flows.batch.apart import without_cuda_here
 from ti_flows.batch.checked import Checked, check_all
 from ti_flows.batch.processes import Processes, worker_count
 from ti_flows.batch.running import Executor, Stages, Tally, clear_sweep, run_batch, run_here
-from ti_flows.errors import JobError
 from ti_flows.job import Job
+from ti_flows.messages import JobError
 from ti_flows.results import Result
 from ti_flows.stepping import Stopped
 from ti_flows.stepping.stop import WARNING_SIGNALS, StopRequest, on_signals, shielded

@@ -4,7 +4,7 @@ import itertools
 import re
 import textwrap
 
-from ti_flows.errors import without_credentials
+from ti_flows.messages import without_credentials
 
 _PLAIN_WORD = re.compile(r"""(?!.*www\.)([^\W_]|(?<=[^\W_])_(?=[^\W_])|[,.;?!=+^()/'"%-]|[^\x00-\x7f\w])*:?|\*""", re.I)
 _BRACKETS = re.compile(r"\[(?=[-\d\[])|(?<=[\d\]])\](?![(\[:])")  # Round numbers, where they make no link.

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ti_flows.errors import counted
 from ti_flows.job import Job
+from ti_flows.messages import counted
 
 Status = Literal["completed", "unchanged", "failed", "stopped"]
 
 
 @dataclass(frozen=True)
-class Dispatch:
+class OutlineEntry:
     """A line of the job's outline: a kernel's call, or the head of a loop or a graph with its calls below."""
 
     phase: str
@@ -28,7 +28,7 @@ class Built:
 
     job: Job
     device: str
-    dispatches: tuple[Dispatch, ...]
+    dispatches: tuple[OutlineEntry, ...]
     memory: int
     """Bytes that its arrays, textures and fields take on the device."""
     build_seconds: float

@@ -23,9 +23,9 @@ import numpy as np
 from ti_flows import gpus, stages, stepping, store
 from ti_flows.batch.apart import without_cuda_here
 from ti_flows.batch.checked import Checked
-from ti_flows.batch.running import Attempt, Stages, Tally, log
-from ti_flows.errors import in_bytes
+from ti_flows.batch.running import PointRunner, Stages, Tally, log
 from ti_flows.job import Job, limits
+from ti_flows.messages import in_bytes
 from ti_flows.results import Result
 
 QUEUED = 256
@@ -81,7 +81,7 @@ class Shipment(distributed.WorkerPlugin):
         return replace(job, copies={key: str(self.folder / name) for key, name in copies.items()})
 
 
-def run_on_worker(job: Job, attempt: Attempt, shipment: str) -> Result | None:
+def run_on_worker(job: Job, runner: PointRunner, shipment: str) -> Result | None:
     """None if the batch was stopped before this point began."""
     plugin = distributed.get_worker().plugins[shipment]
     assert isinstance(plugin, Shipment)
@@ -99,7 +99,7 @@ def run_on_worker(job: Job, attempt: Attempt, shipment: str) -> Result | None:
             os._exit(1)  # Only a new process can use the GPU again. Dask starts one and reschedules this point.
         threading.Thread(target=listen, daemon=True).start()
         try:
-            return attempt(plugin.localised(job), stop, gpus.reserved)
+            return runner(plugin.localised(job), stop, gpus.reserved)
         finally:
             done.set()
 
@@ -109,12 +109,12 @@ class Cluster:
     run: Stages
     address: str
     connect: Callable[..., Any] = distributed.Client
-    entry: Callable[[Job, Attempt, str], Result | None] = run_on_worker
+    entry: Callable[[Job, PointRunner, str], Result | None] = run_on_worker
 
     def __call__(self, tally: Tally, options: stages.Options) -> None:
         batch, jobs = tally.batch, tally.pending
         shipment = without_cuda_here([checked.job for checked in batch], partial(Shipment, batch), tally.stop)
-        attempt = Attempt(self.run, options, tally.stop.deadline)
+        runner = PointRunner(self.run, options, tally.stop.deadline)
         running: dict[Any, Job] = {}
         with self._client() as client:
             log.info("Sending %s of the job's files to the workers.", in_bytes(sum(map(len, shipment.files.values()))))
@@ -129,7 +129,7 @@ class Cluster:
             try:
                 while True:
                     for job in itertools.islice(jobs, window - len(running)):
-                        running[client.submit(self.entry, job, attempt, shipment.name, pure=False)] = job
+                        running[client.submit(self.entry, job, runner, shipment.name, pure=False)] = job
                     if not running:
                         return
                     _collect(running, tally)

@@ -11,7 +11,7 @@ import xarray
 from numpy.typing import NDArray
 from ti_flows import store
 from ti_flows.batch.manifest import Manifest, read_manifest
-from ti_flows.job.model import Axis, spell
+from ti_flows.job.model import SweepAxis, spell
 from ti_flows.store.format.arrays import ArraySpec
 from xarray.backends import BackendArray, BackendEntrypoint
 from xarray.core import indexing
@@ -75,7 +75,7 @@ def open_sweep(location: str, manifest: Manifest) -> xarray.Dataset:
     return dataset
 
 
-def _coordinate(axis: Axis, name: str) -> list[Any]:
+def _coordinate(axis: SweepAxis, name: str) -> list[Any]:
     """A vector or a matrix is labelled with its text, because a label must be a scalar."""
     values = [row[axis.names.index(name)] for row in axis.rows]
     return [spell(value) if isinstance(value, tuple) else value for value in values]

@@ -19,7 +19,7 @@ from multiprocessing.connection import Connection
 from loky import BrokenProcessPool, ProcessPoolExecutor
 from ti_flows import gpus, stages
 from ti_flows.batch.apart import STOPPING_SIGNALS, signals_held_back
-from ti_flows.batch.running import Attempt, Stages, Tally
+from ti_flows.batch.running import PointRunner, Stages, Tally
 from ti_flows.job import Job
 from ti_flows.results import Result
 from ti_flows.stepping.stop import WARNING_SIGNALS, StopRequest
@@ -49,7 +49,7 @@ class Processes:
         devices, count = _devices(jobs), worker_count(jobs, self.count)
         threads = os.environ.get("TI_NUM_THREADS") or str(max(usable_cores() // count, 1))
         listening, telling = Pipe(duplex=False)
-        arguments = (Attempt(self.run, options, tally.stop.deadline), self.count is None, listening, os.getpid())
+        arguments = (PointRunner(self.run, options, tally.stop.deadline), self.count is None, listening, os.getpid())
         pools: dict[int, ProcessPoolExecutor] = {}
         running: dict[Future[tuple[Result, bool]], tuple[int, Job]] = {}
 
@@ -97,14 +97,14 @@ def _outcome(future: Future[tuple[Result, bool]], job: Job) -> tuple[Result, boo
 class _Worker:
     """The state of a worker process."""
 
-    attempt: Attempt
+    runner: PointRunner
     takes_turns: bool
     stop = StopRequest()
     busy = threading.Lock()
 
 
-def _begin(attempt: Attempt, takes_turns: bool, listening: Connection, parent: int) -> None:
-    _Worker.attempt, _Worker.takes_turns = attempt, takes_turns
+def _begin(runner: PointRunner, takes_turns: bool, listening: Connection, parent: int) -> None:
+    _Worker.runner, _Worker.takes_turns = runner, takes_turns
     gc.freeze()  # What has been imported lasts, and need not be scanned after each few points.
     logging.basicConfig(format="%(levelname)s: %(message)s")
     for number in (signal.SIGINT, signal.SIGHUP):
@@ -136,5 +136,5 @@ def _turn(arch: str, stop: threading.Event, waiting: Callable[[str], None]) -> I
 
 def _work(job: Job) -> tuple[Result, bool]:
     with _Worker.busy:
-        result = _Worker.attempt(job, _Worker.stop, _turn)
+        result = _Worker.runner(job, _Worker.stop, _turn)
     return result, not _Worker.stop.is_set() and (result.ok or stages.device_is_sound())

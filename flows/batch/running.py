@@ -32,7 +32,7 @@ def run_here(job: Job, options: stages.Options) -> Result:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class PointRunner:
     """What a worker does with each point. It travels to the worker by pickle."""
 
     run: Stages

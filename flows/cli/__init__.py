@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 from ti_flows import store
 from ti_flows.cli import jobs, new, plot, stores
-from ti_flows.errors import JobError, RunError, without_credentials
+from ti_flows.errors import JobError, RunError
+from ti_flows.messages import without_credentials
 
 FAILED, BAD_JOB, INTERRUPTED, TERMINATED = 1, 2, 130, 143
 

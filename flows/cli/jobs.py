@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from ti_flows import api
-from ti_flows.errors import JobError, counted, in_bytes
 from ti_flows.job import Job
 from ti_flows.job.schedule import check_schedule
+from ti_flows.messages import JobError, counted, in_bytes
 from ti_flows.results import Compiled
 
 

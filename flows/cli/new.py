@@ -6,7 +6,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from ti_flows.errors import JobError, suggest
+from ti_flows.messages import JobError, suggest
 
 
 def register(commands: Any) -> None:

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Collection
 
-from ti_flows.errors import Where, suggest
 from ti_flows.job import limits, values
 from ti_flows.job.document import Node
-from ti_flows.job.model import Call, Graph, Item, Repeat, Value
+from ti_flows.job.model import Call, GraphCall, Item, Repeat, Value
 from ti_flows.job.yaml_reader import from_yaml
+from ti_flows.messages import Where, suggest
 
 _NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _CALL = re.compile(rf"({_NAME})\s*\((.*)\)\s*;?", re.DOTALL)
@@ -37,7 +37,7 @@ def _block(node: Node, what: str, params: Collection[str], arrays: Collection[st
     keys = node.record(f"an entry of {what}", _KEYS)
     if "graph" in keys:
         node.record("a graph entry", ["graph"])
-        return Graph(keys["graph"].text("graph"), node.where)
+        return GraphCall(keys["graph"].text("graph"), node.where)
     flag = None
     if "repeat_while" in keys:
         node.record("repeat_while", ["repeat_while", "max", "do"], required=["max", "do"])

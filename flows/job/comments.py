@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from ti_flows.errors import Where
+from ti_flows.messages import Where
 
 _SWITCHED_OFF = re.compile(r"\w+:\s*[-+.\d\[]")
 """A key and its value, made into a comment."""

@@ -4,7 +4,7 @@ import io
 from typing import Any
 
 from ruamel.yaml import YAML
-from ti_flows.job.model import Array, Call, Checkpoint, Graph, Item, Job, Sweep
+from ti_flows.job.model import Array, Call, CheckpointSettings, GraphCall, Item, Job, Sweep
 
 
 def describe(job: Job) -> dict[str, Any]:
@@ -64,13 +64,13 @@ def _array(array: Array) -> dict[str, Any]:
 def _item(item: Item) -> str | dict[str, Any]:
     if isinstance(item, Call):
         return str(item)
-    if isinstance(item, Graph):
+    if isinstance(item, GraphCall):
         return {"graph": item.name}
     head = {"repeat_while": item.flag, "max": item.count} if item.flag else {"repeat": item.count}
     return {**head, "do": [_item(inner) for inner in item.body]}
 
 
-def _checkpoint(checkpoint: Checkpoint) -> dict[str, Any] | bool:
+def _checkpoint(checkpoint: CheckpointSettings) -> dict[str, Any] | bool:
     if not checkpoint.keep:
         return False
     every = checkpoint.steps or f"{checkpoint.seconds:f}".rstrip("0").rstrip(".") + "s"

@@ -8,8 +8,8 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ti_flows.errors import JobError, Where, suggest
 from ti_flows.job import limits
+from ti_flows.messages import JobError, Where, suggest
 
 Number = int | float
 

@@ -7,10 +7,10 @@ from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
 import numpy as np
-from ti_flows.errors import Where
 from ti_flows.job import limits
 from ti_flows.job.document import Node
 from ti_flows.job.objects import from_python
+from ti_flows.messages import Where
 
 NULLS = ("!!null", "!!python/none")
 _APPLY = "!!python/object/apply:"

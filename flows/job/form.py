@@ -8,11 +8,11 @@ gets a JSON box instead, which takes `1e-4`, and whose blank removes the default
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from ti_flows.errors import JobError, counted
 from ti_flows.job import limits
 from ti_flows.job.describe import plain
 from ti_flows.job.model import SEED, Job, Value
 from ti_flows.markdown import literal
+from ti_flows.messages import JobError, counted
 
 Schema = dict[str, Any]
 

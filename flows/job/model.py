@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from ti_flows.errors import Where
+from ti_flows.messages import Where
 from ti_flows.pins import Pins
 
 Value = int | float | tuple["Value", ...]
@@ -59,7 +59,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Graph:
+class GraphCall:
     name: str
     where: Where = field(compare=False)
 
@@ -73,7 +73,7 @@ class Repeat:
     where: Where = field(compare=False)
 
 
-Item = Call | Graph | Repeat
+Item = Call | GraphCall | Repeat
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Save:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class CheckpointSettings:
     steps: int | None = None
     seconds: float | None = 300.0
     keep: int = 2
@@ -99,7 +99,7 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Axis:
+class SweepAxis:
     """Names that vary together: one, or those of a `zip` or a `table`."""
 
     names: tuple[str, ...]
@@ -113,7 +113,7 @@ Point = Mapping[str, Value]
 class Sweep:
     """The product of its axes."""
 
-    axes: tuple[Axis, ...]
+    axes: tuple[SweepAxis, ...]
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -144,7 +144,7 @@ class Job:
     arrays: Mapping[str, Array] = field(default_factory=dict)
     init: tuple[Item, ...] = ()
     save: Save = Save()
-    checkpoint: Checkpoint = Checkpoint()
+    checkpoint: CheckpointSettings = CheckpointSettings()
     sweep: Sweep | None = None
     schedule: Schedule | None = None
     label: str = ""

@@ -13,9 +13,9 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from ti_flows.errors import Where
 from ti_flows.job import limits
 from ti_flows.job.document import Node, too_deep
+from ti_flows.messages import Where
 
 
 def from_python(given: object, where: Where, path: tuple[str, ...] = ()) -> Node:

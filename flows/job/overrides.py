@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ti_flows.errors import Where, suggest
 from ti_flows.job import limits
 from ti_flows.job.document import Node
 from ti_flows.job.objects import from_python
 from ti_flows.job.yaml_reader import from_yaml
+from ti_flows.messages import Where, suggest
 
 Overrides = Mapping[str, object] | Sequence[str]
 

@@ -7,17 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from ti_flows import store
-from ti_flows.errors import JobError, Where
 from ti_flows.job import calls, limits, overrides, values
 from ti_flows.job.comments import comments
 from ti_flows.job.describe import describe
 from ti_flows.job.document import Node
-from ti_flows.job.model import Array, Checkpoint, Job, Save, Value
+from ti_flows.job.model import Array, CheckpointSettings, Job, Save, Value
 from ti_flows.job.objects import from_python
 from ti_flows.job.schedule import parse_schedule
 from ti_flows.job.sweep import parse_sweep
 from ti_flows.job.text import read_text
 from ti_flows.job.yaml_reader import from_yaml
+from ti_flows.messages import JobError, Where
 
 JobSource = str | os.PathLike[str] | Mapping[str, object] | Job
 
@@ -64,18 +64,18 @@ def _own_value(root: Node, name: str) -> Value | None:
 def _job(root: Node, path: Path) -> Job:
     keys = root.record("the job", KEYS, required=["kernels", "step", "steps"])
     absent = Node(None, root.where)
-    inputs = values.Inputs(path.parent)
+    finder = values.FileFinder(path.parent)
     name = _name(keys["name"]) if "name" in keys else re.sub(r"[^\w.-]+", "-", path.stem)
     params = {
         values.identifier(key, "a param", node.where): values.value(node, f"params.{key}")
         for key, node in keys.get("params", absent).mapping("params").items()
     }
     arrays = {
-        key: _array(key, node, params, inputs) for key, node in keys.get("arrays", absent).mapping("arrays").items()
+        key: _array(key, node, params, finder) for key, node in keys.get("arrays", absent).mapping("arrays").items()
     }
     job = Job(
         name=name,
-        kernels=_kernels(keys["kernels"], inputs),
+        kernels=_kernels(keys["kernels"], finder),
         arch=keys["arch"].choice("arch", ["auto", "cuda", "cpu"]) if "arch" in keys else "auto",
         seed=keys["seed"].integer("seed", 0, limits.SEED) if "seed" in keys else 0,
         params=params,
@@ -94,7 +94,7 @@ def _job(root: Node, path: Path) -> Job:
     _check_case(job)
     if job.schedule and job.schedule.mode == "continue" and not job.checkpoint.keep:
         raise job.where("schedule.mode").error("a run cannot be continued without checkpoints.")
-    sweep, places = parse_sweep(keys.get("sweep", absent), job, inputs)
+    sweep, places = parse_sweep(keys.get("sweep", absent), job, finder)
     return replace(job, sweep=sweep, places={**job.places, **places})
 
 
@@ -150,9 +150,9 @@ def _is_saved_already(job: Job, array: str) -> bool:
     return head is not None and array in head.variables
 
 
-def _kernels(node: Node, inputs: values.Inputs) -> str:
+def _kernels(node: Node, finder: values.FileFinder) -> str:
     """An absolute path, or the name of an importable module."""
-    text, location = node.text("kernels"), inputs.locate(node, "kernels")
+    text, location = node.text("kernels"), finder.locate(node, "kernels")
     if "://" in location:
         raise node.where.error("kernels must be on this machine: a .py file, a saved module or a module's name.")
     if text.endswith((".py", ".tcm")) or not all(part.isidentifier() for part in text.split(".")):
@@ -162,7 +162,7 @@ def _kernels(node: Node, inputs: values.Inputs) -> str:
     return location if Path(location).exists() else text
 
 
-def _array(name: str, node: Node, params: Collection[str], inputs: values.Inputs) -> Array:
+def _array(name: str, node: Node, params: Collection[str], finder: values.FileFinder) -> Array:
     values.identifier(name, "an array", node.where)
     if name in params:
         raise node.where.error(f"'{name}' names both an array and a param.")
@@ -171,7 +171,7 @@ def _array(name: str, node: Node, params: Collection[str], inputs: values.Inputs
     source: int | float | str = 0
     if "from" in keys:
         number = keys["from"].maybe_number()
-        source = inputs.locate(keys["from"], f"{what}.from") if number is None else number
+        source = finder.locate(keys["from"], f"{what}.from") if number is None else number
     if not isinstance(source, str):
         node.record(what, ARRAY_KEYS, required=["shape"] if "texture" in keys else ["dtype", "shape"])
     if "texture" in keys and (clash := keys.keys() & {"dtype", "element"}):
@@ -213,11 +213,15 @@ def _save(node: Node, arrays: Collection[str]) -> Save:
     )
 
 
-def _checkpoint(node: Node) -> Checkpoint:
+def _checkpoint(node: Node) -> CheckpointSettings:
     if (flag := node.maybe_flag()) is not None:
-        return Checkpoint() if flag else Checkpoint(keep=0)
+        return CheckpointSettings() if flag else CheckpointSettings(keep=0)
     keys = node.record("checkpoint", ["every", "keep"])
-    checkpoint = Checkpoint(keep=keys["keep"].integer("checkpoint.keep", 1, 1000)) if "keep" in keys else Checkpoint()
+    checkpoint = (
+        CheckpointSettings(keep=keys["keep"].integer("checkpoint.keep", 1, 1000))
+        if "keep" in keys
+        else CheckpointSettings()
+    )
     if (every := keys.get("every")) is None:
         return checkpoint
     if every.maybe_number() is None:

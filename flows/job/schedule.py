@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from cronsim import CronSim, CronSimError
-from ti_flows.errors import suggest
 from ti_flows.job import values
 from ti_flows.job.document import Node
 from ti_flows.job.model import Job, Schedule
+from ti_flows.messages import suggest
 
 _CRON_WORDS = {
     "@hourly": "0 * * * *",

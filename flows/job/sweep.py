@@ -4,24 +4,24 @@ import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from ti_flows.errors import Where, suggest
 from ti_flows.job import limits, values
 from ti_flows.job.document import Node
-from ti_flows.job.model import SEED, Axis, Job, Sweep, Value, canonical, shape_of, spell
+from ti_flows.job.model import SEED, Job, Sweep, SweepAxis, Value, canonical, shape_of, spell
 from ti_flows.job.table import read_table
+from ti_flows.messages import Where, suggest
 
 _SPECIAL: tuple[str, ...] = ("seeds", SEED, "zip", "table")
 _Rows = Iterable[tuple[Where, tuple[Value, ...]]]
 
 
-def parse_sweep(node: Node, job: Job, inputs: values.Inputs) -> tuple[Sweep | None, dict[str, Where]]:
+def parse_sweep(node: Node, job: Job, finder: values.FileFinder) -> tuple[Sweep | None, dict[str, Where]]:
     """The sweep, and where each of its names was given."""
-    axes: list[Axis] = []
+    axes: list[SweepAxis] = []
     places: dict[str, Where] = {}
     for key, entry in node.mapping("sweep").items():
         if entry.value is None:
             continue
-        axis = _axis(key, entry, job, inputs)
+        axis = _axis(key, entry, job, finder)
         if len(axis.names) > 1 and any(len(other.names) > 1 for other in axes):
             raise entry.where.error("a sweep may have a zip or a table, not both.")
         for name in axis.names:
@@ -47,10 +47,10 @@ def _check_name(name: str, where: Where, job: Job, places: Mapping[str, Where]) 
         raise given.error(f"'{name}' is swept, so this has no effect. Override the sweep, or add sweep=null.")
 
 
-def _axis(key: str, node: Node, job: Job, inputs: values.Inputs) -> Axis:
+def _axis(key: str, node: Node, job: Job, finder: values.FileFinder) -> SweepAxis:
     if key == "table":
         _name(key, node.where, job, _SPECIAL)
-        table = read_table(Path(inputs.locate(node, "sweep.table")), [*job.params, SEED], node.where)
+        table = read_table(Path(finder.locate(node, "sweep.table")), [*job.params, SEED], node.where)
         return _checked(tuple(_name(name, node.where, job, [SEED]) for name in table.names), table.rows, job)
     entries, special = {key: node}, _SPECIAL
     if key == "zip":
@@ -110,7 +110,7 @@ def _range(node: Node, what: str) -> list[Value]:
     return [round(number, digits) for number in exact]
 
 
-def _checked(names: tuple[str, ...], rows: _Rows, job: Job) -> Axis:
+def _checked(names: tuple[str, ...], rows: _Rows, job: Job) -> SweepAxis:
     seen: dict[tuple[Value, ...], None] = {}
     for where, given in rows:
         row = tuple(map(canonical, given))
@@ -124,4 +124,4 @@ def _checked(names: tuple[str, ...], rows: _Rows, job: Job) -> Axis:
             point = ", ".join(f"{name}={spell(value)}" for name, value in zip(names, row, strict=True))
             raise where.error(f"the sweep has {point} twice. To repeat a point, sweep over seeds.")
         seen[row] = None
-    return Axis(names, tuple(seen))
+    return SweepAxis(names, tuple(seen))

@@ -7,11 +7,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from ti_flows.errors import Where, suggest
 from ti_flows.job import calls, limits
 from ti_flows.job.document import Node, as_number
 from ti_flows.job.model import Value
 from ti_flows.job.text import read_text
+from ti_flows.messages import Where, suggest
 
 _Row = tuple[int, list[str]]
 # 1,250 and 1.250 are each a fraction in one country and a thousand and more in another.

@@ -4,7 +4,7 @@ import codecs
 import re
 from pathlib import Path
 
-from ti_flows.errors import Where, in_bytes, suggest
+from ti_flows.messages import Where, in_bytes, suggest
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ti_flows import store
-from ti_flows.errors import Where, suggest
 from ti_flows.job.document import Node
 from ti_flows.job.model import Value, shape_of
+from ti_flows.messages import Where, suggest
 
 _UNITS = {
     spelling: seconds
@@ -77,7 +77,7 @@ def location(node: Node, what: str, base: Path) -> str:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class FileFinder:
     """Finds the files that a job names, which are relative to its own folder."""
 
     folder: Path

@@ -6,9 +6,9 @@ from typing import Any
 
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ti_flows.errors import JobError, Where
 from ti_flows.job import dumped, limits
 from ti_flows.job.document import Node, too_deep
+from ti_flows.messages import JobError, Where
 
 
 def from_yaml(text: str, source: str, *, lines: bool = True) -> Node:

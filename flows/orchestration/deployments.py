@@ -12,10 +12,10 @@ from prefect.client.schemas.actions import DeploymentScheduleCreate, DeploymentU
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import get_current_settings
-from ti_flows.errors import JobError
 from ti_flows.job import Job
 from ti_flows.job.describe import describe
 from ti_flows.markdown import literal
+from ti_flows.messages import JobError
 from ti_flows.orchestration import internals, merging, server
 from ti_flows.orchestration.deployed import JOB_KEY, described_job
 

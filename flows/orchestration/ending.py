@@ -8,7 +8,7 @@ from typing import Any
 from prefect.client.schemas.objects import State
 from prefect.states import Cancelled, Completed, Crashed, Failed
 from ti_flows import stages, stepping
-from ti_flows.errors import without_credentials
+from ti_flows.messages import without_credentials
 from ti_flows.orchestration import internals
 from ti_flows.orchestration.controls import CANCEL, SUSPEND, Controls
 from ti_flows.orchestration.unfinished import end_unfinished

@@ -9,8 +9,8 @@ from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.objects import DeploymentSchedule
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
-from ti_flows.errors import JobError, counted
 from ti_flows.job import Job, load
+from ti_flows.messages import JobError, counted
 
 SLUG = "job-file"
 """Marks the schedule that the job file gives, whatever people then do to it."""

@@ -10,7 +10,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image, ImageOps
 from ti_flows.batch.dataset import open_output, open_sweep
 from ti_flows.batch.manifest import Manifest
-from ti_flows.job.model import Axis, Point, Sweep, spell
+from ti_flows.job.model import Point, Sweep, SweepAxis, spell
 from ti_flows.orchestration.scalars import Last
 from ti_flows.plot import selection, sheet
 
@@ -71,7 +71,7 @@ def _sample(manifest: Manifest) -> Manifest:
     if sweep.size <= MOST_POINTS:
         return manifest
     points, kept = list(sweep.points()), selection.spread(sweep.size, _SAMPLE)
-    axis = Axis(sweep.names, tuple(tuple(points[k].values()) for k in kept))
+    axis = SweepAxis(sweep.names, tuple(tuple(points[k].values()) for k in kept))
     return replace(manifest, sweep=Sweep((axis,)), folders=tuple(manifest.folders[k] for k in kept))
 
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from ti_flows import store
 from ti_flows.batch.checked import Checked
-from ti_flows.errors import counted, in_bytes
 from ti_flows.job import Job
 from ti_flows.job.model import Point, spell
 from ti_flows.markdown import cell, code_block, literal, message
+from ti_flows.messages import counted, in_bytes
 from ti_flows.orchestration.scalars import Last, last_saved
 from ti_flows.results import Compiled, Result
 

@@ -22,7 +22,7 @@ from prefect.events.schemas.automations import AutomationCore, EventTrigger, Pos
 from prefect.events.schemas.events import ResourceSpecification
 from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, get_current_settings, temporary_settings
 from ti_flows import locks
-from ti_flows.errors import without_credentials
+from ti_flows.messages import without_credentials
 from ti_flows.orchestration.internals import run_client
 from ti_flows.stepping import RunFailed
 

@@ -15,8 +15,8 @@ from prefect.client.schemas.objects import State, StateType
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Cancelling
-from ti_flows.errors import counted
 from ti_flows.job import Job
+from ti_flows.messages import counted
 from ti_flows.orchestration import deployments, internals, server
 from ti_flows.stepping.stop import POLL_SECONDS, StopRequest, on_signals, shielded
 

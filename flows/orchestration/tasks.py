@@ -11,10 +11,11 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 from ti_flows import stages, stepping, store
-from ti_flows.errors import RunError, in_bytes, without_credentials
+from ti_flows.errors import RunError
 from ti_flows.job import load
 from ti_flows.job.overrides import Overrides
 from ti_flows.job.parse import JobSource
+from ti_flows.messages import in_bytes, without_credentials
 from ti_flows.orchestration import internals
 from ti_flows.orchestration.ending import stopped_state
 from ti_flows.orchestration.report import run_report
@@ -46,14 +47,14 @@ def _without_traceback(record: logging.LogRecord) -> bool:
     return True
 
 
-def _calm_about_outages(record: logging.LogRecord) -> bool:
+def _without_traceback_of_outage(record: logging.LogRecord) -> bool:
     run = internals.current_flow_run()
     if record.exc_info and isinstance(record.exc_info[1], httpx.TransportError) and run and TAG in run.tags:
         record.exc_info = None
     return _without_traceback(record)
 
 
-internals.filter_engine_logs(tasks=_without_traceback, flows=_calm_about_outages)
+internals.filter_engine_logs(tasks=_without_traceback, flows=_without_traceback_of_outage)
 
 
 @task(**UNCACHED)

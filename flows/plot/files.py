@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
-from ti_flows import api
+from ti_flows.batch.dataset import open_output
 from ti_flows.errors import JobError, RunError
 from ti_flows.plot import sheet
 from ti_flows.plot.selection import Selection, select, spread
@@ -57,7 +57,7 @@ def plot(
         raise JobError(f"Cannot draw into {file}: its name must end with one of {', '.join(STILLS + ANIMATIONS)}.")
     if suffix == ".mp4" and not shutil.which("ffmpeg"):
         raise JobError("An .mp4 needs the program ffmpeg, which is not installed. A .gif needs nothing more.")
-    selection = select(api.open(output), arrays, step, words)
+    selection = select(open_output(output), arrays, step, words)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".plot-", dir=file.parent) as folder:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray
 from numpy.typing import NDArray
-from ti_flows.errors import JobError, suggest
+from ti_flows.messages import JobError, suggest
 
 MOST_POINTS = 48
 MOST_ARRAYS = 12

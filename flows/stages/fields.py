@@ -16,7 +16,7 @@ _LEAVES = (int, float, str, bytes, types.FunctionType, types.MethodType)
 
 
 @dataclass(frozen=True)
-class Field:
+class NamedField:
     path: str
     view: tooling.View
     field: Any
@@ -42,7 +42,7 @@ def _attributes(namespace: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
     return ((f".{name}", value) for name, value in list(namespace.items()) if not str(name).startswith("__"))
 
 
-def _reachable(kernels: Kernels) -> Iterator[Field]:
+def _reachable(kernels: Kernels) -> Iterator[NamedField]:
     """The shortest paths first, and among those the one that was bound first."""
     top = kernels.module.fields if kernels.is_saved else vars(kernels.module)
     pending = deque((name.removeprefix("."), value, 1) for name, value in _attributes(top))
@@ -53,16 +53,16 @@ def _reachable(kernels: Kernels) -> Iterator[Field]:
             continue
         seen[id(thing)] = thing
         if tooling.is_field(thing):
-            yield from (Field(path + rest, view, field) for rest, field, view in tooling.fields_within(thing))
+            yield from (NamedField(path + rest, view, field) for rest, field, view in tooling.fields_within(thing))
         elif depth < _DEEPEST:
             pending += ((path + step, child, depth + 1) for step, child in _children(thing, kernels))
 
 
 def name_fields(
     kernels: Kernels, used: Sequence[tooling.View], saved: Mapping[str, Any], taken: Collection[str]
-) -> dict[str, Field]:
+) -> dict[str, NamedField]:
     """By a name that is not `taken`. One that no path leads to, as in a closure, is numbered in order of first use."""
-    found = {tooling.view_of(field): Field(name, tooling.view_of(field), field) for name, field in saved.items()}
+    found = {tooling.view_of(field): NamedField(name, tooling.view_of(field), field) for name, field in saved.items()}
     wanted = set(used) - found.keys()
     for each in _reachable(kernels) if wanted else ():
         if each.view in wanted:
@@ -71,5 +71,5 @@ def name_fields(
         if not wanted:
             break
     unreached = [view for view in used if view in wanted]
-    found |= {view: Field(f"field {number}", view, None) for number, view in enumerate(unreached, 1)}
+    found |= {view: NamedField(f"field {number}", view, None) for number, view in enumerate(unreached, 1)}
     return {f"field {each.path}" if each.path in taken else each.path: each for each in found.values()}

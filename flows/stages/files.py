@@ -12,12 +12,12 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 from ti_flows import store
-from ti_flows.errors import Where, suggest
 from ti_flows.job.text import no_such_file
+from ti_flows.messages import Where, suggest
 
 
 @dataclass(frozen=True)
-class Input:
+class JobInput:
     source: store.Input
     where: Where
 
@@ -62,7 +62,7 @@ def convert(values: NDArray[Any], dtype: np.dtype[Any], what: str, where: Where)
     return converted
 
 
-def open_input(location: str, name: str, where: Where) -> Input:
+def open_input(location: str, name: str, where: Where) -> JobInput:
     """Read only the shape and the dtype. `name` picks the member of a group, unless the location names one."""
     path = Path(location)
     with _reading(location, where):
@@ -72,13 +72,13 @@ def open_input(location: str, name: str, where: Where) -> Input:
         elif is_local_file and not path.is_dir() and (path.exists() or path.suffix in (".npy", ".npz")):
             found = _open_numpy(path, name, False, where)
         else:
-            found = Input(store.open_input(location, name), where)
+            found = JobInput(store.open_input(location, name), where)
     if found.dtype.kind not in "biuf":
         raise where.error(f"{location} holds {found.dtype.name} values, and an array takes integers or real numbers.")
     return found
 
 
-def _open_numpy(path: Path, member: str, named: bool, where: Where) -> Input:
+def _open_numpy(path: Path, member: str, named: bool, where: Where) -> JobInput:
     with path.open("rb") as probe:
         magic = probe.read(len(npy.MAGIC_PREFIX))
     if magic.startswith(b"PK"):
@@ -109,7 +109,7 @@ def _open_numpy(path: Path, member: str, named: bool, where: Where) -> Input:
     with opened() as file:
         header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
         shape, _, dtype = header(file)
-    return Input(store.Input(str(path), shape, dtype, fetch), where)
+    return JobInput(store.Input(str(path), shape, dtype, fetch), where)
 
 
 @contextmanager

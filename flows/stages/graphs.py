@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 from ti_flows import stepping
-from ti_flows.errors import Where, counted, suggest
 from ti_flows.job import Job, calls, limits
 from ti_flows.job.describe import plain
-from ti_flows.job.model import Call, Graph, Item, Repeat, Value, canonical, shape_of, spell
-from ti_flows.results import Dispatch
+from ti_flows.job.model import Call, GraphCall, Item, Repeat, Value, canonical, shape_of, spell
+from ti_flows.messages import Where, counted, suggest
+from ti_flows.results import OutlineEntry
 from ti_flows.stages.files import convert
 from ti_flows.stages.kernels import Kernels, users_code
-from ti_flows.stages.layouts import Layout, element_type, type_name, whole_number
+from ti_flows.stages.layouts import ArrayLayout, element_type, type_name, whole_number
 
 import ti_runtime as ti
 from ti_runtime import tooling
@@ -31,7 +31,7 @@ _TEXTURES = (ArgKind.TEXTURE, ArgKind.RWTEXTURE)
 
 
 @dataclass(frozen=True)
-class Use:
+class ArgumentUse:
     """A graph argument, with the first place in the job that asks for it."""
 
     arg: Any
@@ -61,9 +61,9 @@ def source_of(arg: Any) -> str:
 class Graphs:
     """The builders for `init` and `step`. If `looped`, a run of the second takes as many steps as it is told to."""
 
-    def __init__(self, job: Job, kernels: Kernels, layouts: Mapping[str, Layout], *, looped: bool = True) -> None:
+    def __init__(self, job: Job, kernels: Kernels, layouts: Mapping[str, ArrayLayout], *, looped: bool = True) -> None:
         self.job, self.kernels, self.layouts = job, kernels, layouts
-        self.uses: dict[str, Use] = {}
+        self.uses: dict[str, ArgumentUse] = {}
         self.baked: dict[str, Value] = {}
         """Params whose values are part of the graphs."""
         self.counts: set[str] = set()
@@ -90,7 +90,7 @@ class Graphs:
                 with users_code(self.kernels, item.where):
                     target.dispatch(kernel, *args)
                 yield _Line(depth, item.kernel, args, kernel)
-            elif isinstance(item, Graph):
+            elif isinstance(item, GraphCall):
                 _, graph = self.named[item.name]
                 with users_code(self.kernels, item.where):
                     target.append(graph)
@@ -119,7 +119,7 @@ class Graphs:
             else:
                 target.repeat(body, count)
 
-    def _graph(self, item: Graph) -> tuple[str, Any]:
+    def _graph(self, item: GraphCall) -> tuple[str, Any]:
         """The graph, and its name in a saved module, which holds the values that were built into it."""
         name = item.name
         if saved := next((each for each in self.kernels.all("graphs") if each.startswith(f"{name}(")), None):
@@ -212,12 +212,12 @@ class Graphs:
         return self._use(Arg(kind, name, ndim=ndim, **({"fmt": layout.texture} if writes else {})), user, where)
 
     def _use(self, arg: Any, user: str, where: Where) -> Any:
-        use = Use(arg, user, where)
+        use = ArgumentUse(arg, user, where)
         self._value(use, self.job, self.layouts)
         self.uses.setdefault(arg.name, use)
         return arg
 
-    def _value(self, use: Use, job: Job, layouts: Mapping[str, Layout]) -> Any:
+    def _value(self, use: ArgumentUse, job: Job, layouts: Mapping[str, ArrayLayout]) -> Any:
         """The checked value of a number, a vector or a matrix. For an array, its layout."""
         arg, source = use.arg, source_of(use.arg)
         if source.isidentifier():
@@ -236,7 +236,7 @@ class Graphs:
         typed = convert(exact, np.dtype(arg.dtype.numpy), f"{use.user} is {_type(arg)}, but {what}", use.where)
         return (exact.astype(float) if typed.dtype.kind == "f" else typed).tolist()
 
-    def values(self, job: Job, layouts: Mapping[str, Layout]) -> dict[str, Any]:
+    def values(self, job: Job, layouts: Mapping[str, ArrayLayout]) -> dict[str, Any]:
         """Each argument's value under these params, which may be those of another point of the sweep."""
         for name in self.counts:
             whole_number(job, name, "the count of a loop", 0, limits.COUNT)
@@ -244,7 +244,7 @@ class Graphs:
 
     def bind(self, graph: Any, values: Mapping[str, Any], arrays: Mapping[str, Any]) -> dict[str, Any]:
         names = [name for name in graph.args if name in values]
-        return {n: arrays[source_of(graph.args[n])] if isinstance(values[n], Layout) else values[n] for n in names}
+        return {n: arrays[source_of(graph.args[n])] if isinstance(values[n], ArrayLayout) else values[n] for n in names}
 
     def add_to(self, module: Any) -> None:
         """Put in a `ti.aot.Module` all that this job, or one that says `{graph: step}`, would ask of it."""
@@ -263,17 +263,17 @@ class Graphs:
         numbers = [use.arg for use in self.uses.values() if source_of(use.arg) in self.job.params]
         return {source_of(arg) for arg in numbers if np.dtype(arg.dtype.numpy).kind != "f"}
 
-    def outline(self, values: Mapping[str, Any]) -> tuple[Dispatch, ...]:
+    def outline(self, values: Mapping[str, Any]) -> tuple[OutlineEntry, ...]:
         return tuple(
-            Dispatch(phase, line.depth, line.name, line.args and tuple(_shown(arg, values) for arg in line.args))
+            OutlineEntry(phase, line.depth, line.name, line.args and tuple(_shown(arg, values) for arg in line.args))
             for phase, lines in self.lines.items()
             for line in lines
         )
 
 
-def _graph_items(items: tuple[Item, ...]) -> Iterator[Graph]:
+def _graph_items(items: tuple[Item, ...]) -> Iterator[GraphCall]:
     for item in items:
-        if isinstance(item, Graph):
+        if isinstance(item, GraphCall):
             yield item
         elif isinstance(item, Repeat):
             yield from _graph_items(item.body)
@@ -287,12 +287,12 @@ def _shown(arg: Any, values: Mapping[str, Any]) -> str:
     if not isinstance(arg, Arg):
         return spell(canonical(arg)) if isinstance(arg, int | float | tuple) else type(arg).__name__
     value, source = values[arg.name], source_of(arg)
-    if isinstance(value, Layout):
+    if isinstance(value, ArrayLayout):
         return f"{source}: {value}"
     return f"{source}: {_type(arg)} = {value}" if source.isidentifier() else f"{source}: {_type(arg)}"
 
 
-def _check_array(name: str, layout: Layout | None, wanted: Any, texture: bool, user: str, where: Where) -> None:
+def _check_array(name: str, layout: ArrayLayout | None, wanted: Any, texture: bool, user: str, where: Where) -> None:
     """`wanted` is a kernel's parameter or a graph's argument. What it leaves open is None."""
     kind = "a texture" if texture else "an array"
     if layout is None or bool(layout.texture) != texture:

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoader
 from pathlib import Path
 
-from ti_flows.errors import Where
+from ti_flows.messages import Where
 from ti_flows.pins import Pins
 
 import ti_runtime as ti

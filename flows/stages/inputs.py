@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from ti_flows import store
-from ti_flows.errors import JobError, Where
 from ti_flows.job import Job
 from ti_flows.job.model import Array
+from ti_flows.messages import JobError, Where
 from ti_flows.pins import Pins
-from ti_flows.stages.files import Input, open_input
+from ti_flows.stages.files import JobInput, open_input
 
 
 class Inputs:
@@ -30,7 +30,7 @@ class Inputs:
             if isinstance(array.source, str)
         }
 
-    def _open(self, job: Job, name: str, location: str) -> Input:
+    def _open(self, job: Job, name: str, location: str) -> JobInput:
         where = job.where(f"arrays.{name}.from")
         if copy := job.copies.get(f"arrays.{name}.from"):
             return open_input(copy, name, where)
@@ -60,11 +60,11 @@ class Inputs:
             return _remembered(found)
         return found
 
-    def _recalled(self, name: str, branch: store.Branch, digest: str, where: Where) -> Input:
+    def _recalled(self, name: str, branch: store.Branch, digest: str, where: Where) -> JobInput:
         self._digests[name], self._is_recalled = digest, True
         return self._reopened(name, branch, where)
 
-    def _reopened(self, name: str, branch: store.Branch, where: Where) -> Input:
+    def _reopened(self, name: str, branch: store.Branch, where: Where) -> JobInput:
         try:
             found = open_input(f"{branch.location}/{branch.array}", name, where)
         except JobError as error:
@@ -75,7 +75,7 @@ class Inputs:
                 raise store.BadInput(text)
 
             source = store.Input(branch.location, spec.shape, np.dtype(spec.dtype), read, spec.dims, branch=branch)
-            return Input(source, where)
+            return JobInput(source, where)
         found = replace(found, source=replace(found.source, branch=branch))
         return _remembered(found) if branch.is_newest else found
 
@@ -134,12 +134,12 @@ def _earlier(job: Job, name: str) -> tuple[store.Branch, str] | None:
     return None
 
 
-def _remembered(found: Input) -> Input:
+def _remembered(found: JobInput) -> JobInput:
     """A run that goes on drops its old checkpoints, and a later point of a sweep still needs this one."""
     return replace(found, source=replace(found.source, read=functools.cache(found.source.read)))
 
 
-def _arranged(found: Input, array: Array) -> Input:
+def _arranged(found: JobInput, array: Array) -> JobInput:
     """With each axis that `dims` names where `dims` has it. Axes of length 1 that the array has no room for go."""
     source = found.source
     given, wanted = [dim.casefold() for dim in source.dims], [dim.casefold() for dim in array.dims]

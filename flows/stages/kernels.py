@@ -15,9 +15,9 @@ from typing import Any, Literal
 
 import numpy as np
 from ti_flows import gpus
-from ti_flows.errors import JobError, Where
 from ti_flows.job import Job
 from ti_flows.job.text import no_such_file
+from ti_flows.messages import JobError, Where
 from ti_flows.pins import Pins
 from ti_flows.stages.imports import Imports
 

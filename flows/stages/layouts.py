@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from ti_flows.errors import Where, suggest
 from ti_flows.job import Job, limits
 from ti_flows.job.model import Array, spell
-from ti_flows.stages.files import Input, convert
+from ti_flows.messages import Where, suggest
+from ti_flows.stages.files import JobInput, convert
 
 import ti_runtime as ti
 from ti_runtime import tooling
@@ -19,7 +19,7 @@ _DTYPES = ("f16", "f32", "f64", "i8", "i16", "i32", "i64", "u1", "u8", "u16", "u
 
 
 @dataclass(frozen=True)
-class Layout:
+class ArrayLayout:
     dtype: Any
     shape: tuple[int, ...]
     element: tuple[int, ...] = ()
@@ -76,14 +76,14 @@ def size_params(job: Job) -> set[str]:
     return {size for array in job.arrays.values() for size in array.shape or () if isinstance(size, str)}
 
 
-def resolve(job: Job, inputs: Callable[[str], Input]) -> dict[str, Layout]:
+def resolve(job: Job, inputs: Callable[[str], JobInput]) -> dict[str, ArrayLayout]:
     return {
         name: _layout(job, name, array, inputs(name) if isinstance(array.source, str) else None)
         for name, array in job.arrays.items()
     }
 
 
-def _layout(job: Job, name: str, array: Array, source: Input | None) -> Layout:
+def _layout(job: Job, name: str, array: Array, source: JobInput | None) -> ArrayLayout:
     key = f"arrays.{name}"
     texture, element = None, array.element
     if array.texture:
@@ -102,7 +102,7 @@ def _layout(job: Job, name: str, array: Array, source: Input | None) -> Layout:
                 f"{source.location} has the shape {list(source.shape)}. "
                 f"An array has up to {limits.RANK} axes, none of them empty."
             )
-    layout = Layout(dtype, shape, element, texture)
+    layout = ArrayLayout(dtype, shape, element, texture)
     if source and source.shape != layout.host_shape:
         hint = " It may be transposed." if source.shape[::-1] == layout.host_shape else ""
         raise source.where.error(
@@ -129,7 +129,7 @@ def _texture(name: str, where: Where) -> tuple[Any, Any, tuple[int, ...]]:
     return formats[name.lower()], tooling.dtype_named(dtype.name), shape[1:]
 
 
-def fill_value(job: Job, name: str, layout: Layout) -> NDArray[Any]:
+def fill_value(job: Job, name: str, layout: ArrayLayout) -> NDArray[Any]:
     number = np.asarray(job.arrays[name].source)
     number = number.astype(float) if number.dtype == object else number
     return convert(number, layout.host_dtype, "from", job.where(f"arrays.{name}.from"))

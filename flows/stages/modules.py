@@ -5,7 +5,7 @@ from typing import Any
 
 import xxhash
 from ti_flows.job import Job
-from ti_flows.stages.fields import Field
+from ti_flows.stages.fields import NamedField
 from ti_flows.stages.kernels import Kernels
 
 import ti_runtime as ti
@@ -15,7 +15,7 @@ LOADING = "ti-flows loading"
 """A field with the seed and the random state, in a module whose values depend on them."""
 
 
-def add_fields(module: Any, kernels: Kernels, used: Iterable[Field]) -> None:
+def add_fields(module: Any, kernels: Kernels, used: Iterable[NamedField]) -> None:
     for name, field in (kernels.all("fields") | {each.path: each.field for each in used if each.field}).items():
         module.add_field(name, field)
 

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ti_flows import stepping, store
-from ti_flows.errors import JobError
 from ti_flows.job import Job
 from ti_flows.job.describe import to_yaml
 from ti_flows.job.model import SEED, spell
+from ti_flows.messages import JobError
 from ti_flows.pins import Pins
 from ti_flows.results import Built, Compiled, Result, Status
 from ti_flows.stages import kernels, layouts, modules
-from ti_flows.stages.files import Input
+from ti_flows.stages.files import JobInput
 from ti_flows.stages.session import Session
 
 import ti_runtime as ti
@@ -211,7 +211,7 @@ def whole_params(job: Job) -> set[str]:
         return layouts.size_params(job) | session.graphs.integers()
 
 
-def files(job: Job) -> tuple[dict[str, bytes], dict[str, Input]]:
+def files(job: Job) -> tuple[dict[str, bytes], dict[str, JobInput]]:
     """The kernels' files by relative path, the one that is run first, and the inputs by array."""
     with _session(job, here=False) as session:
         wanted, inputs = session.layouts(job), session.inputs

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from ti_flows import gpus, stepping, store
-from ti_flows.errors import in_bytes
 from ti_flows.job import Job
 from ti_flows.job.describe import describe
+from ti_flows.messages import in_bytes
 from ti_flows.stages import kernels, layouts, modules
 from ti_flows.stages.fields import name_fields
 from ti_flows.stages.graphs import Graphs, source_of
 from ti_flows.stages.inputs import Inputs
-from ti_flows.stages.layouts import Layout
+from ti_flows.stages.layouts import ArrayLayout
 from ti_flows.store.format.identity import FIELD
 
 import ti_runtime as ti
@@ -31,7 +31,7 @@ class Session:
     def __init__(self, job: Job, arch: Any, inputs: Inputs | None = None, *, looped: bool = True) -> None:
         started, self.reading, self.seed = time.perf_counter(), job.reading, job.seed
         self.arrays: dict[str, Any] = {}
-        self.allocated: Mapping[str, Layout] = {}
+        self.allocated: Mapping[str, ArrayLayout] = {}
         self.compiled: dict[str, Any] = {}
         if arch == ti.cuda and (gpu := gpus.claimed()) is not None:
             try:
@@ -102,7 +102,7 @@ class Session:
         """Loading may use randomness that cannot be seen, so it must also have given the same with another seed."""
         self.is_for_any_seed = not self.loading_uses_seed and seed != self.seed and facts == self.facts
 
-    def layouts(self, job: Job) -> dict[str, Layout]:
+    def layouts(self, job: Job) -> dict[str, ArrayLayout]:
         return layouts.resolve(job, self.inputs.opened.__getitem__)
 
     def taken_params(self, job: Job) -> set[str]:
@@ -200,7 +200,7 @@ class Session:
                 raise job.where("arrays").error(f"the arrays do not fit in memory: {error}") from None
         values = self.graphs.values(job, wanted)
         calls = {
-            phase: stepping.Call(graph, self.graphs.bind(graph, values, self.arrays))
+            phase: stepping.BoundGraph(graph, self.graphs.bind(graph, values, self.arrays))
             for phase, graph in self.compiled.items()
         }
         tooling.set_random_seed(job.seed)

@@ -2,7 +2,7 @@
 
 from ti_flows.stepping.loop import COUNT
 from ti_flows.stepping.plan import (
-    Call,
+    BoundGraph,
     Checkpoints,
     NotFinite,
     Outcome,
@@ -17,7 +17,7 @@ from ti_flows.stepping.supervisor import run
 
 __all__ = [
     "COUNT",
-    "Call",
+    "BoundGraph",
     "Checkpoints",
     "NotFinite",
     "Outcome",

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from ti_flows.stepping.plan import Call
+from ti_flows.stepping.plan import BoundGraph
 
 from ti_runtime import tooling
 
@@ -15,7 +15,7 @@ LARGEST_COUNT = 2**31 - 1
 class Slicer:
     """Keeps one slice queued behind the one that the device is running."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: BoundGraph) -> None:
         self._graph, self._args = call.graph, dict(call.args)
         self._size = 1
         self._recent_steps = self._recent_seconds = 0.0

@@ -8,7 +8,7 @@ from ti_flows.store import Identity, Provenance
 
 
 @dataclass(frozen=True)
-class Call:
+class BoundGraph:
     """A compiled graph and the arguments to run it with."""
 
     graph: Any
@@ -23,8 +23,8 @@ class Simulation:
     """Every ndarray, field and texture that has a part in the values, under the names that the store gives them."""
     reset: Callable[[], None]
     """Gives every array and field its starting value, whatever it holds now. Called only to start from step 0."""
-    init: Call | None
-    step: Call
+    init: BoundGraph | None
+    step: BoundGraph
     """Its graph repeats one step as often as the i32 argument named COUNT says. `args` leaves that one out."""
     random_state: int = 0
     """Before `init`. The kernels' file may have drawn numbers as it loaded."""

@@ -64,7 +64,7 @@ def simulation(arch="cpu", *, limit=1e300, poison=np.nan):
             array.fill(0)
 
     return stepping.Simulation(
-        arrays, reset, stepping.Call(init.compile(), arrays), stepping.Call(loop, arrays | scalars)
+        arrays, reset, stepping.BoundGraph(init.compile(), arrays), stepping.BoundGraph(loop, arrays | scalars)
     )
 
 

@@ -99,7 +99,7 @@ def test_a_run_that_saves_nothing_still_has_its_final_state(disk):
 
 def test_refused_arguments_leave_no_store(disk):
     model = simulation()
-    wrong = replace(model, step=stepping.Call(model.step.graph, {**model.step.args, "u": model.arrays["walk"]}))
+    wrong = replace(model, step=stepping.BoundGraph(model.step.graph, {**model.step.args, "u": model.arrays["walk"]}))
     with pytest.raises(stepping.RunFailed, match="advance"):
         stepping.run(plan(disk, 5), wrong)
     assert files(disk) == set()

@@ -27,9 +27,9 @@ def with_fields(arch, modulus_name="modulus"):
     builder, sums = ti.graph.GraphBuilder(), ti.ndarray(ti.i32, 3)
     builder.dispatch(start)
     step = step_loop(advance, ti.graph.Arg(ti.graph.ArgKind.NDARRAY, "sums", ti.i32, ndim=1))
-    loop = stepping.Call(step, {"sums": sums})
+    loop = stepping.BoundGraph(step, {"sums": sums})
     arrays = {"pair": pair, modulus_name: modulus, "sums": sums}
-    return stepping.Simulation(arrays, lambda: None, stepping.Call(builder.compile(), {}), loop)
+    return stepping.Simulation(arrays, lambda: None, stepping.BoundGraph(builder.compile(), {}), loop)
 
 
 def test_a_checkpoint_also_holds_what_is_not_saved(disk, arch):
@@ -62,7 +62,7 @@ def with_a_texture(arch, fmt, increment):
 
     arrays = {"image": ti.Texture(fmt, (3, 5))}
     loop = step_loop(brighten, ti.graph.Arg(ti.graph.ArgKind.RWTEXTURE, "image", fmt=fmt, ndim=2))
-    return stepping.Simulation(arrays, lambda: None, None, stepping.Call(loop, arrays))
+    return stepping.Simulation(arrays, lambda: None, None, stepping.BoundGraph(loop, arrays))
 
 
 @pytest.mark.parametrize(("fmt", "increment"), [("r32f", 1.0), ("rgba8", 1 / 255)])

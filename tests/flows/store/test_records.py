@@ -4,12 +4,12 @@ from pathlib import Path
 import pytest
 from ti_flows import store
 from ti_flows.batch.manifest import Manifest, read_manifest
-from ti_flows.job.model import Axis, Sweep
+from ti_flows.job.model import Sweep, SweepAxis
 from ti_flows.store.reading.verification import verify
 
 from tests.flows.store.driver import complete, files
 
-SWEEP = Sweep((Axis(("n", "m"), ((1, ((1, 2.5), (3, 4))), (2, ((0, 0), (0, -1e-9))))),))
+SWEEP = Sweep((SweepAxis(("n", "m"), ((1, ((1, 2.5), (3, 4))), (2, ((0, 0), (0, -1e-9))))),))
 MANIFEST = Manifest("demo", SWEEP, {"g": (0, -9.8), "seed": 3}, ("a", "b"), {"b": "It failed."}, ("c",))
 
 
