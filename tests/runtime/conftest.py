@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import ti_runtime as ti
+from tests.runtime.emulator.backend import emulate_cuda
 from ti_runtime import tooling
 from ti_runtime.backends.cache import DiskCache
 from ti_runtime.base.options import Options
@@ -77,8 +78,6 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def emulator(own_cache, monkeypatch):
     """Starts a program on the emulator, for which `ti.cuda` stands during the test."""
-    from tests.runtime.emulator.backend import emulate_cuda  # needs ziglang, which tests on a real GPU do not
-
     emulate_cuda(monkeypatch)
     ti.init(arch=ti.cuda, enable_fallback=False)
     yield ti.cuda

@@ -6,14 +6,13 @@ import platform
 import re
 import subprocess
 import tempfile
+from importlib import resources
 from pathlib import Path
 
-import ziglang
-
 HERE = Path(__file__).parent
-_ZIG = str(Path(ziglang.__file__).with_name("zig"))
 _FLAGS = ["-std=c++17", "-shared", "-fPIC", "-g0", "-w", "-fno-exceptions", "-fno-rtti", "-fno-strict-aliasing"]
-_FLAGS += ["-fno-math-errno", "-fno-sanitize=all", "-U_FORTIFY_SOURCE"]  # which forbids a longjmp to another stack
+_FLAGS += ["-fno-math-errno", "-fno-sanitize=all"]
+_FLAGS += ["-U_FORTIFY_SOURCE"]  # it forbids a longjmp to another stack
 _FLAGS += ["-march=native" if platform.machine() == "x86_64" else "-mcpu=native"]
 
 _ENTRY = re.compile(r"__global__ void __launch_bounds__\((\d+)[^)]*\) (\w+)\(")
@@ -35,7 +34,7 @@ def _library(text, flags, cache, mode=ctypes.RTLD_LOCAL):
 
         def build():
             source.write_text(text)
-            command = [_ZIG, "cc", *_FLAGS, *flags, source, "-o", binary]
+            command = [resources.files("ziglang") / "zig", "cc", *_FLAGS, *flags, source, "-o", binary]
             environment = os.environ | {"ZIG_LOCAL_CACHE_DIR": folder}  # or it keeps every object file for ever
             done = subprocess.run(command, env=environment, capture_output=True, text=True)
             assert done.returncode == 0, f"The emulator cannot compile this. Does builtins.h lack it?\n{done.stderr}"

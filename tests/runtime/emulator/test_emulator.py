@@ -69,7 +69,7 @@ def by_thread(numbers):
     return numbers[: POINT.size].reshape(POINT.shape)
 
 
-def test_shuffles_and_votes_reach_the_lanes_that_cuda_names(launch):
+def test_shuffles_and_votes_reach_the_right_lanes(launch):
     lane = POINT % 32
     ballots = np.packbits(POINT % 3 == 0, bitorder="little").view(np.int32)
     expected = {
@@ -148,7 +148,7 @@ def without_last_columns(schedule, options):
     return with_tasks_replaced(schedule, ir.LoopTask, shortened)
 
 
-def test_a_fault_in_the_cuda_mapping_alone_shows_in_the_result(emulator, monkeypatch):
+def test_a_fault_in_the_gpu_mapping_alone_shows_in_the_result(emulator, monkeypatch):
     fault = pipeline.Pass("without_last_columns", without_last_columns, is_optimisation=False)
     monkeypatch.setitem(pipeline.MAPPING, "cuda", (fault, *pipeline.MAPPING["cuda"]))
 
