@@ -30,7 +30,8 @@ class Picture:
 
 
 def run_picture(output: str, most_bytes: int) -> Picture | None:
-    data = open_output(output)
+    # On a Dask worker, chunks would be read by the cluster, which would wait for the very thread that draws this.
+    data = open_output(output, chunks=None)
     if not (saved := _saved(data)):
         return None
     chosen = selection.select(data, saved[:MOST_ARRAYS], None, ())

@@ -26,14 +26,14 @@ def zarr_store(location: str) -> Any:
     return ObjectStore(connect(location, retries=READ_RETRIES), read_only=True)
 
 
-def open_series(output: str) -> "xarray.Dataset":
-    """The snapshots committed so far, read lazily."""
+def open_series(output: str, **options: Any) -> "xarray.Dataset":
+    """The snapshots committed so far, read lazily. The options are those of `xarray.open_zarr`."""
     import xarray
 
     output = absolute(output)
     if read_head(output) is None:
         raise NotAStore(f"There is no store at {output}.")
-    series: xarray.Dataset = xarray.open_zarr(zarr_store(join(output, SERIES)), decode_timedelta=False)
+    series: xarray.Dataset = xarray.open_zarr(zarr_store(join(output, SERIES)), decode_timedelta=False, **options)
     return series
 
 
