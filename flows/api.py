@@ -87,7 +87,8 @@ def run(
     """
     ends_by = deadline(max_time, "max_time")
     from ti_flows import stages
-    from ti_flows.launch import Placement, launch
+    from ti_flows.batch.placement import Placement
+    from ti_flows.launch import launch
     from ti_flows.progress import Bar
     from ti_flows.stepping import Stopped
     from ti_flows.stepping.stop import StopRequest

@@ -54,7 +54,8 @@ def _jobs(arguments: Namespace) -> list[Job]:
 def _run(arguments: Namespace) -> int:
     deadline, jobs = api.deadline(arguments.max_time, "--max-time"), _jobs(arguments)
     from ti_flows import stages
-    from ti_flows.launch import Placement, launch
+    from ti_flows.batch.placement import Placement
+    from ti_flows.launch import launch
     from ti_flows.progress import Bar
     from ti_flows.stepping import Stopped
     from ti_flows.stepping.stop import OUT_OF_TIME, StopRequest

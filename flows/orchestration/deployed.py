@@ -16,8 +16,8 @@ from prefect.client.schemas.objects import FlowRun, State
 from prefect.states import Crashed
 from ti_flows import gpus, stages, stepping, store
 from ti_flows.batch.checked import Checked
+from ti_flows.batch.placement import Placement, check_batch
 from ti_flows.job import Job, form, load
-from ti_flows.launch import Placement, check_batch
 from ti_flows.messages import JobError
 from ti_flows.orchestration import continuing, internals
 from ti_flows.orchestration.ending import Ending, Skipped

@@ -15,11 +15,11 @@ from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, t
 from prefect.states import Cancelled, Crashed
 from ti_flows import stages, stepping
 from ti_flows.batch.checked import Checked
+from ti_flows.batch.placement import Placement
 from ti_flows.batch.running import Executor, Tally, run_batch, run_here
 from ti_flows.job import Job
 from ti_flows.job.describe import plain
 from ti_flows.job.overrides import Overrides
-from ti_flows.launch import Placement
 from ti_flows.orchestration import internals, server, tasks, unfinished
 from ti_flows.orchestration.ending import Ending
 from ti_flows.orchestration.report import points_table
