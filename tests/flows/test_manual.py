@@ -27,3 +27,11 @@ def test_the_examples_work(folder, server, page):
             for line in code.splitlines():
                 program, *arguments = shlex.split(line)
                 assert (program, main(arguments)) == ("ti-flows", 0), line
+
+
+def test_the_table_of_commands_has_those_of_the_help(capsys):
+    with pytest.raises(SystemExit):
+        main(["--help"])
+    commands = re.findall(r"^    (\w+) ", capsys.readouterr().out, re.MULTILINE)
+    table = (ROOT / "docs/running.md").read_text().partition("| Command |")[2].partition("\n\n")[0]
+    assert len(commands) > 1 and re.findall(r"^\| `(\w+)", table, re.MULTILINE) == commands
