@@ -11,6 +11,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
@@ -18,21 +19,23 @@ from ti_runtime.base.errors import TaichiRuntimeError, within_recursion_limit
 from ti_runtime.base.options import Options
 from ti_runtime.compiler import abi
 from ti_runtime.compiler.cpu.partition import partition
+from ti_runtime.compiler.cpu.split_sums import split_loop, split_sums
 from ti_runtime.compiler.cuda.alternate import alternate
-from ti_runtime.compiler.cuda.lanes import spread_over_lanes
+from ti_runtime.compiler.cuda.hide_constants import hide_constants
+from ti_runtime.compiler.cuda.lanes import imitate_lanes, mark_lane_sums, marked, spread_over_lanes
 from ti_runtime.compiler.cuda.map_threads import map_threads, split_epilogue, unroll_inner_loops
 from ti_runtime.compiler.cuda.map_tiles import map_tiles
-from ti_runtime.compiler.cuda.pin_rounding import pin_steps
 from ti_runtime.compiler.cuda.time_tiles import tile_time
 from ti_runtime.compiler.emit.assemble import Assembly, assemble
 from ti_runtime.compiler.emit.dialects import Dialect
 from ti_runtime.compiler.emit.outline import outline
 from ti_runtime.compiler.lower.link import Facts, link
+from ti_runtime.compiler.lower.specialise import specialise
 from ti_runtime.compiler.optimize.demote_atomics import demote_atomics
 from ti_runtime.compiler.optimize.fuse import fuse
 from ti_runtime.compiler.optimize.order_axes import order_axes
 from ti_runtime.compiler.optimize.reductions import extract_reductions
-from ti_runtime.compiler.optimize.row_sums import gather_row_sums
+from ti_runtime.compiler.optimize.row_sums import gather_inner_sums, gather_row_sums, reductions_unless_by_row
 from ti_runtime.compiler.optimize.simplify import simplify_kernel, simplify_task
 from ti_runtime.compiler.optimize.split_locals import split_locals
 from ti_runtime.ir import nodes as ir
@@ -63,31 +66,48 @@ _CODE = ir.SerialTask | ir.LoopTask
 # These run once for each kernel, as soon as it has been traced.
 KERNEL_PASSES = (("split_locals", split_locals), ("simplify_kernel", simplify_kernel))
 
-# The rest run for each plan. First `link` cuts each kernel into tasks, turns its random draws into arithmetic, and
-# specialises it for the arrays of one run. Then these decide what is launched.
-_FOR_ANY_MACHINE = (
-    Pass("order_axes", _on(ir.LoopTask, order_axes)),
-    Pass("row_sums", _on(ir.LoopTask, gather_row_sums)),
-    Pass("demote_atomics", _on(_CODE, demote_atomics)),
-    Pass("reductions", _on(ir.LoopTask, extract_reductions)),
-    Pass("simplify", _on(_CODE, simplify_task)),
-    Pass("fuse", fuse),
-)
+
+def _for_any_machine(inner_sums: Pass, split_row: Callable[[ir.For], ir.Block]) -> tuple[Pass, ...]:
+    """The arguments are the machine's way to sum a long serial loop: for a task, and for one row."""
+    return (
+        # These choose the order of float sums. They see one kernel at a time, and none of its arguments' shapes.
+        Pass("order_axes", _on(ir.LoopTask, order_axes)),
+        Pass("inner_sums", _on(ir.LoopTask, gather_inner_sums)),
+        Pass("demote_atomics", _on(_CODE, demote_atomics)),
+        Pass("reductions", _on(ir.LoopTask, reductions_unless_by_row)),
+        inner_sums,
+        Pass("specialise", specialise, False),
+        # From here on no pass changes a result, except by the order of atomics that are still contended.
+        Pass("row_sums", _on(ir.LoopTask, partial(gather_row_sums, split=split_row))),
+        Pass("late_demote_atomics", _on(ir.LoopTask, demote_atomics)),
+        Pass("late_reductions", _on(ir.LoopTask, extract_reductions)),
+        Pass("simplify", _on(_CODE, simplify_task)),
+        Pass("fuse", fuse),
+    )
+
+
+# The rest run for each plan. First `link` cuts each kernel into tasks, fixes how each float operation rounds, turns
+# random draws into arithmetic, and binds the tasks to the arrays of one run. Then these decide what is launched.
 ARRANGING = {
-    "cpu": _FOR_ANY_MACHINE,
-    "cuda": (*_FOR_ANY_MACHINE, Pass("time_tiles", tile_time), Pass("alternate", alternate)),
+    "cpu": _for_any_machine(Pass("split_sums", _on(_CODE, split_sums)), split_loop),
+    "cuda": (
+        *_for_any_machine(Pass("mark_lane_sums", _on(ir.LoopTask, mark_lane_sums)), marked),
+        Pass("time_tiles", tile_time),
+        Pass("alternate", alternate),
+    ),
 }
 
 # These lay each task onto the machine. Afterwards all tasks are `MappedTask`s, which the emitter turns into C++.
 MAPPING = {
     "cpu": (Pass("partition", _on(_CODE, partition), False, choices=("privatize", "interchange", "peel", "jam")),),
     "cuda": (
-        Pass("pin_rounding", _on(_CODE, pin_steps), False),
         Pass("split_epilogue", _on(ir.LoopTask, split_epilogue), False),
         Pass("lanes", _on(ir.LoopTask, spread_over_lanes)),
+        Pass("imitate_lanes", _on(ir.LoopTask, imitate_lanes), False),
         Pass("unroll", _on(ir.LoopTask, unroll_inner_loops)),
         Pass("map_tiles", _on(ir.TiledTask, map_tiles), False),
         Pass("map_threads", _on(_CODE, map_threads), False, choices=("block_tables", "jam")),
+        Pass("hide_constants", _on(ir.MappedTask, hide_constants), False),
     ),
 }
 

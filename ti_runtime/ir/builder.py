@@ -69,7 +69,7 @@ class Builder:
     def update(self, op: str, place: ir.Place, value: ir.Value) -> ir.Value:
         """As `atomic`, for a place that no other thread uses."""
         before = self.load(place)
-        self.store(place, before.apply(op, value))
+        self.store(place, combined(op, before, value))
         return before
 
     def call(self, name: str, dtype: dtypes.DataType, *args: ir.Value) -> ir.Value:
@@ -86,6 +86,11 @@ class Builder:
         with self.when(start < channel.layout.shape[0] - len(words)):
             for position, word in enumerate(words, 1):
                 self.store(ir.Place(channel, (start + position,)), word)
+
+
+def combined(op: str, before: ir.Value, value: ir.Value) -> ir.Value:
+    """What an atomic leaves in its place."""
+    return ir.Value("fma", before.dtype, (*value.args, before)) if value.op == "product" else before.apply(op, value)
 
 
 def _as_word(value: ir.Value) -> ir.Value:

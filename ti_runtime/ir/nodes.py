@@ -141,6 +141,7 @@ class Buffer:
     layout: Layout | None = None  # None: shape and strides arrive with the arguments
     overlap: int | None = None
     owner: FieldSlot | Buffer | None = None  # of a FIELD, its slot; of a SHARED buffer, the array that it mirrors
+    coming_layout: Layout | None = None  # the `layout` that the pass `specialise` will give it
 
     @property
     def is_texture(self) -> bool:
@@ -246,7 +247,7 @@ class Call(_Located):
     results: tuple[Value, ...]
     name: str
     args: tuple[Value, ...] = ()
-    target: Buffer | None = None
+    target: Storage | None = None
     writes: bool = False
     header: str | None = None
 
@@ -262,11 +263,12 @@ class If(_Located):
 
 
 class Hint(enum.Enum):
-    """What the C++ compiler is told of a loop."""
+    """What the C++ compiler, or a later pass, is told of a loop."""
 
     UNROLLED = enum.auto()  # only unrolling lets a thread wait for several loads at once
-    STEPS = enum.auto()  # results must not depend on how the turns are divided among launches
     ROLLED = enum.auto()  # unrolling would cost compile time and gain nothing
+    SCALAR = enum.auto()  # CPU: it has too few turns to unroll or vectorise
+    BY_LANE = enum.auto()  # GPU: its float sums are taken as a warp would take them; see `cuda/lanes.py`
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -361,6 +363,19 @@ class Reduction:
     accumulator: Local
     total: Value
 
+    @property
+    def rounds(self) -> bool:
+        """Whether the order of its terms matters. Float extremes are gathered as integers."""
+        return self.total.dtype.is_float
+
+
+class Weight(enum.IntEnum):
+    """How much work one iteration of a loop is, by the kernel's own code."""
+
+    LIGHT = 0
+    MEDIUM = 1
+    HEAVY = 2
+
 
 @dataclass(frozen=True)
 class Tiling:
@@ -400,6 +415,12 @@ class LoopTask:
     block_dim: int | None = None
     ordered: bool = False
     backwards: bool = False
+    weight: Weight = Weight.LIGHT
+
+    @property
+    def has_float_reductions(self) -> bool:
+        """Their order then follows from `axes` and `weight` alone, so no pass may change those."""
+        return any(reduction.rounds for reduction in self.reductions)
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,8 +46,9 @@ OPS: dict[str, Op] = {
     "sub": Op(2, "{0} - {1}", operator.sub, wraps=True),
     "mul": Op(2, "{0} * {1}", operator.mul, wraps=True),
     "div": Op(2, "{0} / {1}"),  # of floats; under fast_math it may be off by two units in the last place
-    "fma": _call("fma", 3),  # CUDA alone has these two; the second never becomes part of an fma
-    "lone_add": _call("lone_add", 2),
+    "fma": _call("fma", 3),
+    "product": Op(2, "{0} * {1}"),  # only as the value of an atomic addition, which takes it unrounded
+    "opaque": _call("opaque"),  # CUDA: the operand, in a form that the compiler cannot see through
     "ieee_div": _call("ieee_div", 2),
     "quot": _call("quot", 2, _quot),  # truncates. Integer division by zero gives 0, and leaves the dividend over
     "rem": _call("rem", 2, lambda a, b: a - b * _quot(a, b)),

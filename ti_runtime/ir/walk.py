@@ -115,6 +115,11 @@ def is_uniform(*roots: ir.Value) -> bool:
     return not any(value.op in ("var", "builtin") for value in postorder(roots))
 
 
+def is_set_by_shapes(*roots: ir.Value) -> bool:
+    """Whether the values are constants in any plan that is specialised for its shapes."""
+    return not any(value.op in ("var", "builtin", "arg") for value in postorder(roots))
+
+
 def whole(task: ir.SerialTask | ir.LoopTask) -> ir.Block:
     """The task as one block, for analysis."""
     if isinstance(task, ir.SerialTask):
@@ -124,10 +129,6 @@ def whole(task: ir.SerialTask | ir.LoopTask) -> ir.Block:
 
 def title(task: ir.Task) -> str:
     return " + ".join(task.names) or "the launch counter"
-
-
-def has_steps(task: ir.SerialTask | ir.LoopTask) -> bool:
-    return any(isinstance(s, ir.For) and s.hint is ir.Hint.STEPS for s in statements(whole(task)))
 
 
 def extents(axes: Iterable[ir.Axis]) -> tuple[int, ...] | None:

@@ -14,12 +14,17 @@ from ti_runtime.ir.verifier import verify_schedule
 
 
 def schedule_of(calls, layouts, count=1):
-    """A repeat of `calls` on arrays of f32, and the facts of those. A layout may be given as a shape."""
-    layouts = {name: each if isinstance(each, ir.Layout) else ir.Layout.packed(each) for name, each in layouts.items()}
+    """A repeat of `calls` on arrays of f32, and the facts of those.
+
+    A layout may be given as a shape, or as a number of axes if the plan is to read the shape at run time.
+    """
+    layouts = {name: ir.Layout.packed(each) if isinstance(each, tuple) else each for name, each in layouts.items()}
+    ndims = {name: each if isinstance(each, int) else len(each.shape) for name, each in layouts.items()}
+    layouts = {name: None if isinstance(each, int) else each for name, each in layouts.items()}
     builder = GraphBuilder()
     body = builder.create_sequential()
     for kernel, names in calls:
-        body.dispatch(kernel, *(Arg(ArgKind.NDARRAY, n, ti.f32, ndim=len(layouts[n].shape)) for n in names.split()))
+        body.dispatch(kernel, *(Arg(ArgKind.NDARRAY, n, ti.f32, ndim=ndims[n]) for n in names.split()))
     builder.repeat(body, Arg(ArgKind.SCALAR, "count", ti.i32) if count is None else count)
     schedule = tooling._lowering(builder).schedule
     return schedule, tuple(Facts(layouts[p.name]) if isinstance(p, ir.Buffer) else None for p in schedule.params)

@@ -24,7 +24,7 @@ def drift(x: Line, v: Line):
 @ti.kernel
 def energy(x: Line, v: Line, total: Line):
     gathered, fastest = 0.0, -1.0
-    for i in range(1, x.shape[0]):
+    for i in x:
         gathered += x[i] ** 2 + v[i] ** 2
         ti.atomic_max(fastest, v[i])
     total[0], total[1] = gathered, fastest
@@ -56,14 +56,26 @@ def test_reductions_and_their_serial_code_join_the_loop_before_them(arch, scene,
     x, v = noise(100_003), -noise(100_003) / 2
     v[17] = np.nan
     system = scene([(kick, "v x"), (energy, "x v total")], x=x, v=v, total=np.zeros(2, np.float32))
-    after = (v - 0.125 * x)[1:]
+    after = v - 0.125 * x
     total = system.run()["total"]
     assert np.isnan(total[0])
     assert total[1] == np.nanmax(after)
     system.values["v"] = np.nan_to_num(v)
     after = system.values["v"] - 0.125 * x
-    np.testing.assert_allclose(system.run()["total"][0], np.sum(x[1:] ** 2 + after[1:] ** 2, dtype=float), rtol=1e-5)
+    np.testing.assert_allclose(system.run()["total"][0], np.sum(x**2 + after**2, dtype=float), rtol=1e-5)
     assert len(system.on_cuda().steps) == 1
+
+
+def test_a_float_sum_keeps_its_own_range_and_with_it_its_order(arch, scene, noise):
+    @ti.kernel
+    def inner_total(v: ti.types.ndarray(), total: ti.types.ndarray()):
+        for i in range(1, v.shape[0]):
+            total[0] += v[i]
+
+    values = {"x": noise(100_003), "v": noise(100_003), "total": np.zeros(1, np.float32)}
+    system = scene([(kick, "v x"), (inner_total, "v total")], **values)
+    system.run()
+    assert "a wider range would change the order of the sum in inner_total" in system.graph.explain()
 
 
 def test_a_large_scatter_on_the_cpu_goes_through_private_copies(scene, noise):

@@ -28,8 +28,27 @@ def add_to(a: Array, b: Array):
 @ti.kernel
 def add_twice(a: Array, b: Array):
     for i in a:
-        b[i] += a[i]
-        b[i] += a[i]
+        b[2 * i] += a[i]
+        b[2 * i] += a[i]
+
+
+@ti.kernel
+def total_into_last(a: Array, b: Array):
+    for i in a:
+        b[b.shape[0] - 1] += b[0] * a[i]
+
+
+@ti.kernel
+def add_rows_to(a: Array, b: Array):
+    for i in b:
+        for j in range(a.shape[1]):
+            b[i] += a[i, j]
+
+
+@ti.kernel
+def divide(a: Array, b: Array):
+    for i in a:
+        b[i] = a[i] / a[0] + a[i] / (a.shape[0] + 0.5)
 
 
 @ti.kernel
@@ -131,11 +150,26 @@ class Case:
 
 LINE, LONG, ROWS = (1000,), (1 << 22,), (512, 512)
 CASES = [
-    Case("link", "cpu", [(double, "a")], {"a": (6, 9)}, lambda s: walk.extents(tasks(s)[0].axes) == (6, 9)),
+    Case("link", "cpu", [(relax, "a")], {"a": LINE}, lambda s: "fma" in operations(tasks(s)[0].body)),
     Case(
         "order_axes", "cpu", [(double, "a")], {"a": ir.Layout((6, 9), (1, 6))},
-        lambda s: walk.extents(tasks(s)[0].axes) == (9, 6),
+        lambda s: [axis.end.attr[1] for axis in tasks(s)[0].axes] == [1, 0],
     ),
+    Case(
+        "inner_sums", "cpu", [(add_rows_to, "a b")], {"a": ROWS, "b": (512,)},
+        lambda s: not any(isinstance(each, ir.Atomic) for each in innermost_loops(s)[0].body),
+    ),
+    Case(
+        "split_sums", "cpu", [(dot_rows, "a b")], {"a": ROWS, "b": (512,)},
+        lambda s: 16 in [each.local.components for each in statements(s, ir.Declare)],
+    ),
+    Case(
+        "mark_lane_sums", "cuda", [(dot_rows, "a b")], {"a": ROWS, "b": (512,)},
+        lambda s: ir.Hint.BY_LANE in [each.hint for each in statements(s, ir.For)],
+    ),
+    Case("specialise", "cpu", [(double, "a")], {"a": (6, 9)}, lambda s: walk.extents(tasks(s)[0].axes) == (6, 9)),
+    Case("late_demote_atomics", "cpu", [(add_twice, "a b")], {"a": LINE, "b": (2000,)}, lambda s: not atomics(s)),
+    Case("late_reductions", "cpu", [(total_into_last, "a b")], {"a": LINE, "b": (2,)}, lambda s: not atomics(s)),
     Case("row_sums", "cpu", [(sum_rows, "a b")], {"a": ROWS, "b": (512,)}, lambda s: len(tasks(s)[0].axes) == 1),
     Case("demote_atomics", "cpu", [(add_to, "a b")], {"a": LINE, "b": LINE}, lambda s: not atomics(s)),
     Case(
@@ -143,7 +177,7 @@ CASES = [
         lambda s: not atomics(s) and [each.op for each in tasks(s)[0].reductions] == ["add"],
     ),
     Case(
-        "simplify", "cpu", [(add_twice, "a b")], {"a": LINE, "b": LINE},
+        "simplify", "cpu", [(add_twice, "a b")], {"a": LINE, "b": (2000,)},
         lambda s: len(loads_of("b", statements(s))) == 1,
     ),
     Case(
@@ -170,8 +204,8 @@ CASES = [
         lambda s: [each.backwards for each in tasks(s)] == [False, True],
     ),
     Case(
-        "pin_rounding", "cuda", [(relax, "a")], {"a": LINE},
-        lambda s: "fma" in operations(tasks(s)[0].body), None,
+        "hide_constants", "cuda", [(divide, "a b")], {"a": LINE, "b": LINE},
+        lambda s: [v.args[0].op for v in walk.values(functions(s)[0].main) if v.op == "opaque"] == ["add"],
     ),
     Case(
         "split_epilogue", "cuda", [(double_and_mark, "a b")], {"a": LONG, "b": (1,)},
@@ -180,6 +214,10 @@ CASES = [
     Case(
         "lanes", "cuda", [(dot_rows, "a b")], {"a": ROWS, "b": (512,)},
         lambda s: walk.extents(tasks(s)[0].axes) == (512, 32),
+    ),
+    Case(
+        "imitate_lanes", "cuda", [(dot_rows, "a b")], {"a": 2, "b": 1},
+        lambda s: 32 in [each.local.components for each in statements(s, ir.Declare)],
     ),
     Case(
         "unroll", "cuda", [(dot_rows, "a b")], {"a": (512, 40), "b": (512,)},

@@ -73,7 +73,7 @@ def test_a_faulty_pass_is_named_with_the_users_line(cpu, monkeypatch):
 
 def test_optimisations_are_skipped_by_name_and_a_misspelt_one_is_refused(cpu, monkeypatch):
     assert "ti_atomic" not in compiled("cuda").build.source.split("k0_pour", 1)[1]
-    monkeypatch.setenv("TI_SKIP_PASSES", "demote_atomics")
+    monkeypatch.setenv("TI_SKIP_PASSES", "demote_atomics,late_demote_atomics")
     assert "ti_atomic" in compiled("cuda").build.source.split("k0_pour", 1)[1]
     monkeypatch.setenv("TI_SKIP_PASSES", "fuse,pele")
     with pytest.raises(ti.TaichiRuntimeError, match=r"TI_SKIP_PASSES names pele, .* peel"):

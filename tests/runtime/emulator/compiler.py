@@ -57,6 +57,5 @@ def load_kernels(source, options, cache):
     flags = ["-O1", "-fsanitize=alignment", "-fsanitize-trap=alignment"]
     flags += ["-Xclang", "-fsanitize-coverage-type=1", "-Xclang", "-fsanitize-coverage-trace-stores"]  # see grid.cpp
     flags.append(f"-D__CUDA_ARCH__={10 * options.compute_capability}")
-    # As NVRTC is told to: with fast_math it fuses products into sums wherever it likes.
-    flags += ["-DTI_FAST_MATH", "-ffp-contract=fast"] if options.fast_math else ["-ffp-contract=off"]
+    flags += ["-ffp-contract=off", *["-DTI_FAST_MATH"] * options.fast_math]
     return _library(text, flags, cache)

@@ -183,7 +183,7 @@ def test_sequentials_that_double_thirty_times_are_not_written_out(cpu):
         node.append(half)
         node.append(half)
     builder.append(node)
-    assert builder.compile().source().count("TI_ENTRY i32") == 1
+    assert builder.compile().source().count("TI_ENTRY(k") == 1
 
 
 def test_a_long_graph_without_a_period_keeps_its_order(arch):

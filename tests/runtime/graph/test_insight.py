@@ -18,7 +18,7 @@ def test_explain_says_what_fused_and_why_the_rest_did_not(arch):
         "rotate: a loop over 100",
         "rotate does not fuse with add + triple: different iterations may touch the same element of `x`.",
     ]
-    assert graph.source(args).count('extern "C" __global__' if arch == ti.cuda else "TI_ENTRY i32") == 2
+    assert graph.source(args).count('extern "C" __global__' if arch == ti.cuda else "TI_ENTRY(k") == 2
     assert listed(args["x"]) == list(range(100))
 
 

@@ -19,6 +19,7 @@ from ti_runtime.base.options import Options
 from ti_runtime.compiler.emit.dialects import Cpu, Dialect
 
 _LONGEST_VECTORISED = 6000  # lines
+_INEXACT = "sin", "cos", "tan", "asin", "acos", "tanh", "exp", "log", "pow", "atan2"
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 
@@ -99,9 +100,12 @@ class HostCompiler:
             flags.append("-fstack-clash-protection")  # so that a large frame cannot leap over the end of the stack
         if not options.portable:
             flags += ["-march=native", "-mprefer-vector-width=512"] if _X86 else ["-mcpu=native"]
-        # Never -ffast-math: it assumes away NaN and infinity, and linking with it flushes the process's denormals.
-        fast = ["-ffp-contract=fast", "-fassociative-math", "-fno-signed-zeros", "-fno-trapping-math"]
-        return flags + (fast if options.fast_math else ["-ffp-contract=off"])
+        elif _X86 and options.fast_math:
+            flags.append("-DTI_FMA_AT_RUN_TIME")
+        # The IR says how each operation rounds, so the compiler may fuse, reorder and work out nothing.
+        flags += ["-ffp-contract=off", "-fno-trapping-math"]
+        flags += [f"-fno-builtin-{name}{suffix}" for name in _INEXACT for suffix in ("", "f")]
+        return flags + ["-DTI_FAST_MATH"] * options.fast_math
 
     def compile(self, source: str, hastily: bool = False) -> bytes:
         toolchain = _toolchain()

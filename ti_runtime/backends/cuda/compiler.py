@@ -10,6 +10,7 @@ from ti_runtime.backends.cuda import INSTALL_CUDA_12
 from ti_runtime.base.errors import TaichiCompilationError, TaichiRuntimeError
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.emit.dialects import Cuda, Dialect
+from ti_runtime.compiler.emit.handwritten import HANDWRITTEN
 
 
 def _call(function: Callable[..., Any], *args: Any) -> Any:
@@ -47,7 +48,9 @@ class CudaCompiler:
         native = not options.portable and max(usable) == options.compute_capability
         flags = ["--std=c++17", f"--gpu-architecture={'sm' if native else 'compute'}_{max(usable)}", "-w"]
         flags.append("--device-as-default-execution-space")  # for the lambdas that recursion becomes
-        flags += ["-DTI_FAST_MATH", "--prec-div=false", "--prec-sqrt=false"] if options.fast_math else ["--fmad=false"]
+        flags += ["-DTI_FAST_MATH", "--prec-div=false", "--prec-sqrt=false"] if options.fast_math else []
+        # In generated code the IR says which products fuse into a sum.
+        flags.append(f"--fmad={'true' if options.fast_math and source.startswith(HANDWRITTEN) else 'false'}")
         if version >= (12, 4):
             flags.append("--minimal")  # leaves out built-in headers that take longer to read than a kernel to compile
         if hastily and version >= (12, 9):

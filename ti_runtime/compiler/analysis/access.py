@@ -1,7 +1,7 @@
 """Which memory a piece of code touches, and whether two pieces can interfere."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from ti_runtime.ir import nodes as ir
@@ -25,13 +25,24 @@ def region(buffer: ir.Buffer) -> Region:
     return buffer if buffer.overlap is None else buffer.overlap
 
 
-def accesses(block: ir.Block) -> Accesses:
+def accesses(block: ir.Block, key: Callable[[ir.Buffer], Region] = region) -> Accesses:
     found: defaultdict[Region, list[Access]] = defaultdict(list)
     for statement in walk.statements(block):
         if isinstance(buffer := walk.touched(statement), ir.Buffer):
             place = getattr(statement, "place", None)
-            found[region(buffer)].append(Access(buffer, place, walk.is_write(statement), statement))
+            found[key(buffer)].append(Access(buffer, place, walk.is_write(statement), statement))
     return dict(found)
+
+
+def by_buffer(block: ir.Block) -> Accesses:
+    """As if no arguments overlapped. It serves choices of rounding, which a module must make as any other plan does."""
+    return accesses(block, lambda buffer: buffer)
+
+
+def axes_by_stride(buffer: ir.Buffer) -> list[int]:
+    """From the contiguous axis outwards. An array whose strides are not known counts as being in C order."""
+    layout, axes = buffer.layout or buffer.coming_layout, list(reversed(range(buffer.ndim)))
+    return sorted(axes, key=lambda axis: layout.strides[axis]) if layout else axes
 
 
 def _cell(access: Access) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""A rough price for code, in simple operations. It steers choices and never affects results beyond rounding."""
+"""A rough price for code, in simple operations. It steers choices; of those, only `weight` affects rounding."""
 
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
@@ -6,6 +6,7 @@ from ti_runtime.ir import walk
 _DEAR = dict.fromkeys(["sin", "cos", "tan", "asin", "acos", "atan2", "tanh", "exp", "log", "pow"], 80)
 _DEAR |= dict.fromkeys(["div", "ieee_div", "sqrt", "rsqrt", "quot", "rem", "floordiv", "mod"], 6)
 _UNKNOWN_TURNS = 200
+_DEAREST_LIGHT, _DEAREST_MEDIUM = 100, 6400
 
 
 def cost(block: ir.Block, seen: set[ir.Value] | None = None) -> int:
@@ -23,6 +24,14 @@ def cost(block: ir.Block, seen: set[ir.Value] | None = None) -> int:
             inner *= _UNKNOWN_TURNS
         total += inner + 20 * isinstance(statement, ir.Call)
     return total
+
+
+def weight(body: ir.Block) -> ir.Weight:
+    """Of a parallel loop with this body. An inner loop of unknown length may be very long."""
+    price, statements = cost(body), walk.statements(body)
+    if price > _DEAREST_MEDIUM or any(isinstance(s, ir.For) and not walk.extents([s.axis]) for s in statements):
+        return ir.Weight.HEAVY
+    return ir.Weight.MEDIUM if price > _DEAREST_LIGHT else ir.Weight.LIGHT
 
 
 def size(block: ir.Block) -> int:

@@ -3,10 +3,13 @@
 A constant domain gets a thread for each point, or for a few neighbouring points of the outer axis. Any other domain is
 walked by a fixed grid. Reductions go by warp, then block; the block that finishes last combines the blocks' results, in
 a fixed order, and runs the epilogue.
+
+A loop with float reductions is laid out by its bounds and its weight alone, whether or not the bounds are constants.
 """
 
 import math
 from dataclasses import replace
+from functools import reduce
 
 from ti_runtime.base.dtypes import i32, i64, u1, u32
 from ti_runtime.base.options import Options
@@ -15,7 +18,7 @@ from ti_runtime.compiler.analysis.cost import cost
 from ti_runtime.compiler.cuda.block_tables import BlockTables
 from ti_runtime.compiler.optimize.jam import jam
 from ti_runtime.compiler.optimize.reductions import partial_results, start_accumulators
-from ti_runtime.compiler.optimize.simplify import simplify
+from ti_runtime.compiler.optimize.simplify import Simplifier, simplify
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.builder import Builder
@@ -24,25 +27,35 @@ from ti_runtime.ir.rewrite import Rewriter
 
 _WALKING_BLOCKS = 2048  # for a domain that is not known until the launch
 _MOST_REDUCING_BLOCKS = 1056
+_SUMMING_BLOCK_DIM = 256
 _MOST_BLOCKS = 1 << 30
 _FULL_DEVICE = 1 << 18  # about the threads that the largest devices hold at once
 
 
-def _points_per_thread(task: ir.LoopTask, shape: tuple[int, ...]) -> int:
+def _most_jammed(task: ir.LoopTask, dimensions: int) -> int:
     """A thread with few loads cannot hide the memory's latency; several points give it more, and share some."""
     memory = [s for s in walk.statements(task.body) if isinstance(walk.touched(s), ir.Buffer)]
     scatters = any(
         isinstance(s, ir.Atomic) and getattr(s.place.storage, "kind", None) is not ir.Kind.SHARED for s in memory
     )
     calls = any(isinstance(s, ir.Call | ir.Invoke) for s in walk.statements(task.body))
-    if calls or scatters or len(memory) > 24 or shape[0] < 16:
+    if calls or scatters or len(memory) > 24:
         return 1
-    most = 8 if len(memory) <= 6 and len(shape) > 1 and not task.reductions else 4 if len(memory) <= 12 else 2
-    room = math.prod(shape) // (_FULL_DEVICE // 8 if task.reductions else _FULL_DEVICE)
-    return next(points for points in (8, 4, 2, 1) if points <= max(1, min(most, room)))
+    return 8 if len(memory) <= 6 and dimensions > 1 and not task.reductions else 4 if len(memory) <= 12 else 2
+
+
+def _points_per_thread(task: ir.LoopTask, most: int) -> ir.Value:
+    """So many, up to `most`, that the threads still fill the device."""
+    room = domain.volume(task.axes) // (_FULL_DEVICE // 8 if task.reductions else _FULL_DEVICE)
+    points = ir.const(1, i64)
+    for more in (n for n in (2, 4, 8) if n <= most):
+        points = ir.select((room >= more) & (domain.extent(task.axes[0]) >= 16), ir.const(more, i64), points)
+    return points
 
 
 def _block_dim(task: ir.LoopTask, threads: int | None) -> int:
+    if task.has_float_reductions:
+        return _SUMMING_BLOCK_DIM
     if task.block_dim:
         return min(1024, -(-task.block_dim // 32) * 32)
     if threads is None or threads >= 1 << 15 or (task.reductions and threads >= 256):
@@ -50,48 +63,89 @@ def _block_dim(task: ir.LoopTask, threads: int | None) -> int:
     return 128 if threads >= 1 << 14 else 64
 
 
+def _constant(value: ir.Value) -> int:
+    return int(Simplifier().value(value).attr)
+
+
+def _summed_points(task: ir.LoopTask) -> ir.Value:
+    return _points_per_thread(task, 4 if task.weight is ir.Weight.LIGHT else 1)
+
+
+class _Cells:
+    """A box of cells, one for each thread, that covers the domain. A cell has `points` points along the outer axis."""
+
+    def __init__(self, axes: tuple[ir.Axis, ...], points: ir.Value, block_dim: int) -> None:
+        self._axes, self._points, self._block_dim = axes, points, block_dim
+        self._shape = shape = [domain.extent(axis) for axis in axes]
+        self._cells = [(shape[0] + points - 1) // points, *shape[1:]]
+        # Idle threads at the ends of a row let each warp start at an aligned address.
+        unit = ir.const(1, i64)
+        for width, alignment in [(128, 8), (1024, 32)] if len(axes) > 1 else []:
+            unit = ir.select(shape[-1] >= width, ir.const(alignment, i64), unit)
+        self._lead = axes[-1].begin.cast(i64).apply("mod", unit)
+        self._cells[-1] = (self._lead + self._cells[-1] + unit - 1) // unit * unit
+        self.blocks = (reduce(ir.Value.__mul__, self._cells) + block_dim - 1) // block_dim
+        self.pitch = block_dim if len(axes) == 1 else 1
+        """The distance between a thread's points."""
+
+    def locate(self, block: ir.Value, thread: ir.Value) -> tuple[ir.Value, dict[ir.Value, ir.Value], ir.Value]:
+        """The steps along the outer axis to a thread's first point, its other indices, and whether those exist."""
+        if len(self._axes) == 1:
+            return block * (self._points * self._block_dim) + thread, {}, ir.const(1, u1)
+        first, *steps = domain.unravel(block * self._block_dim + thread, self._cells)
+        steps[-1] -= self._lead
+        rest = {axis.index: domain.index_at(axis, step) for axis, step in zip(self._axes[1:], steps, strict=True)}
+        return first * self._points, rest, (steps[-1] >= 0) & (steps[-1] < self._shape[-1])
+
+
 class _Box:
     """The threads for a constant domain."""
 
     def __init__(self, task: ir.LoopTask, shape: tuple[int, ...], jams: bool) -> None:
         self.task, self.shape = task, shape
-        self.points = _points_per_thread(task, shape) if jams else 1
+        most = _most_jammed(task, len(shape)) if jams else 1
+        self.points = _constant(_summed_points(task) if task.has_float_reductions else _points_per_thread(task, most))
+        self.jammed = min(self.points, most)
         self.block_dim = _block_dim(task, math.prod(shape) // self.points)
-        self.cells = [-(-shape[0] // self.points), *shape[1:]]
-        self.lead = 0
-        if len(shape) == 1:
-            self.cells[0] = -(-self.cells[0] // self.block_dim) * self.block_dim
-        elif shape[-1] >= 128:  # idle threads at the ends of a row let each warp start at an aligned address
-            unit = 32 if shape[-1] >= 1024 else 8
-            self.lead = task.axes[-1].begin.attr % unit
-            self.cells[-1] = -(-(self.lead + shape[-1]) // unit) * unit
-        self.blocks = -(-math.prod(self.cells) // self.block_dim)
+        self.cells = _Cells(task.axes, ir.const(self.points, i64), self.block_dim)
+        self.blocks = _constant(self.cells.blocks)
         self.index_type = i32 if self.blocks * self.block_dim * self.points < 1 << 30 else i64
 
     def emit(self, builder: Builder, block: ir.Value, thread: ir.Value) -> None:
-        outer, *inner = self.task.axes
+        outer, pitch = self.task.axes[0], self.cells.pitch
         if self.task.backwards:
             block = ir.const(self.blocks - 1, block.dtype) - block
-        if inner:
-            first, *steps = domain.unravel(block * self.block_dim + thread, self.cells)
-            first, pitch = first * self.points, 1
-            steps[-1] -= self.lead
-            inside = (steps[-1] >= 0) & (steps[-1] < self.shape[-1])
-        else:
-            first, pitch, steps = block * (self.block_dim * self.points) + thread, self.block_dim, []
-            inside = ir.const(1, u1)
-        rest = {axis.index: domain.index_at(axis, step) for axis, step in zip(inner, steps, strict=True)}
+        first, rest, inside = self.cells.locate(block, thread)
         reach = pitch * (self.points - 1)
         with builder.collect() as whole:
             if reach < self.shape[0]:
                 base = domain.index_at(replace(outer, end=ir.const(outer.end.attr - reach, outer.end.dtype)), first)
-                builder.emit(*jam(self.task.body, [rest | {outer.index: base + k * pitch} for k in range(self.points)]))
+                if self.jammed == self.points:
+                    self._jam(builder, rest, base)
+                else:
+                    with builder.loop(ir.ZERO, ir.const(self.points // self.jammed), hint=ir.Hint.ROLLED) as turn:
+                        self._jam(builder, rest, base + turn * (self.jammed * pitch))
         with builder.collect() as ragged:
             if self.shape[0] % (self.points * pitch) and self.points > 1:
                 with builder.loop(first, ir.const(self.shape[0], first.dtype), pitch, ir.Hint.ROLLED) as step:
                     builder.emit(*Rewriter(rest | {outer.index: domain.index_at(outer, step)}).block(self.task.body))
         with builder.when(inside):
             builder.emit(ir.If(first < self.shape[0] - reach, tuple(whole), tuple(ragged)))
+
+    def _jam(self, builder: Builder, rest: dict[ir.Value, ir.Value], base: ir.Value) -> None:
+        index, pitch = self.task.axes[0].index, self.cells.pitch
+        builder.emit(*jam(self.task.body, [rest | {index: base + k * pitch} for k in range(self.jammed)]))
+
+
+def _walk_as_a_box(builder: Builder, task: ir.LoopTask, block: ir.Value, thread: ir.Value) -> None:
+    """Gives each thread the points that it would have in a `_Box`, in the same order."""
+    outer, points = task.axes[0], _summed_points(task)
+    cells = _Cells(task.axes, points, _SUMMING_BLOCK_DIM)
+    with builder.loop(block, cells.blocks, _MOST_REDUCING_BLOCKS, ir.Hint.ROLLED) as turn:
+        first, rest, inside = cells.locate(turn, thread)
+        end = (first + points * cells.pitch).apply("min", domain.extent(outer))
+        with builder.when(inside), builder.loop(first, end, cells.pitch, ir.Hint.ROLLED) as step:
+            builder.emit(*Rewriter(rest | {outer.index: domain.index_at(outer, step)}).block(task.body))
 
 
 def _combine(builder: Builder, reduction: ir.Reduction, own: ir.Value, block_dim: int) -> ir.Value:
@@ -130,6 +184,10 @@ def _map_loop(task: ir.LoopTask, options: Options) -> ir.Function:
             else:
                 with builder.loop(block, ir.const(box.blocks, box.index_type), blocks, ir.Hint.ROLLED) as turn:
                     box.emit(builder, turn, thread)
+    elif task.has_float_reductions:  # a block without points changes nothing, so there may be more than a box has
+        block_dim, blocks = _SUMMING_BLOCK_DIM, _MOST_REDUCING_BLOCKS
+        thread, block = domain.builtin("threadIdx", block_dim), domain.builtin("blockIdx", blocks)
+        _walk_as_a_box(builder, task, block, thread)
     else:
         block_dim, blocks = _block_dim(task, None), _WALKING_BLOCKS
         thread, block = domain.builtin("threadIdx", block_dim), domain.builtin("blockIdx", blocks)
@@ -141,10 +199,10 @@ def _map_loop(task: ir.LoopTask, options: Options) -> ir.Function:
         total = _combine(builder, reduction, builder.load(ir.Place(reduction.accumulator)), block_dim)
         with builder.when(thread < 1):
             builder.store(ir.Place(partial, (block,)), total)
-    main = simplify(builder.finish(), options.fast_math)
+    main = simplify(builder.finish())
     if not task.epilogue:
         return ir.Function(main, parts=ir.const(blocks), block_dim=block_dim)
-    finish = simplify(_finish(task, partials, blocks, block_dim), options.fast_math)
+    finish = simplify(_finish(task, partials, blocks, block_dim))
     ticket = ir.flat_buffer("ticket", ir.Kind.TMP, u32, 1)
     return ir.Function(main, finish, parts=ir.const(blocks), block_dim=block_dim, ticket=ticket)
 
@@ -152,7 +210,7 @@ def _map_loop(task: ir.LoopTask, options: Options) -> ir.Function:
 def unroll_inner_loops(task: ir.LoopTask, options: Options) -> ir.LoopTask:
     def marked(statement: ir.Statement) -> ir.Statement:
         match statement:
-            case ir.For(axis, body) if walk.known_turns(axis) >= 32 and cost(body) < 100:
+            case ir.For(axis, body, hint=None) if walk.known_turns(axis) >= 32 and cost(body) < 100:
                 return replace(statement, hint=ir.Hint.UNROLLED)
         return statement
 

@@ -164,6 +164,6 @@ def map_tiles(task: ir.TiledTask, options: Options) -> ir.MappedTask:
     pair = alternating_pair(task.first, task.second)
     assert pair
     mapped = _Pass(*pair, task.tiling)
-    main = simplify(mapped.code(), options.fast_math)
+    main = simplify(mapped.code())
     function = ir.Function(main, parts=ir.const(mapped.blocks), block_dim=task.tiling.threads)
     return ir.MappedTask(task.names, task.first.axes, (function,))

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.cuda.map_tiles import tiling_for
-from ti_runtime.compiler.cuda.pin_rounding import pin_rounding
 from ti_runtime.compiler.cuda.stencils import alternating_pair
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.schedule import Node, Repeat, Schedule
@@ -20,7 +19,7 @@ def _times(body: tuple[Node, ...], count: int) -> tuple[Node, ...]:
     return (Repeat(body, ir.const(count)),) if count > 1 else body * count
 
 
-def _tiled(repeat: Repeat, fast_math: bool) -> tuple[Node, ...] | None:
+def _tiled(repeat: Repeat) -> tuple[Node, ...] | None:
     match repeat:
         case Repeat((ir.LoopTask() as a, ir.LoopTask() as b), count, None):
             pair = alternating_pair(a, b)
@@ -30,8 +29,6 @@ def _tiled(repeat: Repeat, fast_math: bool) -> tuple[Node, ...] | None:
         return None
     if count.op == "const" and 2 * count.attr <= tiling.steps:
         return None
-    if fast_math:
-        a, b = pin_rounding(a), pin_rounding(b)
     passes = (ir.TiledTask(a, b, tiling), ir.TiledTask(b, a, tiling))
     if count.op != "const":
         remainder = Repeat((a, b), count, divisor=tiling.steps, is_remainder=True)
@@ -47,7 +44,7 @@ def tile_time(schedule: Schedule, options: Options) -> Schedule:
     def sequence(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
         for node in nodes:
             if isinstance(node, Repeat) and node not in done:
-                done[node] = _tiled(node, options.fast_math) or (replace(node, body=sequence(node.body)),)
+                done[node] = _tiled(node) or (replace(node, body=sequence(node.body)),)
         return tuple(piece for node in nodes for piece in done.get(node, (node,)))
 
     return replace(schedule, nodes=sequence(schedule.nodes))

@@ -77,7 +77,8 @@ class Cpu:
     machine: ClassVar[str] = "cpu"
 
     def prelude(self, headers: Iterable[str]) -> str:
-        return "".join(header(name.format(arch="cpu")) for name in ("types.h", "cpu.h", "common.h", *headers))
+        names = "types.h", "cpu.h", "cpu_math.h", "common.h", *headers
+        return "".join(header(name.format(arch="cpu")) for name in names)
 
     def code(self, function: ir.Function, frame: FrameView, by_value: bool) -> Code:
         emitter = Emitter(frame, Traits())
@@ -87,7 +88,7 @@ class Cpu:
         args = ", ".join([*(f"args->{member.name}" for member in frame.members), "part", "parts"])
         text = f"""{frame.struct(f"{NAME}_args")}
 {_helpers(frame, bodies, extra, self.options.optimize)}{_helpers(frame, sizing, extra, False, "i32")}\
-TI_ENTRY i32 {NAME}(const {NAME}_args* args, {", ".join(extra)}) {{
+TI_INLINE i32 {NAME}_run(const {NAME}_args* args, {", ".join(extra)}) {{
   const bool first = part == TI_BEGIN;
   if (first) {{
     parts = {NAME}_parts({args});
@@ -98,6 +99,7 @@ TI_ENTRY i32 {NAME}(const {NAME}_args* args, {", ".join(extra)}) {{
   if (first || part == TI_FINISH) {NAME}_finish({args});
   return 0;
 }}
+TI_ENTRY({NAME})
 """
         return Code(text, tuple(emitter.headers))
 

@@ -53,7 +53,10 @@ def _vector_width(run: ir.Block) -> int:
         if element_key(statement) != element_key(head) or not isinstance(statement, ir.Load | ir.Store | ir.Atomic):
             break
         if isinstance(statement, ir.Atomic) and (
-            statement.result or statement.op != "add" or buffer.dtype is not dtypes.f32
+            statement.result
+            or statement.op != "add"
+            or statement.value.op == "product"
+            or buffer.dtype is not dtypes.f32
         ):
             break
         if split_offset(statement.place.component) != (None, first.attr + length):
@@ -121,6 +124,9 @@ class Emitter:
         if self._traits.wide_shorts and dtype is dtypes.i16 and (op.wraps or value.op in _NEGATING):
             code, args = f"ti_keep_wide({code})", args if op.wraps else [f"i32({arg})" for arg in args]
         self._line(f"const {dtype} {self._name(value)} = {dtype}({code.format(*args, t=dtype)});")
+
+    def _pointer(self, storage: ir.Storage) -> str:
+        return self._names[storage] if isinstance(storage, ir.Local) else self._frame.pointer(storage)
 
     def _address(self, place: ir.Place) -> str:
         """The place as an lvalue. Constant offsets stand apart, where they become immediates."""
@@ -202,7 +208,8 @@ class Emitter:
         match statement:
             case ir.Declare(local):
                 length = f"[{local.components}]" if local.components > 1 else ""
-                self._line(f"{local.dtype} {self._name(local, 'l')}{length} = {{}};")
+                aligned = "alignas(64) " if local.components >= 16 else ""  # no vector then straddles two cache lines
+                self._line(f"{aligned}{local.dtype} {self._name(local, 'l')}{length} = {{}};")
             case ir.Load(result, place):
                 self._line(f"const {result.dtype} {self._name(result)} = {self._read(place, self._address(place))};")
             case ir.Store(place, value):
@@ -210,10 +217,13 @@ class Emitter:
             case ir.Atomic(before, op, place, value):
                 kind = "update" if isinstance(place.storage, ir.Local) else "atomic"
                 target = f"const {before.dtype} {self._name(before)} = " if before else ""
-                self._line(f"{target}ti_{kind}(ti_op_{op}(), &{self._address(place)}, {self._use(value)});")
-            case ir.Call(results, name, args, buffer, _, header):
+                operator, operand = f"ti_op_{op}()", value
+                if value.op == "product":
+                    operator, operand = f"ti_op_fma<{value.dtype}>{{{self._use(value.args[0])}}}", value.args[1]
+                self._line(f"{target}ti_{kind}({operator}, &{self._address(place)}, {self._use(operand)});")
+            case ir.Call(results, name, args, storage, _, header):
                 self.headers.update({header: None} if header else {})
-                first = [self._frame.pointer(buffer)] if buffer else []
+                first = [self._pointer(storage)] if storage else []
                 self._line(f"{name}({', '.join(first + self._list(args) + self._outputs(results))});")
             case ir.If(condition, then, otherwise):
                 self._braced(f"if ({self._use(condition)}) ", then, (*path, 0))

@@ -9,6 +9,8 @@ from ti_runtime.compiler import abi
 from ti_runtime.compiler.emit.dialects import Cuda
 from ti_runtime.ir import nodes as ir
 
+HANDWRITTEN = "// Around a hand-written kernel.\n"  # begins the source, by which the compiler knows it
+
 
 @dataclass(frozen=True)
 class Handwritten:
@@ -57,7 +59,7 @@ class Handwritten:
         formats = "".join(
             f"using {name} = texel_format<{traits}>; " for name, traits in dict(self.formats.values()).items()
         )
-        source = f"""{Cuda(Options()).prelude(["texture.h", "handwritten.h"])}
+        source = f"""{HANDWRITTEN}{Cuda(Options()).prelude(["texture.h", "handwritten.h"])}
 namespace ti::format {{ {formats}}}
 #line 1 "{self.name}"
 {self.text}

@@ -1,10 +1,12 @@
-"""Replaces each use of a kernel by its tasks, specialised for what is known of the arrays of one run.
+"""Replaces each use of a kernel by its tasks, with their rounding fixed, on the arrays of one run.
 
 The result is right only for arrays with those layouts and that pattern of overlap, so plans are keyed on both.
+The layouts are only noted here: `specialise` applies them.
 """
 
 from dataclasses import dataclass, replace
 
+from ti_runtime.compiler.lower.fix_rounding import fix_rounding
 from ti_runtime.compiler.lower.offload import offload
 from ti_runtime.compiler.lower.random import advance, draws, lower_random
 from ti_runtime.compiler.optimize.simplify import Simplifier
@@ -71,7 +73,7 @@ class _Linker:
 
     def _instantiate(self, kernel: ir.Kernel, args: tuple[ir.Param, ...], ahead: int) -> tuple[tuple[Node, ...], bool]:
         if kernel not in self._offloaded:
-            self._offloaded[kernel] = offload(kernel)
+            self._offloaded[kernel] = tuple(fix_rounding(task, self._fast_math) for task in offload(kernel))
         tasks = self._offloaded[kernel]
         values: dict[ir.Value, ir.Value] = {}
         storages: dict[ir.Storage, ir.Storage] = {}
@@ -84,12 +86,7 @@ class _Linker:
                 storages[buffer] = replace(buffer, kind=ir.Kind.TMP)
         drawing = {task: ordinal for ordinal, task in enumerate(filter(draws, tasks))}
         lowered = (lower_random(task, ahead, drawing[task]) if task in drawing else task for task in tasks)
-        linked = (Simplifier(values, storages, self._fast_math).task(task) for task in lowered)
-        return tuple(filter(_does_something, linked)), bool(drawing)
-
-
-def _does_something(task: ir.SerialTask | ir.LoopTask) -> bool:
-    return bool(task.body) and (isinstance(task, ir.SerialTask) or 0 not in (walk.extents(task.axes) or ()))
+        return tuple(Simplifier(values, storages).task(task) for task in lowered), bool(drawing)
 
 
 def link(schedule: Schedule, facts: tuple[Facts | None, ...], fast_math: bool, keep_results: bool) -> Schedule:
@@ -101,6 +98,6 @@ def link(schedule: Schedule, facts: tuple[Facts | None, ...], fast_math: bool, k
         elif known.same_as is not None:
             params.append(params[known.same_as])
         else:
-            params.append(replace(param, layout=known.layout, overlap=known.overlap))
+            params.append(replace(param, layout=None, coming_layout=known.layout, overlap=known.overlap))
     linker = _Linker(dict(zip(schedule.params, params, strict=True)), fast_math, keep_results)
     return Schedule(tuple(params), linker.sequence(schedule.nodes))

@@ -1,7 +1,6 @@
 """Builds values in a normal form: shared, folded, and simplified by the range that each integer can take.
 
-Integer rules are exact, wrap-around included. The one float rule that can change a result, by rounding, is dividing by
-a constant through its reciprocal, which needs `fast_math`.
+Every rule is exact, the wrap-around of integers and the rounding of floats included.
 """
 
 import math
@@ -25,8 +24,7 @@ def split_offset(value: ir.Value) -> tuple[ir.Value | None, int]:
 
 
 class Algebra:
-    def __init__(self, fast_math: bool = False) -> None:
-        self._fast_math = fast_math
+    def __init__(self) -> None:
         self._shared: dict[tuple[Any, ...], ir.Value] = {}
         self.ranges: dict[ir.Value, Range] = {}
 
@@ -88,10 +86,8 @@ class Algebra:
         number = args[1].attr
         if number == 1:
             return args[0]
-        if op != "mul" and 1e-30 < abs(number) < 1e30 and dtype.bits > 16:
-            exact = abs(math.frexp(number)[0]) == 0.5
-            if exact or (self._fast_math and op == "div"):
-                return self.make("mul", dtype, (args[0], self.const(1 / number, dtype)))
+        if op != "mul" and 1e-30 < abs(number) < 1e30 and dtype.bits > 16 and abs(math.frexp(number)[0]) == 0.5:
+            return self.make("mul", dtype, (args[0], self.const(1 / number, dtype)))
         return None
 
     def _integer_rule(self, op: str, dtype: DataType, a: ir.Value, b: ir.Value, attr: Any) -> ir.Value | None:

@@ -1,7 +1,8 @@
 """Makes plain updates of atomics that cannot be contended.
 
 Sound where one thread runs (serial code), and where each iteration owns the elements that it updates: see
-`access.is_owned`.
+`access.is_owned`. A plain access to the same element by another iteration, through an argument that overlaps, would
+be a race.
 """
 
 from collections.abc import Callable
@@ -10,20 +11,20 @@ from dataclasses import replace
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import access
 from ti_runtime.ir import nodes as ir
-from ti_runtime.ir.builder import Builder
+from ti_runtime.ir.builder import Builder, combined
 from ti_runtime.ir.rewrite import CodeTask, with_blocks
 from ti_runtime.ir.walk import blocks
 
 
-def demote(block: ir.Block, chosen: Callable[[ir.Buffer], bool] = lambda _: True) -> ir.Block:
-    """Demotes, unchecked, the atomics on the chosen buffers."""
+def demote(block: ir.Block, chosen: Callable[[ir.Storage], bool] = lambda _: True) -> ir.Block:
+    """Demotes, unchecked, the atomics on the chosen buffers and variables."""
     builder = Builder()
     for statement in block:
         match statement:
-            case ir.Atomic(result, op, ir.Place(ir.Buffer() as buffer) as place, value) if chosen(buffer):
+            case ir.Atomic(result, op, place, value) if chosen(place.storage):
                 before = result or ir.var(value.dtype)
                 builder.emit(ir.Load(before, place, line=statement.line))
-                builder.emit(ir.Store(place, before.apply(op, value), line=statement.line))
+                builder.emit(ir.Store(place, combined(op, before, value), line=statement.line))
             case _:
                 builder.emit(with_blocks(statement, [demote(inner, chosen) for inner in blocks(statement)]))
     return builder.finish()
@@ -32,6 +33,10 @@ def demote(block: ir.Block, chosen: Callable[[ir.Buffer], bool] = lambda _: True
 def demote_atomics(task: CodeTask, options: Options) -> CodeTask:
     if isinstance(task, ir.SerialTask):
         return replace(task, body=demote(task.body))
-    owned = {region for region, found in access.accesses(task.body).items() if access.is_owned((found, task.axes))}
-    body = demote(task.body, lambda buffer: access.region(buffer) in owned)
+    owned: set[ir.Storage] = set()
+    for found in access.accesses(task.body).values():
+        updated = {each.buffer for each in found if isinstance(each.statement, ir.Atomic)}
+        if updated and access.is_owned(([each for each in found if each.buffer in updated], task.axes)):
+            owned |= updated
+    body = demote(task.body, owned.__contains__)
     return replace(task, body=body, epilogue=demote(task.epilogue))

@@ -3,7 +3,8 @@
 Serial code can always join the epilogue of the task before it. Two loops become one if
 - the first task's epilogue and the second loop touch nothing in common that either writes, so they can change places;
 - every region that one loop writes and the other touches is owned, in the same way, by the iterations of both;
-- their domains are equal, or are constant boxes that nearly coincide. Each body is then guarded by its own box.
+- their domains are equal, or are constant boxes that nearly coincide. Each body is then guarded by its own box;
+- neither changes the order of the other's float sums.
 A repeat of a single task moves inside its loop if the task could be fused with itself.
 """
 
@@ -26,6 +27,7 @@ Fusable = ir.SerialTask | ir.LoopTask
 
 _LARGEST_TASK = 1500  # beyond this, registers run out sooner than memory traffic is saved
 _MOST_MERGES = 256  # distinct ones in a graph: each is code to compile
+_ENOUGH_POINTS = 1 << 20  # so many keep a machine busy however a sum cuts them
 _MOST_WASTE = 1.25  # points of a common domain for each point of the smaller
 
 
@@ -100,12 +102,25 @@ def _obstacle(first: Fusable, second: ir.LoopTask) -> str | None:
             return f"different iterations may touch the same element of {_name(region)}"
     if len(first.reductions + second.reductions) > MOST_REDUCTIONS:
         return "together they have too many reductions"
+    return _order_obstacle(first, second) or _order_obstacle(second, first)
+
+
+def _order_obstacle(task: ir.LoopTask, other: ir.LoopTask) -> str | None:
+    """The float sums of `task` keep their order, so the joint loop has to be laid onto the machine as `task` is."""
+    if any(isinstance(s, ir.For) and s.hint is ir.Hint.BY_LANE for s in walk.statements(task.body)):
+        return f"warps share the inner loop of {title(task)}"
+    if not task.has_float_reductions:
+        return None
+    shape = walk.extents(task.axes)
+    if shape != walk.extents(_common_domain(task, other) or ()):
+        return f"a wider range would change the order of the sum in {title(task)}"
+    if other.weight > task.weight and (other.has_float_reductions or math.prod(shape or ()) < _ENOUGH_POINTS):
+        return f"the sum in {title(task)} is cut into pieces that are too large for the other loop"
     return None
 
 
 class _Fuser:
-    def __init__(self, fast_math: bool) -> None:
-        self._fast_math = fast_math
+    def __init__(self) -> None:
         self._merged: dict[tuple[Fusable, Fusable], Fusable | None] = {}
         self._repeats: dict[Repeat, tuple[Node, ...]] = {}
         self._merges = 0
@@ -133,14 +148,13 @@ class _Fuser:
         if not isinstance(task, Fusable) or _texture_obstacle(task, task):
             return None
         turns = ir.Axis(ir.var(count.dtype), ir.const(0, count.dtype), count)
-        hint = None if count.op == "const" else ir.Hint.STEPS
         if isinstance(task, ir.SerialTask):
-            return replace(task, body=(ir.For(turns, task.body, hint=hint),))
+            return replace(task, body=(ir.For(turns, task.body),))
         if reason := "it ends with serial code" if task.epilogue else _obstacle(task, task):
             self.notes[f"The repeat stays outside {title(task)}: {reason}."] = None
             return None
         self.notes[f"The repeat moves inside {title(task)}."] = None
-        return replace(task, body=(ir.For(turns, task.body, hint=hint),))
+        return replace(task, body=(ir.For(turns, task.body),))
 
     def _merge(self, first: Fusable, second: Fusable) -> Fusable | None:
         if (first, second) not in self._merged:
@@ -158,7 +172,7 @@ class _Fuser:
 
     def _join(self, first: Fusable, second: Fusable) -> Fusable:
         self._merges += 1
-        names, simplifier = tuple(dict.fromkeys(first.names + second.names)), Simplifier(fast_math=self._fast_math)
+        names, simplifier = tuple(dict.fromkeys(first.names + second.names)), Simplifier()
         if isinstance(second, ir.SerialTask):
             serial = _serial_part(first) + Rewriter().block(second.body)
             if isinstance(first, ir.SerialTask):
@@ -169,6 +183,7 @@ class _Fuser:
             return simplifier.task(replace(second, names=names, epilogue=first.body + second.epilogue))
         axes = _common_domain(first, second) or ()
         first, second = _on_domain(first, axes), _on_domain(second, axes)
+        summing = [each for each in (first, second) if each.has_float_reductions]
         joined = ir.LoopTask(
             names,
             axes,
@@ -177,6 +192,7 @@ class _Fuser:
             first.reductions + second.reductions,
             first.epilogue + second.epilogue,
             first.block_dim or second.block_dim,
+            weight=max(each.weight for each in summing or (first, second)),
         )
         return simplifier.task(joined)
 
@@ -189,6 +205,6 @@ def _too_large(first: Fusable, second: Fusable) -> bool:
 
 
 def fuse(schedule: Schedule, options: Options) -> Schedule:
-    fuser = _Fuser(options.fast_math)
+    fuser = _Fuser()
     nodes = fuser.sequence(schedule.nodes)
     return replace(schedule, nodes=nodes, notes=(*schedule.notes, *fuser.notes))

@@ -8,15 +8,20 @@ from ti_runtime.compiler.analysis import access
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 
+_ASSUMED_EXTENT = 100  # real ones must not count: the order of the axes is also that of the float reductions
+
 
 def order_axes(task: ir.LoopTask, options: Options) -> ir.LoopTask:
     if len(task.axes) < 2:
         return task
-    strides: Counter[ir.Value] = Counter()
+    indices, uses = {axis.index for axis in task.axes}, set()
     for each in (each for found in access.accesses(task.body).values() for each in found):
-        if each.place and each.buffer.layout:
-            for index, stride in zip(each.place.indices, each.buffer.layout.strides, strict=True):
-                strides.update(dict.fromkeys(walk.postorder([index]), stride))
+        for rank, axis in enumerate(access.axes_by_stride(each.buffer) if each.place else ()):
+            assert each.place is not None
+            uses.add((each.buffer, rank, frozenset(indices.intersection(walk.postorder([each.place.indices[axis]])))))
+    strides: Counter[ir.Value] = Counter()
+    for _, rank, used in uses:
+        strides.update(dict.fromkeys(used, _ASSUMED_EXTENT**rank))
     if not all(strides[axis.index] for axis in task.axes):
         return task
     return replace(task, axes=tuple(sorted(task.axes, key=lambda axis: -strides[axis.index])))

@@ -16,6 +16,8 @@ def _live(block: ir.Block, roots: Iterable[ir.Value | ir.Local]) -> set[object]:
         storage, operands = walk.touched(statement), walk.operands(statement)
         if isinstance(statement, ir.Load):
             needs[statement.result] += (*operands, storage) if isinstance(storage, ir.Local) else operands
+        elif isinstance(storage, ir.Local) and isinstance(statement, ir.Call):
+            pending += (*operands, storage)
         elif isinstance(storage, ir.Local):
             needs[storage] += operands
             for result in walk.results(statement):

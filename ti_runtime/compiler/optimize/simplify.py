@@ -63,10 +63,9 @@ class Simplifier(Rewriter):
         self,
         values: dict[ir.Value, ir.Value] | None = None,
         storages: dict[ir.Storage, ir.Storage] | None = None,
-        fast_math: bool = False,
     ) -> None:
         super().__init__(None, storages)
-        self.algebra = Algebra(fast_math)
+        self.algebra = Algebra()
         self._memory = _Memory()
         self.values.update({old: self.value(new) for old, new in (values or {}).items()})
 
@@ -151,12 +150,12 @@ class Simplifier(Rewriter):
         return prune_task(super().task(old))
 
 
-def simplify(block: ir.Block, fast_math: bool = False) -> ir.Block:
-    return prune(Simplifier(fast_math=fast_math).block(block))
+def simplify(block: ir.Block) -> ir.Block:
+    return prune(Simplifier().block(block))
 
 
 def simplify_task(task: CodeTask, options: Options) -> CodeTask:
-    return Simplifier(fast_math=options.fast_math).task(task)
+    return Simplifier().task(task)
 
 
 def simplify_kernel(kernel: ir.Kernel) -> ir.Kernel:

@@ -6,10 +6,10 @@ TI_INLINE void k0_axpy_norm_main(f32* b0, f32* b1, f32* b2, f32* b3, u32* b4) {
   const i32 v2 = i32(v1 + ((i32)threadIdx.x));
   const f32 v3 = (b0 + (i32(v2)))[0];
   const f32 v4 = (b1 + (i32(v2)))[0];
-  const f32 v5 = f32(v3 * f32(2.5));
-  const f32 v6 = f32(v4 + v5);
-  (b1 + (i32(v2)))[0] = v6;
-  const f32 v7 = f32(v6 * v6);
+  const f32 v5 = f32(ti_fma(v3, f32(2.5), v4));
+  (b1 + (i32(v2)))[0] = v5;
+  const f32 v6 = f32(v5 * v5);
+  const f32 v7 = f32(v6 + f32(-0.0));
   ti_update(ti_op_add(), &l0, v7);
   const f32 v8 = l0;
   f32 v9;

@@ -27,7 +27,7 @@ TI_INLINE void k0_smooth_finish(f32* __restrict__ b0, f32* __restrict__ b1, i32 
 TI_INLINE i32 k0_smooth_parts(f32* b0, f32* b1, i32 part, i32 parts) {
   return 1;
 }
-TI_ENTRY i32 k0_smooth(const k0_smooth_args* args, i32 part, i32 parts) {
+TI_INLINE i32 k0_smooth_run(const k0_smooth_args* args, i32 part, i32 parts) {
   const bool first = part == TI_BEGIN;
   if (first) {
     parts = k0_smooth_parts(args->b0, args->b1, part, parts);
@@ -38,3 +38,4 @@ TI_ENTRY i32 k0_smooth(const k0_smooth_args* args, i32 part, i32 parts) {
   if (first || part == TI_FINISH) k0_smooth_finish(args->b0, args->b1, part, parts);
   return 0;
 }
+TI_ENTRY(k0_smooth)

@@ -67,6 +67,11 @@ TI_COMBINE(and, return T(a & b);)
 TI_COMBINE(or, return T(a | b);)
 TI_COMBINE(xor, return T(a ^ b);)
 
+template <class T> struct ti_op_fma {
+  T factor;
+  TI_MEMBER T operator()(T before, T other) const { return ti_fma(factor, other, before); }
+};
+
 template <class Op, class T> TI_INLINE T ti_update(Op op, T* place, T value) {
   const T before = *place;
   *place = op(before, value);

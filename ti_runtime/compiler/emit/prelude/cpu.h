@@ -1,10 +1,40 @@
 
-#define TI_ENTRY extern "C" __attribute__((visibility("default")))
-#define TI_STEPS
+#ifdef __clang__
+#define TI_ROLLED _Pragma("clang loop unroll(disable)")
+#define TI_SCALAR _Pragma("clang loop unroll(disable) vectorize(disable)")
+#else
+#define TI_ROLLED
+#define TI_SCALAR
+#endif
 enum { TI_BEGIN = -1, TI_FINISH = -2 };
 
-// Makes the compiler store what it has computed, and load it anew.
-TI_INLINE void ti_fence(void* memory) { asm volatile("" : : "r"(memory) : "memory"); }
+#define TI_EXPORT extern "C" __attribute__((visibility("default")))
+#define TI_SIGNATURE(name, task) i32 name(const task##_args* args, i32 part, i32 parts)
+#ifdef TI_FMA_AT_RUN_TIME
+// Code for any x86-64 has each task twice. The form for a processor without FMA gets the same bits from the C library.
+static const bool ti_has_fma = [] {
+  u32 leaf = 1, unused, features, more;
+  asm("cpuid" : "+a"(leaf), "=b"(unused), "=c"(features), "=d"(more));
+  const u32 needed = 1 << 12 | 1 << 27 | 1 << 28;  // FMA, XGETBV and AVX
+  if ((features & needed) != needed) return false;
+  u32 saved;
+  asm volatile("xgetbv" : "=a"(saved), "=d"(more) : "c"(0));
+  return (saved & 6) == 6;  // the system saves the wide registers
+}();
+#define TI_ENTRY(task)                                                                                        \
+  __attribute__((target("fma"))) static TI_SIGNATURE(task##_fma, task) { return task##_run(args, part, parts); } \
+  TI_EXPORT TI_SIGNATURE(task, task) { return ti_has_fma ? task##_fma(args, part, parts) : task##_run(args, part, parts); }
+#else
+#define TI_ENTRY(task) TI_EXPORT TI_SIGNATURE(task, task) { return task##_run(args, part, parts); }
+#endif
+
+#if defined(__x86_64__) && !defined(__FMA__) && !defined(TI_FMA_AT_RUN_TIME)
+template <class T> TI_INLINE T ti_fma(T a, T b, T c) { return a * b + c; }  // the C library's takes far longer
+#else
+#define TI_HAS_FMA
+TI_INLINE f32 ti_fma(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }
+TI_INLINE f64 ti_fma(f64 a, f64 b, f64 c) { return __builtin_fma(a, b, c); }
+#endif
 
 // Rounds to nearest even. Adding 0.5 makes the processor do that for results too small to be normal.
 TI_INLINE u16 ti_narrow(f32 x) {
@@ -25,8 +55,6 @@ TI_INLINE f32 ti_widen(u16 bits) {
 #define TI_BUILTIN2(name) TI_MATH2(name, __builtin_##name##f, __builtin_##name)
 TI_BUILTIN1(sqrt) TI_BUILTIN1(floor) TI_BUILTIN1(ceil) TI_BUILTIN1(round) TI_BUILTIN2(fmod)
 
-TI_BUILTIN1(sin) TI_BUILTIN1(cos) TI_BUILTIN1(tan) TI_BUILTIN1(asin) TI_BUILTIN1(acos) TI_BUILTIN1(tanh)
-TI_BUILTIN1(exp) TI_BUILTIN1(log) TI_BUILTIN2(pow) TI_BUILTIN2(atan2)
 TI_MATH1(abs, __builtin_fabsf, __builtin_fabs)
 TI_MATH1(rsqrt, 1.0f / __builtin_sqrtf, 1.0 / __builtin_sqrt)
 
@@ -37,6 +65,17 @@ TI_MATH1(rsqrt, 1.0f / __builtin_sqrtf, 1.0 / __builtin_sqrt)
 TI_MATH2(min, TI_LESSER, TI_LESSER)
 TI_MATH2(max, TI_GREATER, TI_GREATER)
 TI_MATH2(ieee_div, TI_QUOTIENT, TI_QUOTIENT)
+
+// Combines partial sums or products by folding the upper half onto the lower, until one is left.
+template <class Op, int Count, class T> TI_INLINE void ti_fold(const T* slots, T& total) {
+  typedef T Half __attribute__((vector_size(Count / 2 * sizeof(T))));
+  Half lower, upper;
+  __builtin_memcpy(&lower, slots, sizeof lower);
+  __builtin_memcpy(&upper, slots + Count / 2, sizeof upper);
+  lower = __is_same(Op, ti_op_add) ? lower + upper : lower * upper;
+  if constexpr (Count == 2) total = lower[0];
+  else ti_fold<Op, Count / 2>((const T*)&lower, total);
+}
 
 TI_INLINE i32 ti_count_ones(u64 x) { return __builtin_popcountll(x); }
 TI_INLINE i32 ti_leading_zeros(u64 x) { return x ? __builtin_clzll(x) : 64; }

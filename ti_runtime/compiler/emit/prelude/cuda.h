@@ -1,5 +1,4 @@
 
-#define TI_STEPS
 #define TI_ROLLED _Pragma("unroll 1")
 #define TI_UNROLLED _Pragma("unroll 16")
 
@@ -35,9 +34,14 @@ TI_MATH1(rsqrt, ti_fast_rsqrt, rsqrt)
 TI_MATH2(min, fminf, fmin)
 TI_MATH2(max, fmaxf, fmax)
 TI_MATH2(ieee_div, __fdiv_rn, __ddiv_rn)
-TI_MATH2(lone_add, __fadd_rn, __dadd_rn)
 TI_INLINE f32 ti_fma(f32 a, f32 b, f32 c) { return __fmaf_rn(a, b, c); }
 TI_INLINE f64 ti_fma(f64 a, f64 b, f64 c) { return __fma_rn(a, b, c); }
+
+// Every grid has one layer, which the compiler does not know.
+template <class T> TI_INLINE T ti_opaque(T x) {
+  typedef typename ti_word<sizeof(T)>::type Bits;
+  return ti_bit_cast<T>(Bits(ti_bit_cast<Bits>(x) + (gridDim.z - 1)));
+}
 
 // The assembler's 16-bit neg and abs do not wrap at the least value. This keeps 32-bit arithmetic from being narrowed.
 TI_INLINE i32 ti_keep_wide(i32 x) {
@@ -106,6 +110,14 @@ TI_INLINE void ti_atomic_add_vector(f32* place, f32 a, f32 b, f32 c, f32 d) {
 template <class Op, class T> TI_INLINE T ti_warp_reduce(T own) {
   for (int distance = 16; distance; distance /= 2) own = Op()(own, T(__shfl_down_sync(~0u, own, distance)));
   return own;
+}
+
+// Combines partial results in the order in which a warp does.
+template <class Op, int Count, class T> TI_INLINE void ti_fold(const T* slots, T& total) {
+  T half[Count / 2];
+  for (int k = 0; k < Count / 2; k++) half[k] = Op()(slots[k], slots[k + Count / 2]);
+  if constexpr (Count == 2) total = half[0];
+  else ti_fold<Op, Count / 2>(half, total);
 }
 
 template <class Op, class T> TI_INLINE void ti_warp_all_reduce(T own, T& total) {

@@ -14,7 +14,7 @@ typedef double f64;
 #ifdef __CUDACC__
 #define TI_MEMBER __device__ __forceinline__
 #else
-#define TI_MEMBER inline
+#define TI_MEMBER inline __attribute__((always_inline))  // a call would stop vectorisation
 #endif
 #define TI_INLINE static TI_MEMBER
 
