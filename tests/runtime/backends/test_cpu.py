@@ -168,6 +168,19 @@ def test_each_compiler_builds_the_driver_and_the_kernels(start, output_of, envir
     assert float(output_of(start(source, **environment))) == pytest.approx(np.sin(np.arange(100_000.0)).sum())
 
 
+def test_a_new_machine_builds_none_of_zigs_own_libraries(cpu, tmp_path, monkeypatch):
+    """Each would take many seconds."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("TI_CXX", raising=False)
+    ti.init(arch=ti.cpu, offline_cache=False)
+    builder, Arg, ArgKind = ti.graph.GraphBuilder(), ti.graph.Arg, ti.graph.ArgKind
+    builder.dispatch(meet, Arg(ArgKind.NDARRAY, "state", ti.i32, ndim=1), Arg(ArgKind.SCALAR, "wanted", ti.i32))
+    builder.compile()
+    assert doubled(2) == 4
+    built = {path.name for path in tmp_path.rglob("lib*.a")}
+    assert (tmp_path / "ti_runtime/zig").is_dir() and not built & {"libubsan_rt.a", "libcompiler_rt.a"}
+
+
 def test_a_missing_compiler_is_named_with_the_remedies(cpu, monkeypatch):
     monkeypatch.setenv("TI_CXX", "no-such-compiler")
     with pytest.raises(ti.TaichiCompilationError, match=r"TI_CXX names .*'no-such-compiler', which is not installed"):

@@ -46,7 +46,8 @@ def _zig() -> _Toolchain:
     zig = str(Path(spec.origin).with_name("zig"))
     # Kernels need nothing of zig's run-time library, which it would take seconds to build on each new machine.
     command = zig, "cc", "-g0", "-fno-sanitize=all", "-fomit-frame-pointer", "-rtlib=none"
-    return _Toolchain(command, _stamp(zig), level_prefix=("-O2", "-Xclang"))  # zig itself reads every level as -O2
+    # The level goes past zig to clang. Zig reads -O3 as -O2, and at -O0 it builds a sanitizer's library.
+    return _Toolchain(command, _stamp(zig), level_prefix=("-O2", "-Xclang"))
 
 
 @cache
@@ -109,7 +110,7 @@ class HostCompiler:
 
     def compile(self, source: str, hastily: bool = False) -> bytes:
         toolchain = _toolchain()
-        level = ("-O0",) if hastily else (*toolchain.level_prefix, _level(source))
+        level = *toolchain.level_prefix, "-O0" if hastily else _level(source)
         command = [*toolchain.command, *level, *self._flags(), "kernels.cpp", "-o", "kernels.so", *toolchain.libraries]
         key = [source, toolchain.identity, _processor(), platform.platform(), *command]
         return self._cache.fetch(key, lambda: _run(command, source))
