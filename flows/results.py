@@ -7,6 +7,7 @@ from ti_flows.job import Job
 from ti_flows.messages import counted
 
 Status = Literal["completed", "unchanged", "failed", "stopped"]
+Ending = Literal["steps", "time", "flag"]
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,11 @@ class Result:
     points: tuple["Result", ...] = ()
     warnings: tuple[str, ...] = ()
     """What a reader of the results should know, such as a loop that ended at its `max`. Each is a sentence."""
+    time: float | None = field(default=None, kw_only=True)
+    """The job's clock at the last step, if it has one."""
+    time_units: str | None = field(default=None, kw_only=True)
+    ended_by: Ending | None = field(default=None, kw_only=True)
+    """Which of `steps`, `until.time` and `until.flag` ended a run that finished."""
 
     @classmethod
     def failure(cls, job: Job, error: str, status: Status = "failed") -> "Result":
@@ -85,13 +91,19 @@ class Result:
         if self.points:
             return self._sweep_summary()
         if self.status == "unchanged":
-            return f"{self.name}: already finished at step {self.step:,}, nothing to do. Results are in {self.output}"
+            at = f"step {self.step:,}" if self.time is None else f"t = {self._clock()}, step {self.step:,}"
+            return f"{self.name}: already finished at {at}, nothing to do. Results are in {self.output}"
         if not self.ok:
             return f"{self.name} {self.status}: {self.error}"
+        reached = "" if self.time is None else f"to t = {self._clock()}, "
+        flag = ", and ended at its flag" if self.ended_by == "flag" else ""
         return (
-            f"{self.name}: ran steps {self.first_step:,} to {self.step:,} in {self.seconds:.3g} s "
-            f"({self.steps_per_second:,.1f} steps/s). Results are in {self.output}"
+            f"{self.name}: ran {reached}steps {self.first_step:,} to {self.step:,} in {self.seconds:.3g} s "
+            f"({self.steps_per_second:,.1f} steps/s){flag}. Results are in {self.output}"
         )
+
+    def _clock(self) -> str:
+        return f"{self.time:.6g} {self.time_units or ''}".strip()
 
     def _sweep_summary(self) -> str:
         words = {"completed": "completed", "unchanged": "already finished", "failed": "failed", "stopped": "stopped"}

@@ -4,20 +4,18 @@ The stages take and return plain data. What cannot leave a process, which is ker
 that process's `Session`, and a stage makes it again if it finds itself somewhere else.
 """
 
+from ti_flows.stages.live import check_graphs, device_is_sound, release
 from ti_flows.stages.pipeline import (
     FAILURES,
     Options,
     build,
-    check_graphs,
     check_inputs_outside,
     check_point,
     compile,
-    device_is_sound,
     dry_run,
     files,
     identity,
     ignores_seed,
-    release,
     run,
     save_module,
     stamped,

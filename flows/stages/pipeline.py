@@ -15,7 +15,7 @@ from ti_flows.job.model import SEED, spell
 from ti_flows.messages import JobError
 from ti_flows.pins import Pins
 from ti_flows.results import Built, Compiled, Result, Status
-from ti_flows.stages import kernels, layouts, modules
+from ti_flows.stages import kernels, layouts, live, modules
 from ti_flows.stages.files import JobInput
 from ti_flows.stages.session import Session
 
@@ -39,11 +39,6 @@ class Options:
     stop: threading.Event | None = None
 
 
-# The runtime has one program in a process, so threads take turns and the last session is the only live one.
-_turn = threading.RLock()
-_live: list[Session] = []
-
-
 def stamped(job: Job, *, earlier: str | None = None) -> Job:
     """The job, marked so that it and its points read their files once.
 
@@ -56,18 +51,6 @@ def stamped(job: Job, *, earlier: str | None = None) -> Job:
     )
 
 
-@contextmanager
-def _session(job: Job, *, here: bool = True) -> Iterator[Session]:
-    with _turn:
-        if not (_live and _live[0].serves(job)):
-            last = [(each.inputs, each.seed, each.facts) for each in _live if each.reading == job.reading]
-            _live.clear()
-            _live.append(Session(job, kernels.choose_arch(job, here), last[0][0] if last else None))
-            for _, seed, facts in last:
-                _live[0].compare_with(seed, facts)
-        yield _live[0]
-
-
 def build(job: Job, *, here: bool = True) -> Built:
     """Load the kernels, and check them, their arguments, the inputs and the memory. Writes nothing.
 
@@ -77,7 +60,7 @@ def build(job: Job, *, here: bool = True) -> Built:
     if job.sweep:
         raise job.where("sweep").error("the stages take one run, not a sweep. Pass the job to ti_flows.run.")
     job = stamped(job)
-    with _session(job, here=here) as session:
+    with live.session(job, here=here) as session:
         started = time.perf_counter() - session.loading_seconds  # It may have been loaded before Prefect started.
         check_inputs_outside(job, [job.output])
         values, memory = session.check(job, here=here)
@@ -90,7 +73,7 @@ def build(job: Job, *, here: bool = True) -> Built:
 
 def check_inputs_outside(job: Job, outputs: Sequence[str], whose: str = "its own output") -> None:
     """Refuse a job that reads from any of these stores."""
-    with _session(job, here=False) as session:
+    with live.session(job, here=False) as session:
         for source in session.inputs.opened.values():
             if output := next((each for each in outputs if store.contains(each, source.location)), None):
                 raise source.where.error(
@@ -100,29 +83,21 @@ def check_inputs_outside(job: Job, outputs: Sequence[str], whose: str = "its own
 
 def ignores_seed(job: Job) -> bool:
     """Whether every seed gives the same values."""
-    with _session(job, here=False) as session:
+    with live.session(job, here=False) as session:
         if session.draws or session.loading_uses_seed:
             return False
-    with _session(replace(job, seed=job.seed ^ 1), here=False) as session:
+    with live.session(replace(job, seed=job.seed ^ 1), here=False) as session:
         return session.is_for_any_seed
 
 
 def check_point(first: Job, point: Job, *, here: bool) -> int:
     """Check a point's values against the graphs of the sweep's first, and give the memory that it needs."""
-    with _session(first, here=here) as session:
+    with live.session(first, here=here) as session:
         return session.check(point, here=here)[1]
 
 
-def check_graphs(point: Job) -> None:
-    """Load the kernels for a point, unless its graphs are those that are loaded already."""
-    with _turn:
-        if not (_live and _live[0].has_graphs_for(point)):
-            with _session(point, here=False):
-                pass
-
-
 def identity(job: Job) -> store.Identity:
-    with _session(job, here=False) as session:
+    with live.session(job, here=False) as session:
         return session.identity(job)
 
 
@@ -136,7 +111,7 @@ def dry_run(job: Job, options: Options) -> store.Decision:
 def compile(built: Built) -> Compiled:
     """Make native code for these very arrays, so that nothing is left to go wrong but the run."""
     started, job = time.perf_counter(), built.job
-    with _session(job) as session, _compiling(job):
+    with live.session(job) as session, _compiling(job):
         simulation = session.simulation(job)
         if simulation.init:
             tooling.prepare(simulation.init.graph, dict(simulation.init.args))
@@ -161,7 +136,7 @@ def run(compiled: Compiled, options: Options, log: Callable[[int, str], None]) -
     job = compiled.job
     if options.overwrite and job.pins.is_recalled:
         job = build(stamped(replace(job, reading=""), earlier="")).job
-    with _session(job) as session:
+    with live.session(job) as session:
         with _compiling(job):
             simulation = session.simulation(job)
         plan = stepping.Plan(
@@ -207,13 +182,13 @@ def _saved(job: Job, name: str) -> stepping.Saved:
 
 def whole_params(job: Job) -> set[str]:
     """The params that only take whole numbers, because they size an array or some kernel wants an integer."""
-    with _session(job, here=False) as session:
+    with live.session(job, here=False) as session:
         return layouts.size_params(job) | session.graphs.integers()
 
 
 def files(job: Job) -> tuple[dict[str, bytes], dict[str, JobInput]]:
     """The kernels' files by relative path, the one that is run first, and the inputs by array."""
-    with _session(job, here=False) as session:
+    with live.session(job, here=False) as session:
         wanted, inputs = session.layouts(job), session.inputs
         return session.sources, {
             name: replace(each, source=replace(each.source, dtype=wanted[name].host_dtype))
@@ -225,8 +200,7 @@ def files(job: Job) -> tuple[dict[str, bytes], dict[str, JobInput]]:
 def save_module(job: Job, path: Path) -> str:
     """Write the job's kernels, and its graphs as `init` and `step`, as a module. Gives the name of its arch."""
     job = job.with_values(next(job.sweep.points())) if job.sweep else job
-    with _turn, _compiling(job):
-        _live.clear()
+    with live.no_session(), _compiling(job):
         here = kernels.choose_arch(job, here=False)
         session, arch = Session(job, here, looped=False), ti.cuda if job.arch == "cuda" else here
         if session.kernels.is_saved:
@@ -241,20 +215,3 @@ def save_module(job: Job, path: Path) -> str:
         except (ti.TaichiRuntimeError, OSError) as error:
             raise JobError(f"Cannot write the module: {error}") from None
     return "CUDA" if arch == ti.cuda else "the CPU"
-
-
-def release() -> None:
-    """Give back the memory of the arrays, for other processes to use."""
-    with _turn:
-        for session in _live:
-            session.arrays, session.allocated = {}, {}
-
-
-def device_is_sound() -> bool:
-    """Some CUDA errors spoil every later call in the process."""
-    try:
-        if _live:
-            ti.sync()
-    except ti.TaichiRuntimeError:
-        return False
-    return True

@@ -1,0 +1,61 @@
+"""The one session of this process. Whatever touches the kernels or arrays of a job does so in a `with` from here."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ti_flows.job import Job
+from ti_flows.stages import kernels
+from ti_flows.stages.session import Session
+
+import ti_runtime as ti
+
+# The runtime has one program in a process, so threads take turns and the last session is the only live one.
+_turn = threading.RLock()
+_live: list[Session] = []
+
+
+@contextmanager
+def session(job: Job, *, here: bool = True) -> Iterator[Session]:
+    """The session that serves the job, which is loaded unless the last one does."""
+    with _turn:
+        if not (_live and _live[0].serves(job)):
+            last = [(each.inputs, each.seed, each.facts) for each in _live if each.reading == job.reading]
+            _live.clear()
+            _live.append(Session(job, kernels.choose_arch(job, here), last[0][0] if last else None))
+            for _, seed, facts in last:
+                _live[0].compare_with(seed, facts)
+        yield _live[0]
+
+
+@contextmanager
+def no_session() -> Iterator[None]:
+    """A turn in which to make a `Session` that is not kept."""
+    with _turn:
+        _live.clear()
+        yield
+
+
+def check_graphs(point: Job) -> None:
+    """Load the kernels for a point, unless its graphs are those that are loaded already."""
+    with _turn:
+        if not (_live and _live[0].has_graphs_for(point)):
+            with session(point, here=False):
+                pass
+
+
+def release() -> None:
+    """Give back the memory of the arrays, for other processes to use."""
+    with _turn:
+        for each in _live:
+            each.arrays, each.allocated = {}, {}
+
+
+def device_is_sound() -> bool:
+    """Some CUDA errors spoil every later call in the process."""
+    try:
+        if _live:
+            ti.sync()
+    except ti.TaichiRuntimeError:
+        return False
+    return True
