@@ -4,7 +4,8 @@ import io
 from typing import Any
 
 from ruamel.yaml import YAML
-from ti_flows.job.model import Array, Call, CheckpointSettings, GraphCall, Item, Job, Sweep
+from ti_flows.job.model import Array, Call, CheckpointSettings, Every, GraphCall, Item, Job, Sweep
+from ti_flows.job.model import plain as plain
 
 
 def describe(job: Job) -> dict[str, Any]:
@@ -19,7 +20,9 @@ def describe(job: Job) -> dict[str, Any]:
             "init": [_item(item) for item in job.init] or None,
             "step": [_item(item) for item in job.step],
             "steps": job.steps,
-            "save": _present(vars(job.save) | {"arrays": list(job.save.arrays)}),
+            "save": _present(
+                {"arrays": list(job.save.arrays), "every": job.save.every, "check_finite": job.save.check_finite}
+            ),
             "checkpoint": _checkpoint(job.checkpoint),
             "output": job.output,
             "sweep": job.sweep and _sweep(job.sweep),
@@ -36,11 +39,6 @@ def to_yaml(job: Job) -> str:
     text = io.StringIO()
     yaml.dump(describe(job), text)
     return text.getvalue()
-
-
-def plain(value: object) -> Any:
-    """With lists for tuples, as JSON and YAML have them."""
-    return [plain(item) for item in value] if isinstance(value, tuple) else value
 
 
 def _present(record: dict[str, Any]) -> dict[str, Any]:
@@ -66,6 +64,8 @@ def _item(item: Item) -> str | dict[str, Any]:
         return str(item)
     if isinstance(item, GraphCall):
         return {"graph": item.name}
+    if isinstance(item, Every):
+        return {"every": item.count, "do": [_item(inner) for inner in item.body]}
     head = {"repeat_while": item.flag, "max": item.count} if item.flag else {"repeat": item.count}
     return {**head, "do": [_item(inner) for inner in item.body]}
 

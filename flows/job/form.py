@@ -10,7 +10,7 @@ from typing import Any
 
 from ti_flows.job import limits
 from ti_flows.job.describe import plain
-from ti_flows.job.model import SEED, Job, Value
+from ti_flows.job.model import SEED, Job, Param
 from ti_flows.markdown import literal
 from ti_flows.messages import JobError, counted
 
@@ -42,7 +42,7 @@ def form(job: Job, whole: Collection[str]) -> Schema:
     return _object(fields) | {"title": "Parameters", "required": list(fields)} | _help(sweep)
 
 
-def _params(job: Job, params: Mapping[str, Value], whole: Collection[str]) -> Schema:
+def _params(job: Job, params: Mapping[str, Param], whole: Collection[str]) -> Schema:
     fields = {}
     for name, value in params.items():
         box = _json_box(_type(value, name in whole))
@@ -74,7 +74,7 @@ def _object(fields: dict[str, Schema]) -> Schema:
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
-def _type(value: Value, whole: bool) -> Schema:
+def _type(value: Param, whole: bool) -> Schema:
     if isinstance(value, tuple):
         return {"type": "array", "items": _type(value[0], whole), "minItems": len(value), "maxItems": len(value)}
     return {"type": "integer" if whole else "number"}

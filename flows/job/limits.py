@@ -5,6 +5,9 @@ VALUES = 5_000
 """Keys, numbers, lists and so on in a job file, counting an alias as all that it stands for."""
 DEPTH = 32
 CALL_CHARACTERS = 2_000
+EXPRESSION_TOKENS = 200
+"""The numbers, names, operators, brackets and commas of one expression."""
+DERIVED = 100
 RANK = 8
 SWEEP_POINTS = 10_000
 TABLE_BYTES = 2 << 20

@@ -1,41 +1,77 @@
 """A checked job, as plain data that can travel between processes."""
 
+import functools
+import graphlib
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
+from ti_flows.job import expressions, limits
+from ti_flows.job.expressions import Param as Param
+from ti_flows.job.expressions import Value as Value
+from ti_flows.job.expressions import shape_of as shape_of
+from ti_flows.job.grammar import BadExpression
 from ti_flows.messages import Where
 from ti_flows.pins import Pins
 
-Value = int | float | tuple["Value", ...]
-"""A number, a vector or a matrix."""
+Amount = int | float | str
+"""A number, or the canonical text of an expression, which may be a lone name."""
 
 SEED = "seed"
 """The name under which a sweep varies the job's seed."""
+SERIES = "series"
+"""The name of the entry of `save` that is given none."""
+MOMENT = ("step", "next_stop")
+"""The names that the arguments of a call may take from the run, unless the job has such names itself."""
 
 
-def spell(value: Value | str) -> str:
+@dataclass(frozen=True)
+class Constant:
+    """Quoted text or None as an argument, where a plain `str` is a name, a path or an expression."""
+
+    value: str | None
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return "None"
+        return f'"{self.value}"' if "'" in self.value else f"'{self.value}'"
+
+
+Argument = Value | str | Constant
+
+
+def spell(value: Argument) -> str:
     """A value as a job file has it."""
     return f"[{', '.join(map(spell, value))}]" if isinstance(value, tuple) else str(value)
 
 
-def shape_of(value: Value) -> tuple[int, ...]:
-    return (len(value), *shape_of(value[0])) if isinstance(value, tuple) else ()
-
-
-def canonical(value: Value) -> Value:
-    """Kernels give values their types, so 2 and 2.0 are one value."""
+def canonical(value: Any) -> Any:
+    """Of a `Param`. Kernels give values their types, so 2 and 2.0 are one value."""
     if isinstance(value, tuple):
         return tuple(map(canonical, value))
-    return int(value) if value == int(value) and abs(value) < 1e15 else value
+    return int(value) if not isinstance(value, str) and value == int(value) and abs(value) < 1e15 else value
+
+
+def plain(value: object) -> Any:
+    """With lists for tuples, as JSON and YAML have them."""
+    return [plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _typed(value: Any, kind: type | None) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_typed(item, kind) for item in value)
+    if kind is float or (kind is bool and value in (0, 1)):
+        return kind(value)
+    return canonical(value) if kind else value
 
 
 @dataclass(frozen=True)
 class Array:
     dtype: str | None = None
-    shape: tuple[int | str, ...] | None = None
+    shape: tuple[Amount, ...] | None = None
     element: tuple[int, ...] = ()
     texture: str | None = None
     """The format, if this is a texture."""
@@ -43,14 +79,17 @@ class Array:
     units: str | None = None
     source: int | float | str = 0
     """A number to fill it with, or the absolute location of its starting values."""
+    path: str | None = None
+    """Of `is`: the entry names something that the kernels' code makes, so it needs no dtype or shape."""
+    is_filled: bool = False
+    """Whether a `from` has any effect. `from: 0` has one only on an entry with a path."""
 
 
 @dataclass(frozen=True)
 class Call:
     kernel: str
-    args: tuple[Value | str, ...]
-    """Each is a name or a literal."""
-    keywords: tuple[tuple[str, Value | str], ...]
+    args: tuple[Argument, ...]
+    keywords: tuple[tuple[str, Argument], ...]
     where: Where = field(compare=False)
 
     def __str__(self) -> str:
@@ -62,25 +101,66 @@ class Call:
 class GraphCall:
     name: str
     where: Where = field(compare=False)
+    given: tuple[tuple[str, Value | str], ...] = ()
+    """Of `with`: what arguments of the graph take in place of the job's arrays and params of their names."""
 
 
 @dataclass(frozen=True)
 class Repeat:
-    count: int | str
+    count: Amount
     flag: str | None
     """With a flag, `count` is the most turns that the loop may take."""
     body: tuple["Item", ...]
     where: Where = field(compare=False)
 
 
-Item = Call | GraphCall | Repeat
+@dataclass(frozen=True)
+class Every:
+    """Its body runs in the steps whose numbers are multiples of `count`."""
+
+    count: Amount
+    body: tuple["Item", ...]
+    where: Where = field(compare=False)
+
+
+Item = Call | GraphCall | Repeat | Every
+
+
+def entries(items: Iterable[Item]) -> Iterator[Item]:
+    """The items and all within them."""
+    for item in items:
+        yield item
+        if isinstance(item, Repeat | Every):
+            yield from entries(item.body)
 
 
 @dataclass(frozen=True)
 class Save:
     arrays: tuple[str, ...] = ()
-    every: int | None = None
+    every: Amount | None = None
+    """In steps."""
     check_finite: bool = True
+    name: str = SERIES
+    once: tuple[str, ...] = ()
+    period: Amount | None = None
+    """Of `every: {time: T}`."""
+    key: str = field(default="save", compare=False)
+    """The dotted key of this entry, such as `save.1`, for `Job.where`."""
+
+
+@dataclass(frozen=True)
+class Until:
+    time: Amount | None = None
+    flag: str | None = None
+    """An array's name, or a path."""
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    start: Amount | None = None
+    step: Amount | None = None
+    source: str | None = None
+    units: str | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +168,8 @@ class CheckpointSettings:
     steps: int | None = None
     seconds: float | None = 300.0
     keep: int = 2
+    steps_formula: str | None = None
+    """The expression that gave `steps`."""
 
 
 @dataclass(frozen=True)
@@ -103,10 +185,10 @@ class SweepAxis:
     """Names that vary together: one, or those of a `zip` or a `table`."""
 
     names: tuple[str, ...]
-    rows: tuple[tuple[Value, ...], ...]
+    rows: tuple[tuple[Param, ...], ...]
 
 
-Point = Mapping[str, Value]
+Point = Mapping[str, Param]
 
 
 @dataclass(frozen=True)
@@ -137,13 +219,15 @@ class Job:
     kernels: str
     step: tuple[Item, ...]
     steps: int
+    """For this job's params. It is `limits.STEPS` if only `until` ends the run."""
     output: str
     arch: str = "auto"
     seed: int = 0
-    params: Mapping[str, Value] = field(default_factory=dict)
+    params: Mapping[str, Param] = field(default_factory=dict)
     arrays: Mapping[str, Array] = field(default_factory=dict)
     init: tuple[Item, ...] = ()
     save: Save = Save()
+    """The entry without a name, which is empty if there is none."""
     checkpoint: CheckpointSettings = CheckpointSettings()
     sweep: Sweep | None = None
     schedule: Schedule | None = None
@@ -157,10 +241,28 @@ class Job:
     """Jobs with the same mark here, such as the points of a sweep, share one reading of their files."""
     pins: Pins = field(default_factory=Pins, compare=False, repr=False)
     """What that reading found."""
-    overridden: Mapping[str, Value | None] = field(default_factory=dict, compare=False, repr=False)
+    overridden: Mapping[str, Param | None] = field(default_factory=dict, compare=False, repr=False)
     """For each param that an override changed or added, the value that the job file gave, or None if it gave none."""
     comments: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     """What the job file says of its params, `steps` and `seed`, by dotted key."""
+    derived: Mapping[str, str] = field(default_factory=dict)
+    model: Call | None = None
+    named_saves: tuple[Save, ...] = ()
+    clock: str | None = None
+    """An array's name, or a path."""
+    until: Until | None = None
+    coords: Mapping[str, Coordinate] = field(default_factory=dict)
+    files: tuple[str, ...] = ()
+    """The absolute paths of the files that the user's Python reads."""
+    continue_from: str | None = None
+    steps_formula: str | None = None
+    """The expression that gave `steps`."""
+    param_types: Mapping[str, type] = field(default_factory=dict, compare=False, repr=False)
+    """`bool`, `int`, `float` or `str`, as the job file's own value has it. A vector has that of its elements."""
+
+    @property
+    def saves(self) -> tuple[Save, ...]:
+        return (self.save, *self.named_saves)
 
     @property
     def title(self) -> str:
@@ -182,7 +284,7 @@ class Job:
         values = dict(point)
         seed = values.pop(SEED, self.seed)
         assert isinstance(seed, int)
-        return replace(
+        single = replace(
             self,
             params={**self.params, **values},
             seed=seed,
@@ -190,3 +292,89 @@ class Job:
             label=", ".join(f"{name}={spell(value)}" for name, value in point.items()),
             places={**self.places, **{f"params.{name}": self.where(f"sweep.{name}") for name in values}},
         )
+        return single.worked_out()
+
+    def worked_out(self) -> "Job":
+        """With the counts of steps that its expressions give."""
+        job = self
+        if formula := self.steps_formula:
+            job = replace(job, steps=self.whole(formula, "steps", self.where("steps"), 0, limits.STEPS))
+        if formula := self.checkpoint.steps_formula:
+            steps = self.whole(formula, "checkpoint.every", self.where("checkpoint.every"), 1, limits.STEPS)
+            job = replace(job, checkpoint=replace(self.checkpoint, steps=steps))
+        return job
+
+    @functools.cached_property
+    def known(self) -> Mapping[str, Param]:
+        """The params, the derived names and `pi`, as expressions take them."""
+        known: dict[str, Param] = dict(expressions.CONSTANTS)
+        known |= {name: _typed(value, self.param_types.get(name)) for name, value in self.params.items()}
+        needs = {name: expressions.names(text) & self.derived.keys() for name, text in self.derived.items()}
+        for name in graphlib.TopologicalSorter(needs).static_order():
+            known[name] = self._evaluated(self.derived[name], self.where(f"derived.{name}"), known)
+        return known
+
+    def _evaluated(self, text: str, where: Where, known: Mapping[str, Param]) -> Param:
+        try:
+            return expressions.evaluate(text, known)
+        except BadExpression as error:
+            raise where.error(f"{self._at_point()}{error}") from None
+
+    def _at_point(self) -> str:
+        return f"with {self.label}, " if self.label else ""
+
+    def is_arithmetic(self, text: str) -> bool:
+        """Whether an argument is for `evaluate`. Otherwise it is an array's name or a path into the user's code.
+
+        A lone `pi`, `step` or `next_stop` counts, though the kernels' file may have something of that name.
+        """
+        if expressions.is_path(text) and "." in text:
+            return False
+        return expressions.names(text) <= {*self.known, *MOMENT} - self.arrays.keys()
+
+    def evaluate(self, amount: Amount, where: Where, extra: Mapping[str, Param] | None = None) -> Param:
+        """`extra` has such names as `step`. The job's own names win."""
+        if not isinstance(amount, str):
+            return amount
+        return self._evaluated(amount, where, {**extra, **self.known} if extra else self.known)
+
+    def number(self, amount: Amount, use: str, where: Where) -> float:
+        value = self.evaluate(amount, where)
+        if isinstance(value, tuple | str):
+            raise self.misfit(amount, use, where, "a number")
+        return float(value)
+
+    def whole(self, amount: Amount, use: str, where: Where, least: int, most: int) -> int:
+        value = self.evaluate(amount, where)
+        if not isinstance(value, tuple | str):
+            # Arithmetic leaves noise in the last digits, as in 0.3 / 0.1. A given number has none.
+            noise = min(abs(value) * 1e-12, 1e-3) if isinstance(amount, str) and amount not in self.params else 0
+            if abs(value - round(value)) <= noise and least <= round(value) <= most:
+                return round(value)
+        raise self.misfit(amount, use, where, f"a whole number from {least} to {most:,}")
+
+    def misfit(self, amount: Amount, use: str, where: Where, wanted: str) -> Exception:
+        """The error for an amount that has a value, but not one for this use."""
+        value = self.evaluate(amount, where)
+        shown = f"the text {value[:60]!r}" if isinstance(value, str) else spell(value)
+        if amount in self.params:
+            return self.where(f"params.{amount}").error(f"{amount} is {shown}, but as {use} it must be {wanted}.")
+        return where.error(f"{self._at_point()}{amount} is {shown}, but as {use} it must be {wanted}.")
+
+    def save_every(self, save: Save) -> int | None:
+        key = f"{save.key}.every"
+        return None if save.every is None else self.whole(save.every, "save.every", self.where(key), 1, limits.STEPS)
+
+    def for_python(self, name: str) -> object:
+        """A param or a derived name as Python code takes it: with the type of the file's own value, and lists."""
+        return plain(self.known[name])
+
+    def params_in(self, amount: Amount) -> set[str]:
+        """The params on which it depends, also through `derived`."""
+        found = expressions.names(amount) if isinstance(amount, str) else set()
+        waiting = list(found & self.derived.keys())
+        while waiting:
+            new = expressions.names(self.derived[waiting.pop()]) - found
+            found |= new
+            waiting += new & self.derived.keys()
+        return found & self.params.keys()

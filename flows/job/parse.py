@@ -11,7 +11,7 @@ from ti_flows.job import calls, limits, overrides, values
 from ti_flows.job.comments import comments
 from ti_flows.job.describe import describe
 from ti_flows.job.document import Node
-from ti_flows.job.model import Array, CheckpointSettings, Job, Save, Value
+from ti_flows.job.model import Array, CheckpointSettings, Job, Param, Save, Value
 from ti_flows.job.objects import from_python
 from ti_flows.job.schedule import parse_schedule
 from ti_flows.job.sweep import parse_sweep
@@ -47,7 +47,7 @@ def load(job: JobSource, changes: overrides.Overrides = ()) -> Job:
     return _with_own_values(loaded, {name: _own_value(root, name) for name in loaded.params})
 
 
-def _with_own_values(job: Job, own: Mapping[str, Value | None]) -> Job:
+def _with_own_values(job: Job, own: Mapping[str, Param | None]) -> Job:
     return replace(
         job, overridden={name: own.get(name) for name, value in job.params.items() if value != own.get(name)}
     )

@@ -16,7 +16,7 @@ import numpy as np
 from ti_flows import stepping
 from ti_flows.job import Job, calls, limits
 from ti_flows.job.describe import plain
-from ti_flows.job.model import Call, GraphCall, Item, Repeat, Value, canonical, shape_of, spell
+from ti_flows.job.model import Argument, Call, GraphCall, Item, Param, Repeat, Value, canonical, shape_of, spell
 from ti_flows.messages import Where, counted, suggest
 from ti_flows.results import OutlineEntry
 from ti_flows.stages.files import convert
@@ -64,7 +64,7 @@ class Graphs:
     def __init__(self, job: Job, kernels: Kernels, layouts: Mapping[str, ArrayLayout], *, looped: bool = True) -> None:
         self.job, self.kernels, self.layouts = job, kernels, layouts
         self.uses: dict[str, ArgumentUse] = {}
-        self.baked: dict[str, Value] = {}
+        self.baked: dict[str, Param] = {}
         """Params whose values are part of the graphs."""
         self.counts: set[str] = set()
         self.lines: dict[str, list[_Line]] = {}
@@ -98,6 +98,7 @@ class Graphs:
                 for dispatch in dict.fromkeys(graph.dispatches):
                     yield _Line(depth + 1, dispatch.kernel_name, tuple(dispatch.symbolic_args))
             else:
+                assert isinstance(item, Repeat)
                 body = builder.create_sequential()
                 turns = f"while {item.flag}, at most {item.count}" if item.flag else item.count
                 yield _Line(depth, f"repeat {turns}")
@@ -145,7 +146,7 @@ class Graphs:
     def _built_with(self, name: str, params: list[str]) -> str:
         return f"{name}({', '.join(f'{n}={spell(canonical(self._bake(n)))}' for n in params)})" if params else name
 
-    def _bake(self, name: str) -> Value:
+    def _bake(self, name: str) -> Param:
         return self.baked.setdefault(name, self.job.params[name])
 
     def _call(self, call: Call) -> tuple[Any, tuple[Any, ...]]:
@@ -169,7 +170,7 @@ class Graphs:
             )
         return kernel, tuple(self._argument(call, parameter, given[parameter.name]) for parameter in parameters)
 
-    def _argument(self, call: Call, parameter: Any, given: Value | str) -> Any:
+    def _argument(self, call: Call, parameter: Any, given: Argument) -> Any:
         user, where = f"'{parameter.name}' of {call.kernel}", call.where
         if parameter.kind == "template" and given not in self.job.arrays:
             if not isinstance(given, str) or given in self.job.params:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from ti_flows.job import Job, limits
-from ti_flows.job.model import Array, spell
+from ti_flows.job.model import Amount, Array
 from ti_flows.messages import Where, suggest
 from ti_flows.stages.files import JobInput, convert
 
@@ -60,16 +60,9 @@ def element_type(dtype: Any, element: tuple[int, ...]) -> Any:
     return ti.types.vector(element[0], dtype) if element else dtype
 
 
-def whole_number(job: Job, size: int | str, use: str, least: int, most: int) -> int:
+def whole_number(job: Job, size: Amount, use: str, least: int, most: int) -> int:
     """A size that is given as a number or as the name of a param."""
-    if isinstance(size, int):
-        return size
-    value = job.params[size]
-    if isinstance(value, tuple) or value != int(value) or not least <= value <= most:
-        raise job.where(f"params.{size}").error(
-            f"{size} is {spell(value)}, but as {use} it must be a whole number from {least} to {most:,}."
-        )
-    return int(value)
+    return job.whole(size, use, job.where(""), least, most)
 
 
 def size_params(job: Job) -> set[str]:

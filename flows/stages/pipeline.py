@@ -152,7 +152,7 @@ def run(compiled: Compiled, options: Options, log: Callable[[int, str], None]) -
                 branches=job.pins.branches,
             ),
             saved=tuple(_saved(job, name) for name in job.save.arrays),
-            save_every=job.save.every,
+            save_every=job.save_every(job.save),
             checkpoints=stepping.Checkpoints(job.checkpoint.steps, job.checkpoint.seconds, job.checkpoint.keep),
             check_finite=job.save.check_finite,
             overwrite=options.overwrite,

@@ -172,7 +172,7 @@ class Session:
             seed=job.seed,
             arrays={name: (layout.host_shape, layout.host_dtype) for name, layout in wanted.items()},
             inputs=starts,
-            save_every=job.save.every,
+            save_every=job.save_every(job.save),
             saved=job.save.arrays,
             others=self.facts | textures,
             scheme=tooling.SCHEME,
