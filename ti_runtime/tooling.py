@@ -14,10 +14,12 @@ from ti_runtime.backends.devices import use_gpu, why_no_cuda
 from ti_runtime.backends.protocol import Marker
 from ti_runtime.base import dtypes
 from ti_runtime.frontend.kernel import Kernel
-from ti_runtime.graph.builder import GraphBuilder
+from ti_runtime.graph.arg import Arg
+from ti_runtime.graph.builder import GraphBuilder, Sequential
 from ti_runtime.graph.compiled import CompiledGraph
 from ti_runtime.graph.fingerprint import Fingerprint
 from ti_runtime.graph.lowering import Lowering
+from ti_runtime.graph.nodes import first_uses, renamed
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import schedule, walk
 from ti_runtime.ir.meaning import SCHEME
@@ -127,6 +129,22 @@ def _lowering(graph: GraphBuilder | CompiledGraph) -> Lowering:
 
 def _uses(lowering: Lowering) -> list[schedule.Use]:
     return [node for node in schedule.distinct(lowering.schedule.nodes) if isinstance(node, schedule.Use)]
+
+
+def append(target: Sequential, graph: GraphBuilder | CompiledGraph, args: Mapping[str, Arg] | None = None) -> None:
+    """Appends a graph that need not be compiled. `args` take the place of its own arguments of those names."""
+    root = renamed(graph._root if isinstance(graph, CompiledGraph) else graph._frozen(), args or {})
+    target._builder._declare(arg for node in first_uses(root) for arg in node.symbolic_args)
+    target._children.append(root)
+
+
+def repeat_long_while(builder: GraphBuilder, body: Sequential, flag: Arg, count: Arg) -> None:
+    """As `repeat_while`, for many turns. On a GPU it is quicker, if only the end of a turn changes the flag."""
+    builder.seq()._loop(body, count, flag, is_long=True)
+
+
+def arguments(builder: GraphBuilder) -> Mapping[str, Arg]:
+    return builder._args
 
 
 def check(builder: GraphBuilder) -> None:

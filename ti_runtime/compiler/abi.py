@@ -191,6 +191,7 @@ class Loop:
     # leaves at least one. The second, which `is_remainder`, takes those that are left, one in each turn.
     divisor: int = 0
     is_remainder: bool = False
+    is_guarded: bool = False  # its tasks do nothing once the flag is clear, so it need not be tested before every turn
 
     def turns(self, count: int) -> int:
         if not self.divisor:

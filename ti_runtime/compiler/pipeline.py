@@ -21,6 +21,7 @@ from ti_runtime.compiler import abi
 from ti_runtime.compiler.cpu.partition import partition
 from ti_runtime.compiler.cpu.split_sums import split_loop, split_sums
 from ti_runtime.compiler.cuda.alternate import alternate
+from ti_runtime.compiler.cuda.guard_turns import guard_turns
 from ti_runtime.compiler.cuda.hide_constants import hide_constants
 from ti_runtime.compiler.cuda.lanes import imitate_lanes, mark_lane_sums, marked, spread_over_lanes
 from ti_runtime.compiler.cuda.map_threads import map_threads, split_epilogue, unroll_inner_loops
@@ -108,6 +109,7 @@ MAPPING = {
         Pass("map_tiles", _on(ir.TiledTask, map_tiles), False),
         Pass("map_threads", _on(_CODE, map_threads), False, choices=("block_tables", "jam")),
         Pass("hide_constants", _on(ir.MappedTask, hide_constants), False),
+        Pass("guard_turns", guard_turns),
     ),
 }
 

@@ -44,8 +44,8 @@ class Sequential:
             raise TaichiRuntimeError(f"The flag of repeat_while must be an NDARRAY Arg of integers; got {flag!r}")
         self._loop(node, _count(max_count), flag)
 
-    def _loop(self, node: Any, count: int | Arg, flag: Arg | None) -> None:
-        loop = LoopNode(self._adopted(node), count, flag)
+    def _loop(self, node: Any, count: int | Arg, flag: Arg | None, is_long: bool = False) -> None:
+        loop = LoopNode(self._adopted(node), count, flag, is_long)
         self._builder._declare(loop.symbolic_args)
         self._children.append(loop)
 

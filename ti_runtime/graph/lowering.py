@@ -64,13 +64,13 @@ class Lowering:
                 args = tuple(param for arg in node.symbolic_args for param in self.params[arg.name])
                 self._lowered[id(node)] = (schedule.Use(instance.code, args),)
             elif isinstance(node, LoopNode):
-                self._lowered[id(node)] = self._loop(self._lower(node.body), node.count, node.flag)
+                self._lowered[id(node)] = self._loop(self._lower(node.body), node.count, node.flag, node.is_long)
             else:
                 self._lowered[id(node)] = self._roll([item for child in node for item in self._lower(child)])
         return self._lowered[id(node)]
 
     def _loop(
-        self, body: tuple[schedule.Node, ...], count: int | Arg, flag: Arg | None = None
+        self, body: tuple[schedule.Node, ...], count: int | Arg, flag: Arg | None = None, is_long: bool = False
     ) -> tuple[schedule.Node, ...]:
         if not body or count == 0 or (count == 1 and flag is None):
             return body if count != 0 else ()
@@ -83,7 +83,7 @@ class Lowering:
             times = self.params[count.name][0] if isinstance(count, Arg) else ir.const(count)
             test = self.params[flag.name][0] if flag else None
             assert isinstance(times, ir.Value) and not isinstance(test, ir.Value)
-            self._repeats[body, count, flag] = schedule.Repeat(body, times, test)
+            self._repeats[body, count, flag] = schedule.Repeat(body, times, test, is_long)
         return (self._repeats[body, count, flag],)
 
     def _roll(self, nodes: list[schedule.Node]) -> tuple[schedule.Node, ...]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from types import MethodType
 from typing import Any
 
@@ -120,6 +120,7 @@ class LoopNode:
     body: Any  # a node; within a builder, also a Sequential
     count: int | Arg
     flag: Arg | None = None
+    is_long: bool = False  # see `schedule.Repeat`
 
     @property
     def symbolic_args(self) -> tuple[Arg, ...]:
@@ -136,6 +137,26 @@ def flattened(node: Node) -> Iterator[Dispatch]:
     else:
         for child in node if isinstance(node, tuple) else (node.body,):
             yield from flattened(child)
+
+
+def renamed(root: Node, args: Mapping[str, Arg]) -> Node:
+    """With each argument that `args` names replaced by another of the same type."""
+    done: dict[int, Node] = {}
+
+    def other(arg: Any) -> Any:
+        return args.get(arg.name, arg) if isinstance(arg, Arg) else arg
+
+    def visit(node: Node) -> Node:
+        if id(node) not in done:
+            if isinstance(node, Dispatch):
+                done[id(node)] = replace(node, arguments=tuple(map(other, node.arguments)))
+            elif isinstance(node, LoopNode):
+                done[id(node)] = replace(node, body=visit(node.body), count=other(node.count), flag=other(node.flag))
+            else:
+                done[id(node)] = tuple(map(visit, node))
+        return done[id(node)]
+
+    return visit(root) if args else root
 
 
 def first_uses(root: Node) -> dict[Dispatch | LoopNode, int]:

@@ -446,6 +446,7 @@ class Function:
     parts: Value = ZERO  # CPU: into how many parts `main` is cut; CUDA: the constant number of blocks
     block_dim: int = 1
     ticket: Buffer | None = None  # CUDA: counts finished blocks, so that the last one runs `finish`
+    guard: Buffer | None = None  # CUDA: nothing runs if the first number of this is zero
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,8 +46,10 @@ class Repeat:
     body: tuple[Node, ...]
     count: ir.Value
     flag: ir.Buffer | None = None
-    divisor: int = 0  # these two are those of `abi.Loop`
+    is_long: bool = False  # it is expected to take many turns, and nobody asks how often it ends at its count
+    divisor: int = 0  # these three are those of `abi.Loop`
     is_remainder: bool = False
+    is_guarded: bool = False
 
 
 Node = Use | Repeat | ir.Task  # linking replaces each use of a kernel that has IR by its tasks

@@ -16,7 +16,8 @@ from ti_runtime.ir.verifier import verify_schedule
 def schedule_of(calls, layouts, count=1):
     """A repeat of `calls` on arrays of f32, and the facts of those.
 
-    A layout may be given as a shape, or as a number of axes if the plan is to read the shape at run time.
+    A layout may be given as a shape, or as a number of axes if the plan is to read the shape at run time. A `count` of
+    None is an argument, and so is one of "while", which makes a long loop on the array `flag`.
     """
     layouts = {name: ir.Layout.packed(each) if isinstance(each, tuple) else each for name, each in layouts.items()}
     ndims = {name: each if isinstance(each, int) else len(each.shape) for name, each in layouts.items()}
@@ -25,7 +26,11 @@ def schedule_of(calls, layouts, count=1):
     body = builder.create_sequential()
     for kernel, names in calls:
         body.dispatch(kernel, *(Arg(ArgKind.NDARRAY, n, ti.f32, ndim=ndims[n]) for n in names.split()))
-    builder.repeat(body, Arg(ArgKind.SCALAR, "count", ti.i32) if count is None else count)
+    turns = count if isinstance(count, int) else Arg(ArgKind.SCALAR, "count", ti.i32)
+    if count == "while":
+        tooling.repeat_long_while(builder, body, Arg(ArgKind.NDARRAY, "flag", ti.i32, ndim=0), turns)
+    else:
+        builder.repeat(body, turns)
     schedule = tooling._lowering(builder).schedule
     return schedule, tuple(Facts(layouts[p.name]) if isinstance(p, ir.Buffer) else None for p in schedule.params)
 

@@ -137,7 +137,7 @@ class Case:
     layouts: dict
     holds: object
     """A test of the schedule after the pass."""
-    count: int | None = 1
+    count: int | str | None = 1
     after: str = field(default="", kw_only=True)
     """The pass that makes this choice, if it is not a pass itself."""
 
@@ -243,6 +243,10 @@ CASES = [
     Case(
         "jam", "cuda", [(double, "a")], {"a": LONG},
         lambda s: 4 * functions(s)[0].parts.attr * functions(s)[0].block_dim == LONG[0], after="map_threads",
+    ),
+    Case(
+        "guard_turns", "cuda", [(double, "a")], {"a": LINE, "flag": ()},
+        lambda s: s.nodes[0].is_guarded and functions(s)[0].guard is s.nodes[0].flag, "while",
     ),
 ]  # fmt: skip
 

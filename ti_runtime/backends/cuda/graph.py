@@ -20,6 +20,7 @@ LOOP_SOURCE = (resources.files("ti_runtime.backends.cuda") / "loop.cu").read_tex
 CONDITIONAL_DRIVER = 12040  # an older driver lacks conditional nodes and edge data; the host then launches each step
 _MOST_UNROLLED = 512  # nodes; a longer graph takes the host longer to launch than a conditional node does
 _NODES_A_TURN = 128  # a turn of a conditional node costs as much as five small nodes
+_MOST_GUARDED_TURNS = 16  # all but one of them may be launched in vain
 
 # CUDA 13 gave the plain names to what CUDA 12 calls _v2.
 _add_node = getattr(driver, "cuGraphAddNode_v2", driver.cuGraphAddNode)
@@ -36,6 +37,14 @@ def _size(steps: Sequence[abi.Step]) -> int:
 
 def _unrolls(loop: abi.Loop) -> bool:
     return loop.count_offset is None and loop.flag_offset is None and loop.count * _size(loop.body) <= _MOST_UNROLLED
+
+
+def _stride(loop: abi.Loop) -> int:
+    """How many of its turns make one turn of a conditional node."""
+    most = max(1, _NODES_A_TURN // max(1, _size(loop.body)))
+    if loop.is_guarded:
+        return min(most, _MOST_GUARDED_TURNS)
+    return 1 if loop.flag_offset is not None or loop.is_remainder else most
 
 
 class _Chain:
@@ -101,8 +110,7 @@ class CudaGraph:
                 self._add(chain, step.body * step.count)
             else:
                 self._counters.append(counter := self._device.allocate(8))
-                brief = step.flag_offset is not None or step.is_remainder
-                stride = 1 if brief else max(1, _NODES_A_TURN // max(1, _size(step.body)))
+                stride = _stride(step)
                 is_known = step.count_offset is None
                 for turns in [stride] if is_known else dict.fromkeys([stride, max(1, stride // 8), 1]):
                     self._add_conditional(chain, step, counter, turns, restart=turns == stride)

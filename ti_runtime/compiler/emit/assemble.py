@@ -29,7 +29,7 @@ def _inputs(function: ir.Function) -> list[ir.Param]:
     code = function.sizing + function.main + function.finish
     scalars = [value for value in walk.values(code, function.parts) if value.op == "arg"]
     buffers = [buffer for buffer in walk.buffers(code, function.parts) if buffer.kind is not ir.Kind.SHARED]
-    return [*buffers, *scalars, *([function.ticket] if function.ticket else [])]
+    return [*buffers, *scalars, *filter(None, [function.ticket, function.guard])]
 
 
 class _Assembler:
@@ -108,6 +108,7 @@ class _Assembler:
 
     def _loop(self, repeat: Repeat) -> abi.Loop:
         loop = abi.Loop(self.steps(repeat.body), divisor=repeat.divisor, is_remainder=repeat.is_remainder)
+        loop = replace(loop, is_guarded=repeat.is_guarded)
         if repeat.flag:
             loop = replace(loop, flag_offset=self._frame([repeat.flag]).offset, flag_size=repeat.flag.dtype.size)
         if repeat.count.op == "const":

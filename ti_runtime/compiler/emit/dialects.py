@@ -126,6 +126,7 @@ class Cuda:
         if function.ticket:
             bodies["finish"] = emitter.body(function.finish)
             last = f"  if (ti_is_last_block({frame.pointer(function.ticket)})) {NAME}_finish(ARGS);\n"
+        guard = f"\n  if (!*{frame.pointer(function.guard)}) return;" if function.guard else ""
         args = ", ".join(member.name for member in frame.members)
         unpack = "".join(_unpacked(member, "args." if by_value else "args->") for member in frame.members)
         # Without `__restrict__` the arguments are loaded ahead of that wait, which hides their latency.
@@ -136,7 +137,7 @@ class Cuda:
 {_helpers(frame, bodies, [], optimize and not early)}\
 extern "C" __global__ void __launch_bounds__({bounds}) \
 {NAME}({parameter} args) {{
-{unpack}{"  ti_await_predecessor();" if early else ""}
+{unpack}{"  ti_await_predecessor();" if early else ""}{guard}
   {NAME}_main({args});
 {last.replace("ARGS", args)}}}
 """

@@ -58,7 +58,7 @@ class _Linker:
         if node not in self._repeats:
             flag = node.flag and self._params[node.flag]
             assert not isinstance(flag, ir.Value)
-            self._repeats[node] = Repeat(self.sequence(node.body), node.count, flag)
+            self._repeats[node] = replace(node, body=self.sequence(node.body), flag=flag)
         return self._repeats[node]
 
     def _use(self, use: Use, ahead: int) -> tuple[tuple[Node, ...], bool]:
