@@ -3,7 +3,6 @@
 The job's files travel in a worker plugin, which also reaches workers that join later.
 """
 
-import io
 import itertools
 import os
 import shutil
@@ -51,7 +50,7 @@ class Shipment(distributed.WorkerPlugin):
         if any(name.partition("/")[0] == main for name in sources):  # Otherwise it is in an installed package.
             self.files |= {f"{job.reading}/kernels/{name}": data for name, data in sources.items()}
             self.kernels[job.reading] = f"{job.reading}/kernels/{main}"
-        for name, source in inputs.items():
+        for key, source in inputs.items():
             if "://" in source.location:
                 continue
             size = sum(map(len, self.files.values())) + int(np.prod(source.shape)) * source.dtype.itemsize
@@ -59,9 +58,7 @@ class Shipment(distributed.WorkerPlugin):
                 raise source.where.error(
                     f"local inputs over {in_bytes(limits.SHIPPED_BYTES)} are not sent to workers. Put them on S3."
                 )
-            packed = io.BytesIO()
-            np.save(packed, source.read(source.dtype))
-            self.files[f"{job.reading}/{name}.npy"] = packed.getvalue()
+            self.files[f"{job.reading}/{key}.npz"] = source.pack()
 
     def setup(self, worker: Any) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="ti-flows-", dir=worker.local_directory))
@@ -74,7 +71,8 @@ class Shipment(distributed.WorkerPlugin):
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def localised(self, job: Job) -> Job:
-        copies = {f"arrays.{name}.from": f"{job.reading}/{name}.npy" for name in job.arrays}
+        keys = [*(f"arrays.{name}.from" for name in job.arrays), *(f"coords.{dim}.from" for dim in job.coords)]
+        copies = {key: f"{job.reading}/{key}.npz" for key in keys}
         copies = {key: name for key, name in copies.items() if name in self.files}
         if job.reading in self.kernels:
             copies["kernels"] = self.kernels[job.reading]

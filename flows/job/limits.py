@@ -11,6 +11,8 @@ DERIVED = 100
 RANK = 8
 SWEEP_POINTS = 10_000
 TABLE_BYTES = 2 << 20
+COLUMN_FILE_BYTES = 64 << 20
+"""Of a CSV file that gives an array's values."""
 COUNT = 2**31 - 1
 """Of a `repeat`, which the device counts in 32 bits."""
 STEPS = 2**53

@@ -3,6 +3,7 @@
 import codecs
 import re
 from pathlib import Path
+from typing import IO
 
 from ti_flows.messages import Where, in_bytes, suggest
 
@@ -32,16 +33,20 @@ def read_text(path: Path, limit: int, where: Where) -> str:
     """Read at most `limit` bytes as text with plain spaces and line ends. Errors are reported at `where`."""
     try:
         with path.open("rb") as file:
-            data = file.read(limit + 1)
+            return text_of(file, path.name, limit, where)
     except FileNotFoundError:
         raise where.error(no_such_file(path)) from None
     except OSError as error:
         raise where.error(f"cannot read {path}: {error.strerror}.") from None
+
+
+def text_of(file: IO[bytes], name: str, limit: int, where: Where) -> str:
+    data = file.read(limit + 1)
     if len(data) > limit:
-        raise where.error(f"{path.name} is larger than the limit of {in_bytes(limit)}.")
+        raise where.error(f"{name} is larger than the limit of {in_bytes(limit)}.")
     text = _decode(data).rstrip("\x1a")
     if "\0" in text:
-        raise where.error(f"{path.name} is not a text file. Save it as UTF-8 text.")
+        raise where.error(f"{name} is not a text file. Save it as UTF-8 text.")
     return _LINE_END.sub("\n", _SPACE.sub(" ", _UNSEEN.sub("", text)))
 
 

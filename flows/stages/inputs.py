@@ -14,7 +14,7 @@ from ti_flows.job import Job
 from ti_flows.job.model import Array
 from ti_flows.messages import JobError, Where
 from ti_flows.pins import Pins
-from ti_flows.stages.files import JobInput, open_input
+from ti_flows.stages.files import JobInput, open_input, open_packed
 
 
 class Inputs:
@@ -29,11 +29,13 @@ class Inputs:
             for name, array in job.arrays.items()
             if isinstance(array.source, str)
         }
+        self.axes = {dim: _open_axis(job, dim, each.source) for dim, each in job.coords.items() if each.source}
+        """The files that `coords` names, by dimension."""
 
     def _open(self, job: Job, name: str, location: str) -> JobInput:
         where = job.where(f"arrays.{name}.from")
         if copy := job.copies.get(f"arrays.{name}.from"):
-            return open_input(copy, name, where)
+            return open_packed(copy, where)
         if branch := job.pins.branches.get(name):
             return self._reopened(name, branch, where)
         try:
@@ -99,7 +101,7 @@ class Inputs:
         yield from self._notes
         for name, each in self.opened.items():
             given, wanted = each.source.units, job.arrays[name].units
-            if given and wanted and given.split() != wanted.split():
+            if not same_units(given, wanted):
                 yield f"{each.where}: {each.location} is in '{given}', and {name} in '{wanted}'. Nothing is converted."
         yield from self._disagreements(job)
 
@@ -116,14 +118,27 @@ class Inputs:
             if is_crossed and not (job.arrays[a].dims and job.arrays[b].dims):
                 yield f"{where}: {a} has the axes {list(dims[a])}, and {b} {list(dims[b])}. Give both `dims`."
             for dim in sorted(first.keys() & second.keys()):
-                if first[dim].shape == second[dim].shape and not _same_labels(first[dim], second[dim]):
+                one, other = first[dim].values, second[dim].values
+                if one.shape == other.shape and not same_labels(one, other):
                     yield f"{where}: the inputs of {a} and {b} have different coordinates along '{dim}'."
 
 
-def _same_labels(a: NDArray[Any], b: NDArray[Any]) -> bool:
-    """One file may hold them in single precision, and the other in double."""
-    are_numbers = {a.dtype.kind, b.dtype.kind} <= set("iuf")
-    return bool(np.allclose(a, b, rtol=1e-6, atol=0, equal_nan=True) if are_numbers else np.array_equal(a, b))
+def same_labels(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    """One file may hold them in single precision, and arithmetic may have left one a hair from zero."""
+    if not {a.dtype.kind, b.dtype.kind} <= set("iuf"):
+        return bool(np.array_equal(a, b))
+    noise = 1e-12 * np.abs(a.astype(float)).max(initial=0, where=np.isfinite(a))
+    return bool(np.allclose(a, b, rtol=1e-6, atol=noise, equal_nan=True))
+
+
+def same_units(a: str | None, b: str | None) -> bool:
+    return not a or not b or a.split() == b.split()
+
+
+def _open_axis(job: Job, dim: str, location: str) -> JobInput:
+    key = f"coords.{dim}.from"
+    copy, where = job.copies.get(key), job.where(key)
+    return _remembered(open_packed(copy, where) if copy else open_input(location, dim, where))
 
 
 def _earlier(job: Job, name: str) -> tuple[store.Branch, str] | None:

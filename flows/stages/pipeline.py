@@ -74,7 +74,7 @@ def build(job: Job, *, here: bool = True) -> Built:
 def check_inputs_outside(job: Job, outputs: Sequence[str], whose: str = "its own output") -> None:
     """Refuse a job that reads from any of these stores."""
     with live.session(job, here=False) as session:
-        for source in session.inputs.opened.values():
+        for source in (*session.inputs.opened.values(), *session.inputs.axes.values()):
             if output := next((each for each in outputs if store.contains(each, source.location)), None):
                 raise source.where.error(
                     f"a job cannot start from {whose}, {output}. Raise `steps` to go on, or choose another output."
@@ -187,14 +187,14 @@ def whole_params(job: Job) -> set[str]:
 
 
 def files(job: Job) -> tuple[dict[str, bytes], dict[str, JobInput]]:
-    """The kernels' files by relative path, the one that is run first, and the inputs by array."""
+    """The kernels' files by relative path, the one that is run first, and the inputs by the job's key."""
     with live.session(job, here=False) as session:
         wanted, inputs = session.layouts(job), session.inputs
         return session.sources, {
-            name: replace(each, source=replace(each.source, dtype=wanted[name].host_dtype))
+            f"arrays.{name}.from": replace(each, source=replace(each.source, dtype=wanted[name].host_dtype))
             for name, each in inputs.opened.items()
             if name not in inputs.gone
-        }
+        } | {f"coords.{dim}.from": each for dim, each in inputs.axes.items()}
 
 
 def save_module(job: Job, path: Path) -> str:

@@ -19,7 +19,7 @@ from ti_flows.store.format.arrays import folded
 from ti_flows.store.format.head import Branch, Head, Provenance
 from ti_flows.store.format.identity import Evidence, Identity, digest
 from ti_flows.store.reading.heads import read_head
-from ti_flows.store.reading.inputs import Input, open_input, zipped_zarr
+from ti_flows.store.reading.inputs import Input, Labels, is_folder, open_input, open_netcdf, zipped_zarr
 from ti_flows.store.reading.series import open_series, open_series_array
 from ti_flows.store.reading.summary import Status, find_stores, status
 from ti_flows.store.writing.decision import Decision, differences_from, dry_run
@@ -35,6 +35,7 @@ __all__ = [
     "Head",
     "Identity",
     "Input",
+    "Labels",
     "NotAStore",
     "Provenance",
     "Refused",
@@ -51,8 +52,10 @@ __all__ = [
     "dry_run",
     "find_stores",
     "folded",
+    "is_folder",
     "join",
     "open_input",
+    "open_netcdf",
     "open_series",
     "open_series_array",
     "read_file",

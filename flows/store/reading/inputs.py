@@ -2,25 +2,36 @@
 
 import contextlib
 import difflib
-import io
+import functools
 import re
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from ti_flows.store.backends.locations import absolute, is_s3, join, open_backend, read_file, split
+from ti_flows.store.backends.locations import absolute, is_s3, join, open_backend, split
 from ti_flows.store.backends.protocol import Backend
 from ti_flows.store.errors import BadInput, Damaged, StoreError
 from ti_flows.store.format.head import CHECKPOINTS, Branch, Checkpoint, Head
 from ti_flows.store.reading.heads import head_of
 from ti_flows.store.reading.series import zarr_store
 
+if TYPE_CHECKING:
+    from ti_flows.store.reading.labelled import Labelled
+
 _CHECKPOINT = re.compile(rf"(?P<output>.+)/{CHECKPOINTS}/(?P<which>latest|step-\d+(?:-e\d+)?)(?:/(?P<array>[^/]+))?")
 _ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The coordinates along one dimension."""
+
+    values: NDArray[Any]
+    units: str | None = None
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,7 @@ class Input:
     """Gives floats, whatever the dtype, if any value is missing."""
     dims: tuple[str, ...] = ()
     units: str | None = None
-    coordinates: Callable[[], Mapping[str, NDArray[Any]]] = dict
+    coordinates: Callable[[], Mapping[str, Labels]] = dict
     branch: Branch | None = None
     """If it is an array of a run's checkpoint."""
     unfinished: int | None = None
@@ -100,13 +111,8 @@ def _choose(location: str, head: Head, which: str) -> Checkpoint:
     raise BadInput(f"{location} has no checkpoint `{which}`. It keeps {kept}.")
 
 
-def _from_numpy(location: str, name: str) -> Input:
-    data = read_file(location)
-    if data is None:
-        raise BadInput(f"{location} does not exist.")
-    loaded = np.load(io.BytesIO(data), allow_pickle=False)
-    values = loaded if isinstance(loaded, np.ndarray) else loaded[_member(location, name, loaded.files)]
-    return Input(location, values.shape, values.dtype, lambda: values)
+def is_folder(location: str) -> bool:
+    return bool(open_backend(location).children(""))
 
 
 def zipped_zarr(location: str) -> tuple[Path, str] | None:
@@ -137,7 +143,7 @@ def _zarr_node(location: str) -> Any:
 
 def _from_zarr(location: str, name: str) -> Input:
     import zarr
-    from ti_flows.store.reading.labelled import Labelled, data_variables
+    from ti_flows.store.reading.labelled import data_variables, from_zarr
 
     node, group = _zarr_node(location), None
     if node is None:
@@ -148,27 +154,51 @@ def _from_zarr(location: str, name: str) -> Input:
         node, group, location = node[name], node, join(location, name)
     if not isinstance(node, zarr.Array):
         raise BadInput(f"{location} is a group, not an array.")
-    array = Labelled(node)
+    array = from_zarr(node)
 
+    def axes() -> dict[str, "Labelled"]:
+        parent = _zarr_node(split(location)[0]) if group is None and array.dims else group
+        found = {dim: parent.get(dim) for dim in array.dims} if isinstance(parent, zarr.Group) else {}
+        return {dim: from_zarr(axis) for dim, axis in found.items() if isinstance(axis, zarr.Array)}
+
+    return _from_labelled(location, array, axes)
+
+
+def _from_labelled(location: str, array: "Labelled", axes: Callable[[], Mapping[str, "Labelled"]]) -> Input:
     def read() -> NDArray[Any]:
         with _reading(location):
             return array.read()
 
-    def coordinates() -> dict[str, NDArray[Any]]:
+    @functools.cache
+    def coordinates() -> dict[str, Labels]:
         with _reading(location):
-            parent = _zarr_node(split(location)[0]) if group is None and array.dims else group
-            found = {dim: parent.get(dim) for dim in array.dims} if isinstance(parent, zarr.Group) else {}
-            return {dim: Labelled(axis).read() for dim, axis in found.items() if isinstance(axis, zarr.Array)}
+            sizes = dict(zip(array.dims, array.shape, strict=False))
+            fitting = {dim: axis for dim, axis in axes().items() if axis.shape == (sizes[dim],)}
+            return {dim: Labels(axis.read(), axis.units) for dim, axis in fitting.items()}
 
-    return Input(location, tuple(node.shape), array.dtype, read, array.dims, array.units, coordinates)
+    return Input(location, array.shape, array.dtype, read, array.dims, array.units, coordinates)
+
+
+def open_netcdf(location: str, content: Path | bytes, member: str, name: str) -> Input:
+    """An array of a NetCDF or HDF5 file. If `member` is empty or a group, the one called `name`, or the only one."""
+    from ti_flows.store.reading import netcdf
+
+    with _reading(location):
+        arrays = netcdf.arrays(content)
+        if member not in arrays:
+            within = netcdf.data_in(arrays, member)
+            if member and not within:
+                _member(location, member, arrays, or_only=False)
+            named = f"{member}/{name}".lstrip("/")
+            member = named if named in arrays else _member(location, named, within)
+        axes = netcdf.axes_of(arrays, member)
+        return _from_labelled(join(location, member), arrays[member], lambda: axes)
 
 
 def open_input(location: str, name: str) -> Input:
-    """A Zarr array, a NumPy file or an array of a run's checkpoint. In a collection, the one called `name`."""
+    """A Zarr array, or an array of a run's checkpoint. In a collection, the one called `name`."""
     location = absolute(location)
     with _reading(location):
-        if location.endswith((".npy", ".npz")):
-            return _from_numpy(location, name)
         named = _CHECKPOINT.fullmatch(location)
         backend = open_backend(named["output"] if named else location)
         if (head := head_of(backend)) is None:

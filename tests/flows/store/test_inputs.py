@@ -1,4 +1,3 @@
-import io
 import os
 
 import numpy as np
@@ -44,7 +43,6 @@ def test_a_damaged_checkpoint_is_never_an_input(disk):
         ("", "totl", "no array `totl`. Did you mean `total`"),
         ("/checkpoints/step-3", "u", "no checkpoint `step-3`. It keeps step-2, step-4"),
         ("/typo.zarr", "u", "There is no Zarr array, Zarr group or run at"),
-        ("/typo.npy", "u", "does not exist"),
     ],
 )
 def test_a_missing_input_is_named_and_nothing_is_created(disk, location, name, message):
@@ -70,13 +68,3 @@ def test_zarr_arrays_and_groups_of_both_versions_are_inputs(output, tmp_path):
     store.write_file(f"{output}/group/u/c/0/0", b"torn")
     with pytest.raises(store.BadInput, match="Cannot read"):
         store.open_input(f"{output}/group", "u").read()
-
-
-def test_numpy_files_on_s3_are_inputs(s3):
-    one, several = io.BytesIO(), io.BytesIO()
-    np.save(one, VALUES)
-    np.savez(several, u=VALUES, v=-VALUES)
-    store.write_file(f"{s3}/one.npy", one.getvalue())
-    store.write_file(f"{s3}/several.npz", several.getvalue())
-    np.testing.assert_array_equal(store.open_input(f"{s3}/one.npy", "u").read(), VALUES)
-    np.testing.assert_array_equal(store.open_input(f"{s3}/several.npz", "v").read(), -VALUES)
