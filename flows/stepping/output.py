@@ -150,7 +150,7 @@ class BackgroundWriter:
             self._write(item.capture, item.name, item.download.result())
             return
         if item.is_snapshot:
-            self._store.series.end_snapshot(item.step)
+            self._store.series["series"].end_snapshot(item.step)
         if item.is_checkpoint:
             self._store.end_checkpoint(
                 self._draft_for(item), item.random_state, item.capped, self._plan.checkpoints.keep
@@ -163,7 +163,7 @@ class BackgroundWriter:
             if self._plan.check_finite:
                 _check_finite(name, capture.step, self._state.specs[name], values)
             if capture.is_snapshot:
-                self._store.series.append(name, values)
+                self._store.series["series"].append(name, values)
         if capture.is_checkpoint and name not in self._store.constants:
             self._draft_for(capture).add(name, values)
 

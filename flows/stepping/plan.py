@@ -87,7 +87,7 @@ class Outcome:
     """A finished run."""
 
     output: str
-    action: Literal["start", "resume", "extend", "nothing"]
+    action: Literal["start", "resume", "extend", "nothing", "change"]
     first_step: int
     step: int
     snapshots: int

@@ -16,6 +16,8 @@ from ti_flows.stepping.plan import NotFinite, Outcome, Plan, Progress, RunFailed
 from ti_flows.stepping.state import DeviceState
 from ti_flows.store.backends.protocol import Backend
 from ti_flows.store.errors import StoreError, StoreUnavailable
+from ti_flows.store.format.series import SeriesPlan
+from ti_flows.store.reading.sources import Source
 from ti_flows.store.writing.decision import Decision, Request
 from ti_flows.store.writing.writer import StoreWriter
 
@@ -79,7 +81,7 @@ class Runner:
         except Exception as error:
             raise RunFailed(str(error)) from error
         state = DeviceState.of(simulation, plan.saved)
-        saved = {name: state.specs[name] for name in state.saved}
+        saved = {"series": SeriesPlan({name: state.specs[name] for name in state.saved})}
         with contextlib.closing(StoreWriter(self._backend, plan.provenance, saved, state.contents)) as store:
             request = Request(plan.identity, plan.steps, plan.overwrite, plan.more, plan.provenance.flow_run_id)
             decision = store.claim(request, tooling.device_name(), _versions())
@@ -123,7 +125,7 @@ class Runner:
         if self._step < decision.target:
             store.publish()
             raise Stopped(f"Stopped by {self._stop_reason()} at step {self._step}. {self._what_is_kept(store)}")
-        store.finish()
+        store.finish(self._step, "steps")
         return Outcome(
             output=self._backend.location,
             action=decision.action,
@@ -140,8 +142,16 @@ class Runner:
             self._warnings.append(message)
             self._log(logging.WARNING, message)
 
-        checkpoint = store.rewind(lambda name, x: state.arrays[name].from_numpy(x), warn, self._plan.save_every)
-        if checkpoint:
+        def restore(source: Source) -> None:
+            stored = source.checkpoint.arrays
+            # Constants go first, so that where one shares memory with a written array the newer values win.
+            for name in sorted(
+                (name for name in state.arrays if name in stored), key=lambda name: not stored[name].is_constant
+            ):
+                state.arrays[name].from_numpy(source.read(name))
+
+        if source := store.rewind(restore, warn):
+            checkpoint = source.checkpoint
             self._step = self._first_step = checkpoint.step
             tooling.set_random_state(checkpoint.random_state)
             verb = "Extending" if decision.action == "extend" else "Resuming"
@@ -158,7 +168,7 @@ class Runner:
         plan, policy = self._plan, self._plan.checkpoints
         save_every = plan.save_every if plan.saved else None
         checkpoint_every = policy.every_steps if policy.keep else None
-        last_snapshot = store.series.mark.last_step
+        last_snapshot = store.series["series"].mark.last_step
         last_checkpoint = store.head.checkpoints[-1].step if store.head.checkpoints else None
         checkpoint_time = time.monotonic()
         owed = store.head.owed

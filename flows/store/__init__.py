@@ -16,16 +16,18 @@ from ti_flows.store.errors import (
     Superseded,
 )
 from ti_flows.store.format.arrays import folded
-from ti_flows.store.format.head import Branch, Head, Provenance
+from ti_flows.store.format.head import MAIN, UNLIMITED, Branch, Head, Provenance
 from ti_flows.store.format.identity import Evidence, Identity, digest
 from ti_flows.store.reading.heads import read_head
 from ti_flows.store.reading.inputs import Input, Labels, is_folder, open_input, open_netcdf, zipped_zarr
-from ti_flows.store.reading.series import open_series, open_series_array
+from ti_flows.store.reading.series import open_series, open_series_array, series_names
 from ti_flows.store.reading.summary import Status, find_stores, status
 from ti_flows.store.writing.decision import Decision, differences_from, dry_run
 from ti_flows.store.writing.removal import check_removable, contains, remove
 
 __all__ = [
+    "MAIN",
+    "UNLIMITED",
     "BadInput",
     "Branch",
     "Damaged",
@@ -62,6 +64,7 @@ __all__ = [
     "read_head",
     "real",
     "remove",
+    "series_names",
     "status",
     "write_file",
     "zipped_zarr",

@@ -21,6 +21,8 @@ import numpy as np
 from ti_flows import stepping, store
 from ti_flows.store.backends.locations import open_backend
 from ti_flows.store.format.arrays import ArraySpec
+from ti_flows.store.format.checkpoints import Contents
+from ti_flows.store.format.series import SeriesPlan
 from ti_flows.store.writing.decision import Request
 from ti_flows.store.writing.writer import StoreWriter
 
@@ -126,17 +128,17 @@ def growth(options: argparse.Namespace) -> bool:
     # One timing is noise, so each figure is the median of the snapshots around it.
     early, late, seconds = range(2, 19), range(9_992, 10_009), {}
     with tempfile.TemporaryDirectory(dir=options.folder) as output:
-        writer = StoreWriter(open_backend(output), PROVENANCE, specs)
+        writer = StoreWriter(open_backend(output), PROVENANCE, {"series": SeriesPlan(specs)}, Contents(specs))
         writer.claim(Request(IDENTITY, late.stop), "", {})
-        writer.rewind(specs, (), lambda *_: None, print)
+        writer.rewind(print, print)
         for step in range(1, late.stop):
             began = time.perf_counter()
-            writer.series.append("u", frame)
-            writer.series.end_snapshot(step)
+            writer.series["series"].append("u", frame)
+            writer.series["series"].end_snapshot(step)
             if step < early.stop or step >= late.start - 1:
                 writer.publish()
             seconds[step] = time.perf_counter() - began
-        writer.finish()
+        writer.finish(late.stop, "steps")
         writer.close()
     first, last = (1000 * statistics.median(seconds[step] for step in around) for around in (early, late))
     return report(f"snapshot 10 takes {first:.2f} ms and snapshot 10,000 {last:.2f} ms; ratio", last / first, 2, "x")

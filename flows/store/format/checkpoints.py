@@ -1,15 +1,44 @@
 """What a checkpoint's Zarr group holds, and under which names."""
 
+import io
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Self
 
+import numpy as np
 import xxhash
+from numpy.typing import NDArray
 from ti_flows.store.errors import DifferentJob
 from ti_flows.store.format.arrays import ArraySpec, folded
 from ti_flows.store.format.head import CHECKPOINTS, CONSTANTS, Checkpoint, StoredArray
+
+PYTHON = "python-state"
+"""The array that holds a `PythonState`. `member_name` gives no name with a hyphen."""
+
+
+@dataclass(frozen=True)
+class PythonState:
+    """What a run keeps outside the device. The store does not look into it."""
+
+    document: bytes
+    arrays: Sequence[NDArray[Any]] = ()
+
+    def packed(self) -> NDArray[np.uint8]:
+        """The document and then each array, as `.npy` files end to end, so that many small arrays cost one file."""
+        stream = io.BytesIO()
+        for array in (np.frombuffer(self.document, np.uint8), *self.arrays):
+            np.save(stream, array, allow_pickle=False)
+        return np.frombuffer(stream.getbuffer(), np.uint8)
+
+    @classmethod
+    def unpacked(cls, packed: NDArray[np.uint8]) -> Self:
+        stream, arrays = io.BytesIO(packed.data), []
+        while stream.tell() < packed.size:
+            arrays.append(np.load(stream, allow_pickle=False))
+        return cls(arrays[0].tobytes(), arrays[1:])
 
 
 def member_name(name: str) -> str:
@@ -39,7 +68,8 @@ class Contents:
 
     @property
     def members(self) -> set[str]:
-        return {f"{CONSTANTS if name in self.constant else CHECKPOINTS}/{file}" for name, file in self.files.items()}
+        files = {f"{CONSTANTS if name in self.constant else CHECKPOINTS}/{file}" for name, file in self.files.items()}
+        return {*files, f"{CHECKPOINTS}/{PYTHON}"}
 
     def require_in(self, checkpoint: Checkpoint, location: str) -> None:
         """A checkpoint that does not fit is not damaged, and must not be dropped as if it were."""

@@ -19,8 +19,13 @@ ATTEMPTS = "attempts"
 SOURCE = "source"
 JOB = "job.yaml"
 ATTRIBUTE = "ti_flows"
+MAIN = "series"
+"""The name of the series that every store has."""
+UNLIMITED = 2**53
+"""The `steps` of a run that only `until` ends."""
 
 State = Literal["running", "finished", "stopped", "failed"]
+Reason = Literal["steps", "time", "flag"]
 
 
 @dataclass(frozen=True)
@@ -124,6 +129,21 @@ class Checkpoint:
     arrays: Mapping[str, StoredArray]
     series: SeriesMark
     capped: Mapping[str, int] = field(default_factory=dict)
+    time: float | None = None
+    python: StoredArray | None = None
+    aliases: Mapping[str, StoredArray] = field(default_factory=dict)
+    """Second names for some of `arrays`, with dims and units of their own."""
+
+
+@dataclass(frozen=True)
+class Link:
+    """A point at which a run went on from a checkpoint of another job."""
+
+    step: int
+    time: float | None
+    parent: str | None
+    """The store that it continued from, or None for a change in place."""
+    differences: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -154,6 +174,9 @@ class Head:
     """By flag, how often a `repeat_while` has ended at its `max`."""
     owed: tuple[int, ...] = ()
     """Steps at which earlier runs ended, and whose snapshots were dropped to be computed again."""
+    time: float | None = None
+    until: float | None = None
+    lineage: tuple[Link, ...] = ()
     updated: float = 0.0
     format: int = FORMAT
 
@@ -172,6 +195,15 @@ class Head:
         if self.finished:
             return self.target
         return self.checkpoints[-1].step if self.checkpoints else 0
+
+    @property
+    def first_step(self) -> int:
+        """Where the present job took over."""
+        return self.lineage[-1].step if self.lineage else 0
+
+    @property
+    def time_units(self) -> str | None:
+        return None
 
     @property
     def owned(self) -> set[str]:

@@ -1,10 +1,25 @@
 """The arrays of the series, and the hash that runs along each."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 
 import xxhash
 from ti_flows.store.errors import Refused
 from ti_flows.store.format.arrays import ArraySpec
+
+
+@dataclass(frozen=True)
+class SeriesPlan:
+    """What a job saves in one series."""
+
+    frames: Mapping[str, ArraySpec] = field(default_factory=dict)
+    """One snapshot of each saved array."""
+    fixed: Mapping[str, ArraySpec] = field(default_factory=dict)
+    """The arrays with no step axis: those saved once, and coordinates, which are named as their one dim."""
+    clock: ArraySpec | None = None
+    """A float64 scalar with its units. It becomes the coordinate `time` along `step`."""
+    once: Collection[str] = ()
+    """Those of `fixed` that are saved once, even if they are named as their dim."""
 
 
 def extend_hash(running: str, frame_digest: str) -> str:

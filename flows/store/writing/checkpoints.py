@@ -1,18 +1,23 @@
 """Writing a checkpoint's Zarr group."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
 from ti_flows.store.format.arrays import ArraySpec, group_metadata
-from ti_flows.store.format.checkpoints import Contents, group_attributes
+from ti_flows.store.format.checkpoints import PYTHON, Contents, PythonState, group_attributes
 from ti_flows.store.format.head import CHECKPOINTS, CONSTANTS, Checkpoint, SeriesMark, StoredArray
 from ti_flows.store.writing.uploads import Uploads
 
 
-def _members(arrays: Mapping[str, StoredArray], group: str) -> dict[str, ArraySpec]:
-    paths = {array.path.rpartition("/"): array.spec for array in arrays.values()}
+def _members(arrays: Iterable[StoredArray], group: str) -> dict[str, ArraySpec]:
+    paths = {array.path.rpartition("/"): array.spec for array in arrays}
     return {name: spec for (parent, _, name), spec in paths.items() if parent == group}
+
+
+def _labelled(array: StoredArray, labels: ArraySpec) -> StoredArray:
+    return replace(array, spec=replace(array.spec, dims=labels.dims, units=labels.units))
 
 
 class CheckpointDraft:
@@ -29,14 +34,33 @@ class CheckpointDraft:
     def add(self, name: str, values: NDArray[Any]) -> None:
         spec, constant = self._contents.arrays[name], name in self._contents.constant
         path = f"{CONSTANTS if constant else self.path}/{self._contents.files[name]}"
-        self._uploads.put_json(f"{path}/zarr.json", spec.metadata())
-        self._arrays[name] = StoredArray(path, spec, self._uploads.put_array(path, spec, values))
+        self._arrays[name] = self._put(path, spec, values)
         self._has_new_constants |= constant
 
-    def end(self, random_state: int, series: SeriesMark, capped: Mapping[str, int]) -> Checkpoint:
-        checkpoint = Checkpoint(self.path, self._step, random_state, self._arrays, series, capped)
-        group = group_metadata(group_attributes(checkpoint), _members(self._arrays, self.path))
+    def _put(self, path: str, spec: ArraySpec, values: NDArray[Any]) -> StoredArray:
+        self._uploads.put_json(f"{path}/zarr.json", spec.metadata())
+        return StoredArray(path, spec, self._uploads.put_array(path, spec, values))
+
+    def end(
+        self,
+        random_state: int,
+        series: SeriesMark,
+        capped: Mapping[str, int],
+        time: float | None,
+        python: PythonState | None,
+        aliases: Mapping[str, tuple[str, ArraySpec]],
+    ) -> Checkpoint:
+        stored, packed = list(self._arrays.values()), None
+        if python:
+            values = python.packed()
+            packed = self._put(
+                f"{self.path}/{PYTHON}", ArraySpec.whole(values.shape, "uint8", ("python-byte",)), values
+            )
+            stored.append(packed)
+        named = {alias: _labelled(self._arrays[name], spec) for alias, (name, spec) in aliases.items()}
+        checkpoint = Checkpoint(self.path, self._step, random_state, self._arrays, series, capped, time, packed, named)
+        group = group_metadata(group_attributes(checkpoint), _members(stored, self.path))
         self._uploads.put_json(f"{self.path}/zarr.json", group)
         if self._has_new_constants:
-            self._uploads.put_json(f"{CONSTANTS}/zarr.json", group_metadata({}, _members(self._arrays, CONSTANTS)))
+            self._uploads.put_json(f"{CONSTANTS}/zarr.json", group_metadata({}, _members(stored, CONSTANTS)))
         return checkpoint

@@ -12,7 +12,7 @@ from ti_flows.store.reading.heads import head_of
 from ti_flows.store.writing import schemes
 from ti_flows.store.writing.orphans import file_in_the_way
 
-Action = Literal["start", "resume", "extend", "nothing"]
+Action = Literal["start", "resume", "extend", "nothing", "change"]
 _WAY_OUT = "Choose another output, or pass --overwrite to replace the store."
 
 
@@ -23,6 +23,9 @@ class Request:
     overwrite: bool = False
     more: bool = False
     flow_run_id: str | None = None
+    until: float | None = None
+    accept_changes: bool = False
+    parent: str | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,12 @@ class Decision:
     """Where the run would go on from, if that checkpoint proves sound."""
     target: int
     head: Head | None
+    until: float | None = None
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """For the result of a run that has nothing to do."""
+        return self.head.warnings if self.head else ()
 
 
 def differences_from(output: str, head: Head, identity: Identity) -> list[str]:
@@ -81,6 +90,10 @@ def dry_run(
     overwrite: bool = False,
     more: bool = False,
     flow_run_id: str | None = None,
+    until: float | None = None,
+    accept_changes: bool = False,
+    parent: str | None = None,
 ) -> Decision:
     """What a run would do, or the refusal that it would meet. Writes nothing."""
-    return survey(open_backend(output), Request(identity, steps, overwrite, more, flow_run_id))
+    request = Request(identity, steps, overwrite, more, flow_run_id, until, accept_changes, parent)
+    return survey(open_backend(output), request)

@@ -72,7 +72,18 @@ class Series:
     def append(self, name: str, values: NDArray[Any]) -> None:
         self._hashes[name] = extend_hash(self.mark.hashes.get(name, ""), self._variables[name].append(values))
 
-    def end_snapshot(self, step: int) -> None:
+    unwritten: tuple[str, ...] = ()
+
+    def fix(self, name: str, values: NDArray[Any]) -> None:
+        raise NotImplementedError
+
+    def extend(self, steps: NDArray[Any], times: NDArray[Any] | None, rows: Mapping[str, NDArray[Any]]) -> None:
+        for row, step in enumerate(steps):
+            for name, values in rows.items():
+                self.append(name, values[row, ...])
+            self.end_snapshot(int(step))
+
+    def end_snapshot(self, step: int, time: float | None = None) -> None:
         self.append("step", np.array(step, np.int64))
         self.mark = SeriesMark(self.mark.count + 1, step, {name: self._hashes.pop(name) for name in self._variables})
 

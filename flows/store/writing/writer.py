@@ -9,37 +9,39 @@
 """
 
 import contextlib
+import json
 import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any
 
 import xxhash
-from numpy.typing import NDArray
 from ti_flows.store.backends.process import new_holder
 from ti_flows.store.backends.protocol import Backend
 from ti_flows.store.errors import Damaged, NotAStore, Refused, StoreBusy, StoreError, StoreUnavailable, Superseded
 from ti_flows.store.format import records
 from ti_flows.store.format.arrays import ArraySpec
-from ti_flows.store.format.checkpoints import Contents, constants_of
+from ti_flows.store.format.checkpoints import Contents, PythonState, constants_of
 from ti_flows.store.format.head import (
     JOB,
+    MAIN,
     SERIES,
     SOURCE,
     Attempt,
     Checkpoint,
     Head,
     Provenance,
+    Reason,
     SeriesMark,
     State,
     StoredArray,
     attempt_key,
     encode_root,
 )
-from ti_flows.store.format.series import series_variables
-from ti_flows.store.reading.arrays import check_group, read_array
+from ti_flows.store.format.series import SeriesPlan, series_variables
+from ti_flows.store.reading.arrays import check_group
+from ti_flows.store.reading.sources import Source
 from ti_flows.store.writing import schemes
 from ti_flows.store.writing.checkpoints import CheckpointDraft
 from ti_flows.store.writing.decision import Decision, Request, decide, survey
@@ -62,19 +64,20 @@ class StoreWriter:
     head: Head
     committed: Head
     """The last head known to have landed."""
-    series: Series
+    series: dict[str, Series]
 
     def __init__(
-        self, backend: Backend, provenance: Provenance, saved: Mapping[str, ArraySpec], contents: Contents
+        self, backend: Backend, provenance: Provenance, series: Mapping[str, SeriesPlan], contents: Contents
     ) -> None:
         self.backend = backend
         self.capped: Mapping[str, int] | None = None
         """How often loops have ended at their caps so far, for the next commit to record."""
         self.progress: tuple[int, Mapping[str, float]] | None = None
         """The step reached and the timings so far, for the next commit to record."""
+        self.time: float | None = None
         self.constants: dict[str, StoredArray] = {}
         self._provenance, self._contents = provenance, contents
-        self._variables = series_variables(saved)
+        self._variables = series_variables(series[MAIN].frames)
         self._files = _files(provenance)
         self._uploads = Uploads(backend)
         self._claimed = self._fresh = self._rewound = False
@@ -147,14 +150,13 @@ class StoreWriter:
             retired=tuple(sorted(old.owned - head.owned)),
         )
 
-    def rewind(
-        self, load: Callable[[str, NDArray[Any]], None], warn: Callable[[str], None], save_every: int | None
-    ) -> Checkpoint | None:
+    def rewind(self, restore: Callable[[Source], None], warn: Callable[[str], None]) -> Source | None:
         """Load the newest sound checkpoint and bring the store back to it. None means step 0."""
         kept = list(self.head.checkpoints)
+        save_every = json.loads(self.head.identity.facts.get("save.every", "null"))
         while kept:
             try:
-                self._restore(kept[-1], load)
+                source = self._restore(kept[-1], restore)
                 self.constants = constants_of(kept[-1], self._contents.constant)
                 break
             except Damaged as error:
@@ -162,13 +164,13 @@ class StoreWriter:
                 then = f"Trying the one at step {kept[-1].step}" if kept else "Starting again from step 0"
                 warn(f"The checkpoint at step {damaged.step} of {self.backend.location} is damaged: {error}. {then}.")
         if not kept:
-            self.series = Series(self.head.variables, SeriesMark(), self.backend, self._uploads)
+            self.series = {MAIN: Series(self.head.variables, SeriesMark(), self.backend, self._uploads)}
         step, self.capped = (kept[-1].step, kept[-1].capped) if kept else (0, {})
         attempt = replace(self.head.attempt, first_step=step, last_step=step)
         if not self._fresh:
-            dropped = steps_from(self.backend, self.head, self.series.mark.count)
+            dropped = steps_from(self.backend, self.head, self.series[MAIN].mark.count)
             owed = {*self.head.owed, *(each for each in dropped if (each % save_every if save_every else each))}
-            head = replace(self.head, series=self.series.mark, checkpoints=tuple(kept), owed=tuple(sorted(owed)))
+            head = replace(self.head, series=self.series[MAIN].mark, checkpoints=tuple(kept), owed=tuple(sorted(owed)))
             self._commit(replace(head, attempt=attempt))
             self._mirror()
             self._uploads.wait()
@@ -178,22 +180,31 @@ class StoreWriter:
         for key, data in self._files.items():
             self._uploads.put(key, data)
         self._rewound = True
-        return kept[-1] if kept else None
+        return source if kept else None
 
-    def _restore(self, checkpoint: Checkpoint, load: Callable[[str, NDArray[Any]], None]) -> None:
+    def _restore(self, checkpoint: Checkpoint, restore: Callable[[Source], None]) -> Source:
         check_group(self.backend, checkpoint)
-        self.series = Series(self.head.variables, checkpoint.series, self.backend, self._uploads)
-        wanted = [name for name in self._contents.arrays if name in checkpoint.arrays]
-        # Constants go first, so that where one shares memory with a written array the newer values win.
-        for name in sorted(wanted, key=lambda name: not checkpoint.arrays[name].is_constant):
-            load(name, read_array(self.backend, checkpoint.arrays[name]))
+        self.series = {MAIN: Series(self.head.variables, checkpoint.series, self.backend, self._uploads)}
+        source = Source(self.backend, checkpoint, self.head.identity.facts, is_inherited=False)
+        restore(source)
+        return source
 
     def begin_checkpoint(self, step: int) -> CheckpointDraft:
         self._draft = CheckpointDraft(step, self.head.epoch, self._contents, self.constants, self._uploads)
         return self._draft
 
-    def end_checkpoint(self, draft: CheckpointDraft, random_state: int, capped: Mapping[str, int], keep: int) -> None:
-        checkpoint = draft.end(random_state, self.series.mark, capped)
+    def end_checkpoint(
+        self,
+        draft: CheckpointDraft,
+        random_state: int,
+        capped: Mapping[str, int],
+        keep: int,
+        *,
+        time: float | None = None,
+        python: PythonState | None = None,
+        aliases: Mapping[str, tuple[str, ArraySpec]] | None = None,
+    ) -> None:
+        checkpoint = draft.end(random_state, self.series[MAIN].mark, capped, time, python, aliases or {})
         before = self.head.checkpoints
         self._publish((*(old for old in before if old.step < checkpoint.step), checkpoint)[-keep:])
         self.constants = constants_of(checkpoint, checkpoint.arrays)
@@ -205,10 +216,10 @@ class StoreWriter:
         if self._lost:
             raise self._lost
         self._uploads.check()
-        if self.series.mark != self.head.series:
+        if self.series[MAIN].mark != self.head.series:
             self._publish(self.head.checkpoints)
 
-    def finish(self) -> None:
+    def finish(self, step: int, reason: Reason, time: float | None = None) -> None:
         self.publish()
         self._commit(self._ended(self._settled(), "finished", ""))
 
@@ -251,10 +262,10 @@ class StoreWriter:
         return replace(self.head, files=hashes, retired=())
 
     def _publish(self, checkpoints: tuple[Checkpoint, ...]) -> None:
-        self.series.flush()
-        has_grown = self.series.mark != self.head.series
-        owed = tuple(step for step in self.head.owed if step > (self.series.mark.last_step or 0))
-        self._commit(replace(self._settled(), series=self.series.mark, checkpoints=checkpoints, owed=owed))
+        self.series[MAIN].flush()
+        has_grown = self.series[MAIN].mark != self.head.series
+        owed = tuple(step for step in self.head.owed if step > (self.series[MAIN].mark.last_step or 0))
+        self._commit(replace(self._settled(), series=self.series[MAIN].mark, checkpoints=checkpoints, owed=owed))
         if has_grown:
             self._mirror()
 

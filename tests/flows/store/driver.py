@@ -12,6 +12,7 @@ from ti_flows import store
 from ti_flows.store.backends.locations import open_backend
 from ti_flows.store.format.arrays import ArraySpec
 from ti_flows.store.format.checkpoints import Contents
+from ti_flows.store.format.series import SeriesPlan
 from ti_flows.store.writing.decision import Request
 from ti_flows.store.writing.writer import StoreWriter
 from zarr.storage import ObjectStore
@@ -46,7 +47,9 @@ class Run:
         backend = open_backend(output) if isinstance(output, str) else output
         provenance = options.pop("provenance", PROVENANCE)
         contents = Contents(self.specs, {"wall"})
-        self.writer = StoreWriter(backend, provenance, {name: self.specs[name] for name in saved}, contents)
+        self.writer = StoreWriter(
+            backend, provenance, {"series": SeriesPlan({name: self.specs[name] for name in saved})}, contents
+        )
         self.request = Request(identity(alpha, saved), steps, **options)
         self.warnings, self.loaded = [], {}
 
@@ -55,7 +58,8 @@ class Run:
             stack.push(self)
             self.decision = self.writer.claim(self.request, "test device", {"numpy": np.__version__})
             if self.decision.action != "nothing":
-                self.resumed = self.writer.rewind(self.loaded.__setitem__, self.warnings.append, 1)
+                self.source = self.writer.rewind(self.restore, self.warnings.append)
+                self.resumed = self.source and self.source.checkpoint
                 self.next_step = self.resumed.step + 1 if self.resumed else 0
             stack.pop_all()
         return self
@@ -65,11 +69,17 @@ class Run:
             self.writer.abandon("failed", str(error))
         self.writer.close()
 
+    def restore(self, source):
+        self.loaded = {name: source.read(name) for name in source.checkpoint.arrays}
+
+    def finish(self):
+        self.writer.finish(self.decision.target, "steps")
+
     def snapshot(self, step):
         arrays = self.model(step)
         for name in self.saved:
-            self.writer.series.append(name, arrays[name])
-        self.writer.series.end_snapshot(step)
+            self.writer.series["series"].append(name, arrays[name])
+        self.writer.series["series"].end_snapshot(step)
 
     def checkpoint(self, step):
         draft = self.writer.begin_checkpoint(step)
@@ -95,7 +105,7 @@ def complete(output, steps, checkpoint_every=2, **options):
                 assert run.resumed.random_state == 10 * run.resumed.step
                 np.testing.assert_equal(run.loaded, run.model(run.resumed.step))
             run.advance(run.decision.target, checkpoint_every)
-            run.writer.finish()
+            run.finish()
     return run
 
 

@@ -70,7 +70,7 @@ def test_a_writer_on_another_node_keeps_the_store_by_renewing_its_lease(disk, mo
             with pytest.raises(store.StoreBusy, match=f"process {os.getpid()}"):
                 intrusion()
         run.advance(2)
-        run.writer.finish()
+        run.finish()
     assert shown_steps(disk) == [0, 1, 2]
 
 
@@ -113,7 +113,7 @@ def test_a_write_that_is_held_up_during_a_takeover_never_lands(disk, local_locks
 
     with Run(disk, 9) as stale:
         stale.advance(1)
-        stale.writer.finish()
+        stale.finish()
         backend, root = stale.writer.backend, store.read_file(f"{disk}/series.zarr/zarr.json")
         hold_up_once(monkeypatch, held_up_at, take_over)
         with pytest.raises(store.Superseded, match="taken over by process"):

@@ -144,7 +144,7 @@ def test_a_late_snapshot_writes_no_more_than_an_early_one(disk):
         before = backend.writes
         run.snapshot(step)
         run.writer.publish()
-        run.writer.finish()
+        run.finish()
         return backend.writes - before, os.path.getsize(f"{disk}/series.zarr/zarr.json")
 
     with Run(backend, 10_000, saved=("total",), model=lambda step, _: {"total": np.array(step / 2)}) as run:

@@ -170,7 +170,7 @@ def test_a_run_whose_token_expires_goes_on_once_the_profile_has_a_new_one(s3, pr
         store.write_file(f"{s3}/{CHUNK}", b"torn")  # A write over a key that exists takes a HEAD.
         proxy.rule = rule
         run.advance(1)
-        run.writer.finish()
+        run.finish()
     assert len(refused) >= 2
     assert_sound(s3, 1)
 

@@ -41,7 +41,7 @@ def test_a_second_writer_is_refused_and_told_who_holds_the_store(output):
             store.remove(output)
         assert store.status(output).state == "running"
         run.advance(2)
-        run.writer.finish()
+        run.finish()
     assert shown_steps(output) == [0, 1, 2]
 
 
@@ -59,7 +59,7 @@ def test_a_killed_writers_forked_child_does_not_keep_the_lock(disk):
 def test_a_writer_whose_folder_was_removed_leaves_the_next_run_alone(disk):
     with Run(disk, 5) as run:
         run.advance(1)
-        run.writer.finish()
+        run.finish()
         shutil.rmtree(disk)
         complete(disk, 3, alpha=2.0)
         with pytest.raises(store.StoreUnavailable, match="moved or removed"):
@@ -87,14 +87,14 @@ def test_the_lease_of_a_dead_writer_on_another_machine_is_waited_out(s3, elsewhe
 def test_a_superseded_writer_cannot_touch_committed_data(s3, monkeypatch, next_write):
     with Run(s3, 9, saved=("total",) if next_write == "shared chunk" else ("u",)) as stale:
         stale.advance(1)
-        stale.writer.finish()  # Leaves the store open to a rival while this writer goes on believing in its claim.
+        stale.finish()  # Leaves the store open to a rival while this writer goes on believing in its claim.
         complete(s3, 3, alpha=2.0, saved=stale.saved, overwrite=True)
         before = contents(s3)
         with pytest.raises(store.Superseded, match="taken over by process"):
             if next_write == "checkpoint":
                 stale.checkpoint(1)
             elif next_write == "commit":
-                stale.writer.finish()
+                stale.finish()
             else:
                 stale.advance(3, checkpoint_every=9)
         stale.writer.abandon("failed", "superseded")
