@@ -39,6 +39,18 @@ def public_errors() -> Iterator[None]:
         raise RunError(str(error)) from None
 
 
+@contextmanager
+def _on_device() -> Iterator[None]:
+    """Around the stages. What they have put on the device is freed afterwards."""
+    from ti_flows import stages
+
+    try:
+        with public_errors():
+            yield
+    finally:
+        stages.end_session()
+
+
 def deadline(max_time: float | str | timedelta | None, what: str) -> float | None:
     """The `time.time()` by which the last checkpoint must be written, for work that begins now."""
     if max_time is None:
@@ -62,7 +74,7 @@ def check(job: JobSource, overrides: Overrides = ()) -> Compiled:
     from ti_flows.batch.checked import check_job
 
     check_schedule(loaded := load(job, overrides))
-    with public_errors():
+    with _on_device():
         return replace(stages.compile(check_job(loaded).built), job=loaded)
 
 
@@ -80,7 +92,7 @@ def run(
     """Start, resume or extend a job, as a Prefect flow run or, with `local`, without Prefect.
 
     Raises `JobError` before anything is written, or `RunError`. For a sweep that comes once every point has been
-    tried, and its `result` lists them. This calls `ti.init`, which ends the caller's own arrays and graphs.
+    tried, and its `result` lists them. The job has a program of its own, and leaves the caller's as it was.
 
     With `max_time`, in seconds or as in "3h50m", the run checkpoints and stops so as to return within that time. As
     after any stop, it raises a `RunError` whose `result` has the status "stopped".
@@ -94,7 +106,7 @@ def run(
     from ti_flows.stepping.stop import StopRequest
 
     jobs, placement = [load(job, overrides)], Placement(workers, dask)
-    with public_errors(), Bar(jobs, placement.is_single(jobs)) as bar:
+    with _on_device(), Bar(jobs, placement.is_single(jobs)) as bar:
         options = stages.Options(overwrite=overwrite, progress=bar.show if progress else None)
         try:
             [result] = launch(jobs, options, placement, StopRequest(deadline=ends_by), local=local)

@@ -24,6 +24,7 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import schedule, walk
 from ti_runtime.ir.meaning import SCHEME
 from ti_runtime.runtime import program
+from ti_runtime.runtime.aside import Guest
 from ti_runtime.runtime.startup import fixed_arch_and_seed
 from ti_runtime.runtime.transfer import Download
 from ti_runtime.runtime.view import View
@@ -31,6 +32,7 @@ from ti_runtime.values.expr import primitive
 from ti_runtime.values.matrix_type import MatrixType, element_of
 
 __all__ = [
+    "JOBS",
     "SCHEME",
     "Download",
     "Fingerprint",
@@ -41,6 +43,10 @@ __all__ = [
     "use_gpu",
     "why_no_cuda",
 ]
+
+
+JOBS = Guest()
+"""The program of jobs, apart from that of whoever runs them."""
 
 
 def cuda_available() -> bool:

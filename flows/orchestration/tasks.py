@@ -103,6 +103,9 @@ def run(compiled: Compiled, *, overwrite: bool = False) -> Result:
                 raise
             own.stopped, reason = stop, reason_of(options.stop) if options.stop else None
             return stopped_state(reason, str(stop))  # type: ignore[return-value]
+        finally:
+            if own is None:  # The points of a sweep share a session, but a flow of the user's own has done with it.
+                stages.end_session()
         logger.info("%s", result)
         watch.publish("report", run_report(compiled, result), patient=patient)
     return result

@@ -9,6 +9,7 @@ from ti_flows.stages import kernels
 from ti_flows.stages.session import Session
 
 import ti_runtime as ti
+from ti_runtime import tooling
 
 # The runtime has one program in a process, so threads take turns and the last session is the only live one.
 _turn = threading.RLock()
@@ -16,9 +17,31 @@ _live: list[Session] = []
 
 
 @contextmanager
+def _taking_turn() -> Iterator[None]:
+    """The caller's program is set aside meanwhile, and the job's is the current one."""
+    with _turn, tooling.JOBS.visiting():
+        try:
+            yield
+        except BaseException as error:
+            if not isinstance(error, Exception):  # The step loop may be left running, and must find nothing to use.
+                end_session()
+            raise
+
+
+def end_session() -> None:
+    """Free all that the last job has on its device. A thread that is at work keeps its own, and frees it in turn."""
+    if _turn.acquire(blocking=False):
+        try:
+            _live.clear()
+            tooling.JOBS.end()
+        finally:
+            _turn.release()
+
+
+@contextmanager
 def session(job: Job, *, here: bool = True) -> Iterator[Session]:
     """The session that serves the job, which is loaded unless the last one does."""
-    with _turn:
+    with _taking_turn():
         if not (_live and _live[0].serves(job)):
             last = [(each.inputs, each.seed, each.facts) for each in _live if each.reading == job.reading]
             _live.clear()
@@ -31,14 +54,14 @@ def session(job: Job, *, here: bool = True) -> Iterator[Session]:
 @contextmanager
 def no_session() -> Iterator[None]:
     """A turn in which to make a `Session` that is not kept."""
-    with _turn:
+    with _taking_turn():
         _live.clear()
         yield
 
 
 def check_graphs(point: Job) -> None:
     """Load the kernels for a point, unless its graphs are those that are loaded already."""
-    with _turn:
+    with _taking_turn():
         if not (_live and _live[0].has_graphs_for(point)):
             with session(point, here=False):
                 pass
@@ -46,7 +69,7 @@ def check_graphs(point: Job) -> None:
 
 def release() -> None:
     """Give back the memory of the arrays, for other processes to use."""
-    with _turn:
+    with _taking_turn():
         for each in _live:
             each.arrays, each.allocated = {}, {}
 
@@ -54,7 +77,7 @@ def release() -> None:
 def device_is_sound() -> bool:
     """Some CUDA errors spoil every later call in the process."""
     try:
-        if _live:
+        with _taking_turn():
             ti.sync()
     except ti.TaichiRuntimeError:
         return False

@@ -63,7 +63,7 @@ class LoadedKernel(Kernel):
         return key_of(choice)
 
     def _instantiate(self, owner: program.Program, key: Key, args: Sequence[Any]) -> Instance:
-        self._parts.program.require_alive(f"The module of kernel {self.name}")
+        self._parts.program.require_current(f"The module of kernel {self.name}")
         key = tuple(
             parameter.flatten(plain(value), Values()) if declared.type.kind == "template" else known
             for parameter, declared, known, value in zip(

@@ -69,7 +69,7 @@ class Module:
         if not isinstance(field, Field):
             raise TaichiRuntimeError(f"add_field takes a field, not a {type(field).__name__}")
         for view in root.views_of(field):
-            view.program.require_alive(f"The field {name}")
+            view.program.require_current(f"The field {name}")
         if self._fields.setdefault(_checked_name(name), field) is not field:
             raise TaichiRuntimeError(f"The module already has another field named {name}")
 
@@ -113,7 +113,7 @@ class Module:
                 f"add_graph takes a compiled graph or a GraphBuilder, not a {type(graph).__name__}"
             )
         if isinstance(graph, CompiledGraph):
-            graph._program.require_alive("The graph")
+            graph._program.require_current("The graph")
         if _checked_name(name) in self._graphs:
             raise TaichiRuntimeError(f"The module already has a graph named {name}")
         if isinstance(graph, CompiledGraph):

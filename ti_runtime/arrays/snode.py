@@ -77,7 +77,7 @@ class SNode(Node, _Branching):
         if self._kind == "place":
             raise TaichiRuntimeError("A place SNode is a leaf: nothing can go below it")
         if self._program:
-            self._program.require_alive("The SNode")
+            self._program.require_current("The SNode")
         if reason := self._path()[0]._closed:
             raise TaichiRuntimeError(reason)
 
@@ -110,7 +110,7 @@ class SNode(Node, _Branching):
             )
         slots = list(_slots(args))
         for storage, component in slots:
-            storage.program.require_alive(f"The field {storage}")
+            storage.program.require_current(f"The field {storage}")
             if storage.leaves[component] or slots.count((storage, component)) > 1:
                 raise TaichiRuntimeError(f"This variable has been placed already: {storage}")
         with program.current().lock:
@@ -122,12 +122,16 @@ class SNode(Node, _Branching):
 
     def lazy_grad(self) -> None:
         """Gives `.grad` of each float field below a place like that of the field."""
-        for storage in self._storages():
+        for storage in self._own_storages():
             storage.companions["grad"] = True
 
     def lazy_dual(self) -> None:
-        for storage in self._storages():
+        for storage in self._own_storages():
             storage.companions["dual"] = True
+
+    def _own_storages(self) -> list[Storage]:
+        """`ti.root` also holds the fields of a program that is set aside."""
+        return [storage for storage in self._storages() if storage.program.is_current]
 
     def parent(self, n: int = 1) -> SNode | None:
         """The node `n` levels up, or None beyond the root."""
@@ -147,19 +151,19 @@ class SNode(Node, _Branching):
         return [root, *self._path()[1:]]
 
     def _get_children(self) -> list[SNode]:
-        return [child for child in list(self._below.values()) if child._program.alive]
+        return [child for child in list(self._below.values()) if child._program.is_current]
 
     def _physical_index_position(self) -> dict[int, int]:
         return dict(enumerate(self._sizes()))
 
     @property
     def _cell_size_bytes(self) -> int:
-        size, _, positions = self._arrange(lambda storage: storage.program.alive)
+        size, _, positions = self._arrange(lambda storage: storage.program.is_current)
         return positions[self][1][-1][2] if self._extents else size
 
     @property
     def _offset_bytes_in_parent_cell(self) -> int:
-        return (self._above or self)._arrange(lambda storage: storage.program.alive)[2][self][0]
+        return (self._above or self)._arrange(lambda storage: storage.program.is_current)[2][self][0]
 
     @property
     def _name(self) -> str:

@@ -112,6 +112,9 @@ class Backend(Protocol):
 
     def synchronize(self) -> None: ...
 
+    def activate(self) -> None:
+        """Its program is the current one again, after another that may have used another device. Never raises."""
+
 
 class GpuExchange(Protocol):
     """Shares the memory of any GPU, known by its ordinal, with other libraries. Our stream is 0."""

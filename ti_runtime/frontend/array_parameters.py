@@ -59,7 +59,7 @@ class ArrayParameter(Parameter):
     def flatten(self, value: Any, out: Values) -> ArrayType:
         view = value._view if isinstance(value, Ndarray) else self._foreign(value, out)
         if view.program is not self.program:
-            view.program.require_alive(self.label)
+            view.program.refuse_elsewhere(self.label)
         if view.type not in self._accepted:
             self._admit(view, value)
         out.append(view)
@@ -116,7 +116,7 @@ class TextureParameter(Parameter):
         if not isinstance(value, Texture):
             raise TaichiRuntimeTypeError(f"Argument {self.name} must be a texture, got {type(value)} ({self.label})")
         view = value._view
-        view.program.require_alive(self.label)
+        view.program.require_current(self.label)
         self.require(len(view.shape), view.format)
         out.append(view)
 

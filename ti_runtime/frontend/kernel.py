@@ -59,6 +59,7 @@ class _Compiled:
         self.instances: dict[Key, Instance] = {}
         self.shortcuts = Shortcuts(owner, [p.dtype if isinstance(p, ScalarParameter) else None for p in parameters])
         owner.resources.add(self)
+        owner.kernel_shortcuts.add(self.shortcuts)
 
     def _release(self) -> None:
         self.instances.clear()
@@ -99,6 +100,7 @@ def _refuse_plain_class(instance: Any, *args: Any, **kwargs: Any) -> NoReturn:
 
 class Kernel(PickledAsFunction):
     _compiled: _Compiled | None = None
+    _set_aside: tuple[_Compiled, ...] = ()  # for programs that live, but are not the current one
     _exports: tuple[tuple[str, Mapping[str, Any]], ...] = ()  # the names and types that `ti.aot.export_as` gave it
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -123,18 +125,23 @@ class Kernel(PickledAsFunction):
 
     def _for_program(self) -> _Compiled:
         compiled = self._compiled
-        if compiled is None or not compiled.program.alive:
+        if compiled is None or not compiled.program.is_current:
             owner = program.current()
             with owner.lock:
                 if (compiled := self._compiled) is None or compiled.program is not owner:
-                    parameters = [
-                        parameter_for(owner, name, f"Argument {name} of kernel {self.name}", annotation)
-                        for name, annotation in self.annotations.items()
-                    ]
-                    for position, parameter in enumerate(parameters, -bool(self.source.receiver)):
-                        parameter.position = position
-                    compiled = self._compiled = _Compiled(owner, parameters)
+                    kept = {each.program: each for each in (*self._set_aside, compiled) if each and each.program.alive}
+                    compiled = kept.pop(owner, None) or _Compiled(owner, self._parameters_for(owner))
+                    self._compiled, self._set_aside = compiled, tuple(kept.values())
         return compiled
+
+    def _parameters_for(self, owner: program.Program) -> list[Parameter]:
+        parameters = [
+            parameter_for(owner, name, f"Argument {name} of kernel {self.name}", annotation)
+            for name, annotation in self.annotations.items()
+        ]
+        for position, parameter in enumerate(parameters, -bool(self.source.receiver)):
+            parameter.position = position
+        return parameters
 
     @property
     def parameters(self) -> list[Parameter]:

@@ -46,7 +46,7 @@ class PickledAsFunction:
 
     @cached_property
     def _contents(self) -> Callable[[], Any]:
-        left_behind = {"_identity", "_contents", "_compiled", "_exports"}
+        left_behind = {"_identity", "_contents", "_compiled", "_set_aside", "_exports"}
         return self._stand_in("_contents", lambda: {k: v for k, v in vars(self).items() if k not in left_behind})
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:

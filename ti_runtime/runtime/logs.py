@@ -42,5 +42,12 @@ def forget_logging_level() -> None:
         LOGGER.setLevel(logging.NOTSET)
 
 
+def adopt_logging_level(level: int) -> None:
+    """Takes up another program's level, which `LOGGER` had when that was last current."""
+    forget_logging_level()
+    if isinstance(level, _Chosen):
+        LOGGER.setLevel(level)
+
+
 def is_logging_effective(level: str) -> bool:
     return _number(level) >= (LOGGER.level or logging.INFO)

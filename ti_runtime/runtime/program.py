@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Hashable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from ti_runtime.backends import devices
 from ti_runtime.backends.cache import DiskCache, default_folder
@@ -49,8 +49,10 @@ class Program:
         )
         self.lock = threading.RLock()
         self.alive = True
+        self.is_current = True  # False once it has ended, and while it is set aside
         self.profile = Profile() if config.kernel_profiler else None
         self.resources: weakref.WeakSet[Resource] = weakref.WeakSet()
+        self.kernel_shortcuts: weakref.WeakSet[Resource] = weakref.WeakSet()  # which launch without asking whose turn
         self.builtin_launchers: dict[Hashable, Any] = {}  # of our own kernels, which fill, copy and convert
         self._shared: dict[ir.Buffer, Memory] = {}
         self.set_seed(config.random_seed)
@@ -82,9 +84,18 @@ class Program:
         if not self.alive:
             raise TaichiRuntimeError(f"{what} belongs to a program that ti.init() or ti.reset() has since ended")
 
+    def require_current(self, what: str) -> None:
+        if not self.is_current:
+            self.refuse_elsewhere(what)
+
+    def refuse_elsewhere(self, what: str) -> NoReturn:
+        """For something of this program's that is used in another."""
+        self.require_alive(what)
+        raise TaichiRuntimeError(f"{what} belongs to another program: a job and its caller each have their own")
+
     def end(self) -> None:
         with self.lock:
-            self.alive = False
+            self.alive = self.is_current = False
             self.builtin_launchers.clear()
             for resource in list(self.resources):
                 resource._release()
@@ -115,6 +126,20 @@ def reset() -> None:
     ended, _current = _current, None
     if ended:
         ended.end()
+
+
+def switch_to(wanted: Program | None) -> Program | None:
+    """Makes another program the current one, and gives the last, which lives on."""
+    global _current
+    last, _current = _current, wanted
+    if last:
+        last.is_current = False
+        for shortcuts in list(last.kernel_shortcuts):
+            shortcuts._release()
+    if wanted:
+        wanted.is_current = True
+        wanted.backend.activate()
+    return last
 
 
 def sync() -> None:

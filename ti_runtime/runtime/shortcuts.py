@@ -81,7 +81,7 @@ class Shortcuts:
             except TypeError:
                 holders.append(thing)
         with self._program.lock:
-            if self._program.alive and not (binding := launcher.bind(values)).plan.has_outcome:
+            if self._program.is_current and not (binding := launcher.bind(values)).plan.has_outcome:
                 if len(verdicts) >= _MOST_VERDICTS:
                     verdicts.clear()
                 numbers = zip(self._numbers, positions, strict=True)

@@ -71,7 +71,7 @@ class Trace(Builder, ABC):
 
     def field(self, view: View, name: str) -> ir.Buffer:
         """The buffer through which this kernel uses the memory of a field."""
-        view.program.require_alive(f"The field {name}")
+        view.program.require_current(f"The field {name}")
         if view not in self.fields:
             ndim = len(view.shape)
             self.fields[view] = ir.Buffer(

@@ -123,6 +123,9 @@ class CpuBackend:
     def marker(self) -> _Finished:
         return _Finished()
 
+    def activate(self) -> None:
+        pass
+
     def synchronize(self) -> None:
         if self._fault:  # it lasts, as on a GPU
             raise TaichiRuntimeError(self._fault)

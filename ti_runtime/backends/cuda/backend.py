@@ -98,5 +98,8 @@ class CudaBackend:
     def marker(self) -> Event:
         return Event(self.device)
 
+    def activate(self) -> None:
+        self.device.activate()
+
     def synchronize(self) -> None:
         self.device.call(driver.cuStreamSynchronize, STREAM)

@@ -74,6 +74,11 @@ class Device:
             raise self._failure(status, function.__name__)
         return results[0] if len(results) == 1 else results
 
+    def activate(self) -> None:
+        """Makes this the thread's GPU again. Other threads may have another's context too, so each sets it anew."""
+        self.thread = _Thread()
+        driver.cuCtxSetCurrent(self.context)
+
     def _failure(self, status: Any, function: str) -> Exception:
         text = f"{function} failed with {status.name}: {driver.cuGetErrorString(status)[1].decode()}"
         if status == _Status.CUDA_ERROR_OUT_OF_MEMORY:
