@@ -10,14 +10,15 @@ from ti_flows.job.model import SEED, Job, Point, Sweep, Value, canonical, spell
 from ti_flows.store.format import records
 
 FILE = "sweep.json"
-FORMAT = 1
+FORMAT = 2
+"""Format 2 may hold text. A manifest without any is written as format 1, which earlier releases open."""
 
 
 @dataclass(frozen=True)
 class Manifest:
     name: str
     sweep: Sweep
-    fixed: Mapping[str, Value]
+    fixed: Mapping[str, Value | str]
     """The job's own params and seed, in place of which each point puts its values."""
     folders: tuple[str, ...]
     """One for each point, in the sweep's order."""
@@ -25,7 +26,7 @@ class Manifest:
     """By folder, for points that failed when they were last tried."""
     earlier: tuple[str, ...] = ()
     """Folders of points that the sweep no longer lists."""
-    format: int = FORMAT
+    format: int = 1
 
     def points(self) -> Iterator[tuple[str, Point]]:
         return zip(self.folders, self.sweep.points(), strict=True)
@@ -58,11 +59,21 @@ def new_manifest(job: Job, sweep: Sweep, old: Manifest | None) -> Manifest:
     known = {frozenset({**old.fixed, **point}.items()): folder for folder, point in old.points()} if old else {}
     folders = tuple(known.get(frozenset({**fixed, **point}.items())) or _folder(point) for point in sweep.points())
     earlier = {*old.folders, *old.earlier} - set(folders) if old else set()
-    return Manifest(job.name, sweep, fixed, folders, earlier=tuple(sorted(earlier)))
+    has_text = any(isinstance(value, str) for value in fixed.values())  # Only a text param is swept over text.
+    return Manifest(job.name, sweep, fixed, folders, earlier=tuple(sorted(earlier)), format=2 if has_text else 1)
+
+
+def _spelled(value: Value | str) -> str:
+    """Other text than a word in lower case gets a hash, since a disk may ignore case and refuses some signs."""
+    if not isinstance(value, str):
+        return spell(value).replace(", ", "_")
+    if re.fullmatch(r"[a-z0-9_-]+", value):
+        return value
+    return f"{re.sub(r'[^A-Za-z0-9-]+', '_', value)[:32]}.{hashlib.sha256(value.encode()).hexdigest()[:12]}"
 
 
 def _folder(point: Point) -> str:
-    name = ",".join(f"{name}={spell(value).replace(', ', '_')}" for name, value in sorted(point.items()))
+    name = ",".join(f"{name}={_spelled(value)}" for name, value in sorted(point.items()))
     plain = name.replace("[", "").replace("]", "")
     if len(plain.encode()) <= 120:
         return plain

@@ -1,104 +1,157 @@
-"""The lists under `init` and `step`. A call is matched against a small grammar, and nothing in it is evaluated."""
+"""`model`, and the lists under `init` and `step`. A call is matched against a small grammar, and is never `eval`ed."""
 
 import re
 from collections.abc import Collection
 
-from ti_flows.job import limits, values
-from ti_flows.job.document import Node
-from ti_flows.job.model import Call, GraphCall, Item, Repeat, Value
+from ti_flows.job import expressions, limits, values
+from ti_flows.job.amounts import Scope, as_text
+from ti_flows.job.document import Node, as_flag, as_number
+from ti_flows.job.grammar import NAME, QUOTED
+from ti_flows.job.model import MOMENT, Argument, Call, Constant, Every, GraphCall, Item, Repeat, Value
 from ti_flows.job.yaml_reader import from_yaml
 from ti_flows.messages import Where, suggest
 
-_NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
-_CALL = re.compile(rf"({_NAME})\s*\((.*)\)\s*;?", re.DOTALL)
-_KEYS = ("graph", "repeat", "repeat_while", "max", "do")
+_DOTTED = rf"{NAME}(?:\.{NAME})*"
+_CALL = re.compile(rf"({expressions.PATH})\s*\((.*)\)\s*;?", re.DOTALL)
+_KEYS = ("graph", "with", "repeat", "repeat_while", "max", "every", "do")
 
 
-def items(node: Node, what: str, params: Collection[str], arrays: Collection[str]) -> tuple[Item, ...]:
+def items(node: Node, what: str, scope: Scope) -> tuple[Item, ...]:
     return tuple(
-        _block(item, what, params, arrays) if isinstance(item.value, dict) else _call(item, what)
+        _block(item, what, scope) if isinstance(item.value, dict) else _call(item, f"an entry of {what}", scope)
         for item in _rejoined(node.items())
     )
 
 
+def model(node: Node, scope: Scope) -> Call:
+    if "model" in scope.numbers or "model" in scope.arrays:
+        raise node.where.error("'model' names the result of this call, and cannot name a param or an array too.")
+    if not isinstance(node.value, str):
+        raise node.expected("model", "one call, such as Solver(n, dt)")
+    call = _call(node, "model", scope, is_model=True)
+    if array := next((argument for argument in call.arguments if argument in scope.arrays), None):
+        raise node.where.error(
+            f"model takes params, and '{array}' is an array. Pass it in a call under `init`, "
+            "or fill the model's own with `is` and `from`."
+        )
+    return call
+
+
 def _rejoined(nodes: list[Node]) -> list[Node]:
-    """YAML splits `[f(a, b)]` at the comma."""
+    """YAML splits `[f(a, b)]` at the comma, if the call runs over several lines."""
     joined: list[Node] = []
     for node in nodes:
         last = joined[-1].value if joined else None
-        if isinstance(last, str) and last.count("(") > last.count(")") and isinstance(node.value, str):
+        bare = re.sub(QUOTED, "", last) if isinstance(last, str) else ""
+        if bare.count("(") > bare.count(")") and isinstance(node.value, str):
             joined[-1] = Node(f"{last}, {node.value}", joined[-1].where)
         else:
             joined.append(node)
     return joined
 
 
-def _block(node: Node, what: str, params: Collection[str], arrays: Collection[str]) -> Item:
+def _block(node: Node, what: str, scope: Scope) -> Item:
     keys = node.record(f"an entry of {what}", _KEYS)
-    if "graph" in keys:
-        node.record("a graph entry", ["graph"])
-        return GraphCall(keys["graph"].text("graph"), node.where)
+    if keys.keys() & {"graph", "with"}:
+        node.record("a graph entry", ["graph", "with"], required=["graph"])
+        given = keys["with"].mapping("with") if "with" in keys else {}
+        return GraphCall(keys["graph"].text("graph"), node.where, tuple(_given(*pair, scope) for pair in given.items()))
+    if "every" in keys:
+        node.record("every", ["every", "do"], required=["do"])
+        return Every(scope.count(keys["every"], "every", 1, limits.COUNT), _body(keys["do"], scope), node.where)
     flag = None
     if "repeat_while" in keys:
         node.record("repeat_while", ["repeat_while", "max", "do"], required=["max", "do"])
         flag = keys["repeat_while"].text("repeat_while")
-        if flag not in arrays:
-            raise node.where.error(f"repeat_while names '{flag}', which is no array.{suggest(flag, arrays)}")
+        if flag not in scope.arrays:
+            raise node.where.error(f"repeat_while names '{flag}', which is no array.{suggest(flag, scope.arrays)}")
     else:
         node.record("repeat", ["repeat", "do"], required=["repeat", "do"])
     key = "max" if flag else "repeat"
-    count = values.size(keys[key], key, params, 0, limits.COUNT)
-    if not (body := items(keys["do"], "do", params, arrays)):
-        raise keys["do"].where.error("do lists no calls.")
-    return Repeat(count, flag, body, node.where)
+    return Repeat(scope.count(keys[key], key, 0, limits.COUNT), flag, _body(keys["do"], scope), node.where)
 
 
-def _call(node: Node, what: str) -> Call:
-    text = node.text(f"an entry of {what}")
+def _body(node: Node, scope: Scope) -> tuple[Item, ...]:
+    if not (body := items(node, "do", scope)):
+        raise node.where.error("do lists no calls.")
+    return body
+
+
+def _given(name: str, node: Node, scope: Scope) -> tuple[str, Value | str]:
+    what = f"with.{name}"
+    value = None if isinstance(node.value, dict | None) else _argument(as_text(node, what), node.where, scope, MOMENT)
+    if isinstance(value, Constant | None):
+        raise node.expected(what, "an array, a param or a number")
+    return name, value
+
+
+def _call(node: Node, what: str, scope: Scope, *, is_model: bool = False) -> Call:
+    text = node.text(what)
     if len(text) > limits.CALL_CHARACTERS:
         raise node.where.error(f"a call is longer than the limit of {limits.CALL_CHARACTERS:,} characters.")
     if not (match := _CALL.fullmatch(text)):
-        hint = f" Did you mean '{text}()'?" if re.fullmatch(_NAME, text) else ""
+        hint = f" Did you mean '{text}()'?" if re.fullmatch(_DOTTED, text) else ""
         raise node.where.error(f"'{text[:80]}' is not a call such as kernel(array, param, 0.5).{hint}")
-    args: list[Value | str] = []
-    keywords: dict[str, Value | str] = {}
-    for part in _split(match[2]):
-        if named := re.fullmatch(r"(\w+)\s*=\s*(.*)", part, re.DOTALL):
+
+    def argument(part: str) -> Argument:
+        # In `init` and `step` these are 1 and 0, as the stores of earlier runs have them.
+        if is_model and part.lower() in ("true", "false"):
+            return part.lower() == "true"
+        return _argument(part, node.where, scope, () if is_model else MOMENT)
+
+    args: list[Argument] = []
+    keywords: dict[str, Argument] = {}
+    for part in _split(match[2], node.where):
+        if named := re.fullmatch(r"(\w+)\s*=(?!=)\s*(.*)", part, re.DOTALL):
             if named[1] in keywords:
                 raise node.where.error(f"{match[1]} is given '{named[1]}' twice.")
-            keywords[named[1]] = _argument(named[2], node.where)
+            keywords[named[1]] = argument(named[2])
         elif keywords:
             raise node.where.error(f"in the call of {match[1]}, '{part}' comes after an argument with a name.")
         else:
-            args.append(_argument(part, node.where))
-    return Call(match[1], tuple(args), tuple(keywords.items()), node.where)
+            args.append(argument(part))
+    return Call(expressions.plain_path(match[1]), tuple(args), tuple(keywords.items()), node.where)
 
 
-def _split(text: str) -> list[str]:
+def _split(text: str, where: Where) -> list[str]:
     parts, depth = [""], 0
-    for character in text:
-        depth += (character in "[(") - (character in "])")
-        if character == "," and depth == 0:
+    for token in re.findall(rf"{QUOTED}|.", text, re.DOTALL):
+        depth += (token in ("[", "(")) - (token in ("]", ")"))
+        if token in ("'", '"'):
+            raise where.error(f"a {token} in this call opens text that is never closed.")
+        if depth < 0:
+            raise where.error(f"a {token} in this call closes nothing. List one call to an entry.")
+        if token == "," and depth == 0:
             parts.append("")
         else:
-            parts[-1] += character
+            parts[-1] += token
     if not parts[-1].strip():
         parts.pop()
     return [part.strip() for part in parts]
 
 
-def _argument(text: str, where: Where) -> Value | str:
-    if re.fullmatch(_NAME, text) and text.lower() not in ("true", "false"):
+def _argument(text: str, where: Where, scope: Scope, moment: Collection[str]) -> Argument:
+    if not text:
+        raise where.error("an argument is missing, before a comma or after a =.")
+    if text == "None" and text not in scope.numbers and text not in scope.arrays:
+        return Constant(None)
+    if re.fullmatch(_DOTTED, text) and text.lower() not in ("true", "false"):
         return text
-    if re.fullmatch(r"\[[-+\w\s.,\[\]]*\]", text):
-        return literal(text, where)
-    node = Node(text, where)
-    if node.maybe_number() is None and node.maybe_flag() is None:
-        raise where.error(
-            f"the argument '{text[:80]}' is not a name, a number or a list of numbers. "
-            "Calls are not evaluated: do arithmetic in the kernel, and list one call to a line."
-        )
-    return values.value(node, "an argument")
+    if re.fullmatch(QUOTED, text):
+        return Constant(text[1:-1])
+    if _is_literal(text):
+        return literal(text, where) if text.startswith("[") else values.value(Node(text, where), "an argument")
+    if expressions.is_path(text):
+        [root] = expressions.names(text)
+        if root not in scope.numbers and root not in scope.arrays:
+            return expressions.plain_path(text)
+    formula = scope.formula(Node(text, where), "an argument", "a name, a number, quoted text", moment)
+    return literal(formula, where) if _is_literal(formula) else formula
+
+
+def _is_literal(text: str) -> bool:
+    words = re.findall(r"[^\s,\[\]]+", text) if re.fullmatch(r"\[[-+\w\s.,\[\]]*\]", text) else [text]
+    return all(as_number(word) is not None or as_flag(word) is not None for word in words)
 
 
 def literal(text: str, where: Where) -> Value:

@@ -9,25 +9,27 @@ from ti_flows.messages import Where
 
 _SWITCHED_OFF = re.compile(r"\w+:\s*[-+.\d\[]")
 """A key and its value, made into a comment."""
+_QUOTED_VALUE = re.compile(r"""[^:#]*:\s*("(\\.|[^"\\])*"|'(''|[^'])*')""")
+_COMMENT = re.compile(r"(?<=\s)#")
 
 
 def comments(text: str, places: Mapping[str, Where]) -> dict[str, str]:
-    """For the params, `steps` and `seed`: the comment that ends the key's line, or else the comments right above it.
-
-    Their values are numbers, so a `#` on such a line can only start a comment.
-    """
+    """For the keys that the form offers: the comment that ends the key's line, or else the comments right above it."""
     lines, keys_on = text.split("\n"), Counter(where.line for where in places.values())
     found = {
         key: _beside(lines, where.line - 1) or _above(lines, where.line - 1)
         for key, where in places.items()
-        if where.line and keys_on[where.line] == 1 and (key.startswith("params.") or key in ("steps", "seed"))
+        if where.line
+        and keys_on[where.line] == 1
+        and (key.startswith("params.") or key in ("steps", "seed", "until.time"))
     }
     return {key: comment for key, comment in found.items() if comment}
 
 
 def _beside(lines: list[str], index: int) -> str:
     """It goes on in the lines below that have only a comment, in the same column."""
-    if not (match := re.search(r"(?<=\s)#", lines[index])):
+    quoted = _QUOTED_VALUE.match(lines[index])
+    if not (match := _COMMENT.search(lines[index], quoted.end() if quoted else 0)):
         return ""
     below = itertools.takewhile(lambda line: line.startswith(" " * match.start() + "#"), lines[index + 1 :])
     return " ".join(line[match.start() :].lstrip("#").strip() for line in (lines[index], *below))

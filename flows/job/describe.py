@@ -1,30 +1,52 @@
 """A `Job` as the data of a job file again. Loading that data gives an equal job, from any folder."""
 
 import io
+from dataclasses import replace
 from typing import Any
 
 from ruamel.yaml import YAML
-from ti_flows.job.model import Array, Call, CheckpointSettings, Every, GraphCall, Item, Job, Sweep
+from ti_flows.job import limits, params
+from ti_flows.job.model import (
+    SERIES,
+    Array,
+    Call,
+    CheckpointSettings,
+    Coordinate,
+    Every,
+    GraphCall,
+    Item,
+    Job,
+    Param,
+    Save,
+    Sweep,
+    typed,
+)
 from ti_flows.job.model import plain as plain
 
 
 def describe(job: Job) -> dict[str, Any]:
+    values = {name: typed(value, job.param_types.get(name)) for name, value in job.params.items()}
     return _present(
         {
             "name": job.name,
             "arch": job.arch,
             "seed": job.seed,
             "kernels": job.kernels,
-            "params": {name: plain(value) for name, value in job.params.items()} or None,
+            "files": list(job.file_patterns or job.files) or None,
+            "params": {name: _param(value) for name, value in values.items()} or None,
+            "derived": dict(job.derived) or None,
+            "model": job.model and str(job.model),
             "arrays": {name: _array(array) for name, array in job.arrays.items()} or None,
+            "coords": {dim: _coordinate(coordinate) for dim, coordinate in job.coords.items()} or None,
             "init": [_item(item) for item in job.init] or None,
             "step": [_item(item) for item in job.step],
-            "steps": job.steps,
-            "save": _present(
-                {"arrays": list(job.save.arrays), "every": job.save.every, "check_finite": job.save.check_finite}
-            ),
+            "steps": job.steps_formula or (None if job.until and job.steps == limits.STEPS else job.steps),
+            "clock": job.clock,
+            "until": job.until and _present(vars(job.until)),
+            "save": _saves(job),
             "checkpoint": _checkpoint(job.checkpoint),
             "output": job.output,
+            "continue_from": job.continue_from,
             "sweep": job.sweep and _sweep(job.sweep),
             "schedule": job.schedule and _present(vars(job.schedule)),
         }
@@ -32,13 +54,18 @@ def describe(job: Job) -> dict[str, Any]:
 
 
 def to_yaml(job: Job) -> str:
+    """A job without a `model` keeps the spelling of the first stores, in which true is 1."""
     yaml = YAML(typ="safe", pure=True)
     yaml.default_flow_style = None
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.width = 10_000
     text = io.StringIO()
-    yaml.dump(describe(job), text)
+    yaml.dump(describe(job if job.model else replace(job, param_types={})), text)
     return text.getvalue()
+
+
+def _param(value: Param) -> Any:
+    return params.described(value) if isinstance(value, str) else plain(value)
 
 
 def _present(record: dict[str, Any]) -> dict[str, Any]:
@@ -48,13 +75,14 @@ def _present(record: dict[str, Any]) -> dict[str, Any]:
 def _array(array: Array) -> dict[str, Any]:
     return _present(
         {
+            "is": array.path,
             "dtype": array.dtype,
             "texture": array.texture,
             "shape": plain(array.shape),
             "element": list(array.element) or None,
             "dims": list(array.dims) or None,
             "units": array.units,
-            "from": array.source or None,
+            "from": array.source if array.is_filled else array.source or None,
         }
     )
 
@@ -63,17 +91,42 @@ def _item(item: Item) -> str | dict[str, Any]:
     if isinstance(item, Call):
         return str(item)
     if isinstance(item, GraphCall):
-        return {"graph": item.name}
+        return _present({"graph": item.name, "with": {name: plain(value) for name, value in item.given} or None})
     if isinstance(item, Every):
         return {"every": item.count, "do": [_item(inner) for inner in item.body]}
     head = {"repeat_while": item.flag, "max": item.count} if item.flag else {"repeat": item.count}
     return {**head, "do": [_item(inner) for inner in item.body]}
 
 
+def _coordinate(coordinate: Coordinate) -> dict[str, Any]:
+    spacing = {"start": coordinate.start, "step": coordinate.step}
+    return _present(spacing | {"from": coordinate.source, "units": coordinate.units})
+
+
+def _saves(job: Job) -> dict[str, Any] | list[dict[str, Any]]:
+    """A list keeps its order, so that `save.1.every` means for a loaded job what it means for the file."""
+    if job.save.key == "save" and not job.named_saves:
+        return _save(job.save)
+    saves = job.named_saves if job.save.key == "save" and job.save == Save() else job.saves
+    return [_save(save) for save in sorted(saves, key=lambda save: int(save.key.partition(".")[2] or 0))]
+
+
+def _save(save: Save) -> dict[str, Any]:
+    return _present(
+        {
+            "name": None if save.name == SERIES else save.name,
+            "arrays": list(save.arrays),
+            "once": list(save.once) or None,
+            "every": save.every if save.period is None else {"time": save.period},
+            "check_finite": save.check_finite,
+        }
+    )
+
+
 def _checkpoint(checkpoint: CheckpointSettings) -> dict[str, Any] | bool:
     if not checkpoint.keep:
         return False
-    every = checkpoint.steps or f"{checkpoint.seconds:f}".rstrip("0").rstrip(".") + "s"
+    every = checkpoint.steps_formula or checkpoint.steps or f"{checkpoint.seconds:f}".rstrip("0").rstrip(".") + "s"
     return {"every": every, "keep": checkpoint.keep}
 
 

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 
 from ti_flows.job import limits
 from ti_flows.messages import JobError, Where, suggest
@@ -27,6 +28,10 @@ def as_number(text: str) -> Number | None:
     return float(text) if _REAL.fullmatch(text) and math.isfinite(float(text)) else None
 
 
+def as_flag(text: str) -> bool | None:
+    return _FLAGS.get(text.lower())
+
+
 @dataclass(frozen=True)
 class Node:
     """A value. The methods give it as the type that a key expects, or raise an error that names `what` it is."""
@@ -34,13 +39,17 @@ class Node:
     value: "str | list[Node] | dict[str, Node] | None"
     where: Where
     """Of its key, for a value in a mapping."""
+    is_quoted: bool = False
+    """Whether it was in quotes, or was a `str` in Python."""
+    folder: Path | None = None
+    """For a value from a base job, the folder of that job."""
 
-    def expected(self, what: str, kind: str) -> JobError:
+    def expected(self, what: str, kind: str, hint: str = "") -> JobError:
         if isinstance(self.value, str):
             got = repr(self.value if len(self.value) <= 60 else self.value[:57] + "...")
         else:
             got = "empty" if self.value is None else "a list" if isinstance(self.value, list) else "a mapping"
-        return self.where.error(f"{what} must be {kind}, but it is {got}.")
+        return self.where.error(f"{what} must be {kind}, but it is {got}.{hint}")
 
     def text(self, what: str) -> str:
         if not isinstance(self.value, str) or not self.value.strip() or "\0" in self.value:
@@ -68,7 +77,7 @@ class Node:
         return int(number)
 
     def maybe_flag(self) -> bool | None:
-        return _FLAGS.get(self.value.lower()) if isinstance(self.value, str) else None
+        return as_flag(self.value) if isinstance(self.value, str) else None
 
     def flag(self, what: str) -> bool:
         if (flag := self.maybe_flag()) is None:
@@ -96,6 +105,16 @@ class Node:
             if key not in present:
                 raise self.where.error(f"{what} needs the key '{key}'.")
         return present
+
+    def places(self, prefix: str = "") -> dict[str, Where]:
+        """Where each dotted key was given. The entries of `save` count by their indices."""
+        children = self.value if isinstance(self.value, dict) else {}
+        if prefix == "save." and isinstance(self.value, list):
+            children = {str(index): item for index, item in enumerate(self.value)}
+        places: dict[str, Where] = {}
+        for key, child in children.items():
+            places |= {prefix + key: child.where, **child.places(f"{prefix}{key}.")}
+        return places
 
 
 def too_deep(where: Where) -> JobError:

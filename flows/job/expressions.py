@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ti_flows.job.grammar import NAME, BadExpression, Term, parse
+from ti_flows.job.grammar import NAME, QUOTED, BadExpression, Term, parse
 from ti_flows.messages import counted, suggest
 
 Value = int | float | tuple["Value", ...]
@@ -17,7 +17,8 @@ Param = Value | str
 CONSTANTS = {"pi": math.pi}
 _EXACT_BITS = 128
 """Larger whole numbers become floats, so that no power or product can take long."""
-_PATH = re.compile(rf"""({NAME})(?:\.{NAME}|\[\s*(?:-?\d+|'[^']*'|"[^"]*")\s*\])*""")
+PATH = rf"{NAME}(?:\.{NAME}|\[\s*(?:-?\d+|{QUOTED})\s*\])*"
+_PATH, _NAME = re.compile(PATH), re.compile(NAME)
 
 
 def _power(base: float, exponent: float) -> float:
@@ -57,10 +58,15 @@ def is_path(text: str) -> bool:
     return _PATH.fullmatch(text) is not None
 
 
+def plain_path(text: str) -> str:
+    """Without the spaces within its subscripts."""
+    return re.sub(rf"({QUOTED})|\s+", lambda match: match[1] or "", text)
+
+
 def names(text: str) -> set[str]:
     """The names that an expression takes, or the one with which a path starts."""
-    if path := _PATH.fullmatch(text):
-        return {path[1]}
+    if is_path(text):
+        return set(_NAME.findall(text)[:1])
     return {term.word for term in parse(text).terms() if term.kind == "name"}
 
 

@@ -12,14 +12,16 @@ from ti_flows.job import limits
 from ti_flows.job.document import as_number
 
 NAME = r"[^\W\d]\w*"
+QUOTED = r"""(?:'[^']*'|"[^"]*")"""
 _TOKEN = re.compile(rf"(?:0x\w+|(?:\d[\d_]*\.?[\d_]*|\.\d[\d_]*)(?:[eE][-+]?\d+)?)|{NAME}|\*\*|//|\S")
 _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(5)
 _BINDING = {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "//": _PRODUCT, "%": _PRODUCT, "**": _POWER}
 _HINTS = {
     "^": "For a power, write **.",
-    ",": "A decimal mark is a point, as in 0.5.",
+    ",": "A decimal mark is a point, and a list is written [a, b].",
     ".": "Arithmetic takes params and derived names, not paths.",
     "\N{MULTIPLICATION SIGN}": "To multiply, write *.",
+    **dict.fromkeys("\u2018\u2019\u201c\u201d", "For text, use straight quotes."),
     "\N{DIVISION SIGN}": "To divide, write /.",
 }
 

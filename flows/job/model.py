@@ -4,7 +4,6 @@ import functools
 import graphlib
 import itertools
 import math
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,7 +13,7 @@ from ti_flows.job.expressions import Param as Param
 from ti_flows.job.expressions import Value as Value
 from ti_flows.job.expressions import shape_of as shape_of
 from ti_flows.job.grammar import BadExpression
-from ti_flows.messages import Where
+from ti_flows.messages import JobError, Where
 from ti_flows.pins import Pins
 
 Amount = int | float | str
@@ -60,10 +59,11 @@ def plain(value: object) -> Any:
     return [plain(item) for item in value] if isinstance(value, tuple) else value
 
 
-def _typed(value: Any, kind: type | None) -> Any:
+def typed(value: Any, kind: type | None) -> Any:
+    """A param in the type of the job file's own value, if that can hold it."""
     if isinstance(value, tuple):
-        return tuple(_typed(item, kind) for item in value)
-    if kind is float or (kind is bool and value in (0, 1)):
+        return tuple(typed(item, kind) for item in value)
+    if (kind is float and float(value) == value) or (kind is bool and value in (0, 1)):
         return kind(value)
     return canonical(value) if kind else value
 
@@ -92,6 +92,10 @@ class Call:
     keywords: tuple[tuple[str, Argument], ...]
     where: Where = field(compare=False)
 
+    @property
+    def arguments(self) -> tuple[Argument, ...]:
+        return (*self.args, *(value for _, value in self.keywords))
+
     def __str__(self) -> str:
         named = [f"{name}={spell(value)}" for name, value in self.keywords]
         return f"{self.kernel}({', '.join([*map(spell, self.args), *named])})"
@@ -103,6 +107,10 @@ class GraphCall:
     where: Where = field(compare=False)
     given: tuple[tuple[str, Value | str], ...] = ()
     """Of `with`: what arguments of the graph take in place of the job's arrays and params of their names."""
+
+    @property
+    def arguments(self) -> tuple[Argument, ...]:
+        return tuple(value for _, value in self.given)
 
 
 @dataclass(frozen=True)
@@ -244,7 +252,7 @@ class Job:
     overridden: Mapping[str, Param | None] = field(default_factory=dict, compare=False, repr=False)
     """For each param that an override changed or added, the value that the job file gave, or None if it gave none."""
     comments: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
-    """What the job file says of its params, `steps` and `seed`, by dotted key."""
+    """What the job file says of the values that the form offers, by dotted key."""
     derived: Mapping[str, str] = field(default_factory=dict)
     model: Call | None = None
     named_saves: tuple[Save, ...] = ()
@@ -254,7 +262,11 @@ class Job:
     coords: Mapping[str, Coordinate] = field(default_factory=dict)
     files: tuple[str, ...] = ()
     """The absolute paths of the files that the user's Python reads."""
+    file_patterns: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """The paths and globs that gave them. A deployment keeps these, so that each run finds the files of its day."""
     continue_from: str | None = None
+    swept: tuple[str, ...] = ()
+    """Of a sweep's point: the names in its label."""
     steps_formula: str | None = None
     """The expression that gave `steps`."""
     param_types: Mapping[str, type] = field(default_factory=dict, compare=False, repr=False)
@@ -267,11 +279,6 @@ class Job:
     @property
     def title(self) -> str:
         return f"{self.name} {self.label}".strip()
-
-    @property
-    def swept(self) -> tuple[str, ...]:
-        """Of a sweep's point: the names in its label."""
-        return tuple(re.findall(r"(\w+)=", self.label))
 
     def where(self, key: str) -> Where:
         """Where a dotted key was given, or else the nearest key that holds it."""
@@ -289,6 +296,7 @@ class Job:
             params={**self.params, **values},
             seed=seed,
             sweep=None,
+            swept=tuple(point),
             label=", ".join(f"{name}={spell(value)}" for name, value in point.items()),
             places={**self.places, **{f"params.{name}": self.where(f"sweep.{name}") for name in values}},
         )
@@ -308,7 +316,7 @@ class Job:
     def known(self) -> Mapping[str, Param]:
         """The params, the derived names and `pi`, as expressions take them."""
         known: dict[str, Param] = dict(expressions.CONSTANTS)
-        known |= {name: _typed(value, self.param_types.get(name)) for name, value in self.params.items()}
+        known |= {name: typed(value, self.param_types.get(name)) for name, value in self.params.items()}
         needs = {name: expressions.names(text) & self.derived.keys() for name, text in self.derived.items()}
         for name in graphlib.TopologicalSorter(needs).static_order():
             known[name] = self._evaluated(self.derived[name], self.where(f"derived.{name}"), known)
@@ -323,6 +331,10 @@ class Job:
     def _at_point(self) -> str:
         return f"with {self.label}, " if self.label else ""
 
+    def has_number(self, name: str) -> bool:
+        """Whether it names a param or a derived value."""
+        return name in self.params or name in self.derived
+
     def is_arithmetic(self, text: str) -> bool:
         """Whether an argument is for `evaluate`. Otherwise it is an array's name or a path into the user's code.
 
@@ -330,7 +342,10 @@ class Job:
         """
         if expressions.is_path(text) and "." in text:
             return False
-        return expressions.names(text) <= {*self.known, *MOMENT} - self.arrays.keys()
+        return (
+            expressions.names(text)
+            <= {*self.params, *self.derived, *expressions.CONSTANTS, *MOMENT} - self.arrays.keys()
+        )
 
     def evaluate(self, amount: Amount, where: Where, extra: Mapping[str, Param] | None = None) -> Param:
         """`extra` has such names as `step`. The job's own names win."""
@@ -353,7 +368,7 @@ class Job:
                 return round(value)
         raise self.misfit(amount, use, where, f"a whole number from {least} to {most:,}")
 
-    def misfit(self, amount: Amount, use: str, where: Where, wanted: str) -> Exception:
+    def misfit(self, amount: Amount, use: str, where: Where, wanted: str) -> JobError:
         """The error for an amount that has a value, but not one for this use."""
         value = self.evaluate(amount, where)
         shown = f"the text {value[:60]!r}" if isinstance(value, str) else spell(value)

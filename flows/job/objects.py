@@ -31,7 +31,7 @@ def from_python(given: object, where: Where, path: tuple[str, ...] = ()) -> Node
         return Node({key: from_python(item, where, (*path, key)) for key, item in value.items()}, where)
     if isinstance(value, list):
         return Node([from_python(item, where, (*path, str(k))) for k, item in enumerate(value)], where)
-    return Node(None if value is None else str(value), where)
+    return Node(None if value is None else str(value), where, is_quoted=isinstance(value, str))
 
 
 def _plain(value: Any) -> dict[str, Any] | list[Any] | str | float | None:

@@ -1,6 +1,6 @@
 """Dotted overrides, such as `params.alpha=0.1`, applied to a job's tree before it is checked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ti_flows.job import limits
@@ -10,13 +10,19 @@ from ti_flows.job.yaml_reader import from_yaml
 from ti_flows.messages import Where, suggest
 
 Overrides = Mapping[str, object] | Sequence[str]
+Change = tuple[str, Node]
+
+_ALSO_PARAMS = ("steps", "step", "seed", "name", "init")
+"""Keys of a job that are taken as such, even if a param has the same name."""
 
 
-def apply(root: Node, overrides: Overrides) -> Node:
+def parse(overrides: Overrides) -> list[Change]:
     if isinstance(overrides, Mapping):
-        changes = [(key, from_python(value, Where(f"override {key}"))) for key, value in overrides.items()]
-    else:
-        changes = [_parse(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
+        return [(key, from_python(value, Where(f"override {key}"))) for key, value in overrides.items()]
+    return [_parse(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
+
+
+def apply(root: Node, changes: Iterable[Change]) -> Node:
     for key, value in changes:
         path = key.split(".")
         if not all(path) or len(path) > limits.DEPTH:
@@ -26,7 +32,7 @@ def apply(root: Node, overrides: Overrides) -> Node:
     return root
 
 
-def _parse(text: str) -> tuple[str, Node]:
+def _parse(text: str) -> Change:
     key, equals, value = text.partition("=")
     where = Where(f"override {key.strip()}")
     if not equals:
@@ -40,13 +46,16 @@ def _parse(text: str) -> tuple[str, Node]:
 
 
 def _check_declared(root: Node, path: list[str], value: Node) -> None:
-    """Any name is legal under `params`, so a misspelt override would otherwise do nothing, silently."""
-    params = root.mapping("the job").get("params")
-    names = params.mapping("params") if params else {}
-    if len(path) == 1 and path[0] in names and path[0] not in ("steps", "step", "seed", "name", "init"):
-        raise value.where.error(f"unknown key '{path[0]}'. Did you mean 'params.{path[0]}'?")
-    if len(path) > 1 and path[0] == "params" and path[1] not in names:
-        raise value.where.error(f"the job has no param '{path[1]}'.{suggest(path[1], names)}")
+    """Any name is legal under `params` and `derived`, so a misspelt override would otherwise do nothing, silently."""
+    keys = root.mapping("the job")
+    declared = {key: keys[key].mapping(key) if key in keys else {} for key in ("params", "derived")}
+    homes = [f"{key}.{name}" for key, names in declared.items() for name in path[:2][-1:] if name in names]
+    hint = f" Did you mean '{homes[0]}'?" if homes else ""
+    if len(path) == 1 and homes and path[0] not in _ALSO_PARAMS:
+        raise value.where.error(f"unknown key '{path[0]}'.{hint}")
+    if len(path) > 1 and path[0] in declared and path[1] not in (names := declared[path[0]]):
+        kind = "param" if path[0] == "params" else "derived value"
+        raise value.where.error(f"the job has no {kind} '{path[1]}'.{hint or suggest(path[1], names)}")
 
 
 def _put(node: Node, path: list[str], value: Node) -> Node:

@@ -2,107 +2,145 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from ti_flows import store
-from ti_flows.job import calls, limits, overrides, values
-from ti_flows.job.comments import comments
+from ti_flows.job import calls, extends, limits, outputs, overrides, values
+from ti_flows.job.amounts import Scope, parse_derived
 from ti_flows.job.describe import describe
 from ti_flows.job.document import Node
-from ti_flows.job.model import Array, CheckpointSettings, Job, Param, Save, Value
+from ti_flows.job.evaluation import evaluated
+from ti_flows.job.files import parse_files
+from ti_flows.job.model import Array, Every, Job, Param, Until, entries
 from ti_flows.job.objects import from_python
+from ti_flows.job.params import own_params, parse_params
 from ti_flows.job.schedule import parse_schedule
 from ti_flows.job.sweep import parse_sweep
-from ti_flows.job.text import read_text
-from ti_flows.job.yaml_reader import from_yaml
-from ti_flows.messages import JobError, Where
+from ti_flows.messages import Where
 
 JobSource = str | os.PathLike[str] | Mapping[str, object] | Job
 
 KEYS = (
-    *("name", "arch", "seed", "kernels", "params", "arrays", "init", "step", "steps"),
-    *("save", "checkpoint", "output", "sweep", "schedule"),
+    *("extends", "name", "arch", "seed", "kernels", "files", "params", "derived", "model", "arrays", "coords"),
+    *("init", "step", "steps", "clock", "until", "save", "checkpoint", "output", "continue_from", "sweep", "schedule"),
 )
-ARRAY_KEYS = ("dtype", "shape", "element", "texture", "dims", "units", "from")
+ARRAY_KEYS = ("is", "dtype", "shape", "element", "texture", "dims", "units", "from")
 
 
 def load(job: JobSource, changes: overrides.Overrides = ()) -> Job:
+    if isinstance(job, Job) and not changes:
+        return job
+    document, parsed = _document(job), overrides.parse(changes)
+    # Another base comes first, since the other overrides apply to the merged job.
+    bases = [change for change in parsed if change[0] == extends.KEY]
+    document = extends.with_bases(replace(document, root=overrides.apply(document.root, bases)))
+    own: Mapping[str, Param | None]
+    own, types = own_params(document.root)
     if isinstance(job, Job):
-        if not changes:
-            return job
-        changed = load(describe(job), changes)
-        return _with_own_values(replace(changed, comments=job.comments), {**job.params, **job.overridden})
-    if not isinstance(job, str | os.PathLike):
-        root, path, said = from_python(job, Where("job")), Path.cwd() / "job", {}
-    else:
-        source, path = os.fspath(job), Path(job).expanduser().absolute()
-        if path.suffix == ".py":
-            raise Where(source).error("this is Python. Give the job file whose `kernels` key names it.")
-        text = read_text(path, limits.FILE_BYTES, Where(source))
-        root = from_yaml(text, source)
-        said = comments(text, _places(root, ""))
-    loaded = replace(_job(overrides.apply(root, changes), path), comments=said)
-    return _with_own_values(loaded, {name: _own_value(root, name) for name in loaded.params})
+        own, types = {**job.params, **job.overridden}, types | dict(job.param_types)
+    root = overrides.apply(document.root, [change for change in parsed if change[0] != extends.KEY])
+    loaded = _job(root, document.path, types)
+    overridden = {name: own.get(name) for name, value in loaded.params.items() if value != own.get(name)}
+    return replace(loaded, comments=document.comments, overridden=overridden)
 
 
-def _with_own_values(job: Job, own: Mapping[str, Param | None]) -> Job:
-    return replace(
-        job, overridden={name: own.get(name) for name, value in job.params.items() if value != own.get(name)}
-    )
+def _document(job: JobSource) -> extends.Document:
+    if isinstance(job, str | os.PathLike):
+        source = os.fspath(job)
+        return extends.read_document(Path(job).expanduser().absolute(), source, Where(source))
+    given, comments = (describe(job), job.comments) if isinstance(job, Job) else (job, {})
+    return extends.Document(from_python(given, Where("job")), Path.cwd() / "job", comments)
 
 
-def _own_value(root: Node, name: str) -> Value | None:
-    """A param before any override. The file may hold a placeholder that is no value."""
-    try:
-        return values.value(root.mapping("the job")["params"].mapping("params")[name], name)
-    except (KeyError, JobError):
-        return None
-
-
-def _job(root: Node, path: Path) -> Job:
-    keys = root.record("the job", KEYS, required=["kernels", "step", "steps"])
-    absent = Node(None, root.where)
+def _job(root: Node, path: Path, own_types: Mapping[str, type]) -> Job:
+    given = root.record("the job", KEYS, required=["kernels", "step"])
+    keys = dict.fromkeys(KEYS, Node(None, root.where)) | given
     finder = values.FileFinder(path.parent)
-    name = _name(keys["name"]) if "name" in keys else re.sub(r"[^\w.-]+", "-", path.stem)
-    params = {
-        values.identifier(key, "a param", node.where): values.value(node, f"params.{key}")
-        for key, node in keys.get("params", absent).mapping("params").items()
-    }
-    arrays = {
-        key: _array(key, node, params, finder) for key, node in keys.get("arrays", absent).mapping("arrays").items()
-    }
+    name = _name(keys["name"]) if "name" in given else re.sub(r"[^\w.-]+", "-", path.stem)
+    params, types = parse_params(keys["params"], own_types)
+    scope = Scope({**params, **keys["derived"].mapping("derived")}, keys["arrays"].mapping("arrays"))
+    derived = parse_derived(keys["derived"], params, scope)
+    arrays = {key: _array(key, node, scope, finder) for key, node in keys["arrays"].mapping("arrays").items()}
+    until = _until(keys["until"], scope)
+    if "steps" not in given and not until:
+        raise root.where.error("the job needs the key 'steps' or 'until', to say when it ends.")
+    steps = scope.count(keys["steps"], "steps", 0, limits.STEPS) if "steps" in given else limits.STEPS
+    save, named_saves = outputs.parse_saves(keys["save"], scope)
+    files, file_patterns = parse_files(keys["files"], finder)
     job = Job(
         name=name,
         kernels=_kernels(keys["kernels"], finder),
-        arch=keys["arch"].choice("arch", ["auto", "cuda", "cpu"]) if "arch" in keys else "auto",
-        seed=keys["seed"].integer("seed", 0, limits.SEED) if "seed" in keys else 0,
+        files=files,
+        file_patterns=file_patterns,
+        arch=keys["arch"].choice("arch", ["auto", "cuda", "cpu"]) if "arch" in given else "auto",
+        seed=keys["seed"].integer("seed", 0, limits.SEED) if "seed" in given else 0,
         params=params,
+        param_types=types,
+        derived=derived,
+        model=calls.model(keys["model"], scope) if "model" in given else None,
         arrays=arrays,
-        init=calls.items(keys.get("init", absent), "init", params, arrays),
-        step=calls.items(keys["step"], "step", params, arrays),
-        steps=keys["steps"].integer("steps", 0, limits.STEPS),
-        save=_save(keys["save"], arrays) if "save" in keys else Save(),
-        checkpoint=_checkpoint(keys.get("checkpoint", absent)),
-        output=_output(keys.get("output", Node(f"runs/{name}", root.where))),
-        schedule=parse_schedule(keys["schedule"]) if "schedule" in keys else None,
-        places={"": Where(root.where.source), **_places(root, "")},
+        coords=outputs.parse_coords(keys["coords"], scope, finder),
+        init=calls.items(keys["init"], "init", scope),
+        step=calls.items(keys["step"], "step", scope),
+        steps=0 if isinstance(steps, str) else steps,
+        steps_formula=steps if isinstance(steps, str) else None,
+        clock=_changing(keys["clock"], "clock", scope) if "clock" in given else None,
+        until=until,
+        save=save,
+        named_saves=named_saves,
+        checkpoint=outputs.parse_checkpoint(keys["checkpoint"], scope),
+        output=_output(given.get("output", Node(f"runs/{name}", root.where))),
+        continue_from=finder.locate(keys["continue_from"], "continue_from") if "continue_from" in given else None,
+        schedule=parse_schedule(keys["schedule"]) if "schedule" in given else None,
+        places={"": Where(root.where.source), **root.places()},
     )
+    _check_together(job)
+    outputs.check_names(job)
+    sweep, places = parse_sweep(keys["sweep"], job, finder)
+    return evaluated(replace(job, sweep=sweep, places={**job.places, **places}))
+
+
+def _check_together(job: Job) -> None:
+    """The rules that take more than one key."""
     if not job.step:
-        raise keys["step"].where.error("step lists no calls.")
-    _check_case(job)
+        raise job.where("step").error("step lists no calls.")
+    if every := next((item for item in entries(job.init) if isinstance(item, Every)), None):
+        raise every.where.error("`every` counts steps, and init runs once. Move the entry to `step`.")
     if job.schedule and job.schedule.mode == "continue" and not job.checkpoint.keep:
         raise job.where("schedule.mode").error("a run cannot be continued without checkpoints.")
-    sweep, places = parse_sweep(keys.get("sweep", absent), job, finder)
-    return replace(job, sweep=sweep, places={**job.places, **places})
+    timed = [f"{save.key}.every.time" for save in job.saves if save.period is not None]
+    timed += ["until.time"] if job.until and job.until.time is not None else []
+    if timed and not job.clock:
+        raise job.where(timed[0]).error(f"{timed[0]} needs a `clock`: the array or path that holds simulated time.")
+    if job.continue_from and store.real(job.continue_from) == store.real(job.output):
+        raise job.where("continue_from").error(
+            "continue_from names this job's own output. Choose another output, "
+            "or leave it out and run with --accept-changes to go on in place."
+        )
+    filled: dict[str, str] = {}
+    for name, array in job.arrays.items():
+        if array.path and array.is_filled and (other := filled.setdefault(array.path, name)) != name:
+            raise job.where(f"arrays.{name}.from").error(f"{other} and {name} both fill {array.path}. Keep one `from`.")
 
 
-def _places(node: Node, prefix: str) -> dict[str, Where]:
-    places: dict[str, Where] = {}
-    for key, child in node.value.items() if isinstance(node.value, dict) else ():
-        places |= {prefix + key: child.where, **_places(child, f"{prefix}{key}.")}
-    return places
+def _until(node: Node, scope: Scope) -> Until | None:
+    if isinstance(node.value, str):
+        raise node.expected("until", "a mapping such as {time: 60} or {flag: settled}")
+    if not (keys := node.record("until", ["time", "flag"])):
+        return None
+    return Until(
+        time=scope.amount(keys["time"], "until.time") if "time" in keys else None,
+        flag=_changing(keys["flag"], "until.flag", scope) if "flag" in keys else None,
+    )
+
+
+def _changing(node: Node, what: str, scope: Scope) -> str:
+    """An array's name or a path."""
+    if (path := values.path(node, what)) in scope.numbers:
+        raise node.where.error(f"{what} must be an array or a path, but '{path}' is a param, which never changes.")
+    return path
 
 
 def _name(node: Node) -> str:
@@ -127,29 +165,6 @@ def _output(node: Node) -> str:
     return location
 
 
-def _check_case(job: Job) -> None:
-    """The series has a folder for each saved array, and for `step`, and some disks ignore case."""
-    seen = {"step": "step"}
-    for name in job.save.arrays:
-        other = seen.setdefault(store.folded(name), name)
-        if other != name and not _is_saved_already(job, name):
-            raise job.where("save.arrays").error(
-                f"'{name}' differs from '{other}' only in case, so on some disks their snapshots would share a folder. "
-                f"Rename '{name}', or leave it out of save.arrays."
-            )
-
-
-def _is_saved_already(job: Job, array: str) -> bool:
-    """Whether there is a store with snapshots of this array, which a new name would keep from resuming."""
-    try:
-        if store.read_file(store.join(job.output, "sweep.json")) is not None:
-            return True
-        head = store.read_head(job.output)
-    except (store.StoreError, OSError):
-        return False
-    return head is not None and array in head.variables
-
-
 def _kernels(node: Node, finder: values.FileFinder) -> str:
     """An absolute path, or the name of an importable module."""
     text, location = node.text("kernels"), finder.locate(node, "kernels")
@@ -162,9 +177,9 @@ def _kernels(node: Node, finder: values.FileFinder) -> str:
     return location if Path(location).exists() else text
 
 
-def _array(name: str, node: Node, params: Collection[str], finder: values.FileFinder) -> Array:
+def _array(name: str, node: Node, scope: Scope, finder: values.FileFinder) -> Array:
     values.identifier(name, "an array", node.where)
-    if name in params:
+    if name in scope.numbers:
         raise node.where.error(f"'{name}' names both an array and a param.")
     what = f"arrays.{name}"
     keys = node.record(what, ARRAY_KEYS)
@@ -172,7 +187,9 @@ def _array(name: str, node: Node, params: Collection[str], finder: values.FileFi
     if "from" in keys:
         number = keys["from"].maybe_number()
         source = finder.locate(keys["from"], f"{what}.from") if number is None else number
-    if not isinstance(source, str):
+    if "is" in keys and "texture" in keys:
+        raise keys["texture"].where.error(f"{what} names something that exists, so it cannot be made a texture.")
+    if not isinstance(source, str) and "is" not in keys:
         node.record(what, ARRAY_KEYS, required=["shape"] if "texture" in keys else ["dtype", "shape"])
     if "texture" in keys and (clash := keys.keys() & {"dtype", "element"}):
         raise node.where.error(f"a texture's format gives its {clash.pop()}, so {what} may not have both.")
@@ -186,7 +203,7 @@ def _array(name: str, node: Node, params: Collection[str], finder: values.FileFi
     def text(key: str) -> str | None:
         return keys[key].text(f"{what}.{key}") if key in keys else None
 
-    shape = [values.size(n, f"{what}.shape", params, 1, limits.STEPS) for n in listed("shape", limits.RANK)]
+    shape = [scope.count(n, f"{what}.shape", 1, limits.STEPS) for n in listed("shape", limits.RANK)]
     return Array(
         dtype=text("dtype"),
         shape=tuple(shape) if "shape" in keys else None,
@@ -198,32 +215,6 @@ def _array(name: str, node: Node, params: Collection[str], finder: values.FileFi
         ),
         units=text("units"),
         source=source,
+        path=values.path(keys["is"], f"{what}.is") if "is" in keys else None,
+        is_filled="from" in keys and ("is" in keys or source != 0),
     )
-
-
-def _save(node: Node, arrays: Collection[str]) -> Save:
-    if node.maybe_flag() is False:
-        return Save()
-    keys = node.record("save", ["every", "arrays", "check_finite"])
-    names = [item.text("save.arrays") for item in keys["arrays"].items()] if "arrays" in keys else arrays
-    return Save(
-        arrays=tuple(dict.fromkeys(names)),
-        every=keys["every"].integer("save.every", 1, limits.STEPS) if "every" in keys else None,
-        check_finite=keys["check_finite"].flag("save.check_finite") if "check_finite" in keys else True,
-    )
-
-
-def _checkpoint(node: Node) -> CheckpointSettings:
-    if (flag := node.maybe_flag()) is not None:
-        return CheckpointSettings() if flag else CheckpointSettings(keep=0)
-    keys = node.record("checkpoint", ["every", "keep"])
-    checkpoint = (
-        CheckpointSettings(keep=keys["keep"].integer("checkpoint.keep", 1, 1000))
-        if "keep" in keys
-        else CheckpointSettings()
-    )
-    if (every := keys.get("every")) is None:
-        return checkpoint
-    if every.maybe_number() is None:
-        return replace(checkpoint, seconds=values.duration(every, "checkpoint.every", "a number of steps"))
-    return replace(checkpoint, steps=every.integer("checkpoint.every", 1, limits.STEPS), seconds=None)

@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from ti_flows.job import limits, values
+from ti_flows.job import limits, params, values
 from ti_flows.job.document import Node
-from ti_flows.job.model import SEED, Job, Sweep, SweepAxis, Value, canonical, shape_of, spell
+from ti_flows.job.model import SEED, Job, Param, Sweep, SweepAxis, canonical, shape_of, spell
 from ti_flows.job.table import read_table
 from ti_flows.messages import Where, suggest
 
 _SPECIAL: tuple[str, ...] = ("seeds", SEED, "zip", "table")
-_Rows = Iterable[tuple[Where, tuple[Value, ...]]]
+_Rows = Iterable[tuple[Where, tuple[Param, ...]]]
 
 
 def parse_sweep(node: Node, job: Job, finder: values.FileFinder) -> tuple[Sweep | None, dict[str, Where]]:
@@ -40,7 +40,8 @@ def _check_size(size: float, where: Where) -> None:
 def _check_name(name: str, where: Where, job: Job, places: Mapping[str, Where]) -> None:
     if f"sweep.{name}" in places:
         raise where.error(f"'{name}' is swept twice.")
-    if name in ("step", "status", "point") or any(name in array.dims for array in job.arrays.values()):
+    taken = ("step", "status", "point", *(["time"] if job.clock else []))
+    if name in taken or any(name in array.dims for array in job.arrays.values()):
         raise where.error(f"a swept param becomes a coordinate, and '{name}' already names one. Rename the param.")
     key = name if name == SEED else f"params.{name}"
     if (given := job.where(key)).source == f"override {key}":
@@ -50,7 +51,8 @@ def _check_name(name: str, where: Where, job: Job, places: Mapping[str, Where]) 
 def _axis(key: str, node: Node, job: Job, finder: values.FileFinder) -> SweepAxis:
     if key == "table":
         _name(key, node.where, job, _SPECIAL)
-        table = read_table(Path(finder.locate(node, "sweep.table")), [*job.params, SEED], node.where)
+        texts = [name for name, value in job.params.items() if isinstance(value, str)]
+        table = read_table(Path(finder.locate(node, "sweep.table")), [*job.params, SEED], texts, node.where)
         return _checked(tuple(_name(name, node.where, job, [SEED]) for name in table.names), table.rows, job)
     entries, special = {key: node}, _SPECIAL
     if key == "zip":
@@ -68,23 +70,30 @@ def _name(key: str, where: Where, job: Job, special: Iterable[str]) -> str:
     name = key.removeprefix("params.")
     if name in _SPECIAL and name in job.params:
         raise where.error(f"'{name}' has a meaning of its own in a sweep. Rename the param.")
+    if name in job.derived and name not in special:
+        raise where.error(f"'{name}' is derived, and a sweep varies params. Sweep those from which it is derived.")
     if name not in job.params and name not in special:
         raise where.error(f"the sweep names '{name}', which is no param.{suggest(name, [*job.params, *special])}")
     return SEED if name == "seeds" else name
 
 
-def _column(key: str, node: Node, job: Job) -> list[Value]:
+def _column(key: str, node: Node, job: Job) -> list[Param]:
     what = f"sweep.{key}"
+    name = key.removeprefix("params.")
+    is_text = isinstance(job.params.get(name), str)
     if isinstance(node.value, dict):
+        if is_text:
+            raise node.where.error(f"{name} is text, so {what} must list its values.")
         return _range(node, what)
     if key == "seeds" and not isinstance(node.value, list):
         return list(range(job.seed, job.seed + node.integer(what, 1, limits.SWEEP_POINTS)))
     if not node.items():
         raise node.where.error(f"{what} lists no values.")
-    return [values.value(item, f"a value of {what}") for item in node.items()]
+    each, own_type = f"a value of {what}", job.param_types.get(name, int)
+    return [params.text(item, each) if is_text else params.number(item, each, own_type) for item in node.items()]
 
 
-def _range(node: Node, what: str) -> list[Value]:
+def _range(node: Node, what: str) -> list[Param]:
     keys = node.record(what, ["from", "to", "count", "step", "scale"], required=["from", "to"])
     first, last = keys["from"].number("from"), keys["to"].number("to")
     log = "scale" in keys and keys["scale"].choice("scale", ["linear", "log"]) == "log"
@@ -111,7 +120,7 @@ def _range(node: Node, what: str) -> list[Value]:
 
 
 def _checked(names: tuple[str, ...], rows: _Rows, job: Job) -> SweepAxis:
-    seen: dict[tuple[Value, ...], None] = {}
+    seen: dict[tuple[Param, ...], None] = {}
     for where, given in rows:
         row = tuple(map(canonical, given))
         for name, value in zip(names, row, strict=True):

@@ -1,12 +1,14 @@
 """A sweep's points from a CSV file, as spreadsheets in any locale save it. What could mean two things is refused."""
 
+import difflib
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from ti_flows.job import calls, limits
+from ti_flows.job import calls, limits, params
 from ti_flows.job.document import Node
-from ti_flows.job.model import Value
+from ti_flows.job.model import Param
 from ti_flows.job.spreadsheets import (
     COMMENT,
     DELIMITERS,
@@ -21,17 +23,17 @@ from ti_flows.job.spreadsheets import (
     plain,
 )
 from ti_flows.job.text import read_text
-from ti_flows.messages import Where, suggest
+from ti_flows.messages import JobError, Where, suggest
 
 
 @dataclass(frozen=True)
 class Table:
     names: tuple[str, ...]
-    rows: tuple[tuple[Where, tuple[Value, ...]], ...]
+    rows: tuple[tuple[Where, tuple[Param, ...]], ...]
 
 
-def read_table(path: Path, known: Collection[str], where: Where) -> Table:
-    """Read the columns, each of which must be headed by a name in `known`."""
+def read_table(path: Path, known: Collection[str], texts: Collection[str], where: Where) -> Table:
+    """Read the columns, each of which must be headed by a name in `known`. Those in `texts` hold text."""
     if path.suffix.lower() in WORKBOOKS:
         raise where.error(f"{path.name} is a workbook. Save the sheet as CSV.")
     text = read_text(path, limits.TABLE_BYTES, where)
@@ -45,19 +47,27 @@ def read_table(path: Path, known: Collection[str], where: Where) -> Table:
     (line, header), *body = readings[delimiter][start:]
     if delimiter == "," and len(header) == 1:  # With one column, nothing makes a spreadsheet quote a decimal comma.
         body = [(number, [",".join(cells)]) for number, cells in body]
+    if heading(header[0], known) in texts:
+        _check_comments(body, str(path))
     body = [(number, cells) for number, cells in body if cells != header and not COMMENT.match(cells[0])]
     columns = _columns(header, body, known, Where(str(path), line))
+    _check_remarks(header, known, [name for name in texts if name not in columns.values()], Where(str(path), line))
     if not body:
         raise Where(str(path), line).error("the table has no rows below its header.")
     if len(body) > limits.SWEEP_POINTS:
         raise where.error(f"{path.name} has {len(body):,} rows, and a sweep may have {limits.SWEEP_POINTS:,} points.")
-    marks = {decimal_mark(cell) for _, cells in body for i, cell in enumerate(cells) if i in columns} - {None}
+    numeric = [index for index, name in columns.items() if name not in texts]
+    marks = {decimal_mark(cell) for _, cells in body for i, cell in enumerate(cells) if i in numeric} - {None}
     decimal = marks.pop() if len(marks) == 1 else None
     rows = []
     for number, cells in body:
         at = Where(str(path), number)
         cells = cells + [""] * (len(header) - len(cells))
-        rows.append((at, tuple(_cell(cells[i], name, decimal, delimiter, at) for i, name in columns.items())))
+        row = [
+            _cell(cells[i], name, decimal, delimiter, at) if i in numeric else _text(cells[i], name, at)
+            for i, name in columns.items()
+        ]
+        rows.append((at, tuple(row)))
     return Table(tuple(columns.values()), tuple(rows))
 
 
@@ -79,9 +89,7 @@ def _columns(header: list[str], body: list[Row], known: Collection[str], where: 
             values = (plain(cells[index]) for _, cells in body if index < len(cells))
             if cell[:1] in ("", "#") or not any(map(NUMERIC.fullmatch, values)):
                 continue
-            raise where.error(
-                f"the column '{cell}' is no param.{suggest(cell, known)} To skip a column, start its heading with #."
-            )
+            raise _no_param(cell, known, where)
         if name in columns.values():
             raise where.error(f"two columns are headed '{name}'.")
         columns[index] = name
@@ -95,7 +103,34 @@ def _columns(header: list[str], body: list[Row], known: Collection[str], where: 
     return columns
 
 
-def _cell(cell: str, name: str, decimal: str | None, delimiter: str, where: Where) -> Value:
+def _check_comments(body: list[Row], source: str) -> None:
+    for line, cells in body:
+        if re.match(r"#\S", cells[0]):
+            raise Where(source, line).error(
+                f"'{cells[0][:60]}' could be text or a comment. Put a space after the # of a comment, "
+                "or move this column from the first place."
+            )
+
+
+def _check_remarks(header: list[str], known: Collection[str], missing: list[str], where: Where) -> None:
+    """Words under an unknown heading are remarks, unless it is nearly that of a text param without a column."""
+    for cell in header:
+        is_unknown = not cell.startswith("#") and heading(cell, known) is None
+        if is_unknown and difflib.get_close_matches(cell.lower(), [name.lower() for name in missing], cutoff=0.75):
+            raise _no_param(cell, missing, where)
+
+
+def _no_param(cell: str, known: Collection[str], where: Where) -> JobError:
+    return where.error(
+        f"the column '{cell}' is no param.{suggest(cell, known)} To skip a column, start its heading with #."
+    )
+
+
+def _text(cell: str, name: str, where: Where) -> str:
+    return params.text(Node(cell or None, where), name)
+
+
+def _cell(cell: str, name: str, decimal: str | None, delimiter: str, where: Where) -> Param:
     if cell.startswith("["):
         return calls.literal(cell, where)
     if (flag := Node(cell, where).maybe_flag()) is not None:

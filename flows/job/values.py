@@ -1,14 +1,14 @@
 """The kinds of value that several keys share."""
 
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from ti_flows import store
+from ti_flows.job import expressions, limits
 from ti_flows.job.document import Node
 from ti_flows.job.model import Value, shape_of
-from ti_flows.messages import Where, suggest
+from ti_flows.messages import Where
 
 _UNITS = {
     spelling: seconds
@@ -44,15 +44,11 @@ def value(node: Node, what: str) -> Value:
     return items
 
 
-def size(node: Node, what: str, params: Collection[str], least: int, most: int) -> int | str:
-    """A whole number, or the name of a param that holds one."""
-    if isinstance(node.value, str) and node.maybe_number() is None:
-        if node.value in params:
-            return node.value
-        if node.value.isidentifier():
-            raise node.where.error(f"{what} names '{node.value}', which is no param.{suggest(node.value, params)}")
-        raise node.expected(what, "a whole number or the name of a param (there is no arithmetic)")
-    return node.integer(what, least, most)
+def path(node: Node, what: str) -> str:
+    """The way to something that the kernels' code makes."""
+    if not expressions.is_path(text := node.text(what)) or len(text) > limits.CALL_CHARACTERS:
+        raise node.expected(what, "a name or a path, such as model.now or levels[1].u")
+    return expressions.plain_path(text)
 
 
 def duration(node: Node, what: str, otherwise: str) -> float:
@@ -83,10 +79,11 @@ class FileFinder:
     folder: Path
 
     def locate(self, node: Node, what: str) -> str:
-        beside = location(node, what, self.folder)
+        folder = node.folder or self.folder
+        beside = location(node, what, folder)
         if "\\" in beside and not Path(beside).exists():  # Written on Windows.
             node = Node(node.text(what).replace("\\", "/"), node.where)
-            beside = location(node, what, self.folder)
+            beside = location(node, what, folder)
         if node.where.line is not None:
             return beside
         # A shell completes the path in an override from the current folder.

@@ -6,7 +6,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ti_flows.job import dumped, limits
+from ti_flows.job import brackets, dumped, limits
 from ti_flows.job.document import Node, too_deep
 from ti_flows.messages import JobError, Where
 
@@ -25,7 +25,9 @@ def from_yaml(text: str, source: str, *, lines: bool = True) -> Node:
 def _events(text: str) -> Iterator[Any]:
     """YAML takes a tab for a space anywhere but in indentation, and the parser in far fewer places."""
     spaced = "\n".join(_spaced(line) for line in text.split("\n"))
-    for event in YAML(typ="safe", pure=True).parse(spaced):
+    for event in YAML(typ="safe", pure=True).parse(brackets.hidden(spaced)):
+        if isinstance(event, events.ScalarEvent):
+            event.value = brackets.shown(event.value)
         is_quoted = isinstance(event, events.ScalarEvent) and event.style in ("'", '"')
         if is_quoted and "\t" in (written := text[event.start_mark.index : event.end_mark.index]):
             event.value = list(YAML(typ="safe", pure=True).parse(written))[2].value
@@ -45,7 +47,7 @@ def _syntax_error(error: Any, text: str, where: Where, lines: bool) -> JobError:
         cause += f", {error.context} that starts on line {error.context_mark.line + 1}"
     if "\t" in _spaced("".join(text.split("\n")[mark.line : mark.line + 1])):
         cause += ". To indent, YAML takes spaces, not tabs"
-    return replace(where, line=mark.line + 1 if lines else None).error(f"{cause}.")
+    return replace(where, line=mark.line + 1 if lines else None).error(f"{brackets.shown(cause)}.")
 
 
 class _Reader:
@@ -92,7 +94,7 @@ class _Reader:
         self.tags.append(tag)
         if isinstance(event, events.ScalarEvent):
             empty = tag in dumped.NULLS or (not event.style and event.value in ("", "~", "null", "Null", "NULL"))
-            node = Node(None if empty else event.value, where)
+            node = Node(None if empty else event.value, where, is_quoted=bool(event.style))
         elif isinstance(event, events.SequenceStartEvent):
             node = Node(list(self.children(depth)), where)
         else:

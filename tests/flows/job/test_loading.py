@@ -109,7 +109,7 @@ def test_files_as_people_save_them_give_the_same_job(folder, save):
         ("0.2", "[[1, 2], [3]]", "heat.yaml:6: params.alpha must be a vector"),
         ("0.2", "!!python/name:os.getcwd ''", "heat.yaml:6: the tag"),
         ("[n, n]", "[n, nn]", "heat.yaml:8: arrays.u.shape names 'nn', which is no param. Did you mean 'n'?"),
-        ("[n, n]", "[n, n + 2]", "there is no arithmetic"),
+        ("[n, n]", "[n, n / 3]", "heat.yaml:8: n / 3 is 5.333333333333333, but as a size of u it must be a whole"),
         ("scratch: {dtype: f32, ", "scratch: {", "heat.yaml:9: arrays.scratch needs the key 'dtype'"),
         ("scratch:", "alpha:", "heat.yaml:9: 'alpha' names both an array and a param"),
         ("arrays: [u]", "arrays: [u, U]", "heat.yaml:16: 'U' differs from 'u' only in case"),
@@ -130,7 +130,7 @@ def test_a_fault_is_named_with_its_line(folder, old, new, message):
     assert message in refusal(folder.edit("heat.yaml", old, new))
 
 
-@pytest.mark.parametrize("argument", ["open('made', 'w')", "alpha * 2", "u[0]", "(lambda:1)()", "[alpha]"])
+@pytest.mark.parametrize("argument", ["open('made', 'w')", "alpha.real * 2", "u[0]", "(lambda:1)()", "[u]"])
 def test_calls_are_never_evaluated(folder, argument):
     assert refusal(folder.edit("heat.yaml", "hot_spot(u)", f"hot_spot({argument})")).startswith("heat.yaml:11: ")
     assert not (folder.path / "made").exists()
@@ -180,7 +180,8 @@ def test_overrides_as_text_and_as_values_agree(folder):
         ("params.alhpa=1", "override params.alhpa: the job has no param 'alhpa'. Did you mean 'alpha'?"),
         ("alpha=1", "Did you mean 'params.alpha'?"),
         ("save.evry=1", "override save.evry: unknown key 'evry' in save. Did you mean 'every'?"),
-        ("steps=many", "override steps: steps must be a whole number"),
+        ("steps=many", "override steps: steps names 'many', which is no param"),
+        ("steps=1 000", "override steps: steps must be a whole number"),
         ("output=false", "write ./false"),
         ("output=True", "write ./True"),
         ("output=None", "write ./None"),
