@@ -25,10 +25,10 @@ class _Point:
     steps: NDArray[np.int64]
 
 
-def open_output(output: str | os.PathLike[str], **options: Any) -> xarray.Dataset:
+def open_output(output: str | os.PathLike[str], name: str = "series", **options: Any) -> xarray.Dataset:
     location = store.absolute(output)
     if (manifest := read_manifest(location)) is None:
-        return store.open_series(location, **options).assign_coords(status=store.status(location).state)
+        return store.open_series(location, name, **options).assign_coords(status=store.status(location).state)
     return xarray.open_dataset(location, engine=_SweepBackend, manifest=manifest, cache=False)
 
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from ti_flows import store
-from ti_flows.cli import jobs, new, plot, stores
+from ti_flows.cli import export, jobs, new, plot, stores
 from ti_flows.errors import JobError, RunError
 from ti_flows.messages import without_credentials
 
@@ -29,7 +29,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (new, jobs, stores, plot):
+    for module in (new, jobs, stores, plot, export):
         module.register(commands)
     return parser
 

@@ -15,7 +15,10 @@ def register(commands: Any) -> None:
     )
     plot.add_argument("-o", dest="file", help="a .png, .svg or .pdf, or a .gif or .mp4 to animate (default: NAME.png)")
     plot.add_argument("--array", action="append", default=[], help="draw only this array; may be given again")
-    plot.add_argument("--step", type=int, help="draw the snapshot of this step, or animate up to it")
+    plot.add_argument("--series", metavar="NAME", help="draw only the entry of `save` with this name")
+    end = plot.add_mutually_exclusive_group()
+    end.add_argument("--step", type=int, help="draw the snapshot of this step, or animate up to it")
+    end.add_argument("--time", type=float, help="the same for the snapshot that is nearest to this simulated time")
     plot.set_defaults(command=_plot)
 
 
@@ -25,6 +28,14 @@ def _plot(arguments: Namespace) -> int:
     name = store.absolute(arguments.output).rstrip("/").rpartition("/")[2]
     file = Path(arguments.file or f"{name}.png")
     with api.public_errors():
-        plot(arguments.output, file, arguments.array, arguments.step, arguments.words)
+        plot(
+            arguments.output,
+            file,
+            arguments.array,
+            arguments.step,
+            arguments.words,
+            time=arguments.time,
+            series=arguments.series,
+        )
     print(f"Wrote {file}")
     return 0

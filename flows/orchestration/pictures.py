@@ -1,14 +1,15 @@
 """The figures of reports, which `ti_flows.plot` draws."""
 
 import io
-from collections.abc import Sequence
+import itertools
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import xarray
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image, ImageOps
-from ti_flows.batch.dataset import open_output, open_sweep
+from ti_flows.batch.choosing import open_all, series_of, units_of
+from ti_flows.batch.dataset import open_sweep
 from ti_flows.batch.manifest import Manifest
 from ti_flows.job.model import Point, Sweep, SweepAxis, spell
 from ti_flows.orchestration.scalars import Last
@@ -31,10 +32,13 @@ class Picture:
 
 def run_picture(output: str, most_bytes: int) -> Picture | None:
     # On a Dask worker, chunks would be read by the cluster, which would wait for the very thread that draws this.
-    data = open_output(output, chunks=None)
-    if not (saved := _saved(data)):
+    series = open_all(output, chunks=None)
+    if not (saved := selection.saved_in(series)):
         return None
-    chosen = selection.select(data, saved[:MOST_ARRAYS], None, ())
+    # A series of gauges must not be crowded out by one of many grids.
+    by_series = ([name for name, (of, _) in saved.items() if of == each] for each in series)
+    kept = list(filter(None, itertools.chain(*itertools.zip_longest(*by_series))))[:MOST_ARRAYS]
+    chosen = selection.select(series, [name for name in saved if name in kept])
     return Picture(_png(chosen, most_bytes), _caption(chosen, saved))
 
 
@@ -42,28 +46,27 @@ def sweep_picture(
     output: str, manifest: Manifest, lasts: Sequence[tuple[Point, Last]], most_bytes: int
 ) -> Picture | None:
     """`lasts` are drawn against a param. Curves and snapshots are of fewer points, because each must be told apart."""
-    data = open_sweep(output, _sample(manifest))
-    if not (saved := _saved(data)):
+    sample = _sample(manifest)
+    series = {name: open_sweep(output, sample) for name in series_of(output, sample)}
+    if not (saved := selection.saved_in(series)):
         return None
     scalars = {name: None for _, last in lasts for name in last.scalars if name in saved}
     names = [*list(scalars)[: MOST_ARRAYS - 2], *[name for name in saved if name not in scalars][:2]]
-    chosen = selection.select(data, names, None, ())
+    chosen = selection.select(series, names)
     chosen = replace(chosen, ends={name: _ends(manifest.sweep, name, lasts) for name in scalars})
     caption = _caption(chosen, saved)
     if len(chosen.points) < manifest.sweep.size:
-        caption += f" The curves over steps and the snapshots are of {len(chosen.points)} of the points."
+        caption += f" The curves and the snapshots are of {len(chosen.points)} of the points."
     return Picture(_png(chosen, most_bytes), caption)
 
 
-def _saved(data: xarray.Dataset) -> list[str]:
-    return [str(name) for name, array in data.data_vars.items() if array.size]
-
-
-def _caption(chosen: selection.Selection, saved: Sequence[str]) -> str:
-    units = {name: array.attrs.get("units") for name, array in chosen.arrays.items()}
+def _caption(chosen: selection.Selection, saved: Collection[str]) -> str:
+    units = {name: units_of(each.array) for name, each in chosen.arrays.items()}
     names = ", ".join(f"{name} ({unit})" if unit else name for name, unit in units.items())
     more = f" The store has {len(saved) - len(units)} more." if len(saved) > len(units) else ""
-    return f"Saved up to step {chosen.steps[-1]:,}: {names}.{more}"
+    timelines = [each.timeline for each in chosen.arrays.values()]
+    end = max(each.of(point.index)[1].max(initial=-np.inf) for each in timelines for point in chosen.points)
+    return f"Saved up to {timelines[0].spelt(end)}: {names}.{more}"
 
 
 def _sample(manifest: Manifest) -> Manifest:

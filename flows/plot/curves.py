@@ -1,4 +1,4 @@
-"""Draws an array of a few numbers: over the steps, and for a sweep also against a swept param."""
+"""Draws an array of a few numbers: over time or the steps, and for a sweep also against a swept param."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -105,49 +105,58 @@ def _dim(point: Point, name: str) -> str:
     return name if name in point.index else "point"
 
 
-def _over_steps(part: SubFigure, axes: Axes, steps: Sequence[int], series: Sequence[tuple[Point, Numbers]]) -> None:
+def _over_time(
+    part: SubFigure, axes: Axes, moments: Sequence[Numbers], series: Sequence[tuple[Point, Numbers]]
+) -> None:
     points, width = [point for point, _ in series], series[0][1].shape[1]
     is_listed = len(points) <= _MOST_IN_LEGEND
     colours = _colours(len(points)) if is_listed else _colours_by_param(part, axes, _by_interest(points[0])[0], points)
-    for (point, history), colour in zip(series, colours, strict=True):
+    for (point, history), own, colour in zip(series, moments, colours, strict=True):
         saved = np.isfinite(history).any(axis=1)  # Points of a sweep may have been saved at different steps.
         for k, column in enumerate(history[saved].T if len(points) > 1 else history.T):
             style: dict[str, Any] = {"label": f"[{k}]"}
             if len(points) > 1:
                 style = {"label": None if k else point.label, "color": colour, "linestyle": _DASHES[k], "linewidth": 1}
-            across = np.asarray(steps)[saved] if len(points) > 1 else steps
-            axes.plot(across, column, marker="." if len(steps) <= 30 else "", **style)
+            across = own[saved] if len(points) > 1 else own
+            axes.plot(across, column, marker="." if len(own) <= 30 else "", **style)
     if width > 1 and len(points) > 1:
         keys = [Line2D([], [], color="0.3", linestyle=dashes, label=f"[{k}]") for k, dashes in enumerate(_DASHES)]
         axes.legend(handles=keys[:width], **_LEGEND)
     elif width > 1:
         axes.legend(ncols=width, **_LEGEND)
-    axes.set_xlabel("step")
-    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     _scale(axes, series)
+
+
+def _last(point: Point, history: Numbers) -> Numbers:
+    """A finished point's own last values. One that has not got that far has none."""
+    saved = history[~np.isnan(history).all(axis=1)]
+    return saved[-1] if len(saved) and point.status == "finished" else np.full(history.shape[1], np.nan)
 
 
 def draw_scalars(
     part: SubFigure, array: Snapshots, selection: Selection, animated: bool, *, has_legend: bool
 ) -> Update:
     """The points have the same colours in every array's part, so one legend of them is enough."""
-    points, steps = selection.points, selection.steps
+    points, timeline = selection.points, array.timeline
     over_time, *beside = part.subplots(1, 1 + (len(points) > 1), squeeze=False)[0]
-    series = [(point, array.history(point, len(steps))) for point in points]
-    _over_steps(part, over_time, steps, series)
-    over_time.set_ylabel(array.label)
+    moments, histories = zip(*map(array.history, points), strict=True)
+    series = list(zip(points, histories, strict=True))
+    _over_time(part, over_time, moments, series)
+    over_time.set(xlabel=timeline.label, ylabel=array.label)
+    if not timeline.has_clock:
+        over_time.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     if has_legend and 1 < len(points) <= _MOST_IN_LEGEND:
         letters = max(len(point.label) for point in points) + 8
         columns = max(int(_LETTERS_AN_INCH * part.bbox.width / part.dpi / letters), 1)
         part.legend(*over_time.get_legend_handles_labels(), loc="outside lower center", ncols=columns, **_LEGEND)
     if beside:
         ends = selection.ends.get(array.name)
-        _against_param(part, beside[0], ends or [(point, history[-1]) for point, history in series])
-        beside[0].set_ylabel(f"last {array.label}" if ends else f"{array.label} at step {steps[-1]:,}")
-    cursor = over_time.axvline(steps[0], color="0.5", linewidth=1, visible=animated)
+        _against_param(part, beside[0], ends or [(point, _last(point, history)) for point, history in series])
+        beside[0].set_ylabel(f"last {array.label}")
+    cursor = over_time.axvline(np.mean(over_time.get_xlim()), color="0.5", linewidth=1, visible=animated)
 
-    def update(row: int) -> list[Artist]:
-        cursor.set_xdata([steps[row]])
+    def update(moment: float) -> list[Artist]:
+        cursor.set_xdata([moment])
         return [cursor]
 
     return update

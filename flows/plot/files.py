@@ -10,34 +10,35 @@ from typing import Any
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
+from ti_flows.batch.choosing import open_all
 from ti_flows.batch.dataset import open_output
 from ti_flows.errors import JobError, RunError
 from ti_flows.plot import sheet
-from ti_flows.plot.selection import Selection, select, spread
+from ti_flows.plot.selection import Selection, select
 
 STILLS, ANIMATIONS = (".png", ".svg", ".pdf"), (".gif", ".mp4")
 MOST_FRAMES = 200
 _FRAMES_A_SECOND = 15
 
 
-def _frames(selection: Selection, rows: Sequence[int]) -> Iterator[Image.Image]:
+def _frames(selection: Selection, moments: Sequence[float]) -> Iterator[Image.Image]:
     """Axes and their labels take most of the time to draw, so they are drawn once."""
-    figure, update = sheet.draw(selection, True, rows)
+    figure, update = sheet.draw(selection, True, moments)
     canvas: Any = FigureCanvasAgg(figure)
-    for artist in update(rows[-1]):
+    for artist in update(moments[-1]):
         artist.set_animated(True)
     canvas.draw()
     background = canvas.copy_from_bbox(figure.bbox)
-    for row in rows:
+    for moment in moments:
         canvas.restore_region(background)
-        for artist in update(row):
+        for artist in update(moment):
             figure.draw_artist(artist)
         yield Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
 
 
 def _animate(selection: Selection, file: Path) -> None:
-    rows = spread(len(selection.steps), MOST_FRAMES)
-    frames, rate = _frames(selection, rows), min(_FRAMES_A_SECOND, -(-len(rows) // 3))
+    moments = sheet.frames_of(selection, MOST_FRAMES)
+    frames, rate = _frames(selection, moments), min(_FRAMES_A_SECOND, -(-len(moments) // 3))
     if file.suffix == ".gif":
         next(frames).save(file, save_all=True, append_images=frames, duration=1000 // rate, loop=0)
         return
@@ -49,15 +50,22 @@ def _animate(selection: Selection, file: Path) -> None:
 
 
 def plot(
-    output: str, file: Path, arrays: Sequence[str] = (), step: int | None = None, words: Sequence[str] = ()
+    output: str,
+    file: Path,
+    arrays: Sequence[str] = (),
+    step: int | None = None,
+    words: Sequence[str] = (),
+    *,
+    time: float | None = None,
+    series: str | None = None,
 ) -> None:
-    """`words` such as "alpha=0.1" narrow a sweep."""
+    """`words` such as "alpha=0.1" narrow a sweep. Without `series`, the arrays are those of every series."""
     suffix = file.suffix.lower()
     if suffix not in STILLS + ANIMATIONS:
         raise JobError(f"Cannot draw into {file}: its name must end with one of {', '.join(STILLS + ANIMATIONS)}.")
     if suffix == ".mp4" and not shutil.which("ffmpeg"):
         raise JobError("An .mp4 needs the program ffmpeg, which is not installed. A .gif needs nothing more.")
-    selection = select(open_output(output), arrays, step, words)
+    selection = select({series: open_output(output, series)} if series else open_all(output), arrays, step, words, time)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".plot-", dir=file.parent) as folder:
@@ -65,7 +73,7 @@ def plot(
             if suffix in ANIMATIONS:
                 _animate(selection, draft)
             else:
-                sheet.draw(selection, step is not None)[0].savefig(draft)
+                sheet.draw(selection, (step, time) != (None, None))[0].savefig(draft)
             draft.replace(file)
     except (OSError, subprocess.CalledProcessError) as error:
         raise RunError(f"Cannot write {file}: {error}") from None

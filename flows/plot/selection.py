@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import xarray
 from numpy.typing import NDArray
-from ti_flows.messages import JobError, suggest
+from ti_flows.batch.choosing import check_saved, narrowed, saved_arrays, swept
+from ti_flows.messages import JobError
+from ti_flows.plot.timeline import Timeline
 
 MOST_POINTS = 48
 MOST_ARRAYS = 12
@@ -36,10 +38,16 @@ End = tuple[Point, NDArray[np.float64]]
 
 
 @dataclass(frozen=True)
+class Saved:
+    array: xarray.DataArray
+    """It has no `step` if it was saved once."""
+    timeline: Timeline
+
+
+@dataclass(frozen=True)
 class Selection:
     title: str
-    arrays: dict[str, xarray.DataArray]
-    steps: list[int]
+    arrays: dict[str, Saved]
     points: list[Point]
     """A single run is one point with no params."""
     columns: int | None
@@ -48,35 +56,18 @@ class Selection:
     """By array, what to draw against a param, if that is more than the ends of `points`."""
 
 
-def _matches(label: Any, text: str) -> bool:
-    try:
-        return bool(label == float(text))
-    except ValueError:
-        return str(label).replace(" ", "") == text.replace(" ", "")
-
-
-def _swept(data: xarray.Dataset) -> list[str]:
-    names = (str(name) for name, coordinate in data.coords.items() if set(coordinate.dims) & set(data.status.dims))
-    return [name for name in names if name != "status"]
-
-
-def _narrowed(data: xarray.Dataset, word: str) -> xarray.Dataset:
-    name, equals, text = word.partition("=")
-    if not equals:
-        raise JobError(f"'{word}' is not of the form PARAM=VALUE. To choose an array, write --array {word}.")
-    if name not in _swept(data):
-        raise JobError(f"'{name}' is not a swept param of this output.{suggest(name, _swept(data))}")
-    labels = data[name].values.tolist()
-    if not (found := [k for k, label in enumerate(labels) if _matches(label, text)]):
-        raise JobError(
-            f"No point has {word}. Its values are {', '.join(map(str, labels[:20]))}{', ...' * (len(labels) > 20)}."
-        )
-    return data.isel({data[name].dims[0]: found})
+def saved_in(series: Mapping[str, xarray.Dataset]) -> dict[str, tuple[str, str]]:
+    """The series and the array that each name stands for. Those that were saved once come last."""
+    found = [(of, name) for of, data in series.items() if data.sizes.get("step") for name in saved_arrays(data)]
+    names: dict[str, tuple[str, str]] = {}
+    for of, name in sorted(found, key=lambda each: "step" not in series[each[0]][each[1]].dims):
+        names[f"{of}/{name}" if name in names else name] = of, name
+    return names
 
 
 def _points(data: xarray.Dataset) -> list[Point]:
     dims = [str(dim) for dim in data.status.dims]
-    varying = [name for name in _swept(data) if data[name].size > 1]
+    varying = [name for name in swept(data) if data[name].size > 1]
     indices = list(itertools.product(*map(range, data.status.shape)))
     points = []
     for position in spread(len(indices), MOST_POINTS):
@@ -86,21 +77,34 @@ def _points(data: xarray.Dataset) -> list[Point]:
     return points
 
 
-def select(data: xarray.Dataset, arrays: Sequence[str], step: int | None, words: Sequence[str]) -> Selection:
-    """The steps end at `step`."""
-    saved = [str(name) for name, array in data.data_vars.items() if array.size]
-    if not saved:
-        raise JobError("There are no snapshots to draw. A job keeps them with `save`.")
-    for name in arrays:
-        if name not in saved:
-            raise JobError(f"No array named '{name}' was saved.{suggest(name, saved)}")
-    steps: list[int] = data.step.values.tolist()
+def _check_end(chosen: Sequence[Saved], step: int | None, time: float | None) -> None:
+    steps = np.concatenate([each.timeline.steps for each in chosen])
     if step is not None and step not in steps:
-        nearest = min(steps, key=lambda each: abs(each - step))
+        nearest = min(steps.tolist(), key=lambda each: abs(each - step))
         raise JobError(f"There is no snapshot of step {step}. The nearest is of step {nearest}.")
-    for word in words:
-        data = _narrowed(data, word)
-    points, names, notes = _points(data), arrays or saved[:MOST_ARRAYS], list(words)
+    if time is not None and not chosen[0].timeline.has_clock:
+        raise JobError("This job has no `clock`, so its snapshots have no time. Choose one with --step.")
+    if time is not None and not np.isfinite(time):
+        raise JobError(f"The time must be a finite number, not {time}.")
+
+
+def select(
+    series: Mapping[str, xarray.Dataset],
+    arrays: Sequence[str] = (),
+    step: int | None = None,
+    words: Sequence[str] = (),
+    time: float | None = None,
+) -> Selection:
+    """`series` are those of one output, by name. The snapshots end at `step`, or at the one nearest to `time`."""
+    if not (saved := saved_in(series)):
+        raise JobError("There are no snapshots to draw. A job keeps them with `save`.")
+    check_saved(arrays, saved)
+    series = {of: narrowed(series[of], words) for of in dict.fromkeys(of for of, _ in saved.values())}
+    timelines = {of: Timeline(data, step, time) for of, data in series.items()}
+    names, data = arrays or list(saved)[:MOST_ARRAYS], next(iter(series.values()))
+    chosen = {name: Saved(series[of][own], timelines[of]) for name in names for of, own in [saved[name]]}
+    _check_end(list(chosen.values()), step, time)
+    points, notes = _points(data), list(words)
     if len(points) < data.status.size:
         notes.append(f"{len(points)} of {data.status.size:,} points")
     if not arrays and len(names) < len(saved):
@@ -111,8 +115,7 @@ def select(data: xarray.Dataset, arrays: Sequence[str], step: int | None, words:
     is_table = len(extents) > 1 and extents[-1] <= 10 and len(points) == data.status.size
     return Selection(
         title=", ".join(filter(None, [data.attrs.get("title"), *notes])),
-        arrays={name: data[name] for name in names},
-        steps=steps if step is None else steps[: steps.index(step) + 1],
+        arrays=chosen,
         points=points,
         columns=extents[-1] if is_table else None,
     )

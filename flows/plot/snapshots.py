@@ -6,16 +6,17 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import xarray
 from numpy.typing import NDArray
-from ti_flows.plot.selection import Point
+from ti_flows.batch.choosing import DIRECTIONS, WIDEST_ELEMENT, units_of
+from ti_flows.messages import with_units
+from ti_flows.plot.selection import Point, Saved
+from ti_flows.plot.timeline import nearest
 
 Numbers = NDArray[np.float64]
 
 _MOST_CELLS = 512  # along an axis
 _MOST_PARTICLES = 50_000
 _MOST_SAMPLES = 4000  # on a line
-_WIDEST_ELEMENT = 4
 
 
 class Kind(enum.Enum):
@@ -41,56 +42,109 @@ def span(samples: Iterable[Numbers]) -> tuple[float, float]:
     return float(low), float(high)
 
 
+def _direction(dim: str) -> int | None:
+    return DIRECTIONS.get(dim.lower())
+
+
 class Snapshots:
-    def __init__(self, name: str, array: xarray.DataArray) -> None:
-        self._array = array.variable
-        own = [str(dim) for dim in array.dims[array.dims.index("step") + 1 :]]
-        self._index: dict[str, Any] = {dim: 0 for dim in own if array.sizes[dim] == 1}
+    def __init__(self, name: str, saved: Saved) -> None:
+        self._array, self.timeline = saved.array, saved.timeline
+        self.is_fixed = "step" not in self._array.dims
+        """Whether it was saved once."""
+        sizes = self._array.sizes
+        own = [str(dim) for dim in sizes if dim != "step" and dim not in self._array.status.dims]
+        self._index: dict[str, Any] = {dim: 0 for dim in own if sizes[dim] == 1}
         self.dims = [dim for dim in own if dim not in self._index]
-        self.extents = [array.sizes[dim] for dim in self.dims]
         self._elements: list[str] = []
         self.name = self.label = name
-        if len(self.dims) == 2 and self.extents[1] <= 3:
+        slices = ""
+        if len(self.dims) == 2 and sizes[self.dims[1]] <= 3 and not self._is_space(self.dims[1]):
             self.kind = Kind.PARTICLES
-            self._index |= {self.dims[0]: _thinned(self.extents[0], _MOST_PARTICLES), self.dims[1]: slice(2)}
+            self._index |= {self.dims[0]: _thinned(sizes[self.dims[0]], _MOST_PARTICLES), self.dims[1]: slice(2)}
         elif len(self.dims) >= 2:
             self.kind = Kind.GRID
-            self._take_plane()
-        elif math.prod(self.extents) > _WIDEST_ELEMENT:
+            slices = self._take_plane()
+        elif self.dims and sizes[self.dims[0]] > WIDEST_ELEMENT:
             self.kind = Kind.PROFILE
-            self._index[self.dims[0]] = _thinned(self.extents[0], _MOST_SAMPLES)
+            self._index[self.dims[0]] = _thinned(sizes[self.dims[0]], _MOST_SAMPLES)
         else:
             self.kind = Kind.SCALARS
-        if units := array.attrs.get("units"):
+        if units := units_of(self._array):
             self.label += f" ({units})"
+        self.label += slices
 
-    def _take_plane(self) -> None:
-        """Leaves two `dims`, the vertical one first."""
-        sizes = dict(zip(self.dims, self.extents, strict=True))
-        while len(self.dims) > 2 and sizes[self.dims[-1]] <= _WIDEST_ELEMENT:
+    def _is_space(self, dim: str) -> bool:
+        return _direction(dim) is not None or dim in self._array.coords
+
+    def _take_plane(self) -> str:
+        """Leaves two `dims`, the vertical one first. Gives words for where the plane cuts the others."""
+        sizes, slices = self._array.sizes, ""
+        while len(self.dims) > 2 and sizes[self.dims[-1]] <= WIDEST_ELEMENT and not self._is_space(self.dims[-1]):
             self._elements.append(self.dims.pop())
         if self._elements:
             self.label = f"|{self.label}|"
-        plane = ["y", "x"] if {"x", "y"} <= set(self.dims) else self.dims[:2]
+        level = [dim for dim in self.dims if _direction(dim) in (0, 1)]
+        plane = level if len(level) == 2 else self.dims[:2]
         for dim in self.dims:
             self._index[dim] = _thinned(sizes[dim], _MOST_CELLS) if dim in plane else sizes[dim] // 2
-            self.label += "" if dim in plane else f", {dim}={self._index[dim]}"
-        self.dims = plane[::-1] if plane[0] == "x" or plane[1] == "y" else plane
-        self.extents = [sizes[dim] for dim in self.dims]
+            if dim not in plane:
+                at = self._array[dim][self._index[dim]] if self._array[dim].ndim == 1 else None
+                slices += f", {dim}={f'[{self._index[dim]}]' if at is None else with_units(float(at), units_of(at))}"
+        first, second = (0.5 if (direction := _direction(dim)) is None else direction for dim in plane)
+        self.dims = plane[::-1] if first < second else plane
+        return slices
 
-    @property
-    def positions(self) -> NDArray[np.int64]:
-        """Of a profile's numbers."""
-        return np.arange(0, self.extents[0], self._index[self.dims[0]].step)
+    def axis_label(self, dim: str) -> str:
+        units = units_of(self._array[dim]) if dim in self._array.coords else None
+        return f"{dim} ({units})" if units else dim
 
-    def at(self, point: Point, row: int) -> Numbers:
-        chosen = self._array.isel(self._index | point.index | {"step": row}).load()
-        if self.kind is not Kind.GRID:
-            return np.asarray(chosen.values, np.float64)
-        values = np.asarray(chosen.transpose(*self.dims, ...).values, np.float64)
+    def units_along(self, dim: str) -> str | None:
+        """None if it has no coordinates."""
+        return (units_of(self._array[dim]) or "") if dim in self._array.coords else None
+
+    def coordinates(self, point: Point, dim: str) -> Numbers | None:
+        """All of them, before thinning. A point of a sweep that has a smaller array than others has fewer."""
+        if dim not in self._array.coords:
+            return None
+        values = np.asarray(self._array[dim].variable.isel(point.index, missing_dims="ignore").values, np.float64)
+        return finite if (finite := values[np.isfinite(values)]).size else None
+
+    def size(self, dim: str) -> int:
+        return self._array.sizes[dim]
+
+    def thinning(self, dim: str) -> slice:
+        thinned: slice = self._index[dim]
+        return thinned
+
+    def moment_of(self, point: Point, moment: float) -> float | None:
+        """That of the snapshot that stands for a moment."""
+        row = None if self.is_fixed else self._row(point, moment)
+        rows, moments = self.timeline.of(point.index)
+        return None if row is None else float(moments[np.searchsorted(rows, row)])
+
+    def _row(self, point: Point, moment: float) -> int | None:
+        rows, moments = self.timeline.of(point.index)
+        if not rows.size or (point.params and point.status != "finished" and moment > moments[-1]):
+            return None
+        position = nearest(moments, moment)
+        if point.params and point.status == "finished" and not self.timeline.has_clock:
+            # A point that its flag ended lacks the later steps of the others. Reading those costs nothing.
+            while position and np.isnan(self._read(point, int(rows[position]))).all():
+                position -= 1
+        return int(rows[position])
+
+    def _read(self, point: Point, row: int | slice) -> Numbers:
+        chosen = self._array.variable.isel(self._index | point.index | {"step": row}, missing_dims="ignore").compute()
+        return np.asarray((chosen.transpose(*self.dims, ...) if self.kind is Kind.GRID else chosen).values, np.float64)
+
+    def at(self, point: Point, moment: float) -> Numbers:
+        row = 0 if self.is_fixed else self._row(point, moment)
+        values = self._read(point, row or 0) * (math.nan if row is None else 1)
         return np.hypot.reduce(values.reshape(*values.shape[:2], -1), axis=2) if self._elements else values
 
-    def history(self, point: Point, rows: int) -> Numbers:
-        """Of scalars: a column for each, through the first `rows` snapshots."""
-        chosen = self._array.isel(self._index | point.index | {"step": slice(rows)})
-        return np.asarray(chosen.values, np.float64).reshape(rows, -1)
+    def history(self, point: Point) -> tuple[Numbers, Numbers]:
+        """Of scalars: the moments, and a column for each number."""
+        rows, moments = self.timeline.of(point.index)
+        values = self._read(point, slice(rows[-1] + 1 if rows.size else 1))
+        values = np.tile(values, (len(self.timeline.steps), 1)) if self.is_fixed else values.reshape(len(values), -1)
+        return moments, values[rows]

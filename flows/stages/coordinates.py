@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
+from ti_flows import store
 from ti_flows.job import Job
 from ti_flows.messages import suggest
 from ti_flows.stages.inputs import Inputs, same_labels, same_units
@@ -16,9 +17,11 @@ def resolve(job: Job, inputs: Inputs, sizes: Mapping[str, int]) -> dict[str, Lab
         if dim not in known:
             advice = suggest(dim, known) or " Name an array's axes with `dims`."
             raise job.where(f"coords.{dim}").error(f"no array has the dimension '{dim}'.{advice}")
-    resolved = {}
+    resolved, names = {}, {"step", *sizes, *(name for save in job.saves for name in (*save.arrays, *save.once))}
     for dim, size in sizes.items():
         given = job.coords.get(dim)
+        if not given and [store.folded(name) for name in names].count(store.folded(dim)) > 1:
+            continue  # On some disks its coordinates would share a folder, and the job did not ask for them.
         labels = _given(job, inputs, dim, size) or next((own for _, own in _own(job, inputs, dim, size)), None)
         if labels:
             values = labels.values.astype(labels.values.dtype.newbyteorder("="))
@@ -57,13 +60,9 @@ def _given(job: Job, inputs: Inputs, dim: str, size: int) -> Labels | None:
                 f"{file.location} has the shape {list(file.shape)}, but the dimension '{dim}' has {size:,} entries."
             )
         labels = Labels(file.read(np.dtype(np.float64) if file.dtype.kind == "b" else file.dtype), file.source.units)
-    elif (given := job.coords.get(dim)) and (given.start is not None or given.step is not None):
-        start, step = (
-            default if amount is None else job.number(amount, f"the {key} of {dim}", job.where(f"coords.{dim}.{key}"))
-            for key, amount, default in (("start", given.start, 0.0), ("step", given.step, 1.0))
-        )
-        if step == 0:
-            raise job.where(f"coords.{dim}.step").error(f"the step of {dim} is 0.")
+    elif (given := job.coords.get(dim)) and given.start is not None and given.step is not None:
+        start = job.number(given.start, f"the start of {dim}", job.where(f"coords.{dim}.start"))
+        step = job.number(given.step, f"the step of {dim}", job.where(f"coords.{dim}.step"))
         with np.errstate(over="ignore"):
             labels = Labels(start + step * np.arange(size))
     else:

@@ -13,7 +13,7 @@ PACKAGE = ROOT / "scripts/importable/ti_flows"
 ORDER = {
     "ti_flows": [
         "messages locks", "markdown store", "pins stepping", "job gpus", "results progress", "errors", "stages",
-        "batch", "plot", "orchestration", "launch tasks", "api", "cli", "__main__",
+        "batch", "plot export", "orchestration", "launch tasks", "api", "cli", "__main__",
     ],
     "ti_flows.store": ["errors", "format", "backends", "reading", "writing"],
 }  # fmt: skip

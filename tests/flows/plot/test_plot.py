@@ -44,7 +44,7 @@ def outputs(tmp_path_factory):
 
 
 def drawn(output, array, step=None, words=()):
-    chosen = selection.select(ti_flows.open(output), [array], step, words)
+    chosen = selection.select({"series": ti_flows.open(output)}, [array], step, words)
     return sheet.draw(chosen, step is not None)[0]
 
 
@@ -156,7 +156,7 @@ def curves(values, **swept):
     coords = {"step": np.arange(values.shape[-1]), **swept}
     status = np.where(np.isnan(values[..., -1]), "failed", "finished")
     data = xarray.Dataset({"mass": ((*swept, "step"), values)}, coords | {"status": (tuple(swept), status)})
-    return sheet.draw(selection.select(data, [], None, []), False)[0]
+    return sheet.draw(selection.select({"series": data}), False)[0]
 
 
 def test_a_conserved_quantity_is_level_and_a_small_drift_is_not():

@@ -10,7 +10,6 @@ import pytest
 import ti_flows
 import xarray
 from ti_flows import store
-from ti_flows.job.model import Coordinate
 from ti_flows.messages import Where
 from ti_flows.stages import coordinates
 from ti_flows.stages.files import open_input
@@ -34,8 +33,8 @@ def survey(engine="h5netcdf", **options):
 def job(location=None, coords=None, **keys):
     depth = {"dtype": "f64", "dims": ["y", "x"], **({"from": location} if location else {"shape": [3, 4]}), **keys}
     arrays = {"state": {"dtype": "u32", "shape": [1]}, "depth": depth}
-    keys = {"kernels": "counter.py", "arrays": arrays, "step": "advance(state, 1)", "steps": 1}
-    return replace(ti_flows.load(keys), coords=coords or {})
+    keys = {"kernels": "counter.py", "arrays": arrays, "step": "advance(state, 1)", "steps": 1, "coords": coords}
+    return ti_flows.load(keys)
 
 
 def read(location, name="depth"):
@@ -153,11 +152,11 @@ def test_a_doubtful_table_is_refused_at_its_line(folder, content, message):
 
 def test_coords_come_from_arithmetic_or_a_file_and_win_over_an_inputs(folder):
     Path("grid.csv").write_text("y (km)\n3\n2\n1\n")
-    agreeing = job(survey(), {"x": Coordinate("10 / 2", 10), "y": Coordinate(source="grid.csv")})
+    agreeing = job(survey(), {"x": {"start": "10 / 2", "step": 10}, "y": {"from": "grid.csv"}})
     labels = coordinates.resolve(agreeing, Inputs(agreeing), SIZES)
     assert (list(labels["x"].values), list(labels["y"].values), labels["y"].units) == (list(X), [3, 2, 1], "km")
     assert list(coordinates.warnings(agreeing, Inputs(agreeing), SIZES)) == []
-    shifted = job("survey.nc", {"x": Coordinate(0, 10, units="m")})
+    shifted = job("survey.nc", {"x": {"start": 0, "step": 10, "units": "m"}})
     [warning] = coordinates.warnings(shifted, Inputs(shifted), SIZES)
     assert "x runs from 0 to 30 m, but in the input of depth from 5 to 35 m" in warning
 
@@ -165,9 +164,9 @@ def test_coords_come_from_arithmetic_or_a_file_and_win_over_an_inputs(folder):
 @pytest.mark.parametrize(
     ("coords", "message"),
     [
-        ({"xx": Coordinate(0, 1)}, "no array has the dimension 'xx'. Did you mean 'x'"),
-        ({"y": Coordinate(source="survey.nc/x")}, r"has the shape \[4\], but the dimension 'y' has 3 entries"),
-        ({"y": Coordinate(0, "1 - 1")}, "the step of y is 0"),
+        ({"xx": {"start": 0, "step": 1}}, "no array has the dimension 'xx'. Did you mean 'x'"),
+        ({"y": {"from": "survey.nc/x"}}, r"has the shape \[4\], but the dimension 'y' has 3 entries"),
+        ({"y": {"start": 0, "step": 1e308}}, r"the coordinate y is inf at \[2\]"),
     ],
 )
 def test_coords_that_do_not_fit_are_refused(folder, coords, message):
@@ -178,7 +177,7 @@ def test_coords_that_do_not_fit_are_refused(folder, coords, message):
 
 
 def test_a_workers_copy_has_the_values_and_the_coordinates(folder):
-    loaded = job(survey(), {"y": Coordinate(source="survey.nc/y")})
+    loaded = job(survey(), {"y": {"from": "survey.nc/y"}})
     here = Inputs(loaded)
     Path("a.npz").write_bytes(here.opened["depth"].pack())
     Path("b.npz").write_bytes(here.axes["y"].pack())

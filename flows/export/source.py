@@ -1,0 +1,78 @@
+"""What is exported: a series of a run, or of a sweep's points, as a Dataset that is read only as it is written."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import xarray
+from ti_flows import store
+from ti_flows.batch.choosing import narrowed
+from ti_flows.batch.dataset import open_output
+from ti_flows.batch.manifest import read_manifest
+from ti_flows.errors import JobError, RunError
+from ti_flows.store.reading.presence import missing_chunk
+
+
+@dataclass(frozen=True)
+class Source:
+    data: xarray.Dataset
+    series: str
+    location: str
+    """Of the run, of the sweep, or of the one point that was chosen."""
+    heads: Mapping[str, store.Head]
+    """Of each store that is read, from before it was opened."""
+
+    @property
+    def is_sweep(self) -> bool:
+        return bool(self.data.status.dims)
+
+    def check_unharmed(self, arrays: Sequence[str]) -> None:
+        """Zarr reads a chunk that is not there as NaN or 0, and an export must not pass that on as a result."""
+        for output, before in self.heads.items():
+            after = store.read_head(output)
+            if after is None or (after.epoch, after.origin) != (before.epoch, before.origin):
+                raise RunError(f"{output} was started again during the export. Export it again.")
+            if key := missing_chunk(output, self.series, arrays):
+                raise RunError(f"{output} is damaged: {key} is missing. `ti-flows verify` tells more.")
+
+
+def open_source(output: str, series: str, words: Sequence[str]) -> Source:
+    location = store.absolute(output)
+    outputs = [location]
+    if manifest := read_manifest(location):
+        whole = open_output(location, series)
+        folders = xarray.DataArray(np.reshape(manifest.folders, whole.status.shape), whole.status.coords)
+        chosen = narrowed(xarray.Dataset({"folder": folders}), words).folder.values
+        outputs = [store.join(location, folder) for folder in chosen.flat]
+        if len(outputs) == 1:  # Its own store has its own shapes, steps and dtypes.
+            location, words = outputs[0], ()
+    heads = {each: head for each in outputs if (head := store.read_head(each))}
+    return Source(narrowed(open_output(location, series, chunks=None), words), series, location, heads)
+
+
+def with_steps(data: xarray.Dataset, steps: str) -> xarray.Dataset:
+    """`steps` is N, `last`, or FIRST:LAST:EVERY with any part left out."""
+    saved = data.step.values
+    if steps == "last":
+        return data.isel(step=slice(-1, None))
+    if not re.fullmatch(r"\d{1,18}|\d{0,18}:\d{0,18}(:0*[1-9]\d{0,17})?", steps):
+        raise JobError(f"--steps is '{steps}'. Give one step, `last`, FIRST:LAST or FIRST:LAST:EVERY, as in 0:500:100.")
+    first, last, every = [*steps.split(":"), ""][:3] if ":" in steps else (steps, steps, "")
+    start = int(first or 0)
+    rows = np.flatnonzero(
+        (saved >= start) & (saved <= int(last or saved[-1])) & ((saved - start) % int(every or 1) == 0)
+    )
+    if not rows.size:
+        nearest = saved[np.abs(saved - start).argmin()]
+        raise JobError(f"There is no snapshot among the steps {steps}. The nearest is of step {nearest}.")
+    is_run = rows[-1] - rows[0] + 1 == len(rows)  # Zarr reads a slice much faster than a list.
+    return data.isel(step=slice(rows[0], rows[-1] + 1) if is_run else rows)
+
+
+def has_time_axis(data: xarray.Dataset) -> bool:
+    """Whether `time` can stand in for `step`."""
+    if "time" not in data.coords or data["time"].dims != ("step",):
+        return False
+    times = data["time"].values
+    return bool(np.isfinite(times).all() and (np.diff(times) > 0).all())
