@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.representer import SafeRepresenter
 from ti_flows.job import limits, params
 from ti_flows.job.model import (
     SERIES,
@@ -56,12 +57,19 @@ def describe(job: Job) -> dict[str, Any]:
 def to_yaml(job: Job) -> str:
     """A job without a `model` keeps the spelling of the first stores, in which true is 1."""
     yaml = YAML(typ="safe", pure=True)
+    yaml.Representer = _Representer
     yaml.default_flow_style = None
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.width = 10_000
     text = io.StringIO()
     yaml.dump(describe(job if job.model else replace(job, param_types={})), text)
     return text.getvalue()
+
+
+class _Representer(SafeRepresenter):
+    def represent_scalar(self, tag: Any, value: Any, style: Any = None, anchor: Any = None) -> Any:
+        """The library would write `{text: ??}`, which it cannot read."""
+        return super().represent_scalar(tag, value, "'" if value.startswith(("?", ":")) else style, anchor)
 
 
 def _param(value: Param) -> Any:

@@ -21,6 +21,8 @@ COMPLETE = "blanks are refused"
 
 It tells a form with a blank from a caller of the API, who names only the params that change. No param has such a name.
 """
+UNTIL_TIME = "until_time"
+"""The field for `until.time`, which must be named like a Python argument."""
 _HOW_TO_TYPE = "Every box needs a value, written like 20, 0.5, 1e-4 or [0, -9.8]."
 
 
@@ -31,27 +33,48 @@ def form(job: Job, whole: Collection[str]) -> Schema:
     fields: dict[str, Schema] = {}
     if params := {name: value for name, value in job.params.items() if name not in swept}:
         fields["params"] = _params(job, params, whole) | _help(sweep, _HOW_TO_TYPE)
-    going_on = job.schedule and job.schedule.mode == "continue"
-    steps = (
-        f"Steps to {'add to' if going_on else 'run in'} each point." if sweep else "Steps to add." if going_on else ""
-    )
-    fields["steps"] = _count(job.steps, limits.STEPS) | _help("" if params else sweep, steps, job.comments.get("steps"))
+    for name, (box, meaning) in _ends(job).items():
+        intro = "" if fields else sweep
+        fields[name] = box | _help(intro, meaning, job.comments.get(key_of(name)))
     if SEED not in swept:
         meaning = job.comments.get(SEED) or f"Starts the random numbers. From 0 to {limits.SEED}."
         fields[SEED] = _count(job.seed, limits.SEED) | _help(meaning)
     return _object(fields) | {"title": "Parameters", "required": list(fields)} | _help(sweep)
 
 
+def key_of(field: str) -> str:
+    """The job's key for a field of the form."""
+    return "until.time" if field == UNTIL_TIME else field
+
+
+def _ends(job: Job) -> dict[str, tuple[Schema, str]]:
+    """The boxes that say when a run ends, with their help. Arithmetic gets none, because it follows the params."""
+    going_on = job.schedule and job.schedule.mode == "continue"
+    each = f" {'to' if going_on else 'in'} each point" if job.sweep else ""
+    ends = {}
+    if not job.steps_formula and (job.steps < limits.STEPS or not job.until):
+        meaning = f"{'The most steps' if job.until else 'Steps'} to {'add' if going_on else 'run'}{each}."
+        ends["steps"] = _count(job.steps, limits.STEPS), meaning if going_on or job.sweep or job.until else ""
+    if job.until and isinstance(job.until.time, int | float):
+        meaning = f"Simulated time to {'add' if going_on else 'reach'}{each}."
+        ends[UNTIL_TIME] = _json_box({"type": "number"}) | {"default": job.until.time}, meaning
+    return ends
+
+
 def _params(job: Job, params: Mapping[str, Param], whole: Collection[str]) -> Schema:
     fields = {}
     for name, value in params.items():
-        box = _json_box(_type(value, name in whole))
-        fields[name] = box | {"default": plain(value)} | _help(job.comments.get(f"params.{name}"))
+        box = _json_box(_type(value, name in whole)) | {"default": plain(value)}
+        if isinstance(value, str):
+            box = {"type": "string", "maxLength": limits.TEXT_CHARACTERS, "default": value}
+        elif job.param_types.get(name) is bool and value in (0, 1):  # Callers of the API may still send 1 and 0.
+            box = _json_box({"type": ["boolean", box["then"]["type"]]}) | {"default": bool(value)}
+        fields[name] = box | _help(job.comments.get(f"params.{name}"))
     return _object(fields) | {
-        "default": {name: plain(value) for name, value in params.items()} | {COMPLETE: True},
+        "default": {name: field["default"] for name, field in fields.items()} | {COMPLETE: True},
         "patternProperties": {f"^{COMPLETE}$": {"const": True}},
         "if": {"required": [COMPLETE]},
-        "then": {"required": list(params)},
+        "then": {"required": [name for name, value in params.items() if value != ""]},
     }
 
 
@@ -81,18 +104,18 @@ def _type(value: Param, whole: bool) -> Schema:
 
 
 def overrides(schema: Schema, given: Mapping[str, Any], note: Callable[[str], None]) -> dict[str, Any]:
-    """A run's `params`, `steps` and `seed` as overrides of the job. What is missing is refused, or told to `note`.
+    """A run's values as overrides of the job. What is missing is refused, or told to `note`.
 
     The server refuses a blank first, unless its check was switched off or the deployment's form has no such rule.
     """
     params = dict(given.get("params") or {})
     is_complete = params.pop(COMPLETE, False)
     values = {f"params.{name}": value for name, value in params.items()}
-    values |= {name: given.get(name) for name in ("steps", SEED)}
+    values |= {key_of(name): given.get(name) for name in ("steps", UNTIL_TIME, SEED)}
     values = {key: value for key, value in values.items() if value is not None}
-    fields = dict(schema["properties"])
+    fields = {key_of(name): field for name, field in schema["properties"].items()}
     fields |= {f"params.{name}": field for name, field in fields.pop("params", {}).get("properties", {}).items()}
-    missing = {key: field["default"] for key, field in fields.items() if key not in values}
+    missing = {key: field["default"] for key, field in fields.items() if key not in values and field["default"] != ""}
     if missing and is_complete:
         raise JobError(f"The form gave no value for {', '.join(missing)}. Nothing was run.")
     if missing:

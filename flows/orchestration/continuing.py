@@ -9,13 +9,13 @@ from ti_flows import store
 from ti_flows.batch.checked import Checked
 from ti_flows.batch.manifest import read_manifest
 from ti_flows.job import Job
-from ti_flows.job.model import SEED, Value, canonical
+from ti_flows.job.model import SEED, Param, canonical
 from ti_flows.results import Result
 from ti_flows.store.backends.locations import open_backend
 from ti_flows.store.reading.heads import read_attempt
 
 
-def _values(job: Job) -> dict[str, Value]:
+def _values(job: Job) -> dict[str, Param]:
     return {name: canonical(value) for name, value in job.params.items()} | {SEED: job.seed}
 
 
@@ -28,7 +28,7 @@ def output_for(job: Job, usual: Job) -> str:
     return store.join(job.output, f"values-{digest[:12]}")
 
 
-def _holds(output: str, values: Mapping[str, Value]) -> bool:
+def _holds(output: str, values: Mapping[str, Param]) -> bool:
     if manifest := read_manifest(output):
         return manifest.fixed == values
     head = store.read_head(output)

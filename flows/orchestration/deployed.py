@@ -42,11 +42,17 @@ def described_job(schema: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @flow(persist_result=False)
-def deployed(params: dict[str, Any] | None = None, steps: int | None = None, seed: int | None = None) -> State[Any]:
+def deployed(
+    params: dict[str, Any] | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    until_time: float | None = None,
+) -> State[Any]:
+    given = {"params": params, "steps": steps, "seed": seed, form.UNTIL_TIME: until_time}
     stop = StopRequest()
     internals.hide_echoes_of_states()
     with _messages_in_the_runs_log(), on_signals((signal.SIGHUP, *WARNING_SIGNALS), stop.ask):
-        return Ending(lambda: _run({"params": params, "steps": steps, "seed": seed}, stop), stop).state()
+        return Ending(lambda: _run(given, stop), stop).state()
 
 
 class _Relay(logging.Handler):

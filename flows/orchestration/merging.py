@@ -10,6 +10,7 @@ from prefect.client.schemas.objects import DeploymentSchedule
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from ti_flows.job import Job, load
+from ti_flows.job.form import key_of
 from ti_flows.messages import JobError, counted
 
 SLUG = "job-file"
@@ -55,11 +56,15 @@ def merged_defaults(old: DeploymentResponse, job: Job, form: Mapping[str, Any], 
 
 def _fits(job: Job, form: Mapping[str, Any], key: str, value: Any) -> bool:
     try:
-        load(job, {key: value})
+        load(job, {key_of(key): value})
     except JobError:
         return False
     field = form["properties"].get("params", {}).get("properties", {}).get(key.removeprefix("params."), {})
-    return field.get("then", {}).get("type") != "integer" or (isinstance(value, int | float) and value == int(value))
+    if isinstance(value, str) != (field.get("type") == "string"):
+        return False
+    return "integer" not in field.get("then", {}).get("type", "") or (
+        isinstance(value, int | float) and value == int(value)
+    )
 
 
 def timing_of(described: Mapping[str, Any]) -> Timing | None:

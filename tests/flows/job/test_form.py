@@ -3,6 +3,8 @@ import pytest
 import ti_flows
 from ti_flows.job import form
 
+from tests.flows.job.jobs import job_with
+
 JOB = """
 # About the whole job.
 seed: 1
@@ -74,3 +76,41 @@ def test_a_value_that_is_missing_when_the_run_starts_is_refused_or_named(schema)
     some = given | {"params": {"n": 2, "marked": 0, "g": [0, 1]}}
     assert "params.dt" not in form.overrides(schema, some, notes.append)
     assert "params.dt=0.1" in notes[0]
+
+
+def test_text_true_and_the_time_to_reach_go_through_the_form(folder):
+    job = job_with(
+        folder,
+        """
+        params:
+          label: "run #1"  # names the run
+          wrap: true
+        clock: time
+        until:
+          time: 60  # seconds
+        steps:
+        """,
+    )
+    schema = form.form(job, ())
+    fields, given = schema["properties"], defaults(schema)
+    assert list(fields) == ["params", "until_time", "seed"]
+    assert fields["until_time"]["description"] == "Simulated time to reach. seconds"
+    assert fields["params"]["properties"]["label"]["description"] == "names the run"
+    assert given["params"]["wrap"] is True
+    assert ti_flows.load(job, form.overrides(schema, given, print)) == job
+
+    validator = jsonschema.Draft202012Validator(schema)
+    typed = given | {"params": given["params"] | {"label": "007", "wrap": False}, "until_time": 1e-3}
+    changed = ti_flows.load(job, form.overrides(schema, typed, print))
+    assert (changed.params, changed.until.time) == ({"label": "007", "wrap": 0}, 1e-3)
+    assert validator.is_valid(typed) and validator.is_valid(given | {"params": {"wrap": 1}})
+    assert not any(map(validator.is_valid, [given | {"params": {"label": 7}}, given | {"until_time": "n"}]))
+    with pytest.raises(ti_flows.JobError, match=r"no value for until\.time"):
+        form.overrides(schema, given | {"until_time": None}, print)
+
+
+def test_steps_that_are_arithmetic_follow_the_params_of_the_form(folder):
+    job = job_with(folder, "params: {dt: 0.1}\nsteps: 3 / dt")
+    schema = form.form(job, ())
+    assert list(schema["properties"]) == ["params", "seed"]
+    assert ti_flows.load(job, form.overrides(schema, defaults(schema) | {"params": {"dt": 0.5}}, print)).steps == 6

@@ -101,7 +101,7 @@ def test_files_as_people_save_them_give_the_same_job(folder, save):
         ("steps: 4", "steps: 2.5", "heat.yaml:15: steps must be a whole number"),
         ("steps: 4", "steps: -1", "heat.yaml:15: steps must be a whole number"),
         ("steps: 4", "steps: 4\nsteps: 5", "heat.yaml:16: 'steps' is given twice; the first is at heat.yaml:15"),
-        ("steps: 4", "", "the job needs the key 'steps'"),
+        ("steps: 4", "", "the job needs the key 'steps' or 'until'"),
         ("name: heat", "arch: cudda", "heat.yaml:2: unknown arch 'cudda'. Did you mean 'cuda'?"),
         ("name: heat", "name: ../up", "heat.yaml:2: name must be"),
         ("0.2", ".nan", "heat.yaml:6: params.alpha must be a finite number"),
