@@ -20,6 +20,12 @@ BLOCK_BYTES = 8 << 20
 _CHUNK_BYTES = 1 << 20
 _MARK = "ti_flows_export"
 _LONG_NAMES = {"time": "simulated time", "step": "step number", "status": "state of the run"}
+_DATED = {"standard_name": "time", "axis": "T", "calendar": "standard", "units_metadata": "leap_seconds: none"}
+# Other coordinates get no `axis`, since CF's tools would take them for longitudes and latitudes.
+_GEOGRAPHIC = {
+    "degrees_east": {"standard_name": "longitude", "axis": "X"},
+    "degrees_north": {"standard_name": "latitude", "axis": "Y"},
+}
 
 
 def mark_of(file: Path) -> object:
@@ -32,8 +38,8 @@ def mark_of(file: Path) -> object:
 
 
 def write(data: xarray.Dataset, file: Path, mark: str, attributes: Mapping[str, str]) -> None:
-    """CF's tools look for time as a dimension, so it takes the place of `step` where it can."""
-    record = "time" if has_time_axis(data) else "step"
+    """CF takes only a time that is counted from a date for a dimension. Such a one takes the place of `step`."""
+    record = "time" if has_time_axis(data) and " since " in (units_of(data["time"]) or "") else "step"
     if not data.status.dims:
         data = data.drop_vars("status")
     made = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} ti-flows export"
@@ -107,11 +113,10 @@ def _attributes(data: xarray.Dataset, name: str, record: str) -> dict[str, Any]:
         attributes["units"] = units
     if array.dtype == bool:
         attributes |= {"flag_values": np.array([0, 1], "i1"), "flag_meanings": "false true", "dtype": "bool"}
-    if name == record == "time" and " since " in (units or ""):  # To CF, a time without a date is no time axis.
-        attributes |= {"standard_name": "time", "axis": "T", "calendar": "standard"}
-    is_swept = "status" in data.coords and name in data.status.dims
-    if array.dims == (name,) and name.upper() in ("X", "Y", "Z") and not is_swept:
-        attributes["axis"] = name.upper()
+    if name == record == "time":
+        attributes |= _DATED
+    if array.dims == (name,):
+        attributes |= _GEOGRAPHIC.get(units or "", {})
     dims = {record if dim == "step" else dim for dim in array.dims}
     if not is_coordinate and (others := [str(each) for each in array.coords if each not in dims]):
         attributes["coordinates"] = " ".join(others)
