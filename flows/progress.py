@@ -7,11 +7,23 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from ti_flows.job import Job
+from ti_flows.messages import with_units
 from ti_flows.stepping import Progress
 from tqdm import tqdm
 
 LINE_SECONDS = 10
-_FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {n:,}/{total:,}{postfix}"
+_FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {unit}"
+_ENDLESS_FORMAT = "{desc}: {unit}"
+
+
+def position(progress: Progress, unit: str) -> str:
+    """How far a run has got, with each end that it has."""
+    count = f"{unit} {progress.step:,}" + ("" if progress.target is None else f" of {progress.target:,}")
+    if progress.time is None:
+        return count
+    if progress.until is None:
+        return f"t = {with_units(progress.time, progress.time_units)}, {count}"
+    return f"t = {progress.time:.6g} of {with_units(progress.until, progress.time_units)}, {count}"
 
 
 class Bar:
@@ -30,21 +42,24 @@ class Bar:
             self.bar.close()
 
     def show(self, progress: Progress) -> None:
-        if self.last and self.last.step == progress.step == progress.target:
+        is_done = progress.fraction == 1
+        if self.last and is_done and self.last.step == progress.step:
             return
         if self.last is None:
             self.line_time = time.monotonic()
-        self.last, is_done = progress, progress.step == progress.target
-        left = "?" if progress.seconds_left is None else tqdm.format_interval(progress.seconds_left)
-        pace = f"{progress.steps_per_second:,.1f} {self.unit}s/s, {left} left"
+        self.last = progress
+        text = f"{position(progress, self.unit)}, {progress.steps_per_second:,.1f} {self.unit}s/s"
+        if progress.fraction is not None:
+            text += f", {'?' if progress.seconds_left is None else tqdm.format_interval(progress.seconds_left)} left"
         if sys.stderr.isatty():
             if self.bar is None:
                 width, height = shutil.get_terminal_size()  # tqdm draws nothing if a terminal gives its size as 0.
-                self.bar = tqdm(None, self.name, progress.target, bar_format=_FORMAT, ncols=width - 1, nrows=height)
-            self.bar.n = progress.step
-            self.bar.set_postfix_str(pace)
+                self.bar = tqdm(None, self.name, 1, bar_format="{desc}", ncols=width - 1, nrows=height)
+            self.bar.bar_format = _ENDLESS_FORMAT if progress.fraction is None else _FORMAT
+            self.bar.n, self.bar.unit = progress.fraction or 0, text
+            self.bar.refresh()
             if is_done:
                 self.bar.close()
         elif is_done or time.monotonic() - self.line_time >= LINE_SECONDS:
             self.line_time = time.monotonic()
-            print(f"{self.name}: {self.unit} {progress.step:,} of {progress.target:,}, {pace}", file=sys.stderr)
+            print(f"{self.name}: {text}", file=sys.stderr)

@@ -18,6 +18,8 @@ class OutlineEntry:
     depth: int
     name: str
     arguments: tuple[str, ...] | None = None
+    is_python: bool = field(default=False, kw_only=True)
+    """Whether Python makes this call. Otherwise it is part of a graph."""
 
     def __str__(self) -> str:
         return self.name if self.arguments is None else f"{self.name}({', '.join(self.arguments)})"

@@ -82,9 +82,11 @@ def _sample(manifest: Manifest) -> Manifest:
 def _ends(sweep: Sweep, name: str, lasts: Sequence[tuple[Point, Last]]) -> list[selection.End]:
     varying = [each for axis in sweep.axes if len(axis.rows) > 1 for each in axis.names]
     dims = {axis.names[0] if len(axis.names) == 1 else "point": 0 for axis in sweep.axes}
+    # If one value of a param is no number, all are drawn as text.
+    texts = {each for each in varying for point, _ in lasts if isinstance(point[each], tuple | str)}
     ends = []
     for point, last in lasts:
-        params = {each: spell(value) if isinstance(value := point[each], tuple) else value for each in varying}
+        params = {each: spell(point[each]) if each in texts else point[each] for each in varying}
         if name in last.scalars:
             ends.append((selection.Point(dims, params, "finished"), last.scalars[name].astype(np.float64)))
     return ends

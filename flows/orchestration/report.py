@@ -13,7 +13,7 @@ from ti_flows.batch.checked import Checked
 from ti_flows.job import Job
 from ti_flows.job.model import Point, spell
 from ti_flows.markdown import cell, code_block, literal, message
-from ti_flows.messages import counted, in_bytes
+from ti_flows.messages import counted, in_bytes, with_units
 from ti_flows.orchestration.scalars import Last, last_saved
 from ti_flows.results import Compiled, Result
 
@@ -61,7 +61,7 @@ def _numbers(values: Any) -> str:
     return spelt[0] if len(spelt) == 1 else f"[{', '.join(spelt)}]"
 
 
-def _with_units(name: str, last: Last) -> str:
+def _heading(name: str, last: Last) -> str:
     return cell(f"{name} ({last.units[name]})" if last.units[name] else name, width=30)
 
 
@@ -85,6 +85,7 @@ def _figure(draw: Callable[[], Any]) -> list[str]:
 def run_report(compiled: Compiled, result: Result) -> str:
     job = compiled.job
     last = _last(job.output) if _wrote_the_store(job, result) else None
+    is_driven = any(line.is_python for line in compiled.dispatches)
     sections = [
         f"# {_line(job.title)}: {_outcome(result)}",
         *(_sentence(line) for line in result.error.splitlines()[:_MOST_NOTES] if line.strip()),
@@ -94,7 +95,7 @@ def run_report(compiled: Compiled, result: Result) -> str:
         "The store:",
         code_block(job.output),
         "## Dispatches",
-        _table(("Graph", "Kernel", "Arguments"), _dispatches(compiled)),
+        _table(("Part", "Call", "Arguments") if is_driven else ("Graph", "Kernel", "Arguments"), _dispatches(compiled)),
     ]
     return "\n\n".join(sections)
 
@@ -131,9 +132,14 @@ def _facts(compiled: Compiled, result: Result, last: Last | None) -> list[tuple[
     }
     if result.seconds:
         facts["Throughput"] = f"{result.steps_per_second:,.1f} steps/s from {result.first_step:,} to {result.step:,}"
+    if result.time is not None:
+        facts = {"Simulated time": with_units(result.time, result.time_units), **facts}
+    if job.until and result.ended_by:
+        causes = {"steps": "steps", "time": "until.time", "flag": f"until.flag, {job.until.flag}"}
+        facts = {"Ended by": f"{causes[result.ended_by]}, at step {result.step:,}", **facts}
     rows = [(name, cell(value)) for name, value in facts.items() if value]
     if last and last.scalars:
-        ends = (f"{_with_units(name, last)} = {_numbers(values)}" for name, values in last.scalars.items())
+        ends = (f"{_heading(name, last)} = {_numbers(values)}" for name, values in last.scalars.items())
         rows.insert(0, (f"At step {last.step:,}", "<br>".join(ends)))
     return rows
 
@@ -141,7 +147,7 @@ def _facts(compiled: Compiled, result: Result, last: Last | None) -> list[tuple[
 def _dispatches(compiled: Compiled) -> Iterable[Sequence[str]]:
     for line in compiled.dispatches[: ROWS // 4]:
         arguments = "<br>".join(cell(argument, as_code=True, width=40) for argument in line.arguments or ())
-        yield line.phase, _INDENT * line.depth + cell(line.name, width=30), arguments
+        yield line.phase, _INDENT * line.depth + cell(line.name, width=30) + " (Python)" * line.is_python, arguments
 
 
 @dataclass(frozen=True)
@@ -227,7 +233,7 @@ def _rows(rows: Sequence[_Row], lasts: Sequence[Last | None], links: Mapping[str
     params = {
         cell(name, width=30): [cell(spell(row.values[name]), width=30) for row in rows] for name in rows[0].values
     }
-    headings = {name: _with_units(name, last) for last in lasts if last for name in last.scalars}
+    headings = {name: _heading(name, last) for last in lasts if last for name in last.scalars}
     scalars = {
         heading: [_numbers(last.scalars[name]) if last and name in last.scalars else "" for last in lasts]
         for name, heading in headings.items()

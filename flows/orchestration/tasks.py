@@ -107,5 +107,6 @@ def run(compiled: Compiled, *, overwrite: bool = False) -> Result:
             if own is None:  # The points of a sweep share a session, but a flow of the user's own has done with it.
                 stages.end_session()
         logger.info("%s", result)
+        watch.is_finished = True
         watch.publish("report", run_report(compiled, result), patient=patient)
     return result

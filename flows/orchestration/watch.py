@@ -15,6 +15,7 @@ from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from ti_flows import stages
 from ti_flows.orchestration.internals import current_ids, run_client
 from ti_flows.orchestration.server import answers, comes_back
+from ti_flows.progress import position
 from ti_flows.stepping import Progress
 
 POLL_SECONDS = 2.0
@@ -32,6 +33,8 @@ class Watch:
         self.artifact: UUID | None = None
         self.done, self.idle = threading.Event(), threading.Lock()
         self.is_offline = False
+        self.is_finished = False
+        """For the caller to set: a flag may end a run short of its other ends."""
 
     def __enter__(self) -> Self:
         threading.Thread(target=contextvars.copy_context().run, args=(self._follow,), daemon=True).start()
@@ -67,10 +70,10 @@ class Watch:
     def _send_progress(self) -> None:
         if (progress := self.progress) is None:
             return
-        percent = 100 * progress.step / progress.target if progress.target else 100.0
-        text = f"{self.unit} {progress.step:,} of {progress.target:,}"
-        if self.done.is_set() and progress.step < progress.target:
-            text = f"ended at {text}"
+        # A run that only a flag ends has no measure of how far it has got.
+        percent, text = 100 * (1.0 if self.is_finished else progress.fraction or 0.0), position(progress, self.unit)
+        if self.done.is_set() and progress.fraction != 1:
+            text = f"{'finished' if self.is_finished else 'ended'} at {text}"
         else:
             text += f", {progress.steps_per_second:,.1f} {self.unit}s/s"
         try:

@@ -74,12 +74,28 @@ class Plan:
 class Progress:
     step: int
     first_step: int
-    target: int
+    target: int | None
+    """None if only the clock or a flag ends the run."""
     steps_per_second: float
+    time: float | None = None
+    until: float | None = None
+    time_units: str | None = None
+    first_time: float | None = None
+    """The clock at `first_step`."""
+
+    @property
+    def fraction(self) -> float | None:
+        """Of the way to whichever end is nearer."""
+        parts = [self.step / self.target if self.target else 1.0] if self.target is not None else []
+        parts += [self.time / self.until] if self.time is not None and self.until and self.until > 0 else []
+        return min(max(*parts, 0.0), 1.0) if parts else None
 
     @property
     def seconds_left(self) -> float | None:
-        return (self.target - self.step) / self.steps_per_second if self.steps_per_second else None
+        steps = [float(self.target - self.step)] if self.target is not None else []
+        if None not in (self.time, self.until) and (passed := (self.time or 0) - (self.first_time or 0)) > 0:
+            steps.append(max((self.until or 0) - (self.time or 0), 0) / passed * (self.step - self.first_step))
+        return min(steps) / self.steps_per_second if steps and self.steps_per_second else None
 
 
 @dataclass(frozen=True)
