@@ -23,6 +23,7 @@ from ti_runtime.graph.nodes import first_uses, renamed
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import schedule, walk
 from ti_runtime.ir.meaning import SCHEME
+from ti_runtime.pieces import COMPANIONS, MAKERS, fill, identity, read_values, take_apart, write_values
 from ti_runtime.runtime import program
 from ti_runtime.runtime.aside import Guest
 from ti_runtime.runtime.startup import fixed_arch_and_seed
@@ -34,6 +35,7 @@ from ti_runtime.values.matrix_type import MatrixType, element_of
 __all__ = [
     "JOBS",
     "SCHEME",
+"COMPANIONS", "MAKERS", "fill", "identity", "read_values", "take_apart", "write_values",
     "Download",
     "Fingerprint",
     "Marker",

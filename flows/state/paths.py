@@ -1,0 +1,94 @@
+"""Paths into the user's objects, such as `model.levels[1].u`. They are parsed, and never run."""
+
+import ast
+import inspect
+from collections.abc import Mapping, Sized
+from dataclasses import dataclass
+from typing import Any
+
+from ti_flows.messages import counted, suggest
+
+_LONGEST = 1000
+
+
+class NoSuchPath(Exception):
+    """Its message names the part of the path at which it went wrong."""
+
+
+@dataclass(frozen=True)
+class Path:
+    text: str
+    root: str
+    steps: tuple[tuple[bool, Any], ...]
+    """Whether each is an attribute, and its name or key."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Path":
+        steps: list[tuple[bool, Any]] = []
+        if len(text) > _LONGEST:
+            raise NoSuchPath(f"a path may have {_LONGEST:,} characters at most.")
+        try:
+            node = ast.parse(text.strip(), mode="eval").body
+            while isinstance(node, ast.Attribute | ast.Subscript):
+                steps.append((True, node.attr) if isinstance(node, ast.Attribute) else (False, _key(node.slice)))
+                node = node.value
+            if isinstance(node, ast.Name):
+                return cls(text, node.id, tuple(reversed(steps)))
+        except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            pass
+        raise NoSuchPath(f"'{text}' is not a path, such as model.u, levels[1].u or fields['u'].")
+
+    def get(self, roots: Mapping[str, object]) -> Any:
+        return self._follow(roots, self.steps)
+
+    def set(self, roots: Any, value: object) -> None:
+        """Replaces what the path names, which must exist. A lone name is replaced in `roots`."""
+        self.get(roots)
+        owner = self._follow(roots, self.steps[:-1]) if self.steps else roots
+        is_attribute, key = self.steps[-1] if self.steps else (False, self.root)
+        try:
+            if is_attribute:
+                setattr(owner, key, value)
+            else:
+                owner[key] = value
+        except (AttributeError, TypeError) as error:
+            raise NoSuchPath(f"'{self.text}' cannot be set: {error}.") from None
+
+    def _follow(self, roots: Mapping[str, object], steps: tuple[tuple[bool, Any], ...]) -> Any:
+        try:
+            thing: Any = roots[self.root]
+        except KeyError:
+            raise NoSuchPath(f"nothing is named '{self.root}'.{suggest(self.root, _public(roots))}") from None
+        for count, (is_attribute, key) in enumerate(steps):
+            try:
+                thing = getattr(thing, key) if is_attribute else thing[key]
+            except (AttributeError, LookupError, TypeError) as error:
+                if is_attribute and isinstance(inspect.getattr_static(thing, key, None), property):
+                    raise  # The fault is in the user's property, and its traceback says where.
+                raise NoSuchPath(self._why(count, thing, error)) from None
+        return thing
+
+    def _why(self, count: int, thing: Any, error: Exception) -> str:
+        is_attribute, key = self.steps[count]
+        before = self.root + "".join(f".{key}" if dotted else f"[{key!r}]" for dotted, key in self.steps[:count])
+        if is_attribute:
+            return f"'{before}' has no attribute '{key}'.{suggest(key, _public(dir(thing)))}"
+        if isinstance(thing, Mapping):
+            return f"'{before}' has no key {key!r}.{suggest(str(key), map(str, thing))}"
+        if isinstance(error, IndexError) and isinstance(thing, Sized):
+            return f"'{before}' has no item {key!r}: it has {counted(len(thing), 'item')}."
+        return f"'{before}' has no item {key!r}: {error}."
+
+
+def _key(node: ast.expr) -> Any:
+    key = ast.literal_eval(node)
+    hash(key)
+    return key
+
+
+def _public(names: Any) -> list[str]:
+    return [name for name in names if not name.startswith("_")]
+
+
+def follow(roots: Mapping[str, object], path: str) -> Any:
+    return Path.parse(path).get(roots)
