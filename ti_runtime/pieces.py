@@ -33,8 +33,8 @@ class Pieces:
     parts: dict[str, Any] = field(default_factory=dict)
     """The objects that it refers to, by the rest of their paths."""
     view: View | None = None
-    order: list[int] | None = None
-    """A field's axes, from the slowest to the fastest in memory."""
+    placing: list[Any] | None = None
+    """Of a field: its axes from the slowest to the fastest in memory, and the companions that it needs."""
 
 
 def identity(thing: Any) -> int:
@@ -80,7 +80,7 @@ def _field(thing: NumberField) -> Pieces:
     offset = storage.origins[0] if view else None
     about = [view and list(view.shape), storage.dtype.name, list(storage.element_shape), offset and list(offset)]
     companions = {f".{kind}": thing._companion(kind) for kind in storage.twins}
-    return Pieces("field", about, companions, view, view and thing._loop_order())
+    return Pieces("field", about, companions, view, [thing._loop_order() if view else None, dict(storage.companions)])
 
 
 def _live_cell(cell: Any) -> Pieces:
@@ -128,8 +128,7 @@ MAKERS: dict[str, Callable[[list[Any], Parts], Any]] = {
 """Live cells, struct fields and components are made of their parts. The others are made empty, and then filled."""
 
 
-def fill(thing: Any, about: list[Any], parts: Parts, order: list[int] | None) -> None:
-    """Gives it these parts, and a field its place if it has none."""
+def fill(thing: Any, about: list[Any], parts: Parts) -> None:
     if isinstance(thing, Matrix):
         thing._cells = list(parts.values())
     elif isinstance(thing, Struct):
@@ -141,7 +140,13 @@ def fill(thing: Any, about: list[Any], parts: Parts, order: list[int] | None) ->
             setattr(thing, name, parts[f".{name}"])
     elif isinstance(thing, Ndarray):
         thing.grad = parts.get(".grad")
-    elif isinstance(thing, NumberField) and about[0] is not None and not thing._storage.is_placed:
+
+
+def place(thing: NumberField, about: list[Any], placing: list[Any]) -> None:
+    """Gives a field the place that it had, if it has none."""
+    order, companions = placing
+    thing._storage.companions |= companions
+    if about[0] is not None and not thing._storage.is_placed:
         node, shape = root, about[0]
         if order and order != sorted(order):
             for axis in order:

@@ -23,7 +23,7 @@ from ti_runtime.graph.nodes import first_uses, renamed
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import schedule, walk
 from ti_runtime.ir.meaning import SCHEME
-from ti_runtime.pieces import COMPANIONS, MAKERS, fill, identity, read_values, take_apart, write_values
+from ti_runtime.pieces import COMPANIONS, MAKERS, fill, identity, place, read_values, take_apart, write_values
 from ti_runtime.runtime import program
 from ti_runtime.runtime.aside import Guest
 from ti_runtime.runtime.startup import fixed_arch_and_seed
@@ -33,17 +33,24 @@ from ti_runtime.values.expr import primitive
 from ti_runtime.values.matrix_type import MatrixType, element_of
 
 __all__ = [
+    "COMPANIONS",
     "JOBS",
+    "MAKERS",
     "SCHEME",
-"COMPANIONS", "MAKERS", "fill", "identity", "read_values", "take_apart", "write_values",
     "Download",
     "Fingerprint",
     "Marker",
     "Parameter",
     "View",
+    "fill",
     "fixed_arch_and_seed",
+    "identity",
+    "place",
+    "read_values",
+    "take_apart",
     "use_gpu",
     "why_no_cuda",
+    "write_values",
 ]
 
 

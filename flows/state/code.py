@@ -96,11 +96,12 @@ def describe(thing: Any, own: Ownership) -> Node | None:
         except ValueError:
             return Node("cell")
     if kind is types.MethodType:
-        if issubclass(type(thing.__self__), np.random.Generator | np.random.RandomState):
-            return Node("built-in method", thing.__name__, {".__self__": thing.__self__})
+        name, owner = getattr(thing.__func__, "__name__", ""), type(thing.__self__)
+        if not own.has_class(owner) and _method_of(owner, name) is thing.__func__:
+            return Node("library method", thing.__name__, {".__self__": thing.__self__})
         return Node("method", parts={".__self__": thing.__self__, ".__func__": thing.__func__})
     if kind is types.BuiltinMethodType and not isinstance(thing.__self__, types.ModuleType | type | None):
-        return Node("built-in method", thing.__name__, {".__self__": thing.__self__})
+        return Node("library method", thing.__name__, {".__self__": thing.__self__})
     if kind is functools.partial:
         return Node("partial", parts={".func": thing.func, ".args": thing.args, ".keywords": thing.keywords})
     if kind is weakref.ref:
@@ -191,13 +192,15 @@ def _member(node: Node, parts: Parts) -> Any:
     return cls.__members__.get(node.about, NotImplemented)
 
 
-def _built_in_method(node: Node, parts: Parts) -> Any:
-    owner = parts[".__self__"]
-    for cls in type(owner).__mro__:
-        method = vars(cls).get(node.about)
-        if isinstance(method, types.MethodDescriptorType) or type(method).__name__ == "cython_function_or_method":
-            return method.__get__(owner)  # type: ignore[union-attr]
-    return NotImplemented
+def _method_of(cls: type, name: str) -> Any:
+    found = next((vars(owner)[name] for owner in cls.__mro__ if name in vars(owner)), None)
+    is_compiled = type(found).__name__ in ("method_descriptor", "cython_function_or_method")
+    return found if is_compiled or type(found) is types.FunctionType else None
+
+
+def _library_method(node: Node, parts: Parts) -> Any:
+    method = _method_of(type(parts[".__self__"]), node.about)
+    return NotImplemented if method is None else method.__get__(parts[".__self__"])
 
 
 def _fill_partial(thing: Any, node: Node, parts: Parts) -> None:
@@ -211,7 +214,7 @@ KINDS: dict[str, tuple[Any, Any]] = {
     "function": (None, _fill_function),
     "cell": (lambda *_: types.CellType(), _fill_cell),
     "method": (lambda _, parts: types.MethodType(parts[".__func__"], parts[".__self__"]), None),
-    "built-in method": (_built_in_method, None),
+    "library method": (_library_method, None),
     "partial": (lambda _, parts: functools.partial(parts[".func"]), _fill_partial),
     "weak reference": (lambda _, parts: weakref.ref(set() if parts["()"] is None else parts["()"]), None),
     "member": (_member, None),

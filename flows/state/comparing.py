@@ -45,7 +45,7 @@ def differences(a: PythonState, b: PythonState) -> list[str]:
     return list(found)
 
 
-_WITHOUT_IDENTITY = ("tuple", "method", "built-in method", "weak reference", "live cell")
+_WITHOUT_IDENTITY = ("tuple", "method", "library method", "weak reference", "live cell")
 
 
 def _contents(node: Node) -> tuple[object, ...]:

@@ -109,7 +109,7 @@ def _items(node: Node, parts: Mapping[str, Any]) -> list[Any]:
     if node.data is None:
         return [parts.get(f"[{index}]") for index in range(min(node.note[0], len(node.parts)))]
     values = node.data.view(leaves.dtype_from(node.note[1]))
-    return values.tolist() if node.note[2] else list(values)  # type: ignore[no-any-return]
+    return values.tolist() if node.note[2] else list(values)
 
 
 def make(node: Node, parts: Mapping[str, Any]) -> Any:

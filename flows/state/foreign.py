@@ -31,7 +31,7 @@ _STATELESS_NAMES = {
 
 
 def describe(thing: Any) -> Node:
-    """A node of the kind "fixed" has no state. One of the kind "unsaveable" has its words, and whether it surely has."""
+    """As "fixed" if it has no state. Otherwise as "unsaveable", with its words and whether it surely has state."""
     kind = type(thing)
     library = kind.__module__.partition(".")[0]
     name = kind.__qualname__ if library == "builtins" else f"{library}.{kind.__qualname__}"
@@ -43,7 +43,12 @@ def describe(thing: Any) -> Node:
         words = "a generator" if kind is types.GeneratorType else f"an iterator ({name})"
         return Node("unsaveable", [words, True], note=_position(thing))
     is_descriptor = kind.__module__ == "builtins" and hasattr(kind, "__get__")
-    if is_descriptor or issubclass(kind, _STATELESS) or library in _STATELESS_MODULES or kind.__name__ in _STATELESS_NAMES:
+    if (
+        is_descriptor
+        or issubclass(kind, _STATELESS)
+        or library in _STATELESS_MODULES
+        or kind.__name__ in _STATELESS_NAMES
+    ):
         return Node("fixed", [name])
     return Node("unsaveable", [f"an object of the type {name}", hasattr(kind, "load_state_dict")])
 

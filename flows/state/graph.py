@@ -22,7 +22,7 @@ Bytes = NDArray[np.uint8]
 
 @dataclass(slots=True)
 class Node:
-    """One object. It is not frozen, because a walk first puts objects in `parts` and `keys`, and then their `Value`s."""
+    """One object. It is not frozen: a walk first puts objects in `parts` and `keys`, and then their `Value`s."""
 
     kind: str
     about: Any = None

@@ -2,13 +2,11 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from typing import Any
 
 from ti_flows.state import changes
 from ti_flows.state.containers import SEQUENCES
 from ti_flows.state.graph import Node, Value
 from ti_flows.state.rebuilding import DEVICE, LOST, Filling, Rebuilder, fresh_key, fresh_part
-from ti_flows.state.walking import STATE
 
 _SHARED_FREELY = ("module", "class", "function", "fixed", "named", "member", "method")
 
@@ -119,7 +117,7 @@ class Inheritance:
 
     def _drop_half_swaps(self, dropped: list[_Change]) -> None:
         """A place that keeps its buffer must not come to share it with the place to which the old run had moved it."""
-        movers = defaultdict(list)
+        movers: dict[int | None, list[_Change]] = defaultdict(list)
         for change, (_, loaded) in self._carried.items():
             for number in loaded:
                 if self._load.nodes[number].kind not in _SHARED_FREELY:

@@ -15,7 +15,7 @@ LOST: Any = object()
 DEVICE = ("field", "ndarray", "texture")
 _KINDS = code.KINDS | numerics.KINDS
 _IMMUTABLE = (
-    "tuple", "view", "method", "built-in method", "weak reference", "member", "named", "Generator", "given",
+    "tuple", "view", "method", "library method", "weak reference", "member", "named", "Generator", "given",
     "live cell", "component",
 )  # fmt: skip
 _NEVER_FILLED = ("root", "fixed", "unsaveable", "asked", "given", "live cell", "component")
@@ -91,8 +91,10 @@ class Rebuilder:
                     raise ValueError("an object is made of itself")
                 started.add(number)
                 stack += waiting
-            else:
-                self.things[number] = LOST if any(self.things[each] is LOST for each in needs) else self._make(number)
+                continue
+            thing = self.things[number] = LOST if any(self.things[n] is LOST for n in needs) else self._make(number)
+            if (node := self.saved.nodes[number]).kind == "field" and thing is not LOST:
+                tooling.place(thing, node.about, node.note)
 
     def _make(self, number: int) -> Any:
         node, match = self.saved.nodes[number], self.matches[number]
@@ -200,7 +202,7 @@ def _fill(thing: Any, node: Node, parts: dict[str, Any], keys: dict[str, Any]) -
     if node.kind in containers.BASES:
         containers.fill(thing, node, parts, keys)
     elif node.kind in tooling.MAKERS:
-        tooling.fill(thing, node.about, parts, node.note)
+        tooling.fill(thing, node.about, parts)
         if node.data is not None:
             tooling.write_values(thing, node.data)
     elif fill := _KINDS[node.kind][1]:

@@ -12,7 +12,16 @@ from ti_flows.state.generators import Generators
 from ti_flows.state.graph import Graph, Node, as_bytes, dump, parse, reading
 from ti_flows.state.inheriting import Inheritance
 from ti_flows.state.names import field_paths
-from ti_flows.state.rebuilding import DEVICE, LOST, Filling, Rebuilder, apply, fresh_key, fresh_part, has_random_function
+from ti_flows.state.rebuilding import (
+    DEVICE,
+    LOST,
+    Filling,
+    Rebuilder,
+    apply,
+    fresh_key,
+    fresh_part,
+    has_random_function,
+)
 from ti_flows.state.walking import STATE, Walked, Walker
 from ti_flows.store.errors import Refused
 from ti_flows.store.format.checkpoints import PythonState
@@ -53,7 +62,9 @@ class Tracker:
         self._kept = set(self.device_arrays.values())
         self._warned: set[tuple[int | None, str]] = set()
         self._namespaces = {id(vars(module)) for module in modules}
-        self._namespaces |= {id(load.things[n].__globals__) for n, node in enumerate(load.nodes) if node.kind == "function"}
+        self._namespaces |= {
+            id(load.things[n].__globals__) for n, node in enumerate(load.nodes) if node.kind == "function"
+        }
         self._route_random_functions()
 
     def _name_device_arrays(self, variables: Mapping[str, Any], model: object) -> dict[str, tooling.View]:

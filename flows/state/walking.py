@@ -135,7 +135,7 @@ class Walker:
             self._found.views[number] = pieces.view
         if pieces.kind == "struct" and self._load and id(pieces.parts[".<type>"]) not in self._load.numbers:
             pieces.parts[".<type>"] = None  # It only serves to check arguments.
-        return Node(pieces.kind, pieces.about, pieces.parts, note=pieces.order)
+        return Node(pieces.kind, pieces.about, pieces.parts, note=pieces.placing)
 
     def _ask(self, thing: Any, layout: containers.Layout | None) -> Node:
         if self._load is None:
