@@ -20,9 +20,9 @@ from ti_flows.job.model import (
     Param,
     Save,
     Sweep,
-    typed,
 )
-from ti_flows.job.model import plain as plain
+from ti_flows.job.numbers import plain as plain
+from ti_flows.job.numbers import typed
 
 
 def describe(job: Job) -> dict[str, Any]:

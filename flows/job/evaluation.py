@@ -38,7 +38,7 @@ def _distinct_points(job: Job, uses: list[_Use]) -> Iterator[Job]:
     points: dict[object, Point] = {}
     for point in job.sweep.points():
         points.setdefault(tuple(point[name] for name in taken), point)
-    terms = sum(len(grammar.parse(text).terms()) for text in formulas if text not in job.params)
+    terms = sum(len(grammar.parse(text).terms()) for text in formulas if text not in job.params) + len(job.derived)
     if terms * len(points) > limits.SWEEP_TERMS:
         raise job.where("sweep").error(
             f"the job's arithmetic has {terms:,} terms to work out for each of {len(points):,} points, "
@@ -48,7 +48,7 @@ def _distinct_points(job: Job, uses: list[_Use]) -> Iterator[Job]:
 
 
 def _check(job: Job, uses: list[_Use]) -> None:
-    for name in job.derived:
+    for name in job.derived:  # Also those that nothing takes.
         job.for_python(name)
     for use in uses:
         if isinstance(use.kind, tuple):

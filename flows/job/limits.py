@@ -8,7 +8,7 @@ CALL_CHARACTERS = 2_000
 EXPRESSION_TOKENS = 200
 """The numbers, names, operators, brackets and commas of one expression."""
 DERIVED = 100
-SWEEP_TERMS = 1_000_000
+SWEEP_TERMS = 500_000
 """The terms of a job's arithmetic, times the points of its sweep that differ in what it takes."""
 TEXT_CHARACTERS = 1_000
 BASES = 8

@@ -169,7 +169,7 @@ def chain(count, formula):
         ("steps: " + "-" * 150 + "1", "nested more than 32 levels"),
         (chain(limits.DERIVED + 1, "{}"), "derived has 101 names, and the limit is 100"),
         (chain(limits.DERIVED, "{0} * {0}"), "overflows"),
-        (chain(60, "{} + 1") + "sweep: {d0: {from: 0, to: 1, count: 1e4}}", "the limit is 1,000,000 in all"),
+        (chain(60, "{} + 1") + "sweep: {d0: {from: 0, to: 1, count: 1e4}}", "the limit is 500,000 in all"),
     ],
     ids=["long", "unclosed", "deep", "signs", "names", "squares", "points"],
 )
