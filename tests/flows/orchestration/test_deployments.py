@@ -197,3 +197,40 @@ def test_the_form_has_typed_values_and_cannot_choose_code(folder, server, deploy
 def test_deploying_needs_a_lasting_server(folder, capsys):
     assert main(["deploy", "counter.yaml", "--pool", "any"]) == 2
     assert "PREFECT_API_URL" in capsys.readouterr().err
+
+
+WORDS = """
+import ti_runtime as ti
+
+@ti.kernel
+def count(total: ti.types.ndarray(), word: ti.template()):
+    total[None] += ti.static(len(word))
+"""
+WORDS_JOB = """
+kernels: words.py
+params: {word: one, turns: 1}
+arrays: {total: {dtype: f64, shape: []}}
+step: count(total, word)
+steps: 2 * turns
+clock: total
+until: {time: 1000}
+save: {}
+"""
+
+
+def test_text_arithmetic_and_until_reach_a_deployed_run_and_a_deployed_sweep(folder, server, deploy):
+    folder.write("words.py", WORDS)
+    folder.write("counter.yaml", WORDS_JOB)
+    deployment = deploy("words")
+    run = server.trigger("words", params={"word": "007", "turns": 4}, until_time=500)
+    output = execute(run).message.rpartition(" ")[2]
+    assert ti_flows.open(output).total.sel(step=8) == 3 * 8
+    assert ti_flows.load(f"{output}/job.yaml").until.time == 500
+
+    change(server, deployment, parameters=deployment["parameters"] | {"until_time": 2000})
+    assert deploy("words", "sweep.word=[off, '../A {b} 5%']")["parameters"]["until_time"] == 2000
+    run = server.trigger("words", params={"turns": 3})
+    assert execute(run).is_completed()
+    [output] = Path("runs/words").glob(f"*-{run['id'][-8:]}")
+    totals = ti_flows.open(output).total.sel(step=6)
+    assert (totals.sel(word="off"), totals.sel(word="../A {b} 5%")) == (3 * 6, 11 * 6)
