@@ -117,9 +117,12 @@ def run(
     return result
 
 
-def open(output: str | os.PathLike[str]) -> "xarray.Dataset":
-    """The snapshots of a run or of a whole sweep, unread, with swept params and `status` as coordinates."""
+def open(output: str | os.PathLike[str], name: str = "series") -> "xarray.Dataset":
+    """The snapshots of a run or of a whole sweep, unread, with swept params and `status` as coordinates.
+
+    `name` is that of an entry of `save`.
+    """
     from ti_flows.batch.dataset import open_output
 
     with public_errors():
-        return open_output(output)
+        return open_output(output, name)

@@ -9,7 +9,7 @@ from ti_flows import store
 from ti_flows.batch.dataset import open_output
 from ti_flows.batch.manifest import Manifest, read_manifest
 from ti_flows.messages import JobError, suggest
-from ti_flows.store.format.head import MAIN
+from ti_flows.store.format.series import MAIN
 
 DIRECTIONS = {"x": 0, "lon": 0, "longitude": 0, "y": 1, "lat": 1, "latitude": 1, "z": 2}
 """The names of dimensions, in lower case, that say which way they run."""
@@ -18,10 +18,10 @@ WIDEST_ELEMENT = 4
 
 
 def open_all(output: str, **options: Any) -> dict[str, xarray.Dataset]:
-    """Every series of a run or a sweep."""
+    """Every series of a run or a sweep, along `step`."""
     location = store.absolute(output)
     manifest = read_manifest(location)
-    return {name: open_output(location, name, **options) for name in series_of(location, manifest)}
+    return {name: open_output(location, name, by_step=True, **options) for name in series_of(location, manifest)}
 
 
 def series_of(location: str, manifest: Manifest | None) -> list[str]:

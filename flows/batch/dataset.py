@@ -1,9 +1,8 @@
 """A run's or a sweep's results as one lazy xarray Dataset."""
 
-import itertools
 import os
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,112 +10,128 @@ import xarray
 from numpy.typing import NDArray
 from ti_flows import store
 from ti_flows.batch.manifest import Manifest, read_manifest
+from ti_flows.batch.stacking import Point, Stacked, common_to, padded, read_point
 from ti_flows.job.model import SweepAxis, spell
 from ti_flows.store.format.arrays import ArraySpec
-from xarray.backends import BackendArray, BackendEntrypoint
+from ti_flows.store.format.series import MAIN, STEP, TIME
+from ti_flows.store.reading.series import no_such_series
+from xarray.backends import BackendEntrypoint
 from xarray.core import indexing
 
-
-@dataclass(frozen=True)
-class _Point:
-    output: str
-    status: str
-    variables: dict[str, ArraySpec]
-    steps: NDArray[np.int64]
+SNAPSHOT = "snapshot"
+"""The dimension in place of `step` where a sweep's points take their timed snapshots at different steps."""
 
 
-def open_output(output: str | os.PathLike[str], name: str = "series", **options: Any) -> xarray.Dataset:
+def open_output(
+    output: str | os.PathLike[str], name: str = MAIN, *, by_step: bool = False, **options: Any
+) -> xarray.Dataset:
+    """With `by_step`, a sweep is along every step that some point has, even if its snapshots are timed."""
     location = store.absolute(output)
     if (manifest := read_manifest(location)) is None:
-        return store.open_series(location, name, **options).assign_coords(status=store.status(location).state)
-    return xarray.open_dataset(location, engine=_SweepBackend, manifest=manifest, cache=False)
+        series = store.open_series(location, name, **options)
+        return _with_time_index(series).assign_coords(status=store.status(location).state)
+    return xarray.open_dataset(location, engine=_SweepBackend, sweep=(manifest, name, by_step), cache=False)
 
 
 class _SweepBackend(BackendEntrypoint):
     def open_dataset(self, filename_or_obj: Any, *, drop_variables: Any = None, **options: Any) -> xarray.Dataset:
-        return open_sweep(filename_or_obj, options["manifest"])
+        manifest, name, by_step = options["sweep"]
+        return open_sweep(filename_or_obj, manifest, name, by_step=by_step)
 
-    open_dataset_parameters = ("filename_or_obj", "drop_variables", "manifest")
-
-
-def _point(output: str, failed: bool) -> _Point:
-    steps = np.empty(0, np.int64)
-    try:
-        status = store.status(output)
-        if status.head.series.count and "step" in status.head.variables:
-            steps = np.asarray(store.open_series_array(output, "step")[:])
-    except store.NotAStore:
-        return _Point(output, "failed" if failed else "pending", {}, steps)
-    except store.Damaged:
-        return _Point(output, "damaged", {}, steps)
-    state = "failed" if failed and status.state != "finished" else status.state
-    return _Point(output, state, {name: spec for name, spec in status.head.variables.items() if name != "step"}, steps)
+    open_dataset_parameters = ("filename_or_obj", "drop_variables", "sweep")
 
 
-def open_sweep(location: str, manifest: Manifest) -> xarray.Dataset:
+def _with_time_index(data: xarray.Dataset) -> xarray.Dataset:
+    is_clock = TIME in data.coords and data[TIME].dims in ((STEP,), (SNAPSHOT,))
+    return data.set_xindex(TIME) if is_clock else data
+
+
+def open_sweep(location: str, manifest: Manifest, name: str = MAIN, *, by_step: bool = False) -> xarray.Dataset:
+    def read(folder: str) -> Point:
+        return read_point(store.join(location, folder), name, failed=folder in manifest.errors)
+
     with ThreadPoolExecutor(16 if "://" in location else 1) as pool:
-        found = pool.map(lambda name: _point(store.join(location, name), name in manifest.errors), manifest.folders)
-        points = list(found)
+        points = list(pool.map(read, manifest.folders))
+    if (names := {each: None for point in points for each in point.series_names}) and name not in names:
+        raise no_such_series(location, name, names)
     axes = manifest.sweep.axes
-    dims = tuple(axis.names[0] if len(axis.names) == 1 else "point" for axis in axes)
-    grid = tuple(len(axis.rows) for axis in axes)
-    steps = np.unique(np.concatenate([point.steps for point in points]))
-    variables = {}
-    for name, spec in {name: spec for point in points for name, spec in point.variables.items()}.items():
-        values = indexing.LazilyIndexedArray(_Stacked(name, points, grid, steps))
-        variables[name] = xarray.Variable((*dims, *spec.dims), values, spec.metadata()["attributes"])
-    coords: dict[str, Any] = {"step": steps, "status": (dims, np.reshape([point.status for point in points], grid))}
-    for dim, axis in zip(dims, axes, strict=True):
-        coords |= {name: (dim, _coordinate(axis, name)) for name in axis.names}
+    arrays = {key: spec for point in points for key, spec in point.arrays.items()}
+    taken = {*arrays, *(dim for spec in arrays.values() for dim in spec.dims), SNAPSHOT}
+    labels = {key: f"{key}_param" if key in taken else key for axis in axes for key in axis.names}
+    grid = {labels[axis.names[0]] if len(axis.names) == 1 else "point": len(axis.rows) for axis in axes}
+    variables, coords = _variables(points, arrays, grid, by_step)
+    coords["status"] = (tuple(grid), np.reshape([point.status for point in points], tuple(grid.values())))
+    for dim, axis in zip(grid, axes, strict=True):
+        coords |= {labels[key]: (dim, _coordinate(axis, key)) for key in axis.names}
     dataset = xarray.Dataset(variables, coords, {"title": manifest.name})
     for axis in axes:
-        for name in axis.names if len(axis.names) > 1 else ():
-            dataset = dataset.set_xindex(name)
-    return dataset
+        for key in axis.names if len(axis.names) > 1 else ():
+            dataset = dataset.set_xindex(labels[key])
+    return _with_time_index(dataset)
+
+
+def _variables(
+    points: Sequence[Point], arrays: Mapping[str, ArraySpec], grid: Mapping[str, int], by_step: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The saved arrays and their coordinates."""
+    along, places, steps = _line_up(points, grid, by_step)
+    sizes = {along: steps.sizes[along]}
+    for name, spec in ((name, spec) for point in points for name, spec in point.arrays.items()):
+        for dim, size in zip(arrays[name].dims, spec.shape, strict=True):
+            if dim != STEP:
+                sizes[dim] = max(sizes.get(dim, 0), size)
+    variables, coords = {}, {STEP: steps}
+    for name, spec in arrays.items():
+        dims = tuple(along if dim == STEP else dim for dim in spec.dims)
+        shape, attributes = tuple(sizes[dim] for dim in dims), _attributes(points, name)
+        if any(name in point.labels for point in points):
+            rows = places if along in dims else None
+            coords[name] = _label(points, name, rows, grid, dims[0], shape[0], attributes)
+        else:
+            stacked = Stacked(name, points, places if along in dims else None, tuple(grid.values()), shape)
+            variables[name] = xarray.Variable((*grid, *dims), indexing.LazilyIndexedArray(stacked), attributes)
+    return variables, coords
+
+
+def _line_up(
+    points: Sequence[Point], grid: Mapping[str, int], by_step: bool
+) -> tuple[str, list[NDArray[np.int64]], xarray.Variable]:
+    """The dimension of the snapshots, where each point's lie along it, and their steps."""
+    longest = max((point.steps for point in points), key=len)
+    are_in_step = all(np.array_equal(point.steps, longest[: len(point.steps)]) for point in points)
+    if by_step or are_in_step or not any(point.is_timed for point in points):
+        steps = np.unique(np.concatenate([point.steps for point in points]))
+        return STEP, [np.searchsorted(steps, point.steps) for point in points], xarray.Variable(STEP, steps)
+    places = [np.arange(len(point.steps)) for point in points]
+    table = padded([point.steps for point in points], places, len(longest))
+    return SNAPSHOT, places, xarray.Variable((*grid, SNAPSHOT), table.reshape(*grid.values(), -1))
+
+
+def _label(
+    points: Sequence[Point],
+    name: str,
+    places: Sequence[NDArray[np.int64]] | None,
+    grid: Mapping[str, int],
+    dim: str,
+    size: int,
+    attributes: Mapping[str, str],
+) -> xarray.Variable:
+    """A coordinate. It has the sweep's dimensions too, unless it is true of every value that some point has."""
+    values = [point.labels.get(name, np.empty(0)) for point in points]
+    where = [places[k][: len(each)] if places else np.arange(len(each)) for k, each in enumerate(values)]
+    is_everywhere = all(name in point.labels for point in points if len(point.steps))
+    if is_everywhere and (common := common_to(values, where, size)) is not None:
+        return xarray.Variable(dim, common, attributes)
+    return xarray.Variable((*grid, dim), padded(values, where, size).reshape(*grid.values(), size), attributes)
+
+
+def _attributes(points: Sequence[Point], name: str) -> dict[str, str]:
+    """Points that were run at different times may have been given different units."""
+    by_units = {point.arrays[name].units: point.arrays[name] for point in points if name in point.arrays}
+    return dict(by_units.popitem()[1].metadata()["attributes"]) if len(by_units) == 1 else {}
 
 
 def _coordinate(axis: SweepAxis, name: str) -> list[Any]:
     """A vector or a matrix is labelled with its text, because a label must be a scalar."""
     values = [row[axis.names.index(name)] for row in axis.rows]
     return [spell(value) if isinstance(value, tuple) else value for value in values]
-
-
-class _Stacked(BackendArray):
-    """One array over all points. It is NaN where a point has no such step, or has a smaller array."""
-
-    def __init__(self, name: str, points: list[_Point], grid: tuple[int, ...], steps: NDArray[np.int64]) -> None:
-        self.name, self.points, self.grid, self.steps = name, points, grid, steps
-        specs = [point.variables[name] for point in points if name in point.variables]
-        shapes = {spec.shape[1:] for spec in specs}
-        self.shape = (*grid, len(steps), *map(max, zip(*shapes, strict=True)))
-        self.dtype = np.dtype(specs[0].dtype)
-        is_whole = len(shapes) == 1 and all(len(point.steps) == len(steps) for point in points)
-        if self.dtype.kind != "f" and not is_whole:
-            self.dtype = np.dtype(np.float64)
-
-    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
-        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
-
-    def _read(self, key: tuple[Any, ...]) -> NDArray[Any]:
-        wanted = [np.atleast_1d(np.arange(size)[index]) for size, index in zip(self.shape, key, strict=True)]
-        values = np.full([len(indices) for indices in wanted], np.nan if self.dtype.kind == "f" else 0, self.dtype)
-        outer, steps, inner = wanted[: len(self.grid)], self.steps[wanted[len(self.grid)]], wanted[len(self.grid) + 1 :]
-        for at in itertools.product(*(range(len(indices)) for indices in outer)):
-            index = [indices[i] for indices, i in zip(outer, at, strict=True)]
-            self._read_point(self.points[np.ravel_multi_index(index, self.grid)], steps, inner, values[at])
-        return values.reshape([n for n, index in zip(values.shape, key, strict=True) if not np.isscalar(index)])
-
-    def _read_point(self, point: _Point, steps: NDArray[Any], inner: list[NDArray[Any]], into: NDArray[Any]) -> None:
-        if self.name not in point.variables:
-            return
-        spec = point.variables[self.name]
-        present = [np.isin(steps, point.steps), *(i < size for i, size in zip(inner, spec.shape[1:], strict=True))]
-        indices = [np.searchsorted(point.steps, steps), *inner]
-        selection = tuple(_compact(index[mask]) for index, mask in zip(indices, present, strict=True))
-        if all(mask.any() for mask in present):
-            into[np.ix_(*present)] = store.open_series_array(point.output, self.name).oindex[selection]
-
-
-def _compact(indices: NDArray[Any]) -> slice | NDArray[Any]:
-    """Zarr reads a slice much faster than a list."""
-    return slice(indices[0], indices[-1] + 1) if len(indices) and (np.diff(indices) == 1).all() else indices

@@ -4,7 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from ti_flows import api
-from ti_flows.store.format.head import MAIN
+from ti_flows.store.format.series import MAIN
 
 
 def register(commands: Any) -> None:

@@ -14,7 +14,8 @@ from ti_flows.export import meshes, paraview
 from ti_flows.export.drafts import draft_folder, not_its_own, put_in_place
 from ti_flows.export.source import Source, open_source, with_steps
 from ti_flows.messages import counted
-from ti_flows.store.format.head import JOB, MAIN
+from ti_flows.store.format.head import JOB
+from ti_flows.store.format.series import MAIN
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def open_source(output: str, series: str, words: Sequence[str]) -> Source:
         if len(outputs) == 1:  # Its own store has its own shapes, steps and dtypes.
             location, words = outputs[0], ()
     heads = {each: head for each in outputs if (head := store.read_head(each))}
-    return Source(narrowed(open_output(location, series, chunks=None), words), series, location, heads)
+    return Source(narrowed(open_output(location, series, by_step=True, chunks=None), words), series, location, heads)
 
 
 def with_steps(data: xarray.Dataset, steps: str) -> xarray.Dataset:

@@ -47,7 +47,7 @@ def sweep_picture(
 ) -> Picture | None:
     """`lasts` are drawn against a param. Curves and snapshots are of fewer points, because each must be told apart."""
     sample = _sample(manifest)
-    series = {name: open_sweep(output, sample) for name in series_of(output, sample)}
+    series = {name: open_sweep(output, sample, name, by_step=True) for name in series_of(output, sample)}
     if not (saved := selection.saved_in(series)):
         return None
     scalars = {name: None for _, last in lasts for name in last.scalars if name in saved}

@@ -65,7 +65,9 @@ def plot(
         raise JobError(f"Cannot draw into {file}: its name must end with one of {', '.join(STILLS + ANIMATIONS)}.")
     if suffix == ".mp4" and not shutil.which("ffmpeg"):
         raise JobError("An .mp4 needs the program ffmpeg, which is not installed. A .gif needs nothing more.")
-    selection = select({series: open_output(output, series)} if series else open_all(output), arrays, step, words, time)
+    selection = select(
+        {series: open_output(output, series, by_step=True)} if series else open_all(output), arrays, step, words, time
+    )
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".plot-", dir=file.parent) as folder:

@@ -54,10 +54,10 @@ class Inputs:
                     f"now of step {branch.step:,}. To start again from that, pass --overwrite."
                 )
                 return self._recalled(name, replace(then, source=location, output=branch.output), digest, where)
-        if target := found.source.unfinished:
+        if found.source.unfinished:
             self._notes.append(
                 f"{where}: {branch.output} is unfinished, or kept no last checkpoint, so {name} starts from its step "
-                f"{branch.step:,} of {target:,}."
+                f"{branch.step:,}."
             )
             return _remembered(found)
         return found

@@ -16,8 +16,9 @@ from ti_flows.store.errors import (
     Superseded,
 )
 from ti_flows.store.format.arrays import folded
-from ti_flows.store.format.head import MAIN, UNLIMITED, Branch, Head, Provenance
+from ti_flows.store.format.head import UNLIMITED, Branch, Head, Provenance
 from ti_flows.store.format.identity import Evidence, Identity, digest
+from ti_flows.store.format.series import MAIN
 from ti_flows.store.reading.heads import read_head
 from ti_flows.store.reading.inputs import Input, Labels, is_folder, open_input, open_netcdf, zipped_zarr
 from ti_flows.store.reading.series import open_series, open_series_array, series_names

@@ -18,7 +18,8 @@ from ti_flows import locks
 from ti_flows.store.backends.lease import Lease
 from ti_flows.store.backends.process import is_alive
 from ti_flows.store.errors import NotAStore, StoreBusy, StoreUnavailable, Superseded
-from ti_flows.store.format.head import ROOT, Head, Holder, decode_root
+from ti_flows.store.format.head import ROOT, Head, Holder
+from ti_flows.store.format.root import decode_root
 
 LOCK = ".ti-flows.lock"
 PARTIAL = ".partial"

@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 
 from ti_flows.store.errors import StoreBusy, StoreError, StoreUnavailable, Superseded
-from ti_flows.store.format.head import Head, Holder, decode_root
+from ti_flows.store.format.head import Head, Holder
+from ti_flows.store.format.root import decode_root
 
 _claims_of_this_process: set[str] = set()
 

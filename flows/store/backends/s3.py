@@ -17,7 +17,8 @@ from ti_flows.store.backends.aws import LARGE_UPLOAD_BYTES, connect, explain
 from ti_flows.store.backends.lease import Lease
 from ti_flows.store.backends.process import is_alive
 from ti_flows.store.errors import Refused, StoreUnavailable
-from ti_flows.store.format.head import ROOT, Head, Holder, decode_root
+from ti_flows.store.format.head import ROOT, Head, Holder
+from ti_flows.store.format.root import decode_root
 
 T = TypeVar("T")
 

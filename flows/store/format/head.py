@@ -1,14 +1,12 @@
 """The head: all that a store has committed, kept in the attributes of `series.zarr/zarr.json`."""
 
-import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Literal
 
-from ti_flows.store.errors import Damaged, NotAStore
-from ti_flows.store.format import records
-from ti_flows.store.format.arrays import ArraySpec, group_metadata
+from ti_flows.store.format.arrays import ArraySpec
 from ti_flows.store.format.identity import Identity
+from ti_flows.store.format.series import MAIN, TIME, SeriesMark, StoredSeries, folder_of
 
 FORMAT = 2
 SERIES = "series.zarr"
@@ -18,9 +16,7 @@ CONSTANTS = "constants.zarr"
 ATTEMPTS = "attempts"
 SOURCE = "source"
 JOB = "job.yaml"
-ATTRIBUTE = "ti_flows"
-MAIN = "series"
-"""The name of the series that every store has."""
+SWEEP = "sweep.json"
 UNLIMITED = 2**53
 """The `steps` of a run that only `until` ends."""
 
@@ -96,15 +92,6 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class SeriesMark:
-    """A length of the series, with each array's running hash at that length."""
-
-    count: int = 0
-    last_step: int | None = None
-    hashes: Mapping[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
 class StoredArray:
     path: str
     """Of the Zarr array, relative to the output."""
@@ -127,12 +114,38 @@ class Checkpoint:
     step: int
     random_state: int
     arrays: Mapping[str, StoredArray]
-    series: SeriesMark
+    marks: Mapping[str, SeriesMark]
+    """Of each series."""
     capped: Mapping[str, int] = field(default_factory=dict)
     time: float | None = None
     python: StoredArray | None = None
     aliases: Mapping[str, StoredArray] = field(default_factory=dict)
     """Second names for some of `arrays`, with dims and units of their own."""
+    facts: Mapping[str, str] | None = None
+    """Those of the job that wrote it, if that was not the head's."""
+
+    @property
+    def is_inherited(self) -> bool:
+        return self.facts is not None
+
+    @property
+    def named(self) -> dict[str, StoredArray]:
+        """What another job may start from."""
+        return {**self.arrays, **self.aliases}
+
+    @property
+    def stored(self) -> list[StoredArray]:
+        return [*self.arrays.values(), *([self.python] if self.python else [])]
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The checkpoint of another store with which this one began."""
+
+    output: str
+    origin: str = ""
+    checkpoint: str = ""
+    """Its path. Both are empty until it has been read."""
 
 
 @dataclass(frozen=True)
@@ -143,7 +156,11 @@ class Link:
     time: float | None
     parent: str | None
     """The store that it continued from, or None for a change in place."""
+    identity: str
+    """The hash of the other job's."""
     differences: tuple[str, ...]
+    files: Mapping[str, str] = field(default_factory=dict)
+    """Hashes of the copies that this store keeps of the other job and its sources."""
 
 
 @dataclass(frozen=True)
@@ -153,9 +170,8 @@ class Head:
     epoch: int
     target: int
     attempt: Attempt
-    variables: Mapping[str, ArraySpec]
-    """The arrays of the series, each with a first axis of length 0."""
-    series: SeriesMark
+    groups: Mapping[str, StoredSeries]
+    """Each series, by its name."""
     checkpoints: tuple[Checkpoint, ...]
     """Oldest first."""
     files: Mapping[str, str | None] = field(default_factory=dict)
@@ -165,18 +181,26 @@ class Head:
     first_epoch: int = 1
     """The epoch in which this job first had the store."""
     origin: str = ""
-    """The hash of the identity with which the job started. A new scheme does not change it."""
+    """The hash of the identity with which the store started. Neither a new scheme nor a change alters it."""
     members: tuple[str, ...] = ()
     """The arrays that its checkpoints have had or are to have: `constants.zarr/NAME` and `checkpoints/NAME`."""
     branches: Mapping[str, Branch] = field(default_factory=dict)
     """By the name of the array that started from each."""
     capped: Mapping[str, int] = field(default_factory=dict)
     """By flag, how often a `repeat_while` has ended at its `max`."""
-    owed: tuple[int, ...] = ()
-    """Steps at which earlier runs ended, and whose snapshots were dropped to be computed again."""
     time: float | None = None
+    """The clock at the attempt's last step."""
     until: float | None = None
+    """The time to reach."""
+    reason: Reason = "steps"
+    """What ended the run, if it is finished."""
+    ends: tuple[int, ...] = ()
+    """The steps at which runs have finished."""
+    end_times: tuple[float, ...] = ()
+    """The `until` of those that it ended."""
+    parent: Parent | None = None
     lineage: tuple[Link, ...] = ()
+    """Oldest first, beginning with that of the parent."""
     updated: float = 0.0
     format: int = FORMAT
 
@@ -190,11 +214,14 @@ class Head:
         return self.state == "finished"
 
     @property
-    def step(self) -> int:
-        """The step that a further run would go on from."""
-        if self.finished:
-            return self.target
-        return self.checkpoints[-1].step if self.checkpoints else 0
+    def series(self) -> SeriesMark:
+        """Of the main series."""
+        return self.groups[MAIN].mark
+
+    @property
+    def variables(self) -> Mapping[str, ArraySpec]:
+        """Of the main series."""
+        return self.groups[MAIN].variables
 
     @property
     def first_step(self) -> int:
@@ -202,21 +229,62 @@ class Head:
         return self.lineage[-1].step if self.lineage else 0
 
     @property
+    def step(self) -> int:
+        """The step that a further run would go on from."""
+        if self.finished:
+            return self.target if self.reason == "steps" else self.attempt.last_step
+        return self.checkpoints[-1].step if self.checkpoints else self.first_step
+
+    @property
+    def step_time(self) -> float | None:
+        """The clock at `step`."""
+        if self.finished:
+            return self.time
+        return self.checkpoints[-1].time if self.checkpoints else self.lineage[-1].time if self.lineage else None
+
+    @property
     def time_units(self) -> str | None:
-        return None
+        return next((series.variables[TIME].units for series in self.groups.values() if series.has_clock), None)
+
+    @property
+    def owed(self) -> tuple[int, ...]:
+        """Steps at which earlier runs ended, and whose snapshots were dropped to be computed again."""
+        return tuple(step for step in self.ends if step > self.step)
+
+    @property
+    def owed_times(self) -> tuple[float, ...]:
+        """The times at which those runs were to end, and for which a solver may have shortened a step."""
+        now = self.step_time
+        return tuple(time for time in self.end_times if now is None or time > now)
+
+    @property
+    def has_results(self) -> bool:
+        """Whether it holds anything from after the step at which the present job took over."""
+        steps = [self.step, *self.ends, *(series.mark.last_step or 0 for series in self.groups.values())]
+        return max(steps) > self.first_step
+
+    @property
+    def kept_files(self) -> dict[str, str | None]:
+        """With those of the jobs before each change."""
+        return {**self.files, **{key: value for link in self.lineage for key, value in link.files.items()}}
 
     @property
     def owned(self) -> set[str]:
         """The files and arrays whose names do not show by themselves that they are the store's."""
-        return {*self.retired, *self.files, *self.members, *(f"{SERIES}/{name}" for name in self.variables)}
+        owned = {*self.retired, *self.kept_files, *self.members}
+        for name, series in self.groups.items():
+            owned |= {f"{folder_of(name)}/{array}" for array in (*series.variables, *series.fixed)}
+        return owned | {folder_of(name) for name in self.groups if name != MAIN}
 
     @property
     def warnings(self) -> tuple[str, ...]:
         return tuple(cap_warning(flag, count) for flag, count in self.capped.items())
 
-    @property
-    def published(self) -> dict[str, ArraySpec]:
-        return {name: spec.with_length(self.series.count) for name, spec in self.variables.items()}
+    def spell(self, time: float) -> str:
+        return f"{time:.10g} {self.time_units or ''}".rstrip()
+
+    def moment(self, step: int, time: float | None) -> str:
+        return f"step {step}" if time is None else f"time {self.spell(time)} (step {step})"
 
 
 def cap_warning(flag: str, count: int) -> str:
@@ -229,36 +297,3 @@ def cap_warning(flag: str, count: int) -> str:
 def attempt_key(epoch: int) -> str:
     """Where an attempt is kept once another has followed it."""
     return f"{ATTEMPTS}/{epoch:06d}.json"
-
-
-def encode_root(head: Head) -> bytes:
-    # The head is one string because netCDF, which people export to, cannot hold nested attributes.
-    attributes = {"title": head.name, ATTRIBUTE: records.dumps(head)}
-    return json.dumps(group_metadata(attributes, head.published)).encode()
-
-
-def _from_format_1(head: Head) -> Head:
-    """It listed no members. Until its first checkpoint was committed, any of the job's arrays may be half written."""
-    names = [key.removeprefix("arrays.") for key in head.identity.facts if key.startswith("arrays.")]
-    members = {array.member for checkpoint in head.checkpoints for array in checkpoint.arrays.values()}
-    members = members or {f"{folder}/{name}" for folder in (CHECKPOINTS, CONSTANTS) for name in names}
-    return replace(head, origin=head.identity.hash, members=tuple(sorted(members)))
-
-
-def decode_root(data: bytes, location: str) -> Head:
-    try:
-        attributes = records.loads(dict[str, Any], data).get("attributes", {})
-        if isinstance(attributes, dict) and ATTRIBUTE not in attributes:
-            raise NotAStore(f"{location}/{SERIES} was not written by ti-flows. Choose another output.")
-        head = records.loads(Head, attributes[ATTRIBUTE], newest_format=FORMAT)
-    except records.TooNew as error:
-        raise NotAStore(
-            f"{location} is a store of format {error.format}, and this release reads up to {FORMAT}. "
-            "Upgrade ti-runtime."
-        ) from None
-    except (records.Malformed, TypeError) as error:
-        raise Damaged(
-            f"{location}/{ROOT} is damaged ({error}), so it is not known which files are the store's. "
-            "Restore that file, remove the folder or choose another output."
-        ) from None
-    return _from_format_1(head) if head.format == 1 else head

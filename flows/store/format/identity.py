@@ -90,16 +90,23 @@ class Identity:
         lines = []
         for key in sorted({*self.facts, *stored.facts}):
             was, now = stored.facts.get(key), self.facts.get(key)
-            section, _, name = key.partition(".")
             # A param that only one of the two takes shows in the facts of whatever takes it.
-            if was == now or (section == "params" and None in (was, now)):
-                continue
-            if section == "kernels":
-                lines.append(f"{key}: the kernels of `{name}`, or the calls to them, have changed")
-            elif section == "inputs" and name.endswith(FIELD):
-                lines.append(f"the field {name.removesuffix(FIELD)}: the values that the kernels' file gives it differ")
-            elif section == "inputs":
-                lines.append(f"arrays.{name}.from: the starting values have changed")
-            else:
-                lines.append(f"{key}: {was or 'absent'} in the store, {now or 'absent'} in this job")
+            if was != now and not (key.startswith("params.") and None in (was, now)):
+                lines.append(_difference(key, was, now))
         return lines
+
+
+def _difference(key: str, was: str | None, now: str | None) -> str:
+    section, _, name = key.partition(".")
+    if section == "kernels":
+        return f"{key}: the kernels of `{name}`, or the calls to them, have changed"
+    if section == "inputs" and name.endswith(FIELD):
+        return f"the field {name.removesuffix(FIELD)}: the values that the kernels' file gives it differ"
+    if section == "inputs":
+        return f"arrays.{name}.from: the starting values have changed"
+    if section in ("python", "files") and None in (was, now):
+        return f"{name}: only {'the stored job' if now is None else 'this job'} uses this file"
+    if section in ("python", "files"):
+        return f"{name}: {'the Python code has' if section == 'python' else 'the contents have'} changed"
+    label = {"calls": name, "is": f"arrays.{name}.is"}.get(section, key)
+    return f"{label}: {was or 'absent'} in the store, {now or 'absent'} in this job"

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import math
 import sys
 import types
 import typing
@@ -21,6 +22,11 @@ class Malformed(ValueError):
 class TooNew(Exception):
     def __init__(self, format: int) -> None:
         self.format = format
+
+
+def finite(number: float | None) -> float | None:
+    """JSON has no NaN, and a clock that has become one must not keep a run from recording its failure."""
+    return float(number) if number is not None and math.isfinite(number) else None
 
 
 def dumps(record: object) -> str:

@@ -4,7 +4,8 @@ from ti_flows.store.backends.locations import open_backend
 from ti_flows.store.backends.protocol import Backend
 from ti_flows.store.errors import Damaged
 from ti_flows.store.format import records
-from ti_flows.store.format.head import ROOT, Attempt, Head, attempt_key, decode_root
+from ti_flows.store.format.head import ROOT, Attempt, Head, attempt_key
+from ti_flows.store.format.root import decode_root
 
 
 def head_of(backend: Backend) -> Head | None:

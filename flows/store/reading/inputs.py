@@ -47,8 +47,8 @@ class Input:
     coordinates: Callable[[], Mapping[str, Labels]] = dict
     branch: Branch | None = None
     """If it is an array of a run's checkpoint."""
-    unfinished: int | None = None
-    """The step that that run is to reach, if its newest checkpoint was asked for and is of an earlier one."""
+    unfinished: bool = False
+    """Whether that run's newest checkpoint was asked for, and is not of its last step."""
 
 
 @contextlib.contextmanager
@@ -85,7 +85,7 @@ def _from_checkpoint(source: str, backend: Backend, head: Head, which: str, name
     from ti_flows.store.reading.arrays import read_array
 
     checkpoint = _choose(backend.location, head, which)
-    stored = checkpoint.arrays[_member(join(backend.location, checkpoint.path), name, checkpoint.arrays, or_only=False)]
+    stored = checkpoint.named[_member(join(backend.location, checkpoint.path), name, checkpoint.named, or_only=False)]
 
     def read() -> NDArray[Any]:
         with _reading(backend.location):
@@ -96,7 +96,7 @@ def _from_checkpoint(source: str, backend: Backend, head: Head, which: str, name
 
     spec = stored.spec
     branch = Branch(source, backend.location, head.origin, checkpoint.step, name, spec, is_newest=which == "latest")
-    unfinished = head.target if branch.is_newest and checkpoint.step < head.target else None
+    unfinished = branch.is_newest and checkpoint.step < (head.step if head.finished else head.target)
     location = join(backend.location, stored.path)
     return Input(location, spec.shape, np.dtype(spec.dtype), read, spec.dims, spec.units, dict, branch, unfinished)
 

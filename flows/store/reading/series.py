@@ -1,11 +1,13 @@
 """Opening a run's series. Zarr and xarray load only when they are needed."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ti_flows.store.backends.locations import absolute, is_s3, join
 from ti_flows.store.errors import NotAStore
-from ti_flows.store.format.head import MAIN, Head
+from ti_flows.store.format.head import SERIES, Head
+from ti_flows.store.format.series import MAIN, folder_of
 from ti_flows.store.reading.heads import read_head
 
 if TYPE_CHECKING:
@@ -27,7 +29,22 @@ def zarr_store(location: str) -> Any:
 
 
 def series_names(head: Head) -> list[str]:
-    return [MAIN]
+    """The main one first."""
+    return sorted(head.groups, key=lambda name: name != MAIN)
+
+
+def no_such_series(output: str, name: str, names: Iterable[str]) -> NotAStore:
+    return NotAStore(f"{output} has no series `{name}`. It has: {', '.join(names)}.")
+
+
+def _series_store(output: str, name: str, head: Head | None) -> Any:
+    if head is None:
+        raise NotAStore(f"There is no store at {output}.")
+    if name not in head.groups:
+        raise no_such_series(output, name, series_names(head))
+    from ti_flows.store.reading.committed import Committed
+
+    return Committed(zarr_store(join(output, folder_of(name))), head, name)
 
 
 def open_series(output: str, name: str = MAIN, **options: Any) -> "xarray.Dataset":
@@ -35,18 +52,17 @@ def open_series(output: str, name: str = MAIN, **options: Any) -> "xarray.Datase
     import xarray
 
     output = absolute(output)
-    if read_head(output) is None:
-        raise NotAStore(f"There is no store at {output}.")
-    series: xarray.Dataset = xarray.open_zarr(
-        zarr_store(join(output, f"{name}.zarr")), decode_timedelta=False, **options
-    )
+    committed = _series_store(output, name, read_head(output))
+    series: xarray.Dataset = xarray.open_zarr(committed, decode_timedelta=False, **options)
     return series
 
 
 def open_series_array(output: str, name: str, series: str = MAIN) -> "zarr.Array[Any]":
-    """One array of the series as last committed, at less cost than a whole dataset."""
+    """One array of a series as last committed, at less cost than a whole dataset."""
     import zarr
 
-    array = zarr.open_group(zarr_store(join(absolute(output), f"{series}.zarr")), mode="r", zarr_format=3)[name]
+    output = absolute(output)
+    group = zarr_store(join(output, SERIES)) if series == MAIN else _series_store(output, series, read_head(output))
+    array = zarr.open_group(group, mode="r", zarr_format=3)[name]
     assert isinstance(array, zarr.Array)
     return array

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from ti_flows.store.backends.locations import open_backend
 from ti_flows.store.backends.protocol import THREADS, Backend
 from ti_flows.store.errors import Damaged, NotAStore
-from ti_flows.store.format.arrays import ArraySpec
-from ti_flows.store.format.head import ROOT, SERIES, Head, attempt_key
+from ti_flows.store.format.head import Head, StoredArray, attempt_key
 from ti_flows.store.format.identity import digest
-from ti_flows.store.format.series import extend_hash
+from ti_flows.store.format.series import MAIN, StoredSeries, extend_hash, folder_of, with_tail
 from ti_flows.store.reading.arrays import check_group, check_metadata, read_array, read_chunk, read_json
 from ti_flows.store.reading.heads import head_of, read_attempt
 
@@ -33,8 +32,9 @@ class Verdict:
             self.problems.append(str(error))
 
 
-def _check_variable(backend: Backend, head: Head, name: str, spec: ArraySpec, verdict: Verdict) -> None:
-    path, frame, rows = f"{SERIES}/{name}", spec.frame(), spec.chunks[0]
+def _check_variable(backend: Backend, path: str, series: StoredSeries, name: str, verdict: Verdict) -> None:
+    spec, count, start = series.variables[name], series.mark.count, series.starts.get(name, 0)
+    frame, rows = spec.frame(), spec.chunks[0]
     block: NDArray[Any] = np.empty((rows, *frame.shape), spec.dtype)
     problems_before, running = len(verdict.problems), ""
 
@@ -44,41 +44,66 @@ def _check_variable(backend: Backend, head: Head, name: str, spec: ArraySpec, ve
             block[:, *frame.region(index[1:])] = chunk[:, *frame.inside(index[1:])]
 
     with ThreadPoolExecutor(THREADS) as pool:
-        for first in range(0, head.series.count, rows):
+        for first in range(start // rows * rows, count, rows):
             verdict.chunks += len(list(pool.map(fetch, [(first // rows, *index) for index in frame.grid()])))
-            for row in range(min(rows, head.series.count - first)):
-                running = extend_hash(running, digest(block[row, ...]))
-    if len(verdict.problems) == problems_before and running != head.series.hashes.get(name, ""):
+            filled = block[: count - first]
+            if series.is_hashed_by_row(name):
+                for row in range(max(start - first, 0), len(filled)):
+                    running = extend_hash(running, digest(block[row, ...]))
+            else:
+                running = extend_hash(running, digest(block)) if len(filled) == rows else with_tail(running, filled)
+    if len(verdict.problems) == problems_before and running != series.mark.hashes.get(name, ""):
         verdict.problems.append(f"{path} does not match its hash: a chunk has been swapped or replaced")
-    if head.finished:  # Until then an array's own metadata may lag behind the head.
+
+
+def _check_series(backend: Backend, head: Head, name: str, verdict: Verdict) -> None:
+    series, folder = head.groups[name], folder_of(name)
+    for array, spec in series.published.items():
+        path = f"{folder}/{array}"
+        if fixed := series.fixed.get(array):
+            _check_array(backend, StoredArray(path, spec, fixed.hash or ""), verdict)
+        else:
+            _check_variable(backend, path, series, array, verdict)
+        if head.finished:  # Until then the mirrors of the head may lag behind it.
+            with verdict.noting():
+                check_metadata(backend, path, spec)
+    if name == MAIN or head.finished:
         with verdict.noting():
-            check_metadata(backend, path, spec)
+            _check_consolidated(backend, head, name)
 
 
-def _check_series(backend: Backend, head: Head, verdict: Verdict) -> None:
-    consolidated = read_json(backend, ROOT).get("consolidated_metadata") or {}
-    for name, spec in head.published.items():
-        _check_variable(backend, head, name, spec, verdict)
-        found, expected = consolidated.get("metadata", {}).get(name, {}), spec.metadata()
-        compared = ("data_type", "chunk_grid", "chunk_key_encoding", *(["shape"] if head.state != "running" else []))
-        if any(found.get(key) != expected[key] for key in compared):
-            verdict.problems.append(f"{ROOT} does not describe `{name}` as it was written")
+def _check_consolidated(backend: Backend, head: Head, name: str) -> None:
+    key = f"{folder_of(name)}/zarr.json"
+    consolidated = read_json(backend, key).get("consolidated_metadata") or {}
+    compared = ("data_type", "chunk_grid", "chunk_key_encoding", *(["shape"] if head.state != "running" else []))
+    for array, spec in head.groups[name].published.items():
+        found, expected = consolidated.get("metadata", {}).get(array, {}), spec.metadata()
+        if any(found.get(each) != expected[each] for each in compared):
+            raise Damaged(f"{key} does not describe `{array}` as it was written")
+
+
+def _check_array(backend: Backend, stored: StoredArray, verdict: Verdict) -> None:
+    with verdict.noting():
+        read_array(backend, stored)
+    verdict.chunks += sum(1 for _ in stored.spec.grid())
+
+
+def _paths(head: Head) -> set[str]:
+    return {each.path for each in head.checkpoints} | {array.path for each in head.checkpoints for array in each.stored}
 
 
 def _check_checkpoints(backend: Backend, head: Head, verdict: Verdict) -> None:
     for checkpoint in head.checkpoints:
         with verdict.noting():
             check_group(backend, checkpoint)
-    for stored in {array.path: array for kept in head.checkpoints for array in kept.arrays.values()}.values():
+    for stored in {array.path: array for kept in head.checkpoints for array in kept.stored}.values():
         with verdict.noting():
             check_metadata(backend, stored.path, stored.spec)
-        with verdict.noting():
-            read_array(backend, stored)
-        verdict.chunks += sum(1 for _ in stored.spec.grid())
+        _check_array(backend, stored, verdict)
 
 
 def _check_files(backend: Backend, head: Head, verdict: Verdict) -> None:
-    for key, expected in head.files.items():
+    for key, expected in head.kept_files.items():
         data = backend.read(key)
         if expected and (data is None or xxhash.xxh3_128_hexdigest(data) != expected):
             verdict.problems.append(f"{key} is missing" if data is None else f"{key} does not match its hash")
@@ -96,8 +121,9 @@ def verify(output: str) -> Verdict:
         raise NotAStore(f"There is no store at {backend.location}.")
     _check_checkpoints(backend, head, verdict)
     _check_files(backend, head, verdict)
-    _check_series(backend, head, verdict)
+    for name in head.groups:
+        _check_series(backend, head, name, verdict)
     now = head_of(backend) or head
-    dropped = tuple({old.path for old in head.checkpoints} - {new.path for new in now.checkpoints})
+    dropped = tuple(f"{path}/" for path in _paths(head) - _paths(now))
     verdict.problems = [problem for problem in verdict.problems if not problem.startswith(dropped)]
     return verdict

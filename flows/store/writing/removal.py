@@ -1,12 +1,13 @@
 """Deleting a store, and nothing else that shares its folder."""
 
+import contextlib
 import time
 from dataclasses import replace
 
 from ti_flows.store.backends.disk import LOCK, PARTIAL
 from ti_flows.store.backends.locations import open_backend, real
 from ti_flows.store.backends.process import new_holder
-from ti_flows.store.errors import StoreBusy
+from ti_flows.store.errors import Damaged, NotAStore, StoreBusy
 from ti_flows.store.format.head import (
     ATTEMPTS,
     CHECKPOINTS,
@@ -17,18 +18,22 @@ from ti_flows.store.format.head import (
     SOURCE,
     Attempt,
     Head,
-    SeriesMark,
-    encode_root,
 )
 from ti_flows.store.format.identity import Identity
+from ti_flows.store.format.root import encode_root
+from ti_flows.store.format.series import MAIN, StoredSeries
 from ti_flows.store.reading.heads import head_of
-from ti_flows.store.writing.orphans import file_in_the_way, orphans
+from ti_flows.store.writing.orphans import delete_orphans, file_in_the_way, series_folders
 
 
 def contains(output: str, location: str) -> bool:
     """Whether the location is the store at `output` or a part of it, by whatever links either is reached."""
     location = real(location)
-    parts = (real(f"{output}/{part}") for part in (SERIES, CHECKPOINTS, CONSTANTS, ATTEMPTS, SOURCE))
+    folders = {SERIES, CHECKPOINTS, CONSTANTS, ATTEMPTS, SOURCE}
+    with contextlib.suppress(Damaged, NotAStore):  # Nothing is ever deleted from such a place.
+        if ".zarr" in location and (head := head_of(open_backend(output))):
+            folders |= series_folders(head)
+    parts = (real(f"{output}/{part}") for part in folders)
     return location == real(output) or any(f"{location}/".startswith(f"{part}/") for part in parts)
 
 
@@ -50,10 +55,11 @@ def remove(output: str) -> None:
         if old is None:
             return
         attempt = Attempt(holder, "", {}, 0, 0, {}, "stopped", "The store was being removed.")
-        head = Head(old.name, Identity({}), old.epoch + 1, 0, attempt, {}, SeriesMark(), ())
+        head = Head(old.name, Identity({}), old.epoch + 1, 0, attempt, {MAIN: StoredSeries({})}, ())
         head = replace(head, retired=tuple(sorted(old.owned)), first_epoch=head.epoch, updated=time.time())
         backend.commit(encode_root(head))
-        backend.delete([*orphans(backend, head), JOB, JOB + PARTIAL])
+        delete_orphans(backend, head)
+        backend.delete([JOB, JOB + PARTIAL])
         # Without a head, files that someone has added would keep the next run out.
         if not file_in_the_way(backend, besides=ROOT):
             backend.delete([ROOT, LOCK])

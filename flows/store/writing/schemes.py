@@ -5,12 +5,13 @@ instead: its other facts, the calls in its `job.yaml`, and the syntax trees of i
 """
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import xxhash
 from ti_flows.store.backends.protocol import Backend
+from ti_flows.store.errors import DifferentJob
 from ti_flows.store.format.head import JOB, SOURCE, Checkpoint, Head
 from ti_flows.store.format.identity import FIELD, Evidence, Identity
 
@@ -29,10 +30,29 @@ def differences(backend: Backend, head: Head, identity: Identity) -> list[str]:
     return lines
 
 
-def renamed(checkpoint: Checkpoint, evidence: Evidence) -> Checkpoint:
-    """With its fields under their paths. No file moves."""
-    arrays = {evidence.field_paths.get(name, name): array for name, array in checkpoint.arrays.items()}
-    return replace(checkpoint, arrays=arrays)
+def renamed(head: Head, checkpoint: Checkpoint, identity: Identity) -> Checkpoint:
+    """With its fields under the names that this job gives them. No file moves."""
+    paths = _field_paths(head, identity)
+    return replace(checkpoint, arrays={paths.get(name, name): array for name, array in checkpoint.arrays.items()})
+
+
+def inherited(backend: Backend, head: Head, checkpoint: Checkpoint, identity: Identity) -> Checkpoint:
+    """A checkpoint of the stored job, as another job takes it over."""
+    has_fields = any(f"arrays.{name}" not in head.identity.facts for name in checkpoint.arrays)
+    if identity.evidence and head.identity.scheme != identity.scheme and has_fields:
+        for line in _sources(backend, head, identity.evidence.sources, _outline):
+            raise DifferentJob(
+                f"An earlier release wrote {backend.location}, and knew fields only by the order in which they were "
+                f"made. That order may have changed outside the kernels ({line}). Run the old job one step further "
+                "with this release, and then make the change."
+            )
+    keys = {f"inputs.{label}{FIELD}": f"inputs.{path}{FIELD}" for label, path in _field_paths(head, identity).items()}
+    facts = {keys.get(key, key): text for key, text in (checkpoint.facts or head.identity.facts).items()}
+    return replace(renamed(head, checkpoint, identity), facts=facts)
+
+
+def _field_paths(head: Head, identity: Identity) -> Mapping[str, str]:
+    return identity.evidence.field_paths if identity.evidence and head.identity.scheme != identity.scheme else {}
 
 
 def _facts(head: Head, identity: Identity, evidence: Evidence) -> list[str]:
@@ -75,21 +95,20 @@ def _calls(backend: Backend, head: Head, job: Mapping[str, Any]) -> Iterator[str
             yield f"arrays.{name}.texture: {was} in the store, {now} in this job"
 
 
-def _sources(backend: Backend, head: Head, sources: Mapping[str, bytes]) -> Iterator[str]:
-    now = {f"{SOURCE}/{name}": _essence(name, data) for name, data in sources.items()}
+def _sources(
+    backend: Backend, head: Head, sources: Mapping[str, bytes], reduce: Callable[[ast.AST], None] = lambda _: None
+) -> Iterator[str]:
+    now = {f"{SOURCE}/{name}": _essence(name, data, reduce) for name, data in sources.items()}
     for position, key in enumerate(key for key in head.files if key != JOB):
         # The first file is the one that is run. It, or a module's folder, may have been renamed.
         candidates = list(now.values())[:1] if position == 0 else [now[key]] if key in now else now.values()
         if (data := _kept(backend, head, key)) is None:
             yield _lost(key)
-        elif _essence(key, data) not in candidates:
-            yield (
-                f"{key}: the code differs from this copy in more than comments. An earlier release wrote the store, "
-                "so go on once with that code before editing it"
-            )
+        elif _essence(key, data, reduce) not in candidates:
+            yield f"{key}: the code differs from this copy in more than comments"
 
 
-def _essence(name: str, data: bytes) -> str | bytes:
+def _essence(name: str, data: bytes, reduce: Callable[[ast.AST], None]) -> str | bytes:
     """Python without its comments, docstrings and layout. Any other file as it is."""
     try:
         tree = ast.parse(data) if name.endswith(".py") else None
@@ -100,4 +119,18 @@ def _essence(name: str, data: bytes) -> str | bytes:
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
             del node.body[0]
+        reduce(node)
     return ast.dump(tree)
+
+
+def _outline(node: ast.AST) -> None:
+    """Leave out what has no say in which fields are made: kernels, funcs, and the values of floats."""
+    if isinstance(node, ast.Module | ast.ClassDef):
+        node.body = [each for each in node.body if not _is_device_code(each)]
+    elif isinstance(node, ast.Constant) and isinstance(node.value, float):
+        node.value = 0.0
+
+
+def _is_device_code(node: ast.stmt) -> bool:
+    decorators = node.decorator_list if isinstance(node, ast.FunctionDef) else []
+    return any(isinstance(each, ast.Attribute) and each.attr in ("kernel", "func") for each in decorators)

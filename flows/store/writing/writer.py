@@ -2,51 +2,52 @@
 
 1. The commit point is one atomic write of `series.zarr/zarr.json`, which holds the head and all the series' metadata.
 2. A writer takes the lock or lease and commits the next epoch, which fences off every earlier writer.
-3. It picks the newest sound checkpoint, commits the series' length as it was there, and then sweeps orphans.
+3. It picks the newest sound checkpoint, commits each series' length as it was there, and then sweeps orphans. An
+   accepted change takes effect in that commit.
 4. It writes snapshots beyond the published length and checkpoints under new names, waits until they are durable, and
-   commits. Only then does it mirror each array's own `zarr.json` and drop old checkpoints.
+   commits. Only then does it mirror the other `zarr.json` files and drop old checkpoints.
 5. Its last commit says how it ended.
+
+The `zarr.json` of a named series is such a mirror. It grows after the head and shrinks before it.
 """
 
 import contextlib
-import json
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
 
 import xxhash
+from ti_flows.store.backends.locations import absolute
 from ti_flows.store.backends.process import new_holder
 from ti_flows.store.backends.protocol import Backend
-from ti_flows.store.errors import Damaged, NotAStore, Refused, StoreBusy, StoreError, StoreUnavailable, Superseded
+from ti_flows.store.errors import Refused, StoreBusy, StoreError, StoreUnavailable, Superseded
 from ti_flows.store.format import records
 from ti_flows.store.format.arrays import ArraySpec
 from ti_flows.store.format.checkpoints import Contents, PythonState, constants_of
 from ti_flows.store.format.head import (
     JOB,
-    MAIN,
-    SERIES,
     SOURCE,
     Attempt,
     Checkpoint,
     Head,
+    Parent,
     Provenance,
     Reason,
-    SeriesMark,
     State,
     StoredArray,
     attempt_key,
-    encode_root,
 )
-from ti_flows.store.format.series import SeriesPlan, series_variables
+from ti_flows.store.format.root import encode_root, series_metadata
+from ti_flows.store.format.series import MAIN, SeriesPlan, empty_series, folder_of
 from ti_flows.store.reading.arrays import check_group
 from ti_flows.store.reading.sources import Source
-from ti_flows.store.writing import schemes
-from ti_flows.store.writing.checkpoints import CheckpointDraft
+from ti_flows.store.writing import rewinding, succession
+from ti_flows.store.writing.checkpoints import CheckpointDraft, constant_paths
 from ti_flows.store.writing.decision import Decision, Request, decide, survey
-from ti_flows.store.writing.orphans import dropped_checkpoints, foreign_file_among, orphans
-from ti_flows.store.writing.series import Series, steps_from
+from ti_flows.store.writing.orphans import delete_orphans, dropped_checkpoints, unused_constants
+from ti_flows.store.writing.series import Series
 from ti_flows.store.writing.uploads import Uploads
 
 
@@ -75,9 +76,12 @@ class StoreWriter:
         self.progress: tuple[int, Mapping[str, float]] | None = None
         """The step reached and the timings so far, for the next commit to record."""
         self.time: float | None = None
+        """The clock at that step."""
         self.constants: dict[str, StoredArray] = {}
         self._provenance, self._contents = provenance, contents
-        self._variables = series_variables(series[MAIN].frames)
+        self._groups = empty_series(series)
+        self._change: tuple[Head, Decision] | None = None
+        """The head that an accepted change leads to, until it takes effect."""
         self._files = _files(provenance)
         self._uploads = Uploads(backend)
         self._claimed = self._fresh = self._rewound = False
@@ -104,93 +108,87 @@ class StoreWriter:
             epoch=1,
             target=decision.target,
             attempt=attempt,
-            variables=self._variables,
-            series=SeriesMark(),
+            groups=self._groups,
             checkpoints=(),
             files=dict.fromkeys(self._files),
             origin=request.identity.hash,
             members=tuple(sorted(self._contents.members)),
             branches=self._provenance.branches,
+            until=decision.until,
+            parent=Parent(absolute(request.parent)) if request.parent else None,
         )
+        head = succession.succeed(self.backend, old, head, decision.action, self._contents)
+        if old and decision.action != "start":
+            self._uploads.put(attempt_key(old.epoch), records.dumps(old.attempt).encode())
+            self._uploads.wait()
+        if old and decision.action == "change":
+            self._change, head = (head, decision), succession.before_change(old, head)
         try:
-            self._commit(self._succeed(old, head, decision) if old else head)
+            self._commit(head)
         except Superseded as error:
             raise StoreBusy(str(error)) from None
         self._claimed, self._fresh = True, old is None
         self._renewer.start()
         return decision
 
-    def _succeed(self, old: Head, head: Head, decision: Decision) -> Head:
-        """The head that follows `old`. Whatever it refuses, it refuses before anything is written."""
-        if name := foreign_file_among(self.backend, head.owned - old.owned):
-            raise NotAStore(
-                f"{self.backend.location}/{name} was not written by the store, and this job needs its name."
-            )
-        head = replace(head, epoch=old.epoch + 1)
-        if decision.action == "start":
-            return replace(head, first_epoch=head.epoch, retired=tuple(sorted(old.owned - head.owned)))
-        checkpoints, evidence = old.checkpoints, head.identity.evidence
-        if evidence and old.identity.scheme != head.identity.scheme:
-            checkpoints = tuple(schemes.renamed(checkpoint, evidence) for checkpoint in checkpoints)
-        for checkpoint in checkpoints:
-            self._contents.require_in(checkpoint, self.backend.location)
-        self._uploads.put(attempt_key(old.epoch), records.dumps(old.attempt).encode())
-        self._uploads.wait()
-        head = replace(head, members=tuple(sorted({*old.members, *head.members})))
-        return replace(
-            head,
-            # Names and units may change. The chunks must stay as they are, whatever this release would choose.
-            variables={name: replace(spec, chunks=old.variables[name].chunks) for name, spec in head.variables.items()},
-            series=old.series,
-            checkpoints=checkpoints,
-            first_epoch=old.first_epoch,
-            origin=old.origin,
-            capped=old.capped,
-            owed=old.owed,
-            retired=tuple(sorted(old.owned - head.owned)),
-        )
-
     def rewind(self, restore: Callable[[Source], None], warn: Callable[[str], None]) -> Source | None:
-        """Load the newest sound checkpoint and bring the store back to it. None means step 0."""
-        kept = list(self.head.checkpoints)
-        save_every = json.loads(self.head.identity.facts.get("save.every", "null"))
-        while kept:
-            try:
-                source = self._restore(kept[-1], restore)
-                self.constants = constants_of(kept[-1], self._contents.constant)
-                break
-            except Damaged as error:
-                damaged = kept.pop()
-                then = f"Trying the one at step {kept[-1].step}" if kept else "Starting again from step 0"
-                warn(f"The checkpoint at step {damaged.step} of {self.backend.location} is damaged: {error}. {then}.")
-        if not kept:
-            self.series = {MAIN: Series(self.head.variables, SeriesMark(), self.backend, self._uploads)}
-        step, self.capped = (kept[-1].step, kept[-1].capped) if kept else (0, {})
-        attempt = replace(self.head.attempt, first_step=step, last_step=step)
+        """Restore the newest sound checkpoint and bring the store back to it. None means step 0."""
+
+        def attempt(start: rewinding.Start) -> None:
+            groups = start.head.groups.items()
+            self.series = {
+                name: Series(name, each, self.backend, self._uploads, self._withdraw) for name, each in groups
+            }
+            if start.source:
+                check_group(start.source.backend, start.source.checkpoint)
+                restore(start.source)
+
+        head, old = (self._change[0], self._change[1].head) if self._change else (self.head, None)
+        start = rewinding.first_sound(self.backend, head, old, attempt, warn)
+        head, source = start.head, start.source
+        if self._change and old:
+            head = rewinding.changed(head, old, self._change[1].differences, self._keep_files(old))
+        if source and not source.is_inherited:
+            self.constants = constants_of(source.checkpoint, self._contents.constant)
+        members = {
+            *head.members,
+            *(path for name, path in constant_paths(self._contents, head).items() if name not in self.constants),
+        }
+        self.capped = head.capped
+        if source or not self._fresh:
+            self._retreat(replace(head, members=tuple(sorted(members))))
+        self._mirror(head.groups)
         if not self._fresh:
-            dropped = steps_from(self.backend, self.head, self.series[MAIN].mark.count)
-            owed = {*self.head.owed, *(each for each in dropped if (each % save_every if save_every else each))}
-            head = replace(self.head, series=self.series[MAIN].mark, checkpoints=tuple(kept), owed=tuple(sorted(owed)))
-            self._commit(replace(head, attempt=attempt))
-            self._mirror()
             self._uploads.wait()
-            self.backend.delete(orphans(self.backend, self.head))
-        elif len(self._variables) == 1:  # With nothing saved, no later commit will mirror the empty series.
-            self._mirror()
+            delete_orphans(self.backend, self.head)
         for key, data in self._files.items():
             self._uploads.put(key, data)
         self._rewound = True
-        return source if kept else None
-
-    def _restore(self, checkpoint: Checkpoint, restore: Callable[[Source], None]) -> Source:
-        check_group(self.backend, checkpoint)
-        self.series = {MAIN: Series(self.head.variables, checkpoint.series, self.backend, self._uploads)}
-        source = Source(self.backend, checkpoint, self.head.identity.facts, is_inherited=False)
-        restore(source)
         return source
 
+    def _keep_files(self, old: Head) -> dict[str, bytes]:
+        copies = {
+            new: data for key, new in succession.kept_files(old).items() if (data := self.backend.read(key)) is not None
+        }
+        for key, data in copies.items():
+            self._uploads.put(key, data)
+        return copies
+
+    def _retreat(self, head: Head) -> None:
+        """Commit a head that counts less than the last."""
+        self._uploads.wait()
+        for name in head.groups.keys() & self.head.groups.keys() - {MAIN}:
+            self._uploads.put_json(f"{folder_of(name)}/zarr.json", series_metadata(head, name))
+        self._uploads.wait()
+        self._commit(head)
+
+    def _withdraw(self, series: str, array: str) -> None:
+        groups = {**self.head.groups, series: self.head.groups[series].with_hash(array, None)}
+        self._retreat(replace(self.head, groups=groups))
+        self.backend.delete([f"{folder_of(series)}/{array}/zarr.json"])
+
     def begin_checkpoint(self, step: int) -> CheckpointDraft:
-        self._draft = CheckpointDraft(step, self.head.epoch, self._contents, self.constants, self._uploads)
+        self._draft = CheckpointDraft(step, self.head, self._contents, self.constants, self._uploads)
         return self._draft
 
     def end_checkpoint(
@@ -204,24 +202,32 @@ class StoreWriter:
         python: PythonState | None = None,
         aliases: Mapping[str, tuple[str, ArraySpec]] | None = None,
     ) -> None:
-        checkpoint = draft.end(random_state, self.series[MAIN].mark, capped, time, python, aliases or {})
+        marks = {name: series.mark for name, series in self.series.items()}
+        checkpoint = draft.end(random_state, marks, capped, records.finite(time), python, aliases or {})
         before = self.head.checkpoints
-        self._publish((*(old for old in before if old.step < checkpoint.step), checkpoint)[-keep:])
+        # The checkpoint at which a change was made stays beside the new job's first, in case that is damaged.
+        older = (old for old in before if old.step < checkpoint.step or old.is_inherited)
+        self._publish((*older, checkpoint)[-keep:])
         self.constants = constants_of(checkpoint, checkpoint.arrays)
-        if len(self.head.checkpoints) <= len(before):
-            self.backend.delete(dropped_checkpoints(self.backend, self.head))
+        if dropped := [old for old in before if old not in self.head.checkpoints]:
+            constants = unused_constants(self.backend, self.head) if dropped[0].is_inherited else []
+            self.backend.delete([*dropped_checkpoints(self.backend, self.head), *constants])
 
     def publish(self) -> None:
         """Commit the snapshots given so far."""
         if self._lost:
             raise self._lost
         self._uploads.check()
-        if self.series[MAIN].mark != self.head.series:
+        if self._grown():
             self._publish(self.head.checkpoints)
 
     def finish(self, step: int, reason: Reason, time: float | None = None) -> None:
+        self.progress, self.time = (step, self.progress[1] if self.progress else {}), time
         self.publish()
-        self._commit(self._ended(self._settled(), "finished", ""))
+        head = self._settled()
+        times = {*head.end_times, *([head.until] if reason == "time" and head.until is not None else [])}
+        head = replace(head, reason=reason, ends=tuple(sorted({*head.ends, step})), end_times=tuple(sorted(times)))
+        self._commit(self._ended(head, "finished", ""))
 
     def abandon(self, state: State, message: str) -> None:
         """Say why the run ended, if the store can still be written. Without this it reads as interrupted."""
@@ -261,17 +267,25 @@ class StoreWriter:
         hashes = {key: xxhash.xxh3_128_hexdigest(data) for key, data in self._files.items()}
         return replace(self.head, files=hashes, retired=())
 
-    def _publish(self, checkpoints: tuple[Checkpoint, ...]) -> None:
-        self.series[MAIN].flush()
-        has_grown = self.series[MAIN].mark != self.head.series
-        owed = tuple(step for step in self.head.owed if step > (self.series[MAIN].mark.last_step or 0))
-        self._commit(replace(self._settled(), series=self.series[MAIN].mark, checkpoints=checkpoints, owed=owed))
-        if has_grown:
-            self._mirror()
+    def _grown(self) -> list[str]:
+        return [name for name, series in self.series.items() if series.stored != self.head.groups[name]]
 
-    def _mirror(self) -> None:
-        for name, spec in self.head.published.items():
-            self._uploads.put_json(f"{SERIES}/{name}/zarr.json", spec.metadata())
+    def _publish(self, checkpoints: tuple[Checkpoint, ...]) -> None:
+        for series in self.series.values():
+            series.flush()
+        grown, before = self._grown(), self.head
+        groups = {name: series.stored for name, series in self.series.items()}
+        self._commit(replace(self._settled(), groups=groups, checkpoints=checkpoints))
+        self._mirror(grown, before)
+
+    def _mirror(self, names: Iterable[str], before: Head | None = None) -> None:
+        for name in names:
+            mirrored = before.groups[name].published if before else {}
+            for array, spec in self.head.groups[name].published.items():
+                if mirrored.get(array) != spec:
+                    self._uploads.put_json(f"{folder_of(name)}/{array}/zarr.json", spec.metadata())
+            if name != MAIN:
+                self._uploads.put_json(f"{folder_of(name)}/zarr.json", series_metadata(self.head, name))
 
     def _commit(self, head: Head) -> None:
         with self._committing:
@@ -279,6 +293,8 @@ class StoreWriter:
                 step, timings = self.progress
                 attempt = replace(head.attempt, last_step=step, timings={**head.attempt.timings, **timings})
                 head = replace(head, attempt=attempt)
+            if self.time is not None:
+                head = replace(head, time=records.finite(self.time))
             if self.capped is not None:
                 head = replace(head, capped=self.capped)
             # A commit that seems to fail may have landed, so a later one must never go back behind it.

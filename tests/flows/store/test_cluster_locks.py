@@ -92,7 +92,7 @@ def test_a_superseded_writer_changes_nothing(disk, local_locks, action):
         actions = {
             "snapshots": lambda: stale.advance(3, checkpoint_every=9),
             "checkpoint": lambda: stale.checkpoint(1),
-            "commit": stale.writer.finish,
+            "commit": stale.finish,
             "delete": lambda: stale.writer.backend.delete(list(before)),
         }
         with pytest.raises(store.Superseded, match="taken over by process"):

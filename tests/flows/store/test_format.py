@@ -10,7 +10,7 @@ from ti_flows import store
 from ti_flows.store.format import arrays
 from ti_flows.store.format.arrays import ArraySpec
 from ti_flows.store.format.chunks import encode
-from ti_flows.store.format.series import series_variables
+from ti_flows.store.format.series import SeriesPlan, empty_series
 from ti_flows.store.reading.verification import verify
 
 from tests.flows.store.driver import complete, files, plain_xarray, shown_steps, values_at
@@ -86,7 +86,8 @@ def test_units_that_xarray_would_take_for_dates_are_kept_under_another_name():
 )
 def test_a_series_that_xarray_could_not_open_is_refused(saved, message):
     with pytest.raises(store.Refused, match=message):
-        series_variables({name: ArraySpec.whole(shape, "float32", dims) for name, (shape, dims) in saved.items()})
+        frames = {name: ArraySpec.whole(shape, "float32", dims) for name, (shape, dims) in saved.items()}
+        empty_series({"series": SeriesPlan(frames)})
 
 
 def test_the_version_1_fixture_opens_verifies_and_extends(disk):

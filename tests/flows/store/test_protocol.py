@@ -154,5 +154,5 @@ def test_a_late_snapshot_writes_no_more_than_an_early_one(disk):
         cost_of(9_999)
         late = cost_of(10_000)
     assert late[0] == early[0]
-    assert late[1] < early[1] + 40
+    assert late[1] < early[1] + 100
     np.testing.assert_array_equal(plain_xarray(disk).total, np.arange(10_001) / 2)

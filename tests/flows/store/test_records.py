@@ -26,7 +26,7 @@ def edit(path, old, new):
         ('"target":4,', "", "target is missing"),
         ('"step":2', '"step":"2"', 'checkpoints[0].step cannot be "2"'),
         ('"state":"finished"', '"state":"done"', 'attempt.state cannot be "done"'),
-        ('"shape":[0]', '"shape":[0.5]', "variables.step.shape[0] cannot be 0.5"),
+        ('"shape":[0]', '"shape":[0.5]', "groups.series.variables.step.shape[0] cannot be 0.5"),
         (',"format":2', "", "format cannot be null"),
     ],
 )
@@ -59,7 +59,7 @@ def test_a_manifest_reads_back_with_its_vectors_and_matrices(disk):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format":1', '"format":2,"news":0', "has format 2, which needs a newer"),
+        ('"format":1', '"format":3,"news":0', "has format 3, which needs a newer"),
         ('"a"', '"../a"', "its folders do not match its points"),
         ('"a",', "", "its folders do not match its points"),
         ("-9.8", '"down"', r"is damaged or is not a sweep's \(fixed.g cannot be"),
