@@ -12,7 +12,7 @@ from ti_flows.batch.choosing import check_saved, saved_arrays, swept
 from ti_flows.errors import JobError, RunError
 from ti_flows.export import meshes, paraview
 from ti_flows.export.drafts import draft_folder, not_its_own, put_in_place
-from ti_flows.export.source import Source, open_source, with_steps
+from ti_flows.export.source import Source, along, open_source, with_steps
 from ti_flows.messages import counted
 from ti_flows.store.format.head import JOB
 from ti_flows.store.format.series import MAIN
@@ -45,7 +45,7 @@ def export(request: Request) -> list[str]:
         others = {name: None for head in source.heads.values() for name in store.series_names(head)}
         others.pop(request.series, None)
         rest = [f"--series {name} exports the series '{name}'." for name in others if name != MAIN]
-        if not (saved := saved_arrays(source.data)) or not source.data.sizes.get("step"):
+        if not (saved := saved_arrays(source.data)) or not source.data.step.size:
             raise JobError(
                 " ".join(["There are no snapshots to export.", *(rest or ["A job keeps them with `save`."])])
             )
@@ -77,7 +77,7 @@ def _to_netcdf(request: Request, source: Source, data: xarray.Dataset, arrays: l
         if job := store.read_file(store.join(source.location, JOB)):
             attributes["job"] = job.decode(errors="replace")
     with draft_folder(file) as folder:
-        netcdf.write(data[arrays], folder / file.name, mark, attributes)
+        netcdf.write(data.drop_vars(set(data) - set(arrays)), folder / file.name, mark, attributes)
         source.check_unharmed([*arrays, *map(str, data.coords)])
         put_in_place(folder / file.name, file)
     return []
@@ -107,10 +107,10 @@ def _to_paraview(request: Request, source: Source, data: xarray.Dataset, arrays:
 
 
 def _extent(data: xarray.Dataset) -> str:
-    steps = data.step.values
+    first, last = int(data.step.min()), int(data.step.max())
     points = f" of {counted(data.status.size, 'point')}" if data.status.dims else ""
-    span = f"steps {steps[0]:,} to {steps[-1]:,}" if len(steps) > 1 else f"step {steps[0]:,}"
-    return f"{counted(len(steps), 'snapshot')}{points}, {span}"
+    span = f"steps {first:,} to {last:,}" if first < last else f"step {first:,}"
+    return f"{counted(data.sizes[along(data)], 'snapshot')}{points}, {span}"
 
 
 def _unfinished(data: xarray.Dataset) -> list[str]:

@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 import xarray
 from ti_flows.batch.choosing import units_of
-from ti_flows.export.source import has_time_axis
+from ti_flows.export.source import along, has_time_axis
 from ti_flows.store.format.arrays import chunks_for
 
 BLOCK_BYTES = 8 << 20
@@ -38,8 +38,10 @@ def mark_of(file: Path) -> object:
 
 
 def write(data: xarray.Dataset, file: Path, mark: str, attributes: Mapping[str, str]) -> None:
-    """CF takes only a time that is counted from a date for a dimension. Such a one takes the place of `step`."""
-    record = "time" if has_time_axis(data) and " since " in (units_of(data["time"]) or "") else "step"
+    record = along(data)
+    if has_time_axis(data) and " since " in (units_of(data["time"]) or ""):
+        # CF takes only a time that is counted from a date for a dimension.
+        data, record = data.drop_indexes("time", errors="ignore").swap_dims(step="time"), "time"
     if not data.status.dims:
         data = data.drop_vars("status")
     made = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} ti-flows export"
@@ -47,11 +49,8 @@ def write(data: xarray.Dataset, file: Path, mark: str, attributes: Mapping[str, 
     with h5netcdf.File(file, "w", rdcc_nbytes=0) as out:
         described = {"Conventions": "CF-1.11", **attributes, "history": made, _MARK: mark}
         out.attrs.update({key: _text(value) for key, value in described.items()})
-        out.dimensions = {
-            record if dim == "step" else dim: None if dim == "step" else n for dim, n in data.sizes.items()
-        }
-        if "step" in data.sizes:
-            out.resize_dimension(record, data.sizes["step"])
+        out.dimensions = {**data.sizes, record: None}
+        out.resize_dimension(record, data.sizes[record])
         for name in map(str, [*data.coords, *data.data_vars]):
             _copy(data, name, out, record)
 
@@ -63,7 +62,7 @@ def _text(value: str) -> Any:
 
 def _copy(data: xarray.Dataset, name: str, out: Any, record: str) -> None:
     array = data[name]
-    dims = tuple(record if dim == "step" else str(dim) for dim in array.dims)
+    dims = tuple(map(str, array.dims))
     if array.dtype.kind in "UOT":
         # CF wants numbers in a variable that has its dimension's name, but xarray selects by these labels.
         variable = out.create_variable(name, dims, h5py.string_dtype())
@@ -73,35 +72,39 @@ def _copy(data: xarray.Dataset, name: str, out: Any, record: str) -> None:
         dtype = np.dtype({"float16": "f4", "bool": "i1"}.get(array.dtype.name, array.dtype))
         may_be_missing = dtype.kind == "f" and dims != (name,)
         variable = out.create_variable(
-            name, dims, dtype, fillvalue=dtype.type("nan") if may_be_missing else None, chunks=_chunks(array, dtype)
+            name,
+            dims,
+            dtype,
+            fillvalue=dtype.type("nan") if may_be_missing else None,
+            chunks=_chunks(array, record, dtype),
         )
-        for block in _blocks(array):
+        for block in _blocks(array, record):
             variable[block] = np.asarray(array.variable[block].values, dtype)
     for key, value in _attributes(data, name, record).items():
         variable.attrs[key] = _text(value) if isinstance(value, str) else value
 
 
-def _rows(array: xarray.DataArray, most_bytes: int) -> tuple[int, int]:
-    """The axis of the steps, and how many snapshots fit."""
-    axis = array.dims.index("step")
+def _rows(array: xarray.DataArray, record: str, most_bytes: int) -> tuple[int, int]:
+    """The axis of the snapshots, and how many snapshots fit."""
+    axis = array.dims.index(record)
     frame = math.prod(array.shape[axis + 1 :]) * array.dtype.itemsize
     return axis, min(max(most_bytes // frame, 1), array.shape[axis])
 
 
-def _chunks(array: xarray.DataArray, dtype: np.dtype[Any]) -> tuple[int, ...] | None:
-    if "step" not in array.dims:
+def _chunks(array: xarray.DataArray, record: str, dtype: np.dtype[Any]) -> tuple[int, ...] | None:
+    if record not in array.dims:
         return None
-    axis, rows = _rows(array, _CHUNK_BYTES)
+    axis, rows = _rows(array, record, _CHUNK_BYTES)
     pieces = math.ceil(array.shape[axis] / rows)  # HDF5 stores the last chunk whole, so they are made near-equal.
     return (*[1] * axis, math.ceil(array.shape[axis] / pieces), *chunks_for(array.shape[axis + 1 :], dtype.name))
 
 
-def _blocks(array: xarray.DataArray) -> Iterator[tuple[Any, ...]]:
-    if "step" not in array.dims:
+def _blocks(array: xarray.DataArray, record: str) -> Iterator[tuple[Any, ...]]:
+    if record not in array.dims:
         points = array.shape[: len(array.status.dims)] if "status" in array.coords else ()
         yield from ((*point, ...) for point in np.ndindex(points))
         return
-    axis, rows = _rows(array, BLOCK_BYTES)
+    axis, rows = _rows(array, record, BLOCK_BYTES)
     for point, start in itertools.product(np.ndindex(array.shape[:axis]), range(0, array.shape[axis], rows)):
         yield (*point, slice(start, min(start + rows, array.shape[axis])))
 
@@ -117,7 +120,6 @@ def _attributes(data: xarray.Dataset, name: str, record: str) -> dict[str, Any]:
         attributes |= _DATED
     if array.dims == (name,):
         attributes |= _GEOGRAPHIC.get(units or "", {})
-    dims = {record if dim == "step" else dim for dim in array.dims}
-    if not is_coordinate and (others := [str(each) for each in array.coords if each not in dims]):
+    if not is_coordinate and (others := [str(each) for each in array.coords if each not in array.dims]):
         attributes["coordinates"] = " ".join(others)
     return attributes

@@ -48,11 +48,20 @@ def open_source(output: str, series: str, words: Sequence[str]) -> Source:
         if len(outputs) == 1:  # Its own store has its own shapes, steps and dtypes.
             location, words = outputs[0], ()
     heads = {each: head for each in outputs if (head := store.read_head(each))}
-    return Source(narrowed(open_output(location, series, by_step=True, chunks=None), words), series, location, heads)
+    return Source(narrowed(open_output(location, series, chunks=None), words), series, location, heads)
+
+
+def along(data: xarray.Dataset) -> str:
+    """The dimension of the snapshots."""
+    return str(data.step.dims[-1])
 
 
 def with_steps(data: xarray.Dataset, steps: str) -> xarray.Dataset:
     """`steps` is N, `last`, or FIRST:LAST:EVERY with any part left out."""
+    if steps == ":":
+        return data
+    if along(data) != "step":
+        raise JobError("The points took their snapshots at different steps. For --steps, choose one with PARAM=VALUE.")
     saved = data.step.values
     if steps == "last":
         return data.isel(step=slice(-1, None))

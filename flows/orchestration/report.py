@@ -138,10 +138,14 @@ def _facts(compiled: Compiled, result: Result, last: Last | None) -> list[tuple[
         causes = {"steps": "steps", "time": "until.time", "flag": f"until.flag, {job.until.flag}"}
         facts = {"Ended by": f"{causes[result.ended_by]}, at step {result.step:,}", **facts}
     rows = [(name, cell(value)) for name, value in facts.items() if value]
-    if last and last.scalars:
-        ends = (f"{_heading(name, last)} = {_numbers(values)}" for name, values in last.scalars.items())
-        rows.insert(0, (f"At step {last.step:,}", "<br>".join(ends)))
-    return rows
+    return [*(_last_values(last) if last else ()), *rows]
+
+
+def _last_values(last: Last) -> list[tuple[str, str]]:
+    ends: dict[str, list[str]] = {}
+    for name, values in last.scalars.items():
+        ends.setdefault(cell(f"At {last.moments[name]}"), []).append(f"{_heading(name, last)} = {_numbers(values)}")
+    return [(moment, "<br>".join(said)) for moment, said in ends.items()]
 
 
 def _dispatches(compiled: Compiled) -> Iterable[Sequence[str]]:
@@ -245,6 +249,7 @@ def _rows(rows: Sequence[_Row], lasts: Sequence[Last | None], links: Mapping[str
     ends = [row.end for row in rows]
     outcomes = [_outcome(end) + (f"\N{NO-BREAK SPACE}{_WARNING}" if end and end.warnings else "") for end in ends]
     steps = [end if end and end.ok else last for end, last in zip(ends, lasts, strict=True)]
+    times = [_time(reached) for reached in steps]
     optional = {
         "Steps/s": [f"{end.steps_per_second:,.1f}" if end and end.seconds else "" for end in ends],
         "Run": [f"[open]({links[row.output]})" if row.output in links else "" for row in rows],
@@ -253,10 +258,17 @@ def _rows(rows: Sequence[_Row], lasts: Sequence[Last | None], links: Mapping[str
         *params.items(),
         ("Outcome", outcomes),
         ("Step", [f"{reached.step:,}" if reached else "" for reached in steps]),
+        *([("Time", times)] if any(times) else []),
         *scalars.items(),
         *((heading, cells) for heading, cells in optional.items() if any(cells)),
     ]
     return _table([heading for heading, _ in columns], zip(*(cells for _, cells in columns), strict=True))
+
+
+def _time(reached: Result | Last | None) -> str:
+    if isinstance(reached, Result):
+        return "" if reached.time is None else cell(with_units(reached.time, reached.time_units), width=30)
+    return cell(reached.time, width=30) if reached and reached.time else ""
 
 
 def _width(columns: Mapping[str, Sequence[str]]) -> int:
