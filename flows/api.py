@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ti_flows import job as job_file
 from ti_flows import store
 from ti_flows.errors import JobError, RunError
-from ti_flows.job import Job, values
+from ti_flows.job import Job, in_memory, values
 from ti_flows.job.objects import from_python
 from ti_flows.job.overrides import Overrides
 from ti_flows.job.parse import JobSource
@@ -40,15 +40,26 @@ def public_errors() -> Iterator[None]:
 
 
 @contextmanager
-def _on_device() -> Iterator[None]:
-    """Around the stages. What they have put on the device is freed afterwards."""
+def _on_device(job: Job) -> Iterator[None]:
+    """Around the stages. What they have put on the device is freed afterwards, and errors name no temporary file."""
     from ti_flows import stages
 
     try:
         with public_errors():
             yield
+    except (JobError, RunError) as error:
+        error.args = (in_memory.as_given(str(error), job),)
+        raise
     finally:
         stages.end_session()
+
+
+def _as_given(result: Result, job: Job) -> Result:
+    warnings = tuple(in_memory.as_given(warning, job) for warning in result.warnings)
+    points = tuple(_as_given(point, job) for point in result.points)
+    return replace(
+        result, error=result.error and in_memory.as_given(result.error, job), warnings=warnings, points=points
+    )
 
 
 def deadline(max_time: float | str | timedelta | None, what: str) -> float | None:
@@ -64,7 +75,10 @@ def deadline(max_time: float | str | timedelta | None, what: str) -> float | Non
 
 
 def load(job: JobSource, overrides: Overrides = ()) -> Job:
-    """Read a job from a file or a mapping, with overrides such as `{"params.alpha": 0.1}` or `["steps=10"]`."""
+    """Read a job from a file or a mapping, with overrides such as `{"params.alpha": 0.1}` or `["steps=10"]`.
+
+    Kernels and arrays that are given as objects are copied as they are now.
+    """
     return job_file.load(job, overrides)
 
 
@@ -74,7 +88,7 @@ def check(job: JobSource, overrides: Overrides = ()) -> Compiled:
     from ti_flows.batch.checked import check_job
 
     check_schedule(loaded := load(job, overrides))
-    with _on_device():
+    with _on_device(loaded):
         return replace(stages.compile(check_job(loaded).built), job=loaded)
 
 
@@ -106,12 +120,13 @@ def run(
     from ti_flows.stepping.stop import StopRequest
 
     jobs, placement = [load(job, overrides)], Placement(workers, dask)
-    with _on_device(), Bar(jobs, placement.is_single(jobs)) as bar:
+    with in_memory.discarding(jobs[0], job), _on_device(jobs[0]), Bar(jobs, placement.is_single(jobs)) as bar:
         options = stages.Options(overwrite=overwrite, progress=bar.show if progress else None)
         try:
             [result] = launch(jobs, options, placement, StopRequest(deadline=ends_by), local=local)
         except Stopped as stop:
             raise RunError(str(stop), Result.failure(jobs[0], str(stop), "stopped")) from None
+        result = _as_given(result, jobs[0])
     if not result.ok:
         raise RunError(str(result), result)
     return result
@@ -126,3 +141,6 @@ def open(output: str | os.PathLike[str], name: str = "series") -> "xarray.Datase
 
     with public_errors():
         return open_output(output, name)
+
+
+Result._opener = open

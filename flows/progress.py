@@ -1,17 +1,20 @@
-"""Progress on standard error: a bar in a terminal, and a line now and then in a log file."""
+"""Progress: a bar in a terminal or a notebook, and a line now and then in a log file."""
 
 import shutil
 import sys
 import time
+import uuid
 from collections.abc import Sequence
 from typing import Any, Self
 
+from ti_flows import cards
 from ti_flows.job import Job
 from ti_flows.messages import with_units
 from ti_flows.stepping import Progress
 from tqdm import tqdm
 
 LINE_SECONDS = 10
+CELL_SECONDS = 0.15
 _FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {unit}"
 _ENDLESS_FORMAT = "{desc}: {unit}"
 
@@ -26,11 +29,37 @@ def position(progress: Progress, unit: str) -> str:
     return f"t = {progress.time:.6g} of {with_units(progress.until, progress.time_units)}, {count}"
 
 
+class _CellBar:
+    """One output of a notebook's cell, which is redrawn in place. It needs no widgets, and is saved with the cell."""
+
+    def __init__(self, publisher: Any) -> None:
+        self._publisher, self._id = publisher, uuid.uuid4().hex
+        self._unsent: dict[str, str] = {}
+        self._sent_time: float | None = None
+
+    def show(self, text: str, fraction: float | None) -> None:
+        self._unsent = {"text/plain": text, "text/html": cards.bar(text, fraction)}
+        if self._sent_time is None or time.monotonic() - self._sent_time >= CELL_SECONDS:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._unsent:
+            is_update = self._sent_time is not None
+            self._publisher.publish(self._unsent, transient={"display_id": self._id}, update=is_update)
+            self._unsent, self._sent_time = {}, time.monotonic()
+
+
+def _cell_bar() -> _CellBar | None:
+    shell: Any = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+    return _CellBar(shell.display_pub) if hasattr(shell, "kernel") else None
+
+
 class Bar:
     def __init__(self, jobs: Sequence[Job], is_single: bool) -> None:
         self.name = jobs[0].name if len(jobs) == 1 else f"{len(jobs)} jobs"
         self.unit = "step" if is_single else "point"
         self.bar: Any = None
+        self.cell = _cell_bar()
         self.last: Progress | None = None
         self.line_time = 0.0
 
@@ -40,6 +69,8 @@ class Bar:
     def __exit__(self, *_: object) -> None:
         if self.bar is not None:
             self.bar.close()
+        if self.cell:
+            self.cell.flush()
 
     def show(self, progress: Progress) -> None:
         is_done = progress.fraction == 1
@@ -51,7 +82,9 @@ class Bar:
         text = f"{position(progress, self.unit)}, {progress.steps_per_second:,.1f} {self.unit}s/s"
         if progress.fraction is not None:
             text += f", {'?' if progress.seconds_left is None else tqdm.format_interval(progress.seconds_left)} left"
-        if sys.stderr.isatty():
+        if self.cell:
+            self.cell.show(f"{self.name}: {text}", progress.fraction)
+        elif sys.stderr.isatty():
             if self.bar is None:
                 width, height = shutil.get_terminal_size()  # tqdm draws nothing if a terminal gives its size as 0.
                 self.bar = tqdm(None, self.name, 1, bar_format="{desc}", ncols=width - 1, nrows=height)

@@ -1,13 +1,21 @@
 """What the stages report. Plain data, so it can pass between processes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
+from ti_flows import cards
 from ti_flows.job import Job
-from ti_flows.messages import counted
+from ti_flows.messages import counted, in_bytes, with_units
+
+if TYPE_CHECKING:
+    import xarray
 
 Status = Literal["completed", "unchanged", "failed", "stopped"]
 Ending = Literal["steps", "time", "flag"]
+
+_STATUSES = {"completed": "completed", "unchanged": "already finished", "failed": "failed", "stopped": "stopped"}
+_ENDINGS = {"steps": "its count of steps", "time": "until.time", "flag": "until.flag", None: ""}
 
 
 @dataclass(frozen=True)
@@ -38,8 +46,25 @@ class Built:
     warnings: tuple[str, ...] = field(default=(), kw_only=True)
     """What is allowed but probably not meant, such as inputs in other units."""
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.job.title}: valid, needs {in_bytes(self.memory)} on {self.device}>"
 
-@dataclass(frozen=True)
+    def _facts(self) -> dict[str, object]:
+        sweep = self.job.sweep
+        return {
+            "Device": self.device,
+            "Memory": in_bytes(self.memory) + (" for the largest point" if sweep else ""),
+            "Sweep": counted(sweep.size, "point") if sweep else "",
+            "Output": self.job.output,
+            "Warnings": "\n".join(self.warnings),
+        }
+
+    def _repr_html_(self) -> str:
+        calls = [(entry.phase, f"{'    ' * entry.depth}{entry}") for entry in self.dispatches]
+        return cards.card(f"{self.job.title} is valid", self._facts(), ("Phase", "Call"), calls)
+
+
+@dataclass(frozen=True, repr=False)
 class Compiled(Built):
     compile_seconds: float
     explanation: str
@@ -65,6 +90,8 @@ class Result:
     time_units: str | None = field(default=None, kw_only=True)
     ended_by: Ending | None = field(default=None, kw_only=True)
     """Which of `steps`, `until.time` and `until.flag` ended a run that finished."""
+    _opener: ClassVar[Callable[[str, str], "xarray.Dataset"]]
+    """`ti_flows.open`, which lies in a later layer and supplies itself."""
 
     @classmethod
     def failure(cls, job: Job, error: str, status: Status = "failed") -> "Result":
@@ -86,6 +113,45 @@ class Result:
     def steps_per_second(self) -> float:
         return (self.step - self.first_step) / self.seconds if self.seconds else 0.0
 
+    def open(self, name: str = "series") -> "xarray.Dataset":
+        """The snapshots, as `ti_flows.open` gives them."""
+        return Result._opener(self.output, name)
+
+    def __repr__(self) -> str:
+        how = self._tally() if self.points else f"{_STATUSES[self.status]}{f' at {self._place()}' * self.ok}"
+        return f"<Result {self.name}: {how}, in {self.output}>"
+
+    def _repr_html_(self) -> str:
+        if self.points:
+            facts = {"Points": self._tally(), "Took": f"{self.seconds:.3g} s", "Output": self.output}
+            rows = [
+                (each.name, _STATUSES[each.status], each._place() * each.ok, "\n".join(each._notes()))
+                for each in sorted(self.points, key=lambda each: (each.ok, not each.warnings))
+            ]
+            facts["Warnings"] = "\n".join(self.warnings)
+            return cards.card(f"{self.name}: {_STATUSES[self.status]}", facts, ("Point", "Status", "At", "Notes"), rows)
+        has_run = self.status == "completed"
+        facts = {
+            "Steps": f"{self.first_step:,} to {self.step:,}" if has_run else f"{self.step:,}" * self.ok,
+            "Time": "" if self.time is None else self._clock(),
+            "Ended by": _ENDINGS[self.ended_by],
+            "Took": f"{self.seconds:.3g} s ({self.steps_per_second:,.1f} steps/s)" * has_run,
+            "Output": self.output,
+            "Error": self.error,
+            "Warnings": "\n".join(self.warnings),
+        }
+        return cards.card(f"{self.name}: {_STATUSES[self.status]}", facts)
+
+    def _notes(self) -> list[str]:
+        return [note for note in (self.error, *self.warnings) if note]
+
+    def _place(self) -> str:
+        return f"step {self.step:,}" if self.time is None else f"t = {self._clock()}, step {self.step:,}"
+
+    def _tally(self) -> str:
+        counts = {word: sum(point.status == status for point in self.points) for status, word in _STATUSES.items()}
+        return ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
+
     def __str__(self) -> str:
         return "\n".join([self._summary(), *(f"Warning: {warning}" for warning in self.warnings)])
 
@@ -93,8 +159,7 @@ class Result:
         if self.points:
             return self._sweep_summary()
         if self.status == "unchanged":
-            at = f"step {self.step:,}" if self.time is None else f"t = {self._clock()}, step {self.step:,}"
-            return f"{self.name}: already finished at {at}, nothing to do. Results are in {self.output}"
+            return f"{self.name}: already finished at {self._place()}, nothing to do. Results are in {self.output}"
         if not self.ok:
             return f"{self.name} {self.status}: {self.error}"
         reached = "" if self.time is None else f"to t = {self._clock()}, "
@@ -105,12 +170,10 @@ class Result:
         )
 
     def _clock(self) -> str:
-        return f"{self.time:.6g} {self.time_units or ''}".strip()
+        return with_units(self.time or 0, self.time_units)
 
     def _sweep_summary(self) -> str:
-        words = {"completed": "completed", "unchanged": "already finished", "failed": "failed", "stopped": "stopped"}
-        counts = {word: sum(point.status == status for point in self.points) for status, word in words.items()}
-        tally = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
+        tally = self._tally()
         bad = [f"  {point}" for point in self.points if not point.ok]
         warned = [f"  {point.name}: {warning}" for point in self.points for warning in point.warnings]
         if len(warned) > 10:

@@ -14,6 +14,7 @@ from ti_runtime.backends.devices import use_gpu, why_no_cuda
 from ti_runtime.backends.protocol import Marker
 from ti_runtime.base import dtypes
 from ti_runtime.frontend.kernel import Kernel
+from ti_runtime.frontend.recipes import Decorated, Recipe, decorated, plain_function, portable_options, recipe
 from ti_runtime.graph.arg import Arg
 from ti_runtime.graph.builder import GraphBuilder, Sequential
 from ti_runtime.graph.compiled import CompiledGraph
@@ -37,16 +38,21 @@ __all__ = [
     "JOBS",
     "MAKERS",
     "SCHEME",
+    "Decorated",
     "Download",
     "Fingerprint",
     "Marker",
     "Parameter",
+    "Recipe",
     "View",
+    "decorated",
     "fill",
     "fixed_arch_and_seed",
     "identity",
     "place",
+    "plain_function",
     "read_values",
+    "recipe",
     "take_apart",
     "use_gpu",
     "why_no_cuda",
@@ -65,6 +71,11 @@ def cuda_available() -> bool:
 def current_program() -> object | None:
     """Only its identity is of use."""
     return program.peek()
+
+
+def callers_options() -> dict[str, Any]:
+    """The arguments of `ti.init` with which kernels compile as they do outside jobs."""
+    return portable_options(host.config) if (host := JOBS.host) else {}
 
 
 def arch_and_seed() -> tuple[Any, int]:

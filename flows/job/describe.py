@@ -6,7 +6,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
-from ti_flows.job import limits, params
+from ti_flows.job import limits, params, temporary
 from ti_flows.job.model import (
     SERIES,
     Array,
@@ -62,8 +62,9 @@ def to_yaml(job: Job) -> str:
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.width = 10_000
     text = io.StringIO()
-    yaml.dump(describe(job if job.model else replace(job, param_types={})), text)
-    return text.getvalue()
+    notes, data = temporary.recorded(describe(job if job.model else replace(job, param_types={})))
+    yaml.dump(data, text)
+    return notes + text.getvalue()
 
 
 class _Representer(SafeRepresenter):

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from ti_flows import cards
 from ti_flows.job import expressions, limits
 from ti_flows.job.expressions import Param as Param
 from ti_flows.job.expressions import Value as Value
@@ -14,7 +15,8 @@ from ti_flows.job.numbers import Numbers
 from ti_flows.job.numbers import canonical as canonical
 from ti_flows.job.numbers import plain as plain
 from ti_flows.job.numbers import spell as spell
-from ti_flows.messages import Where
+from ti_flows.job.temporary import is_temporary
+from ti_flows.messages import Where, counted
 from ti_flows.pins import Pins
 
 SEED = "seed"
@@ -247,6 +249,31 @@ class Job(Numbers):
     @property
     def saves(self) -> tuple[Save, ...]:
         return (self.save, *self.named_saves)
+
+    def __repr__(self) -> str:
+        points = f", {counted(self.sweep.size, 'point')}" if self.sweep else ""
+        return f"<Job {self.title}: {self._length()}{points}, into {self.output}>"
+
+    def _length(self) -> str:
+        ends = [] if self.until and self.steps == limits.STEPS else [counted(self.steps, "step")]
+        if self.until:
+            ends += [f"until t = {self.until.time}"] * (self.until.time is not None)
+            ends += [f"until {self.until.flag}"] * (self.until.flag is not None)
+        return " or ".join(ends)
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "Kernels": "in memory" if is_temporary(self.kernels) else self.kernels,
+            "Model": self.model or "",
+            "Params": ", ".join(f"{name} = {spell(value)}" for name, value in self.params.items()),
+            "Arrays": ", ".join(self.arrays),
+            "Length": self._length(),
+            "Sweep": f"{counted(self.sweep.size, 'point')}, of {', '.join(self.sweep.names)}" if self.sweep else "",
+            "Arch": self.arch,
+            "Seed": self.seed,
+            "Output": self.output,
+        }
+        return cards.card(f"Job {self.title}", facts)
 
     @property
     def title(self) -> str:

@@ -13,24 +13,26 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from ti_flows.job import limits
+from ti_flows.job import in_memory, limits
 from ti_flows.job.document import Node, too_deep
 from ti_flows.messages import Where
 
 
-def from_python(given: object, where: Where, path: tuple[str, ...] = ()) -> Node:
-    """`path` has the keys that lead to the value."""
+def from_python(given: object, where: Where, path: tuple[str, ...] = (), *, key: str = "") -> Node:
+    """`path` has the keys that lead to the value, from the dotted `key` if it is in an override."""
     if len(path) > limits.DEPTH:
         raise too_deep(where)
+    if held := in_memory.held(given, where, (*filter(None, key.split(".")), *path)):
+        return held
     what = ".".join(path) or "the value"
     try:
         value = _plain(given)
     except Exception as error:  # A config object works its values out as they are read, and has errors of its own.
         raise where.error(f"{what} cannot be read: {' '.join(str(error).split())}") from None
     if isinstance(value, dict):
-        return Node({key: from_python(item, where, (*path, key)) for key, item in value.items()}, where)
+        return Node({name: from_python(item, where, (*path, name), key=key) for name, item in value.items()}, where)
     if isinstance(value, list):
-        return Node([from_python(item, where, (*path, str(k))) for k, item in enumerate(value)], where)
+        return Node([from_python(item, where, (*path, str(k)), key=key) for k, item in enumerate(value)], where)
     return Node(None if value is None else str(value), where, is_quoted=isinstance(value, str))
 
 

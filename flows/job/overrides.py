@@ -18,7 +18,7 @@ _ALSO_PARAMS = ("steps", "step", "seed", "name", "init")
 
 def parse(overrides: Overrides) -> list[Change]:
     if isinstance(overrides, Mapping):
-        return [(key, from_python(value, Where(f"override {key}"))) for key, value in overrides.items()]
+        return [(key, from_python(value, Where(f"override {key}"), key=key)) for key, value in overrides.items()]
     return [_parse(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ti_flows import store
-from ti_flows.job import calls, extends, limits, outputs, overrides, values
+from ti_flows.job import calls, extends, in_memory, limits, outputs, overrides, values
 from ti_flows.job.amounts import Scope, parse_derived
 from ti_flows.job.describe import describe
 from ti_flows.job.document import Node
@@ -41,7 +41,7 @@ def load(job: JobSource, changes: overrides.Overrides = ()) -> Job:
     if isinstance(job, Job):
         own, types = {**job.params, **job.overridden}, types | dict(job.param_types)
     root = overrides.apply(document.root, [change for change in parsed if change[0] != extends.KEY])
-    loaded = _job(root, document.path, types)
+    loaded = _job(in_memory.written(root), document.path, types)
     overridden = {name: own.get(name) for name, value in loaded.params.items() if value != own.get(name)}
     return replace(loaded, comments=document.comments, overridden=overridden)
 

@@ -12,7 +12,7 @@ from tests.layers import circle, importers, imports, is_within, out_of_order, un
 PACKAGE = ROOT / "scripts/importable/ti_flows"
 ORDER = {
     "ti_flows": [
-        "messages locks", "markdown store", "pins state",
+        "messages locks cards", "markdown store", "pins state",
         "stepping", "job gpus", "results progress", "errors", "stages",
         "batch", "plot export", "orchestration", "launch tasks", "api", "cli", "__main__",
     ],
