@@ -42,7 +42,7 @@ def _rejoined(nodes: list[Node]) -> list[Node]:
     joined: list[Node] = []
     for node in nodes:
         last = joined[-1].value if joined else None
-        bare = re.sub(QUOTED, "", last) if isinstance(last, str) else ""
+        bare = re.sub(QUOTED, "", last) if isinstance(last, str) and len(last) <= limits.CALL_CHARACTERS else ""
         if bare.count("(") > bare.count(")") and isinstance(node.value, str):
             joined[-1] = Node(f"{last}, {node.value}", joined[-1].where)
         else:

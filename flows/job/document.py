@@ -15,7 +15,7 @@ from ti_flows.messages import JobError, Where, suggest
 Number = int | float
 
 _INTEGER = re.compile(r"[-+]?\d{1,30}")
-_REAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_REAL = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 

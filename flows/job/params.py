@@ -13,7 +13,7 @@ from ti_flows.job.grammar import BadExpression
 from ti_flows.job.model import Param
 from ti_flows.messages import JobError
 
-_NEARLY_A_NUMBER = re.compile(r"\(?\s*[-+\N{MINUS SIGN}\N{EN DASH}]?\s*([.,]?\d.*|\.?(nan|inf|infinity))", re.I | re.S)
+_NEARLY_A_NUMBER = re.compile(r"[-+(\s\N{MINUS SIGN}\N{EN DASH}]*([.,]?\d.*|\.?(nan|inf|infinity))", re.I | re.S)
 _PLACEHOLDER = "???"
 
 

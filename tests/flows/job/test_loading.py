@@ -150,7 +150,7 @@ def alias_bomb():
         (alias_bomb(), "more than 5,000 values"),
         ("a: &a [*a]", "inside the value that it names"),
         ("kernels: k.py\nsteps: 1\nstep: f(" + "[" * 900 + "1" + "]" * 900 + ")", "nested more than 32 levels"),
-        ("kernels: k.py\nsteps: " + "9" * 9000 + "\nstep: f()", "steps must be a whole number"),
+        ("kernels: k.py\nsteps: " + "9" * 100_000 + "x\nstep: f()", "steps must be a whole number"),
         ("\0\1\2\0\0", "not a text file"),
     ],
     ids=["size", "values", "depth", "alias bomb", "recursion", "deep argument", "digits", "binary"],

@@ -61,6 +61,7 @@ def test_any_text_survives_an_override_and_a_description(folder, text):
         ("[1, x]", "an element of params.x must be a finite number"),
         ('"a\\nb"', "must be one line of text"),
         ("x" * 1001, "longer than the limit of 1,000 characters"),
+        ("(" + " " * 100_000 + "x", "longer than the limit of 1,000 characters"),
     ],
     ids=lambda text: text[:12],
 )
