@@ -6,7 +6,7 @@ from typing import Any
 
 from ti_runtime.arrays import declare
 from ti_runtime.arrays.argpack import ArgPack, ArgPackType
-from ti_runtime.arrays.field import NumberField, number_field
+from ti_runtime.arrays.field import Field, MatrixField, NumberField, ScalarField, number_field
 from ti_runtime.arrays.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray
 from ti_runtime.arrays.snode import axes, root
 from ti_runtime.arrays.struct_field import StructField
@@ -39,7 +39,17 @@ class Pieces:
 
 def identity(thing: Any) -> int:
     """Two objects can stand for the whole of one field."""
-    return id(thing._storage if isinstance(thing, NumberField) and thing._component is None else thing)
+    return id(thing._storage if type(thing) in (ScalarField, MatrixField) and thing._component is None else thing)
+
+
+def is_array(thing: Any) -> bool:
+    return issubclass(type(thing), Field | Ndarray | Texture)
+
+
+def field_views() -> list[View]:
+    """The memory of every field of the program that is still alive."""
+    views = [each for each in list(program.current().resources) if isinstance(each, View)]
+    return sorted((view for view in views if view.name and not view.is_component), key=lambda view: view.name)
 
 
 def take_apart(thing: Any) -> Pieces:

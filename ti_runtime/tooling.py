@@ -24,7 +24,18 @@ from ti_runtime.graph.nodes import first_uses, renamed
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import schedule, walk
 from ti_runtime.ir.meaning import SCHEME
-from ti_runtime.pieces import COMPANIONS, MAKERS, fill, identity, place, read_values, take_apart, write_values
+from ti_runtime.pieces import (
+    COMPANIONS,
+    MAKERS,
+    field_views,
+    fill,
+    identity,
+    is_array,
+    place,
+    read_values,
+    take_apart,
+    write_values,
+)
 from ti_runtime.runtime import program
 from ti_runtime.runtime.aside import Guest
 from ti_runtime.runtime.startup import fixed_arch_and_seed
@@ -46,9 +57,11 @@ __all__ = [
     "Recipe",
     "View",
     "decorated",
+    "field_views",
     "fill",
     "fixed_arch_and_seed",
     "identity",
+    "is_array",
     "place",
     "plain_function",
     "read_values",
@@ -62,6 +75,7 @@ __all__ = [
 
 JOBS = Guest()
 """The program of jobs, apart from that of whoever runs them."""
+DTYPES = dtypes.BY_NAME
 
 
 def cuda_available() -> bool:

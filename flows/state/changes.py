@@ -6,7 +6,7 @@ The `changes` of a node that was there at the load may hold:
 - `removed`: the steps that are gone;
 - `contents`: true if its `note` or its `data` changed, which for a list means its length or its packed numbers;
 - `length`: that of a list at the load;
-- `order`: true if a dict's keys were rearranged.
+- `order`: true if keys or attributes were rearranged.
 """
 
 import itertools
@@ -15,7 +15,7 @@ from collections import deque
 from typing import Any
 
 import xxhash
-from ti_flows.state.containers import SEQUENCES
+from ti_flows.state.containers import BASES, CLASS, SEQUENCES
 from ti_flows.state.graph import Graph, Node, Value
 
 ARRAYS = ("array", "view", "object array", "field", "ndarray", "texture", "given")
@@ -75,12 +75,16 @@ def note_changes(now: Graph, load: Graph) -> None:
             },
             "removed": [step for step in before.parts if step not in node.parts],
             "contents": (node.about, node.note, digest(node)) != (before.about, before.note, before.data),
-            "order": node.kind != "set" and _common(node, before) != _common(before, node),
+            "order": _is_rearranged(node, before),
         }
         node.changes = {name: change for name, change in changes.items() if change} or None
         if node.changes and node.kind in SEQUENCES and before.kind == node.kind:
             node.changes["length"] = before.note[0]
 
 
-def _common(node: Node, other: Node) -> list[str]:
-    return [step for step in node.keys if step in other.keys]
+def _is_rearranged(node: Node, before: Node) -> bool:
+    """Whether what remains of the load's steps no longer comes first, in its order."""
+    remaining = [step for step in before.parts if step in node.parts and step != CLASS]
+    return (
+        node.kind in BASES and node.kind not in (*SEQUENCES, "set") and remaining != list(node.parts)[: len(remaining)]
+    )

@@ -2,12 +2,14 @@
 
 import enum
 import functools
+import gc
 import math
 import operator
 import sys
 import types
 import weakref
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,16 +17,20 @@ from ti_flows.state.containers import CLASS, PLAIN_CLASSES
 from ti_flows.state.graph import Node
 
 import ti_runtime as ti
+from ti_runtime import tooling
 
 Parts = Mapping[str, Any]
+CLOSURE = ".<closure>."
 _OURS = ("ti_runtime", "ti_flows")
+_BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
+_CACHE = type(functools.cache(abs))
 _WRAPPERS = {
     property: ("fget", "fset", "fdel"),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
     functools.cached_property: ("func",),
     functools.partialmethod: ("func", "args", "keywords"),
-    type(functools.cache(abs)): ("__wrapped__",),
+    _CACHE: ("__wrapped__",),
 }
 _PURE_FUNCTIONS = {
     **{f"builtins.{each.__name__}": each for each in (int, float, bool, complex, str, bytes, abs, min, max, sum, len)},
@@ -48,6 +54,38 @@ class Ownership:
         self._given = {id(vars(module)) for module in modules}
         self._names = {module.__name__ for module in modules}
         self._known: dict[int, tuple[object, bool]] = {}
+        self.namespaces = set(self._given)
+        """The identities of the globals of the user's functions."""
+        self._inner: dict[str, list[tuple[types.CodeType, dict[str, Any]]]] = {}
+
+    def learn(self, functions: Iterable[types.FunctionType]) -> None:
+        """Notes the code of the closures and lambdas that the functions of the load can make."""
+        pending = deque({id(f.__code__): (f.__code__, f.__globals__) for f in functions}.values())
+        seen: set[int] = set()
+        while pending:
+            outer, namespace = pending.popleft()
+            self.namespaces.add(id(namespace))
+            for code in outer.co_consts:
+                if isinstance(code, types.CodeType) and id(code) not in seen:
+                    seen.add(id(code))
+                    self._inner.setdefault(_full_name(code, namespace), []).append((code, namespace))
+                    pending.append((code, namespace))
+
+    def name_of(self, function: types.FunctionType) -> list[Any] | None:
+        """Lambdas share a name, so each is also told by its place among them, and by their number."""
+        name = _full_name(function.__code__, function.__globals__)
+        codes = [id(code) for code, _ in self._inner.get(name, ())]
+        return [name, codes.index(id(function.__code__)), len(codes)] if id(function.__code__) in codes else None
+
+    def closure(self, node: Node, parts: Parts) -> types.FunctionType | None:
+        name, index, count = node.about
+        if len(self._inner.get(name, ())) != count:
+            return None
+        code, namespace = self._inner[name][index]
+        cells = {step.rpartition(".")[2]: cell for step, cell in parts.items() if step.startswith(CLOSURE)}
+        if cells.keys() != set(code.co_freevars):
+            return None
+        return types.FunctionType(code, namespace, closure=tuple(cells[name] for name in code.co_freevars))
 
     def has_namespace(self, namespace: Mapping[str, Any]) -> bool:
         if id(namespace) not in self._known:
@@ -68,6 +106,10 @@ class Ownership:
             return True
         # `make_dataclass` says that its classes are of the module `types`.
         return cls.__module__ == "types" and "__dataclass_fields__" in vars(cls)
+
+
+def _full_name(code: types.CodeType, namespace: Mapping[str, Any]) -> str:
+    return f"{namespace.get('__name__')}:{code.co_qualname}({', '.join(_positional(code))})"
 
 
 def _is_special(name: Any) -> bool:
@@ -100,7 +142,7 @@ def describe(thing: Any, own: Ownership) -> Node | None:
         if not own.has_class(owner) and _method_of(owner, name) is thing.__func__:
             return Node("library method", thing.__name__, {".__self__": thing.__self__})
         return Node("method", parts={".__self__": thing.__self__, ".__func__": thing.__func__})
-    if kind is types.BuiltinMethodType and not isinstance(thing.__self__, types.ModuleType | type | None):
+    if kind in _BOUND and not isinstance(thing.__self__, types.ModuleType | type | None):
         return Node("library method", thing.__name__, {".__self__": thing.__self__})
     if kind is functools.partial:
         return Node("partial", parts={".func": thing.func, ".args": thing.args, ".keywords": thing.keywords})
@@ -108,9 +150,18 @@ def describe(thing: Any, own: Ownership) -> Node | None:
         return Node("weak reference", parts={"()": thing()})
     if issubclass(kind, enum.Enum):
         return Node("member", thing.value if isinstance(thing, enum.Flag) else thing.name, {CLASS: kind})
+    if kind is _CACHE and _remembers_objects(thing, own):
+        return Node("unsaveable", ["a cache whose results can be changed", False], {".__wrapped__": thing.__wrapped__})
     if names := _WRAPPERS.get(kind):
         return Node("fixed", [kind.__name__], {f".{name}": getattr(thing, name) for name in names})
     return None
+
+
+def _remembers_objects(cache: Any, own: Ownership) -> bool:
+    """Only the garbage collector can see its results. Numbers and the like can be computed again."""
+    held = gc.get_referents(cache)
+    held += [each for table in held if type(table) is dict and table is not vars(cache) for each in table.values()]
+    return any(tooling.is_array(each) or own.has_class(type(each)) for each in held)
 
 
 def _class(cls: type, own: Ownership) -> Node:
@@ -119,8 +170,15 @@ def _class(cls: type, own: Ownership) -> Node:
         return Node("named", [cls.__module__, cls.__qualname__]) if is_data else Node("fixed", ["class"])
     if issubclass(cls, enum.Enum):
         return Node("class")
-    methods = {f".{name}": each for name, each in vars(cls).items() if type(each) is types.FunctionType}
+    methods = {f".{name}": each for name, each in vars(cls).items() if _is_handwritten(each, own)}
     return Node("class", parts=_variables(vars(cls)) | methods | {".__bases__": cls.__bases__})
+
+
+def _is_handwritten(method: Any, own: Ownership) -> bool:
+    """Which methods a dataclass is given depends on the version of Python."""
+    if type(method) is not types.FunctionType:
+        return False
+    return own.has_namespace(method.__globals__) and method.__code__.co_filename != "<string>"
 
 
 def _function(function: types.FunctionType, own: Ownership) -> Node:
@@ -130,7 +188,7 @@ def _function(function: types.FunctionType, own: Ownership) -> Node:
     code, defaults = function.__code__, function.__defaults__ or ()
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     given = dict(zip(_positional(code)[::-1], defaults[::-1], strict=False)) | (function.__kwdefaults__ or {})
-    parts = {f".<closure>.{name}": cell for name, cell in cells.items()}
+    parts = {f"{CLOSURE}{name}": cell for name, cell in cells.items()}
     parts |= {f".<default>.{name}": value for name, value in given.items()}
     return Node("function", parts=parts | _variables(vars(function)) | wrapped)
 
@@ -194,7 +252,7 @@ def _member(node: Node, parts: Parts) -> Any:
 
 def _method_of(cls: type, name: str) -> Any:
     found = next((vars(owner)[name] for owner in cls.__mro__ if name in vars(owner)), None)
-    is_compiled = type(found).__name__ in ("method_descriptor", "cython_function_or_method")
+    is_compiled = type(found).__name__ in ("method_descriptor", "wrapper_descriptor", "cython_function_or_method")
     return found if is_compiled or type(found) is types.FunctionType else None
 
 
@@ -212,6 +270,7 @@ KINDS: dict[str, tuple[Any, Any]] = {
     "module": (None, lambda thing, _, parts: _set_variables(thing, parts)),
     "class": (None, _fill_class),
     "function": (None, _fill_function),
+    "closure": (None, _fill_function),
     "cell": (lambda *_: types.CellType(), _fill_cell),
     "method": (lambda _, parts: types.MethodType(parts[".__func__"], parts[".__self__"]), None),
     "library method": (_library_method, None),

@@ -13,13 +13,14 @@ from ti_flows.state.graph import Node, as_bytes
 
 BASES: dict[str, Any] = {
     base.__name__: base
-    for base in (OrderedDict, defaultdict, dict, list, deque, set, tuple, frozenset, types.SimpleNamespace, object)
+    for base in (OrderedDict, defaultdict, dict, list, deque, set, tuple, types.SimpleNamespace, object)
 }
 """The built-in types on which a class may rest. Any other keeps state where Python cannot see it."""
 PLAIN_CLASSES = (*BASES.values(), Counter, ChainMap, UserDict, UserList, argparse.Namespace)
 SEQUENCES = ("list", "deque", "tuple")
 CLASS = ".__class__"
 _PACKED_FROM = 64
+_LONGEST_KEY = 200
 _PACKED: dict[type, Any] = {float: np.float64, int: np.int64, bool: np.bool_, complex: np.complex128}
 _NUMPY_NUMBERS = {np.dtype(code).type for code in "?bBhHiIlLefdFD"}
 
@@ -63,7 +64,7 @@ def describe(thing: Any, layout: Layout) -> Node:
     node = Node(base.__name__)
     if issubclass(base, dict):
         _add_keyed(node, list((OrderedDict if base is OrderedDict else dict).items(thing)), "[]")
-    elif base in (set, frozenset):
+    elif base is set:
         _add_keyed(node, [(item, None) for item in base.__iter__(thing)], "{}")
     elif node.kind in SEQUENCES:
         _add_items(node, list(base.__iter__(thing)))
@@ -84,10 +85,12 @@ def _add_keyed(node: Node, items: Iterable[tuple[Any, Any]], brackets: str) -> N
     for position, (key, value) in enumerate(items):
         if isinstance(key, enum.Enum):
             text = f"{type(key).__name__}.{key.name}"
-        elif type(key) is str or (len(leaf := leaves.encode(key) or "") < 200 and leaf and "random:" not in leaf):
+        elif type(key) is str:
             text = repr(key)
-        else:
+        elif (leaf := leaves.encode(key)) is None:
             text = f"<{position}>"
+        else:  # The `repr` of a set or a function differs between processes, and a huge integer has none.
+            text = leaf if len(leaf) > _LONGEST_KEY or "frozenset:" in leaf or "random:" in leaf else repr(key)
         if (step := text.join(brackets)) in node.keys:  # as for two NaNs
             step = f"<{position}>".join(brackets)
         node.keys[step], node.parts[step] = key, value

@@ -1,13 +1,15 @@
 """Carries what an old run changed into a job whose code or params differ. All else keeps the new job's value."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from ti_flows.state import changes
+from ti_flows.state import changes, leaves
 from ti_flows.state.containers import SEQUENCES
 from ti_flows.state.graph import Node, Value
 from ti_flows.state.rebuilding import DEVICE, LOST, Filling, Rebuilder, fresh_key, fresh_part
 
+_LOOKED_UP = ("member", "named", "given")
 _SHARED_FREELY = ("module", "class", "function", "fixed", "named", "member", "method")
 
 
@@ -23,12 +25,18 @@ class Inheritance:
     def __init__(self, rebuilder: Rebuilder) -> None:
         self._rebuilder, self._saved, self._load = rebuilder, rebuilder.saved, rebuilder.load
         self._matches = rebuilder.matches
-        rebuilder.make(n for n, node in enumerate(self._saved.nodes) if self._matches[n] is not None or _is_code(node))
-        self._unfit = self._find_unfit()
-        every = [change for number in range(len(self._saved.nodes)) for change in self._changes_of(number)]
-        self._carried = {change: self._late_and_loaded(change) for change in every if self._fits(change)}
+        nodes = self._saved.nodes
+        rebuilder.make(n for n, node in enumerate(nodes) if self._matches[n] is not None or node.kind in _LOOKED_UP)
+        self._holders: dict[int, list[int]] = defaultdict(list)
+        """Of each node, those that refer to it and would have to be made."""
+        for number, node in enumerate(nodes):
+            for _, child in node.edges() if self._matches[number] is None else ():
+                self._holders[child].append(number)
+        self._unfit = self._with_holders(self._find_unfit(), set())
+        every = [change for number in range(len(nodes)) for change in self._changes_of(number)]
+        self._carried = {change for change in every if self._fits(change)}
         self._drop_half_swaps([change for change in every if change not in self._carried])
-        self.made = sorted({number for late, _ in self._carried.values() for number in late})
+        self.made = self._needed()
         self.left = [self._saved.path(each.number, each.step or "") for each in every if each not in self._carried]
         """The paths of what was changed and is not carried."""
 
@@ -44,28 +52,40 @@ class Inheritance:
             return [_Change(number, step) for step in steps[:1] or [None]]
         return [_Change(number, None)] * bool(node.changes.get("contents")) + [_Change(number, step) for step in steps]
 
-    def _find_unfit(self) -> set[int]:
-        """Nodes of the old load that this one lacks, arrays of a shape that it no longer has, and what holds those."""
-        nodes, rebuilder = self._saved.nodes, self._rebuilder
-        unfit = {number for number in range(len(nodes)) if rebuilder.is_missing(number)}
-        shapes = {tuple(nodes[n].about[0] or ()) for n in unfit if nodes[n].kind in changes.ARRAYS} - {()}
-        shapes -= {tuple(node.about[0] or ()) for node in self._load.nodes if node.kind in changes.ARRAYS}
-        holders = defaultdict(list)
-        for number, node in enumerate(nodes):
-            if self._matches[number] is None:
-                if node.kind == "given":
-                    rebuilder.make([number])
-                is_outdated = node.kind in changes.ARRAYS and tuple(node.about[0] or ()) in shapes
-                if is_outdated or (node.kind in ("given", "member") and rebuilder.things[number] is LOST):
-                    unfit.add(number)
-                for _, child in node.edges():
-                    holders[child].append(number)
-        pending = list(unfit)
+    def _with_holders(self, numbers: Iterable[int], seen: set[int]) -> set[int]:
+        """Those and all that would be made around them, apart from the `seen`, to which they are added."""
+        found = set(numbers) - seen
+        pending = list(found)
         while pending:
-            new = set(holders[pending.pop()]) - unfit
-            unfit |= new
+            seen.add(number := pending.pop())
+            new = {each for each in self._holders[number] if each not in found and each not in seen}
+            found |= new
             pending += new
-        return unfit
+        return found
+
+    def _find_unfit(self) -> Iterator[int]:
+        """The nodes of the old load that this one lacks, and the arrays that were made for sizes that it lacks."""
+        rebuilder = self._rebuilder
+        outdated = self._outdated_sizes()
+        for number, node in enumerate(self._saved.nodes):
+            if self._matches[number] is None and (
+                rebuilder.is_missing(number)
+                or (node.kind in ("given", "member") and rebuilder.things[number] is LOST)
+                or (node.kind != "given" and not outdated.isdisjoint(_extents(node)))
+            ):
+                yield number
+
+    def _outdated_sizes(self) -> set[int]:
+        """An array made after loading has nothing to be compared with, but an edited size shows in the load too."""
+        sizes: set[int] = set()
+        for number, node in enumerate(self._saved.nodes):
+            if (match := self._matches[number]) is not None:
+                fresh, changed = self._load.nodes[match].parts, (node.changes or {}).get("set", ())
+                edited = [v for step, v in node.parts.items() if step not in changed and fresh.get(step, v) != v]
+                sizes.update(*map(_integers, edited))
+            elif self._rebuilder.is_missing(number):
+                sizes.update(_extents(node))
+        return sizes - {0, 1} - {extent for node in self._load.nodes for extent in _extents(node)}
 
     def _steps(self, change: _Change) -> list[str]:
         node = self._saved.nodes[change.number]
@@ -88,11 +108,11 @@ class Inheritance:
             return False
         if node.kind in SEQUENCES and change.step and is_item and loaded.data is not None:
             return False
-        for step in self._steps(change):
-            before, fresh = made.get("set", {}).get(step), loaded.parts.get(step)
+        for step in made.get("set", {}).keys() & self._steps(change):
+            before, fresh = made["set"][step], loaded.parts.get(step)
             if before is not None and fresh is None and loaded.data is None:
                 return False
-            if before is None and type(node.parts[step]) is int:
+            if before is None and fresh is not None:  # The old run added what the new code has from the start.
                 before = changes.layouts(self._saved, node.parts[step])
             if before and fresh is not None and not self._is_laid_out(fresh, before):
                 return False
@@ -101,33 +121,41 @@ class Inheritance:
     def _is_laid_out(self, fresh: Value, before: dict[str, str]) -> bool:
         return all(before.get(path, layout) == layout for path, layout in changes.layouts(self._load, fresh).items())
 
-    def _late_and_loaded(self, change: _Change) -> tuple[set[int], set[int]]:
-        """The nodes that it needs made, and those of this load to which it refers."""
-        late: set[int] = set()
-        loaded: set[int] = set()
-        pending = self._values(change)
+    def _needed(self) -> list[int]:
+        """The nodes that must be made for the changes that are carried."""
+        found: set[int] = set()
+        pending = [number for change in self._carried for number in self._values(change)]
         while pending:
-            number = pending.pop()
-            if (match := self._matches[number]) is not None:
-                loaded.add(match)
-            elif number not in late:
-                late.add(number)
+            if (number := pending.pop()) not in found and self._matches[number] is None:
+                found.add(number)
                 pending += (child for _, child in self._saved.nodes[number].edges())
-        return late, loaded
+        return sorted(found)
 
     def _drop_half_swaps(self, dropped: list[_Change]) -> None:
         """A place that keeps its buffer must not come to share it with the place to which the old run had moved it."""
-        movers: dict[int | None, list[_Change]] = defaultdict(list)
-        for change, (_, loaded) in self._carried.items():
-            for number in loaded:
-                if self._load.nodes[number].kind not in _SHARED_FREELY:
-                    movers[number].append(change)
+        saved_as = {match: number for number, match in enumerate(self._matches) if match is not None}
+        placing = defaultdict(list)
+        for change in self._carried:
+            for number in self._values(change):
+                placing[number].append(change)
+        seen: set[int] = set()
         while dropped:
             change = dropped.pop()
-            if (match := self._matches[change.number]) is not None:
-                for step in self._steps(change):
-                    kept = self._load.nodes[match].child(step)
-                    dropped += [each for each in movers.pop(kept, ()) if self._carried.pop(each, None)]
+            if (match := self._matches[change.number]) is None:
+                continue
+            loaded = self._load.nodes[match]
+            places = [n for step in self._steps(change) if (n := loaded.child(step)) is not None]
+            kept = [saved_as[n] for n in self._buffers_in(places) if n in saved_as]
+            moves = {each for number in self._with_holders(kept, seen) for each in placing[number]} & self._carried
+            self._carried -= moves
+            dropped += moves
+
+    def _buffers_in(self, places: list[int]) -> Iterator[int]:
+        """Those nodes of the load, and what they hold if they are plain sequences, as a pair of buffers often is."""
+        for number in places:
+            node = self._load.nodes[number]
+            within = [child for _, child in node.edges()] if node.kind in SEQUENCES else []
+            yield from (n for n in (number, *within) if self._load.nodes[n].kind not in _SHARED_FREELY)
 
     def fillings(self) -> list[Filling]:
         self._rebuilder.make(self.made)
@@ -170,5 +198,12 @@ class Inheritance:
         return replace(loaded, data=None) if loaded.kind in (*DEVICE, "array") else Node("fixed")
 
 
-def _is_code(node: Node) -> bool:
-    return node.kind in ("member", "named")
+def _extents(node: Node) -> list[int]:
+    return (node.about[0] or []) if node.kind in changes.ARRAYS else []
+
+
+def _integers(value: Value) -> list[int]:
+    if not (isinstance(value, str) and value.startswith(("int:", "tuple:"))):
+        return []
+    found = leaves.decode(value)
+    return [each for each in (found if isinstance(found, tuple) else [found]) if type(each) is int]

@@ -2,7 +2,9 @@
 
 import ast
 import json
+import logging
 import os
+import re
 import struct
 import types
 from collections.abc import Callable
@@ -73,13 +75,15 @@ _SIMPLE: dict[type, tuple[Callable[[Any], str | None], Callable[[str], Any]]] = 
     PosixPath: (str, PosixPath),
     PurePosixPath: (str, PurePosixPath),
     PureWindowsPath: (str, PureWindowsPath),
-    type(ti.f32): (lambda dtype: dtype.name, lambda name: getattr(ti, tooling.dtype_named(name).name)),  # type: ignore[union-attr]
+    type(ti.f32): (lambda dtype: dtype.name, tooling.DTYPES.__getitem__),
+    logging.Logger: (lambda logger: logger.name, logging.getLogger),
 }
 _COMPOUND: dict[type, tuple[Callable[[Any], Any], Callable[[list[Any]], Any]]] = {
     tuple: (lambda items: items, tuple),
     frozenset: (lambda items: items, frozenset),
     range: (lambda r: (r.start, r.stop, r.step), lambda items: range(*items)),
     slice: (lambda s: (s.start, s.stop, s.step), lambda items: slice(*items)),
+    re.Pattern: (lambda pattern: (pattern.pattern, pattern.flags), lambda items: re.compile(*items)),
     Fraction: (Fraction.as_integer_ratio, lambda items: Fraction(*items)),
     timedelta: (lambda t: (t.days, t.seconds, t.microseconds), lambda items: timedelta(*items)),
 }

@@ -1,5 +1,6 @@
 """Finds or makes the object of each saved node, and then gives the objects their saved contents."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -32,8 +33,10 @@ class Filling:
 
 
 class Rebuilder:
-    def __init__(self, saved: Saved, load: Walked, given: Mapping[str, Any], inherited: bool) -> None:
-        self.saved, self.load, self._given, self._inherited = saved, load, given, inherited
+    def __init__(
+        self, saved: Saved, load: Walked, own: code.Ownership, given: Mapping[str, Any], inherited: bool
+    ) -> None:
+        self.saved, self.load, self._own, self._given, self._inherited = saved, load, own, given, inherited
         self.matches = self._match()
         """For each saved node, the node of this process's load that stands for the same object."""
         self.things: dict[int, Any] = {}
@@ -73,9 +76,7 @@ class Rebuilder:
             return []
         if number in self._companions:
             return [self._companions[number][0]]
-        if node.kind in (*_IMMUTABLE, "struct field", "partial") and node.kind != "view":
-            return [child for step, child in node.edges() if node.kind != "tuple" or _is_of_tuple(step)]
-        return [child for step in (containers.CLASS, numerics.BASE) if (child := node.child(step)) is not None]
+        return [child for step in _ingredients(node) if (child := node.child(step)) is not None]
 
     def make(self, wanted: Iterable[int]) -> None:
         """With a stack of its own, since tuples may be nested to any depth."""
@@ -102,27 +103,31 @@ class Rebuilder:
             return self.load.things[match]
         if self.is_missing(number) and (self._inherited or (node.kind in DEVICE and node.data is None)):
             return LOST
+        if node.kind in DEVICE:
+            _require_size(node)
         if number in self._companions:
             owner, step = self._companions[number]
             return getattr(self.things[owner], step[1:])
-        is_whole = node.kind in (*_IMMUTABLE, "struct field", "partial")
-        steps = node.parts if is_whole else [containers.CLASS] if containers.CLASS in node.parts else []
-        parts = {step: self.part(number, step) for step in steps if self._is_ready(node.parts[step])}
+        parts = {step: self.part(number, step) for step in _ingredients(node)}
         if match is not None and self._is_as_loaded(node, match, parts):
             return self.load.things[match]
         if node.kind == "given":
             found = self._given.get(node.about[3])
             return found if found is not None and tooling.take_apart(found).about[:3] == node.about[:3] else LOST
         if node.kind in containers.BASES:
+            if node.kind == "object" and not self._is_rebuilt(parts.get(containers.CLASS, object)):
+                raise TypeError("a class is not the user's")
             return containers.make(node, parts)
+        if node.kind == "closure":
+            return self._own.closure(node, parts) or LOST
         if node.kind in tooling.MAKERS:
             return tooling.MAKERS[node.kind](node.about, parts)
         make = None if node.kind in _NEVER_FILLED else _KINDS[node.kind][0]
         made = make(node, parts) if make else NotImplemented
         return LOST if made is NotImplemented else made
 
-    def _is_ready(self, value: Value) -> bool:
-        return isinstance(value, str) or value in self.things
+    def _is_rebuilt(self, cls: type) -> bool:
+        return cls in containers.PLAIN_CLASSES or self._own.has_class(cls)
 
     def _is_as_loaded(self, node: Node, match: int, parts: Mapping[str, Any]) -> bool:
         loaded, held = self.load.nodes[match], self.load.held[match]
@@ -168,8 +173,22 @@ def fresh_key(load: Walked, key: Value) -> Any:
     return leaves.decode(key) if isinstance(key, str) else load.things[key]
 
 
-def _is_of_tuple(step: str) -> bool:
-    return step[0] == "[" or step == containers.CLASS
+def _ingredients(node: Node) -> list[str]:
+    """The steps of the parts that it is made of. It is given the others later, so those may lead back to it."""
+    if node.kind == "tuple":
+        return [step for step in node.parts if step[0] == "[" or step == containers.CLASS]
+    if node.kind == "closure":
+        return [step for step in node.parts if step.startswith(code.CLOSURE)]
+    if node.kind in (*_IMMUTABLE, "struct field", "partial") and node.kind != "view":
+        return list(node.parts)
+    return [step for step in (containers.CLASS, numerics.BASE) if step in node.parts]
+
+
+def _require_size(node: Node) -> None:
+    shape, dtype, element = node.about[:3]
+    size = 0 if shape is None else math.prod([*shape, *element]) * tooling.DTYPES[dtype].size
+    if size != (0 if node.data is None else node.data.size):
+        raise ValueError("an array has the wrong size")
 
 
 def _has_path(value: Value | None) -> bool:

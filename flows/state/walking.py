@@ -4,8 +4,8 @@ import enum
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from types import MappingProxyType
+from dataclasses import dataclass, replace
+from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -112,19 +112,30 @@ class Walker:
         return self._describers[kind](thing)
 
     def _describer(self, kind: type) -> Callable[[Any], Node]:
-        is_code = issubclass(kind, type | type(sys) | enum.Enum)
-        if not is_code and any(each.__module__.partition(".")[0] == "ti_runtime" for each in kind.__mro__):
+        is_code = issubclass(kind, type | ModuleType | enum.Enum)
+        if not is_code and any(str(each.__module__).partition(".")[0] == "ti_runtime" for each in kind.__mro__):
             return self._of_runtime
         layout = containers.layout_of(kind)
         is_plain = kind in containers.PLAIN_CLASSES or issubclass(kind, dict | list | tuple)
-        is_open = layout[0] not in (None, frozenset) and not is_code and (is_plain or self._own.has_class(kind))
+        is_open = layout[0] is not None and not is_code and (is_plain or self._own.has_class(kind))
         if self._asks and not is_code and can_be_asked(kind):
             return lambda thing: self._ask(thing, layout if is_open else None)
         if is_open:
             return lambda thing: containers.describe(thing, layout)
         if kind is MappingProxyType:
             return lambda thing: Node("fixed", ["mappingproxy"], {f"[{key!r}]": each for key, each in thing.items()})
+        if kind is frozenset:
+            return lambda thing: replace(containers.describe(set(thing), (set, {})), kind="fixed", about=["frozenset"])
+        if kind is FunctionType:
+            return self._function
         return lambda thing: code.describe(thing, self._own) or numerics.describe(thing) or foreign.describe(thing)
+
+    def _function(self, thing: FunctionType) -> Node:
+        node = code.describe(thing, self._own)
+        assert node
+        if self._load and self._origins[len(self._found.nodes)] is None and (name := self._own.name_of(thing)):
+            node.kind, node.about = "closure", name
+        return node
 
     def _of_runtime(self, thing: Any) -> Node:
         number = len(self._found.nodes)

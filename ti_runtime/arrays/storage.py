@@ -204,7 +204,7 @@ def component_of(view: View, component: int) -> View:
     """For transfers only: kernels must reach these numbers through `view`."""
     pointer = view.pointer + component * view.layout.component_stride * view.dtype.size
     part = View(view.program, view.base, pointer, view.dtype, (), replace(view.layout, component_stride=1))
-    part.name = f"{view.name}.{component}"
+    part.name, part.is_component = f"{view.name}.{component}", True
     view.program.resources.add(part)
     return part
 

@@ -38,6 +38,7 @@ class View:
     """`base` keeps the memory at `pointer` alive. That is on the program's device, unless `on_host` says."""
 
     name = ""  # of a field: the same in every process that runs the same program
+    is_component = False  # it shows one component of the matrices of a field
     read_only = False
     needs_staging = False  # it is not on the program's device
     handle: int | None = None  # what kernels get in place of the pointer, for a texture

@@ -44,6 +44,11 @@ class Loaded:
             exec(textwrap.dedent(code), vars(self.module))
         return self
 
+    @property
+    def names(self):
+        """Two loads share one program here, so each has the other's fields as those that no path leads to."""
+        return [name for name in self.tracker.device_arrays if not name.startswith("<field")]
+
     def capture(self):
         return self.tracker.capture(self.warnings.append)
 

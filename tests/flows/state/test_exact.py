@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from ti_flows.state import differences
 
+import ti_runtime as ti
 from tests.flows.state.loading import Loaded, resumed
 
 
@@ -22,7 +23,7 @@ def assert_resumes(source, code, *claims):
 
 IMPORTS = """
 import argparse, array, collections, dataclasses, datetime, decimal, enum, fractions, functools, math, pathlib
-import random, types, weakref
+import logging, random, re, types, weakref
 class Phase(enum.Enum): WARM = 1; COLD = [2]
 class Mode(enum.IntFlag): A = 1; B = 2
 Pair = collections.namedtuple("Pair", "a b")
@@ -48,6 +49,7 @@ VALUES = [
     "Slotted(1, [2])", "types.SimpleNamespace(a=1)", "argparse.Namespace(a=[1])", "bytearray(b'ab')",
     "array.array('d', [1.5])", "np.float32(0.1)", "np.float64(0.1)", "np.bool_(True)", "np.uint64(2**63)",
     "np.str_('ab')", "np.str_('')", "np.datetime64('2020-01-02')", "np.dtype('>i2')", "np.float32", "np.cos",
+    "re.compile('a+', re.I)", "logging.getLogger('a.b')", "{frozenset('abc'): 1}",
     "np.arange(6.0).reshape(2, 3).T", "np.array(3)", "np.empty((0, 3))", "np.array(['ab', 'c'])",
     "np.array([(1, [2, 3])], [('a', '>i4'), ('b', 'f4', 2)])", "np.array([1, 2], 'm8[s]')", "np.matrix([[1, 2]])",
     "np.ma.masked_array([1.0, 2.0], [0, 1], fill_value=7)", "np.ma.masked_array([1, 2]) + 1", "np.ma.masked",
@@ -97,7 +99,7 @@ def test_a_solver_that_swaps_its_buffers_goes_on_in_the_objects_of_the_load():
     new.step()
     assert new.sim.now.to_numpy().tolist() == [15.0 * i for i in range(4)]
     assert math.isclose(new.sim.time, 0.4)
-    assert list(new.tracker.device_arrays) == ["first", "model.next"]
+    assert new.names == ["first", "model.next"]
 
 
 def test_sharing_cycles_order_and_deletions_come_back():
@@ -183,7 +185,7 @@ def test_arrays_made_after_loading_are_made_again():
     )  # fmt: skip
     new.run("part[6, 7] = 1")
     assert new.live[0, 1] == new.moved[6, 7][0, 1] == 1
-    assert list(new.tracker.device_arrays) == ["base", "grown"]
+    assert new.names == ["base", "grown"]
 
 
 def test_a_million_numbers_and_a_deep_chain_are_kept():
@@ -201,3 +203,30 @@ def test_a_million_numbers_and_a_deep_chain_are_kept():
         assert nest[1] == i
         link, nest = link.next, nest[0]
     assert (link, nest) == (None, ())
+
+
+def test_a_closure_made_after_loading_is_made_again():
+    _, new = assert_resumes(
+        """
+        def init(rate):
+            global forcing, both
+            total = 0
+            def forcing(dt=0.5):
+                nonlocal total
+                total += rate * dt
+                return total
+            both = lambda: total, lambda: forcing
+        """,
+        "init(4); forcing()",
+        "both[0]() == 2 and both[1]() is forcing",
+    )
+    assert (new.forcing(), new.both[0]()) == (4, 4)
+
+
+def test_references_to_the_jobs_own_arrays_lead_to_those_of_the_new_process():
+    old, new = Loaded("kept = []"), Loaded("kept = []")
+    for program in (old, new):
+        program.tracker.give({"u": (u := ti.ndarray(ti.f32, 2))})
+        program.kept.append(u)
+    new.kept.clear()
+    assert new.take_over(old).kept == [u]
