@@ -79,7 +79,7 @@ def _new_folder() -> Path:
 def _write_kernels(node: Held, root: Node) -> Path:
     from ti_flows.job.cells.file import lines_of  # A job that has only plain values needs no compiler.
 
-    lines = lines_of(node.thing, _paths_in(root), node.where)
+    lines = lines_of(node.thing, list(_paths_in(root)), node.where)
     file = _new_folder() / KERNELS
     file.write_text("".join(f"{line.text}\n" for line in lines), encoding="utf-8")
     _origins[str(file)] = [line.origin for line in lines]

@@ -65,7 +65,8 @@ class Notebook:
 @contextmanager
 def started(path, url=""):
     manager = KernelManager(ip="127.0.0.1", connection_file=str(path / "kernel.json"))
-    manager.start_kernel(cwd=path, env=os.environ | {"IPYTHONDIR": str(path / "ipython"), "PREFECT_API_URL": url})
+    own = {"IPYTHONDIR": str(path / "ipython"), "TMPDIR": str(path), "PREFECT_API_URL": url}
+    manager.start_kernel(cwd=path, env=os.environ | own)
     client = manager.blocking_client()
     try:
         client.start_channels()

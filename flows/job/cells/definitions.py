@@ -15,7 +15,7 @@ import typing
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-from ti_flows.job.cells.installed import is_installed
+from ti_flows.job.cells.installed import imports_own, is_installed
 from ti_flows.job.cells.script import UNSET, Script
 from ti_flows.job.cells.text import CannotCarry, FunctionText, Line
 
@@ -65,6 +65,13 @@ def _variable(function: types.FunctionType, name: str) -> tuple[Hashable, Any]:
         return id(cells[name]), cells[name].cell_contents
     except ValueError:
         return id(cells[name]), UNSET
+
+
+def _is_own_import(node: ast.Import | ast.ImportFrom) -> bool:
+    """Such a module would be missing from the job's identity, and from other machines."""
+    if isinstance(node, ast.Import):
+        return any(imports_own(each.name) for each in node.names)
+    return bool(node.level) or imports_own(node.module or "")
 
 
 class Definitions:
@@ -132,6 +139,8 @@ class Definitions:
                 if not local.isdisjoint(node.names):
                     raise CannotCarry(f"{text.where} has several variables called {' or '.join(node.names)}")
                 text.replace(node, f"global {', '.join(map(named, node.names))}")
+            elif isinstance(node, ast.Import | ast.ImportFrom) and _is_own_import(node):
+                raise CannotCarry(f"`{ast.unparse(node)}` imports your own code. Import it outside the function")
             elif isinstance(node, ast.Call) and not is_in_class and ast.unparse(node) == "super()":
                 text.replace(node, f"super({named('__class__')}, {function.__code__.co_varnames[0]})")
 

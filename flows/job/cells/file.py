@@ -1,7 +1,7 @@
 """From what a job gives as its `kernels` to the lines of the file."""
 
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ti_flows.job.cells.definitions import THIS_MODULE, is_own_module
@@ -16,9 +16,13 @@ from ti_runtime import tooling
 _HEAD = '"""Written by ti_flows from objects in memory: their source, and the values that they named."""'
 
 
-def lines_of(kernels: Any, paths: Iterable[str], where: Where) -> list[Line]:
+def lines_of(kernels: Any, paths: Sequence[str], where: Where) -> list[Line]:
     """`paths` are the dotted names that the job may mean to find there. Of a module, only those are taken."""
-    values = Values()
+    lines = _lines(values := Values({}), kernels, paths, where)
+    return _lines(Values(values.overlapped), kernels, paths, where) if values.overlapped else lines
+
+
+def _lines(values: Values, kernels: Any, paths: Sequence[str], where: Where) -> list[Line]:
     script = values.script
     script.add(_HEAD)
     try:

@@ -1,10 +1,12 @@
 """What the file can import, because any process that runs the job has it too. All else is the user's own."""
 
 import functools
+import importlib.util
 import site
 import sys
 import sysconfig
 import types
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +33,21 @@ def is_installed(module: types.ModuleType) -> bool:
         return True
     if name == "__main__" or spec is None or sys.modules.get(name) is not module:
         return False
+    return _is_installed_spec(spec)
+
+
+def _is_installed_spec(spec: ModuleSpec) -> bool:
     places = [spec.origin] if spec.origin else [f"{each}/__init__.py" for each in spec.submodule_search_locations or ()]
     return all(map(_is_installed_file, places))
+
+
+def imports_own(dotted: str) -> bool:
+    """Whether importing this would find a module of the user's."""
+    top = dotted.partition(".")[0]
+    if module := sys.modules.get(top):
+        return not is_installed(module)
+    spec = importlib.util.find_spec(top)
+    return spec is not None and not _is_installed_spec(spec)
 
 
 @functools.cache

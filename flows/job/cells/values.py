@@ -10,7 +10,7 @@ import math
 import sys
 import types
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,11 @@ def is_identifier(name: object) -> bool:
 
 
 class Values:
-    def __init__(self) -> None:
+    def __init__(self, shared: Mapping[int, NDArray[Any]]) -> None:
+        """`shared` is the `overlapped` of an earlier try. Such an array is written whole, and its views as views."""
+        self.overlapped: dict[int, NDArray[Any]] = {}
+        """By id, each array of which several views were written as copies, though they share memory."""
+        self._shared = shared
         self.script = Script(self.spell)
         self._definitions = Definitions(self.script, self.spell)
         self._written: dict[int, tuple[object, str]] = {}  # The object is kept, so that its id stays its own.
@@ -142,21 +146,28 @@ class Values:
         if kind in (set, frozenset):  # Their order differs from one process to the next.
             return self._assign(value, name, f"{self.spell(kind)}([{', '.join(sorted(map(self.spell, value)))}])")
         if kind is np.ndarray and not value.dtype.hasobject:
-            self._refuse_overlap(value)
-            return self._assign(value, name, self._array(value))
+            return self._assign(value, name, self._view_or_copy(value))
         if kind is property:
             return self._assign(value, name, self._call(property, value.fget, value.fset, value.fdel))
         if kind in (staticmethod, classmethod):
             return self._assign(value, name, self._call(kind, value.__func__))
-        if kind.__module__.startswith("ti_runtime."):
+        if kind.__module__.startswith("ti_runtime.") and kind is not ti.graph.Arg:  # which is plain data
             return self._of_runtime(value, name)
         return self._reduced(value, name)
 
-    def _refuse_overlap(self, array: NDArray[Any]) -> None:
-        siblings = self._views[id(array if array.base is None else array.base)]
-        if any(np.shares_memory(array, other) for other in siblings):
-            raise CannotCarry("it shares memory with another NumPy array that is used. Make one of them a copy")
-        siblings.append(array)
+    def _view_or_copy(self, array: NDArray[Any]) -> str:
+        base = array
+        while isinstance(base.base, np.ndarray):
+            base = base.base
+        if id(base) in self._shared and array is not base:
+            offset = array.ctypes.data - base.ctypes.data
+            return self._call(np.ndarray, array.shape, array.dtype, base, offset, array.strides)
+        if any(np.shares_memory(array, other) for other in self._views[id(base)]):
+            if self._shared or not base.flags.forc:
+                raise CannotCarry("it shares memory with another NumPy array that is used. Make one of them a copy")
+            self.overlapped[id(base)] = base
+        self._views[id(base)].append(array)
+        return self._array(array)
 
     def _array(self, array: NDArray[Any]) -> str:
         if _is_zero(array) and array.dtype.kind in "biufc" and array.flags.c_contiguous:

@@ -179,6 +179,14 @@ PYTHON = {
             same = shared[1] is holder
             return shared[0].tolist(), same, holder.queue, holder.path, rng.random(), counts["b"], sine(1), cos(1)
         """,
+    "views of one array": """
+        grid = np.asfortranarray(np.arange(12.0).reshape(3, 4))
+        row, backwards, apart = grid[1], grid.T[::-1], np.arange(10**8, 10**8 + 9)[:2]
+        def probe():
+            import math
+            row[2] = -math.pi
+            return backwards.tolist(), apart.tolist()
+        """,
     "names that the file itself uses": """
         float, io, base64, table, big = 1, 2, 3, np.arange(3), 1e999
         def probe():
@@ -262,7 +270,7 @@ def test_of_a_module_only_what_the_job_names_is_taken_and_the_file_does_not_depe
         ("ti.field(ti.f32)", "not placed"),
         ("ti.field(ti.f32, 2); ti.reset()", "has since ended"),
         ("eval('lambda: 1')", "the source of <lambda> cannot be read"),
-        ("[a := np.ones(4), a[1:]]", "shares memory"),
+        ("lambda: 1\ndef thing():\n    import tests.flows", "`import tests.flows` imports your own code"),
         ("[np.zeros(1000), np.ones(100), np.ones(100)]", "pass the limit of 1.0 KiB"),
         ("[]\nfor _ in range(5000): thing = [thing]", "nested too deeply"),
     ],
@@ -299,6 +307,22 @@ def test_an_error_in_a_kernel_names_its_cell_and_line(cell):
     with pytest.raises(ti_flows.JobError) as caught:
         ti_flows.check({"kernels": scope["broken"], "step": ["broken()"], "steps": 1, "arch": "cpu"})
     assert re.search(r'File "<cell \d+>", line 5, in broken', str(caught.value))
+
+
+def test_a_function_that_makes_a_graph_may_be_a_step(cell):
+    scope = cell("""
+        symbol = ti.graph.Arg(ti.graph.ArgKind.NDARRAY, "u", ti.i32, ndim=1)
+        @ti.kernel
+        def count(u: ti.types.ndarray()):
+            u[0] += 1
+        def twice():
+            builder = ti.graph.GraphBuilder()
+            builder.dispatch(count, symbol)
+            builder.dispatch(count, symbol)
+            return builder
+        """)
+    job = {"kernels": scope, "step": [{"graph": "twice"}], "steps": 3, "arch": "cpu", "save": {}}
+    assert ti_flows.run(job, {"arrays.u.from": np.array([1], "i4")}, local=True).open().u[-1] == 7
 
 
 def test_a_store_can_be_run_on_from_its_own_record_of_the_cells(cell):

@@ -46,6 +46,12 @@ def add(x: ti.types.ndarray(), amount: ti.f32):
         x[i] += amount
 
 
+@ti.kernel
+def advance(x: ti.types.ndarray(), add: ti.u32):
+    for i in x:
+        x[i] = x[i] * 1664525 + add
+
+
 def job_of(folder, source, step, **more):
     folder.write("k.py", f"import ti_runtime as ti\nimport shared\n{source}")
     arrays = {"x": {"dtype": "f32", "shape": [4]}}
@@ -152,7 +158,7 @@ def test_the_caller_can_work_between_the_tasks(server):
 
     @flow
     def own():
-        built = tasks.build("counter.yaml")
+        built = tasks.build("counter.yaml", {"kernels": [advance], "arrays.x.from": np.full(2048, 7)})
         add(mine, 1)
         compiled = tasks.compile(built)
         add(mine, 1)
