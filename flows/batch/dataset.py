@@ -13,7 +13,7 @@ from ti_flows.batch.manifest import Manifest, read_manifest
 from ti_flows.batch.stacking import Point, Stacked, common_to, padded, read_point
 from ti_flows.job.model import SweepAxis, spell
 from ti_flows.store.format.arrays import ArraySpec
-from ti_flows.store.format.series import MAIN, STEP, TIME
+from ti_flows.store.format.series import MAIN, STEP
 from ti_flows.store.reading.series import no_such_series
 from xarray.backends import BackendEntrypoint
 from xarray.core import indexing
@@ -28,8 +28,7 @@ def open_output(
     """With `by_step`, a sweep is along every step that some point has, even if its snapshots are timed."""
     location = store.absolute(output)
     if (manifest := read_manifest(location)) is None:
-        series = store.open_series(location, name, **options)
-        return _with_time_index(series).assign_coords(status=store.status(location).state)
+        return store.open_series(location, name, **options).assign_coords(status=store.status(location).state)
     return xarray.open_dataset(location, engine=_SweepBackend, sweep=(manifest, name, by_step), cache=False)
 
 
@@ -39,11 +38,6 @@ class _SweepBackend(BackendEntrypoint):
         return open_sweep(filename_or_obj, manifest, name, by_step=by_step)
 
     open_dataset_parameters = ("filename_or_obj", "drop_variables", "sweep")
-
-
-def _with_time_index(data: xarray.Dataset) -> xarray.Dataset:
-    is_clock = TIME in data.coords and data[TIME].dims in ((STEP,), (SNAPSHOT,))
-    return data.set_xindex(TIME) if is_clock else data
 
 
 def open_sweep(location: str, manifest: Manifest, name: str = MAIN, *, by_step: bool = False) -> xarray.Dataset:
@@ -67,7 +61,7 @@ def open_sweep(location: str, manifest: Manifest, name: str = MAIN, *, by_step: 
     for axis in axes:
         for key in axis.names if len(axis.names) > 1 else ():
             dataset = dataset.set_xindex(labels[key])
-    return _with_time_index(dataset)
+    return dataset
 
 
 def _variables(

@@ -76,4 +76,4 @@ def is_same_parent(parent: Parent | None, location: str | None) -> bool:
     has_its_name = split(location)[1] == split(parent.output)[1]
     if (found := find_parent(location)) is None:
         return has_its_name
-    return found.pinned(parent) is not None or (has_its_name and found.head.origin == parent.origin)
+    return found.pinned(parent) is not None or (has_its_name and parent.origin in ("", found.head.origin))
