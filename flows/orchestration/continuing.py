@@ -43,7 +43,7 @@ def holds_no_results(output: str) -> bool:
     manifest = read_manifest(output)
     stores = [store.join(output, folder) for folder in (*manifest.folders, *manifest.earlier)] if manifest else [output]
     heads = filter(None, map(store.read_head, stores))
-    return not any(head.finished or head.step or head.series.last_step for head in heads)
+    return not any(head.finished or head.step or head.has_results for head in heads)
 
 
 def finished_by(run_id: str, job: Job) -> Result | None:
