@@ -97,6 +97,7 @@ class HostCompiler:
         options = self.dialect.options
         flags = ["-std=c++17", "-fPIC", "-shared", "-s", "-w", "-fno-exceptions", "-fno-rtti"]
         flags += ["-fno-strict-aliasing", "-fno-math-errno"]
+        flags.append("-fno-finite-loops")  # or a loop that never ends may be left out, and the run seem to succeed
         if sys.platform == "linux":
             flags.append("-fstack-clash-protection")  # so that a large frame cannot leap over the end of the stack
         if not options.portable:
