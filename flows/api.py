@@ -82,14 +82,20 @@ def load(job: JobSource, overrides: Overrides = ()) -> Job:
     return job_file.load(job, overrides)
 
 
-def check(job: JobSource, overrides: Overrides = ()) -> Compiled:
-    """Validate and compile a job, and every point of its sweep, without running it. Raises `JobError`."""
+def check(job: JobSource, overrides: Overrides = (), *, resume: bool = False) -> Compiled:
+    """Validate and compile a job, and every point of its sweep, without running it. Raises `JobError`.
+
+    With `resume`, it also runs a few steps in one process and in two, into a temporary folder, and compares them.
+    """
     from ti_flows import stages
     from ti_flows.batch.checked import check_job
+    from ti_flows.batch.resumable import prove
 
     check_schedule(loaded := load(job, overrides))
     with _on_device(loaded):
-        return replace(stages.compile(check_job(loaded).built), job=loaded)
+        compiled = stages.compile(check_job(loaded).built)
+        stages.end_session()  # The runs that follow need its memory.
+        return replace(compiled, job=loaded, resuming=prove(compiled.job) if resume else "")
 
 
 def run(
@@ -98,6 +104,7 @@ def run(
     *,
     local: bool = False,
     overwrite: bool = False,
+    accept_changes: bool = False,
     workers: int | None = None,
     dask: str | None = None,
     progress: bool = False,
@@ -121,7 +128,9 @@ def run(
 
     jobs, placement = [load(job, overrides)], Placement(workers, dask)
     with in_memory.discarding(jobs[0], job), _on_device(jobs[0]), Bar(jobs, placement.is_single(jobs)) as bar:
-        options = stages.Options(overwrite=overwrite, progress=bar.show if progress else None)
+        options = stages.Options(
+            overwrite=overwrite, accept_changes=accept_changes, progress=bar.show if progress else None
+        )
         try:
             [result] = launch(jobs, options, placement, StopRequest(deadline=ends_by), local=local)
         except Stopped as stop:

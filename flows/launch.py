@@ -22,6 +22,8 @@ def launch(
     jobs: Sequence[Job], options: stages.Options, placement: Placement, stop: StopRequest, *, local: bool
 ) -> list[Result]:
     """One result for each job. A bad job is refused before Prefect is imported or anything is written."""
+    if options.overwrite and options.accept_changes:
+        raise JobError("Choose either overwrite, which starts again, or accept_changes, which goes on.")
     if placement.dask:
         _require_dask()
     if stop.deadline:

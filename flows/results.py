@@ -69,6 +69,8 @@ class Compiled(Built):
     compile_seconds: float
     explanation: str
     """What the compiler fused, and why it left the rest."""
+    resuming: str = field(default="", kw_only=True)
+    """What a check of resuming found, if one was asked for."""
 
 
 @dataclass(frozen=True)

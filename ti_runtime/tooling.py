@@ -10,9 +10,11 @@ import numpy as np
 from ti_runtime.arrays.annotations import NdarrayType, RWTextureType, Template, TextureType
 from ti_runtime.arrays.dense import Dense
 from ti_runtime.arrays.field import Field
+from ti_runtime.arrays.texture import Texture
 from ti_runtime.backends.devices import use_gpu, why_no_cuda
 from ti_runtime.backends.protocol import Marker
 from ti_runtime.base import dtypes
+from ti_runtime.frontend.func import Func, PyFunc
 from ti_runtime.frontend.kernel import Kernel
 from ti_runtime.frontend.recipes import Decorated, Recipe, decorated, plain_function, portable_options, recipe
 from ti_runtime.graph.arg import Arg
@@ -39,6 +41,7 @@ from ti_runtime.pieces import (
 from ti_runtime.runtime import program
 from ti_runtime.runtime.aside import Guest
 from ti_runtime.runtime.startup import fixed_arch_and_seed
+from ti_runtime.runtime.texture import TextureView
 from ti_runtime.runtime.transfer import Download
 from ti_runtime.runtime.view import View
 from ti_runtime.values.expr import primitive
@@ -128,6 +131,12 @@ def dtype_named(name: str) -> dtypes.DataType | None:
 
 def is_kernel(thing: Any) -> bool:
     return isinstance(thing.__func__ if isinstance(thing, MethodType) else thing, Kernel)
+
+
+def is_func(thing: Any) -> bool:
+    """Whether only a kernel can call it."""
+    function = thing.__func__ if isinstance(thing, MethodType) else thing
+    return isinstance(function, Func) and not isinstance(function, PyFunc)
 
 
 def is_field(thing: Any) -> bool:
@@ -244,9 +253,24 @@ def view_of(array: Any) -> View:
     return view
 
 
-def array_over(view: View) -> Dense:
-    """An array that shares the memory of a field."""
-    array = Dense()
+def is_one_array(thing: Any) -> bool:
+    """Whether it is an ndarray, a texture, or a field that is no struct."""
+    return isinstance(thing, Dense | Texture)
+
+
+def first_index(array: Any) -> tuple[int, ...]:
+    """Zeros, except for a field with an offset."""
+    return (array._origin if isinstance(array, Dense) else None) or (0,) * len(array.shape)
+
+
+def element_type(array: Any) -> Any:
+    view: View = array._view
+    return MatrixType(view.element_shape, view.dtype) if view.element_shape else view.dtype
+
+
+def array_over(view: View) -> Any:
+    """An array or a texture that shares this memory."""
+    array: Any = Texture.__new__(Texture) if isinstance(view, TextureView) else Dense()
     array._view = view
     return array
 

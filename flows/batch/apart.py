@@ -8,7 +8,7 @@ import logging
 import queue
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from logging.handlers import QueueHandler
 from typing import TypeVar
@@ -42,24 +42,33 @@ def without_cuda_here(
         return work()
     stop = stop or threading.Event()
     with gpus.for_child(stop, log.info) if takes_turn else contextlib.nullcontext() as env:
-        pool = ProcessPoolExecutor(1, env=env)
-        try:
-            with signals_held_back():
-                future = pool.submit(_logged, work)
-            while not wait([future], POLL_SECONDS).done:
-                if reason := reason_of(stop):
-                    raise Stopped(f"Stopped by {reason} before the run began.")
-            outcome: T
-            outcome, records = future.result()
-        except BrokenProcessPool:
-            raise RunFailed(
-                "The process that checked the job died: it was killed, or the kernels crashed it."
-            ) from None
-        finally:
-            pool.shutdown(kill_workers=True)
+        outcome, records = _in_child(work, stop, env)
     for record in records:
         log.log(record.levelno, record.getMessage())
     return outcome
+
+
+def in_a_new_process(work: Callable[[], T]) -> T:
+    """Do `work` with nothing left over from what this process has done. What it logs is dropped."""
+    return _in_child(work, threading.Event(), None)[0]
+
+
+def _in_child(
+    work: Callable[[], T], stop: threading.Event, env: Mapping[str, str] | None
+) -> tuple[T, list[logging.LogRecord]]:
+    pool = ProcessPoolExecutor(1, env=env)
+    try:
+        with signals_held_back():
+            future = pool.submit(_logged, work)
+        while not wait([future], POLL_SECONDS).done:
+            if reason := reason_of(stop):
+                raise Stopped(f"Stopped by {reason} before the run began.")
+        result: tuple[T, list[logging.LogRecord]] = future.result()
+    except BrokenProcessPool:
+        raise RunFailed("The process that checked the job died: it was killed, or the kernels crashed it.") from None
+    finally:
+        pool.shutdown(kill_workers=True)
+    return result
 
 
 def _logged(work: Callable[[], T]) -> tuple[T, list[logging.LogRecord]]:

@@ -12,6 +12,7 @@ from ti_flows.job.model import SEED, Point
 from ti_flows.results import Built, Result
 
 _WAY_OUT = "Choose another output, or pass --overwrite to replace it."
+_WAY_ON = "To go on from each point's checkpoint all the same, pass --accept-changes."
 log = logging.getLogger("ti_flows")
 
 
@@ -107,8 +108,11 @@ def check_output(checked: Checked, options: stages.Options) -> Checked:
     if (head := store.read_head(job.output)) and head.identity.facts:
         raise store.DifferentJob(f"{job.output} holds a single run, and this job is a sweep. {_WAY_OUT}")
     if old is None:
+        if job.continue_from:
+            stages.dry_run(next(checked.runs()), options)
         return checked
-    _check_same_job(job, old)
+    if not options.accept_changes:
+        _check_same_job(job, old)
     finished, listed = {}, {store.join(job.output, folder) for folder in (*old.folders, *old.earlier)}
     for point in checked.runs():
         if point.output in listed and (head := _finished(point, options)):
@@ -125,7 +129,10 @@ def _check_replaceable(checked: Checked, old: Manifest | None) -> None:
         store.check_removable(output)
     for run in checked.runs():
         stages.check_graphs(run)
-        store.dry_run(run.output, store.Identity({}), 0, overwrite=True)
+        if run.continue_from:
+            stages.dry_run(run, stages.Options(overwrite=True))
+        else:
+            store.dry_run(run.output, store.Identity({}), 0, overwrite=True)
 
 
 def _finished(point: Job, options: stages.Options) -> store.Head | None:
@@ -149,7 +156,7 @@ def _check_same_job(job: Job, old: Manifest) -> None:
         then = {name: old.fixed[name] for name in job.sweep.names if name in old.fixed} | dict(values)
         if differences := store.differences_from(output, head, stages.identity(job.with_values(then))):
             lines = "".join(f"  {line}\n" for line in differences)
-            raise store.DifferentJob(f"{job.output} holds a sweep of a different job:\n{lines}{_WAY_OUT}")
+            raise store.DifferentJob(f"{job.output} holds a sweep of a different job:\n{lines}{_WAY_ON} {_WAY_OUT}")
         return
 
 

@@ -139,7 +139,14 @@ def run_batch(tally: Tally, executor: Executor) -> list[Result]:
                     stack.enter_context(_holding(checked.job.output, options.run_id))
                     stack.enter_context(_recorded(checked.job.output, checked.manifest, tally.results))
             # A retry of the flow run must not add steps to the points that it has already extended.
-            executor(tally, stages.Options(more=options.more, run_id=options.run_id if options.more else None))
+            executor(
+                tally,
+                stages.Options(
+                    more=options.more,
+                    accept_changes=options.accept_changes,
+                    run_id=options.run_id if options.more else None,
+                ),
+            )
     except stepping.Stopped:
         tally.raise_if_cut_short()
     return [_gathered(checked, tally.results, time.perf_counter() - tally.began) for checked in tally.batch]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ti_flows import api
-from ti_flows.job import Job
+from ti_flows.job import Job, limits
 from ti_flows.job.schedule import check_schedule
 from ti_flows.messages import JobError, counted, in_bytes
 from ti_flows.results import Compiled
@@ -28,11 +28,16 @@ def register(commands: Any) -> None:
 
     run = add("run", _run, "start, resume or extend jobs")
     run.add_argument("--local", action="store_true", help="run without Prefect")
-    run.add_argument("--overwrite", action="store_true", help="replace the store at the output")
+    change = run.add_mutually_exclusive_group()
+    change.add_argument("--overwrite", action="store_true", help="replace the store at the output")
+    change.add_argument(
+        "--accept-changes", action="store_true", help="go on from the checkpoint of a job that has changed"
+    )
     run.add_argument("--workers", type=int, metavar="N", help="points to run at once (default: one for each GPU)")
     run.add_argument("--dask", metavar="ADDRESS", help="run on the Dask cluster whose scheduler is there")
     run.add_argument("--max-time", metavar="TIME", help="checkpoint and exit with 75 within this time, such as 3h50m")
-    add("check", _check, "validate and compile jobs, and show their dispatches, memory and points")
+    check = add("check", _check, "validate and compile jobs, and show their dispatches, memory and points")
+    check.add_argument("--resume", action="store_true", help="also run a few steps whole and resumed, and compare them")
     compile_ = add("compile", _compile, "save a job's kernels and graphs as a module")
     compile_.add_argument("-o", "--output", required=True, metavar="MODULE", help="a folder or a .tcm file")
     serve = add("serve", _serve, "deploy jobs and run their schedules, with the Prefect UI")
@@ -62,7 +67,9 @@ def _run(arguments: Namespace) -> int:
 
     placement, stop = Placement(arguments.workers, arguments.dask), StopRequest(deadline=deadline)
     with api.public_errors(), Bar(jobs, placement.is_single(jobs)) as bar:
-        options = stages.Options(overwrite=arguments.overwrite, progress=bar.show)
+        options = stages.Options(
+            overwrite=arguments.overwrite, accept_changes=arguments.accept_changes, progress=bar.show
+        )
         try:
             results = launch(jobs, options, placement, stop, local=arguments.local)
         except Stopped as stopped:
@@ -73,7 +80,7 @@ def _run(arguments: Namespace) -> int:
 
 
 def _check(arguments: Namespace) -> int:
-    print(*(_described(api.check(job)) for job in _jobs(arguments)), sep="\n\n")
+    print(*(_described(api.check(job, resume=arguments.resume)) for job in _jobs(arguments)), sep="\n\n")
     return 0
 
 
@@ -83,14 +90,24 @@ def _described(compiled: Compiled) -> str:
     for dispatch in compiled.dispatches:
         if dispatch.phase != phase:
             phase = dispatch.phase
-            lines.append("init:" if phase == "init" else f"step, {counted(job.steps, 'time')}:")
-        lines.append(f"{'  ' * (dispatch.depth + 1)}{dispatch}")
+            lines.append(f"step, {_how_long(job)}:" if phase == "step" else f"{phase}:")
+        lines.append(f"{'  ' * (dispatch.depth + 1)}{dispatch}{'  (Python)' * dispatch.is_python}")
     lines.append(f"memory: {in_bytes(compiled.memory)}{' for the largest point' if job.sweep else ''}")
     lines.append(f"output: {job.output}")
     if job.sweep:
         lines.append(f"sweep, {counted(job.sweep.size, 'point')}:")
         lines += [f"  {job.with_values(point).label}" for point in job.sweep.points()]
-    return "\n".join(lines)
+    return "\n".join([*lines, compiled.resuming] if compiled.resuming else lines)
+
+
+def _how_long(job: Job) -> str:
+    if not (until := job.until):
+        return counted(job.steps, "time")
+    ends = [f"{job.clock} reaches {until.time}"] * (until.time is not None) + [f"{until.flag} is set"] * bool(
+        until.flag
+    )
+    cap = "" if job.steps == limits.STEPS else f", at most {counted(job.steps, 'time')}"
+    return f"until {' or '.join(ends)}{cap}"
 
 
 def _compile(arguments: Namespace) -> int:

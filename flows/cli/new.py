@@ -1,5 +1,6 @@
 """The command that copies one of the simulations that come with the package."""
 
+import re
 import shlex
 from argparse import Namespace
 from importlib import resources
@@ -26,16 +27,17 @@ def _new(arguments: Namespace) -> int:
         return 0
     if name not in names:
         raise JobError(f"There is no simulation named '{name}'.{suggest(name, names)}")
-    job, kernels = folder / f"{name}.yaml", folder / f"{name}.py"
+    job, words = folder / f"{name}.yaml", re.findall(r"\w+\.\w+", (shipped / f"{name}.yaml").read_text())
+    targets = [job, *(folder / word for word in dict.fromkeys(words) if (shipped / word).is_file())]
     try:
-        for target in (job, kernels):
+        for target in targets:
             if target.exists() or target.is_symlink():
                 raise JobError(f"{target} already exists. Name another folder: ti-flows new {name} FOLDER")
         folder.mkdir(parents=True, exist_ok=True)
-        for target in (job, kernels):
+        for target in targets:
             with target.open("xb") as file:
                 file.write((shipped / target.name).read_bytes())
     except OSError as error:
         raise JobError(f"Cannot write into {folder}: {error.strerror}.") from None
-    print(f"Wrote {job} and {kernels}. Next: ti-flows run {shlex.quote(str(job))}")
+    print(f"Wrote {', '.join(map(str, targets[:-1]))} and {targets[-1]}. Next: ti-flows run {shlex.quote(str(job))}")
     return 0

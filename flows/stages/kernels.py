@@ -1,8 +1,11 @@
 """Running the code that a job's `kernels` names, in a new program on the job's device."""
 
 import ast
+import functools
 import importlib.util
+import inspect
 import logging
+import os
 import random
 import sys
 import traceback
@@ -14,12 +17,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from ti_flows import gpus
-from ti_flows.job import Job
+from ti_flows import gpus, stepping
+from ti_flows.job import Job, expressions
 from ti_flows.job.text import no_such_file
-from ti_flows.messages import JobError, Where
+from ti_flows.messages import JobError, Where, suggest
 from ti_flows.pins import Pins
 from ti_flows.stages.imports import Imports
+from ti_flows.state import NoSuchPath
+from ti_flows.state import Path as ObjectPath
 
 import ti_runtime as ti
 from ti_runtime import tooling
@@ -44,6 +49,8 @@ class Kernels:
     """The file that was run, or those of a saved module, and the user's files that were imported."""
     first: Path | None = None
     """The file that was run."""
+    imports: Imports | None = None
+    model: Any = None
 
     def sources(self) -> dict[str, bytes]:
         """Those in its folder, with the one that was run first."""
@@ -65,10 +72,56 @@ class Kernels:
         """A saved module keeps each kind apart. In Python a name may turn out to be anything."""
         if self.is_saved:
             return getattr(self.module, kind).get(dotted)
-        found = self.module
-        for name in dotted.split("."):
-            found = getattr(found, name, None)
-        return found
+        try:
+            return self.getter(dotted)()
+        except NoSuchPath:
+            return None
+
+    def _roots(self, path: str) -> Mapping[str, Any]:
+        if self.is_saved:
+            return self.all("fields")
+        is_models = self.model is not None and expressions.names(path) == {"model"}
+        return {"model": self.model} if is_models else vars(self.module)
+
+    def getter(self, path: str) -> Callable[[], Any]:
+        """It follows the path anew at each call, and raises `NoSuchPath`."""
+        if self.is_saved and path in self.module.fields:
+            return lambda: self.module.fields[path]
+        return functools.partial(ObjectPath.parse(path).get, self._roots(path))
+
+    def follower(self, path: str) -> stepping.Action:
+        get = self.getter(path)
+        return lambda step, next_stop: get()
+
+    def has(self, path: str) -> bool:
+        try:
+            self.getter(path)()
+        except NoSuchPath:
+            return False
+        return True
+
+    def follow(self, path: str, where: Where) -> Any:
+        with users_code(self, where):
+            try:
+                return self.getter(path)()
+            except NoSuchPath as error:
+                raise where.error(str(error)) from None
+
+    def assign(self, path: str, value: object) -> None:
+        ObjectPath.parse(path).set(self._roots(path), value)
+
+    def not_callable(self, path: str, where: Where) -> JobError:
+        """The error for a call of something that is no kernel or function."""
+        if (found := self.find(path, "kernels")) is None and not self.is_saved and not path.isidentifier():
+            self.follow(path, where)
+        if found is None:
+            functions = {} if self.is_saved else {n: f for n, f in vars(self.module).items() if inspect.isfunction(f)}
+            return where.error(f"unknown kernel '{path}'.{suggest(path, self.all('kernels') | functions)}")
+        if tooling.is_func(found):
+            return where.error(f"'{path}' is a @ti.func, which only a kernel can call.")
+        if isinstance(found, ti.graph.CompiledGraph | ti.graph.GraphBuilder):
+            return where.error(f"'{path}' is a graph. Its entry is {{graph: {path}}}.")
+        return where.error(f"'{path}' is not a @ti.kernel or a function, but a {type(found).__name__}.")
 
     def all(self, kind: Kind) -> dict[str, Any]:
         if self.is_saved:
@@ -109,7 +162,11 @@ def loaded(job: Job, arch: Any) -> Iterator[Kernels]:
             module.__file__, module.__package__ = str(path), package
             if not (is_file or package):  # A module on its own finds its neighbours first, as a file does.
                 sys.path.insert(0, str(path.parent))
-            kernels = Kernels(module, path.parents[package.count(".") + 1 if package else 0], imports.read, path)
+            kernels = Kernels(
+                module, path.parents[package.count(".") + 1 if package else 0], imports.read, path, imports
+            )
+            if any(Path(file).is_relative_to(Path(job.kernels).parent) for file in job.files):
+                os.chdir(path.parent)  # The code opens those files by relative paths, wherever the job is run from.
             with users_code(kernels, where):
                 exec(imports.code(path), vars(module))
             if tooling.arch_and_seed() != (arch, job.seed):

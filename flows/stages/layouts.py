@@ -1,14 +1,14 @@
 """The dtype and shape of each array, from the job's keys, its params and its input files."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from ti_flows.job import Job, limits
-from ti_flows.job.model import Amount, Array
+from ti_flows.job.model import Array
 from ti_flows.messages import Where, suggest
 from ti_flows.stages.files import JobInput, convert
 
@@ -25,6 +25,14 @@ class ArrayLayout:
     element: tuple[int, ...] = ()
     texture: Any = None
     """The format, if this is a texture."""
+
+    @staticmethod
+    def of(found: Any) -> "ArrayLayout | None":
+        """That of an ndarray or a texture."""
+        if not isinstance(found, ti.Ndarray | ti.Texture):
+            return None
+        view = tooling.view_of(found)
+        return ArrayLayout(view.dtype, view.shape, view.element_shape, getattr(found, "fmt", None))
 
     @property
     def host_shape(self) -> tuple[int, ...]:
@@ -60,19 +68,36 @@ def element_type(dtype: Any, element: tuple[int, ...]) -> Any:
     return ti.types.vector(element[0], dtype) if element else dtype
 
 
-def whole_number(job: Job, size: Amount, use: str, least: int, most: int) -> int:
-    """A size that is given as a number or as the name of a param."""
-    return job.whole(size, use, job.where(""), least, most)
+def shape_of_array(job: Job, name: str) -> tuple[int, ...]:
+    where = job.where(f"arrays.{name}.shape")
+    return tuple(job.whole(size, f"a size of {name}", where, 1, limits.STEPS) for size in job.arrays[name].shape or ())
 
 
-def size_params(job: Job) -> set[str]:
+def sizes(job: Job) -> set[str]:
+    """The params and expressions that size an array."""
     return {size for array in job.arrays.values() for size in array.shape or () if isinstance(size, str)}
 
 
+def dtype_named(spelling: str, where: Where) -> Any:
+    if (dtype := tooling.dtype_named(spelling.lower().removeprefix("ti.").removeprefix("np."))) is None:
+        raise where.error(f"unknown dtype '{spelling}'.{suggest(spelling, _DTYPES)}")
+    return dtype
+
+
+def require_shape(source: JobInput, name: str, shape: tuple[int, ...]) -> None:
+    if source.shape != shape:
+        hint = " It may be transposed." if source.shape[::-1] == shape else ""
+        raise source.where.error(
+            f"{source.location} has the shape {list(source.shape)}, but {name} needs {list(shape)}.{hint}"
+        )
+
+
 def resolve(job: Job, inputs: Callable[[str], JobInput]) -> dict[str, ArrayLayout]:
+    """Of the arrays that the job makes itself."""
     return {
         name: _layout(job, name, array, inputs(name) if isinstance(array.source, str) else None)
         for name, array in job.arrays.items()
+        if not array.path
     }
 
 
@@ -82,11 +107,9 @@ def _layout(job: Job, name: str, array: Array, source: JobInput | None) -> Array
     if array.texture:
         texture, dtype, element = _texture(array.texture, job.where(f"{key}.texture"))
     else:
-        spelling = array.dtype or (source.dtype.name if source else "")
-        if (dtype := tooling.dtype_named(spelling.lower().removeprefix("ti.").removeprefix("np."))) is None:
-            raise job.where(f"{key}.dtype").error(f"unknown dtype '{spelling}'.{suggest(spelling, _DTYPES)}")
+        dtype = dtype_named(array.dtype or (source.dtype.name if source else ""), job.where(f"{key}.dtype"))
     if array.shape is not None:
-        shape = tuple(whole_number(job, n, f"a size of {name}", 1, limits.STEPS) for n in array.shape)
+        shape = shape_of_array(job, name)
     else:
         assert source
         shape = source.shape[: max(len(source.shape) - len(element), 0)]
@@ -96,17 +119,14 @@ def _layout(job: Job, name: str, array: Array, source: JobInput | None) -> Array
                 f"An array has up to {limits.RANK} axes, none of them empty."
             )
     layout = ArrayLayout(dtype, shape, element, texture)
-    if source and source.shape != layout.host_shape:
-        hint = " It may be transposed." if source.shape[::-1] == layout.host_shape else ""
-        raise source.where.error(
-            f"{source.location} has the shape {list(source.shape)}, but {name} needs {list(layout.host_shape)}.{hint}"
-        )
+    if source:
+        require_shape(source, name, layout.host_shape)
     if texture and not 1 <= len(shape) <= 3:
         raise job.where(f"{key}.shape").error(f"a texture has 1, 2 or 3 axes, and {name} has {len(shape)}.")
     if array.dims and not len(shape) <= len(array.dims) <= len(layout.host_shape):
         raise job.where(f"{key}.dims").error(f"dims names {len(array.dims)} axes, but {name} has {len(shape)}.")
     if array.source and not source:
-        fill_value(job, name, layout)
+        fill_value(job, name, layout.host_dtype)
     return layout
 
 
@@ -122,24 +142,7 @@ def _texture(name: str, where: Where) -> tuple[Any, Any, tuple[int, ...]]:
     return formats[name.lower()], tooling.dtype_named(dtype.name), shape[1:]
 
 
-def fill_value(job: Job, name: str, layout: ArrayLayout) -> NDArray[Any]:
+def fill_value(job: Job, name: str, dtype: np.dtype[Any]) -> NDArray[Any]:
     number = np.asarray(job.arrays[name].source)
     number = number.astype(float) if number.dtype == object else number
-    return convert(number, layout.host_dtype, "from", job.where(f"arrays.{name}.from"))
-
-
-def check_saved(job: Job, shapes: Mapping[str, tuple[int, ...]]) -> None:
-    """Refuse what xarray could not open. `shapes` has all that may be saved."""
-    sizes: dict[str, tuple[int, str]] = {}
-    for name in job.save.arrays:
-        if name not in shapes:
-            raise job.where("save.arrays").error(f"save names '{name}', which is no array.{suggest(name, shapes)}")
-        if name == "step" or (name in ("status", "point") and (job.sweep or job.label)):
-            raise job.where(f"arrays.{name}").error(f"'{name}' names a coordinate of the results. Rename the array.")
-        dims, where = job.arrays[name].dims if name in job.arrays else (), job.where(f"arrays.{name}.dims")
-        for dim, size in zip(dims, shapes[name], strict=False):
-            if dim == "step" or dim in job.save.arrays or dims.count(dim) > 1:
-                raise where.error(f"'{dim}' cannot name this axis of {name}: another axis or a saved array has it.")
-            other_size, other = sizes.setdefault(dim, (size, name))
-            if other_size != size:
-                raise where.error(f"the axis '{dim}' has {size} entries in {name} but {other_size} in {other}.")
+    return convert(number, dtype, "from", job.where(f"arrays.{name}.from"))

@@ -3,7 +3,7 @@
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,12 +15,13 @@ from ti_flows.job.model import SEED, spell
 from ti_flows.messages import JobError
 from ti_flows.pins import Pins
 from ti_flows.results import Built, Compiled, Result, Status
-from ti_flows.stages import kernels, layouts, live, modules
+from ti_flows.stages import data_files, followed, kernels, layouts, live, modules, series
+from ti_flows.stages.driven import Driven
 from ti_flows.stages.files import JobInput
+from ti_flows.stages.graphs import Graphs
 from ti_flows.stages.session import Session
 
 import ti_runtime as ti
-from ti_runtime import tooling
 
 FAILURES = (JobError, store.StoreError, stepping.RunFailed)
 """Errors whose messages say all that there is to say."""
@@ -33,6 +34,8 @@ class Options:
     overwrite: bool = False
     more: bool = False
     """Run `steps` further than a finished store has got."""
+    accept_changes: bool = False
+    """Go on from the store's checkpoint although the job has changed."""
     run_id: str | None = None
     """The Prefect flow run. Tries that share one neither overwrite each other nor add their steps twice."""
     progress: Callable[[stepping.Progress], None] | None = None
@@ -63,12 +66,20 @@ def build(job: Job, *, here: bool = True) -> Built:
     with live.session(job, here=here) as session:
         started = time.perf_counter() - session.loading_seconds  # It may have been loaded before Prefect started.
         check_inputs_outside(job, [job.output])
-        values, memory = session.check(job, here=here)
+        memory = session.check(job, here=here)
         session.identity(job)  # Reads the inputs, which may hold values that do not fit.
-        unused = sorted((job.overridden.keys() | set(job.swept)) - session.taken_params(job) - {SEED})
+        unused = sorted({*job.overridden, *job.swept} - session.taken_params(job) - _params_of_output(job) - {SEED})
         warnings = (*session.warnings(job), *(session.unused_param(job, name) for name in unused))
-        outline, seconds = session.graphs.outline(values), time.perf_counter() - started
+        outline, seconds = tuple(session.calls.outline(job, session.layouts(job))), time.perf_counter() - started
         return Built(session.pinned(job), session.device, outline, memory, seconds, warnings=warnings)
+
+
+def _params_of_output(job: Job) -> set[str]:
+    """Those that change no value, but how long the run is, or when and how it is saved."""
+    amounts = [job.steps_formula, job.checkpoint.steps_formula, job.until and job.until.time]
+    amounts += [amount for save in job.saves for amount in (save.every, save.period)]
+    amounts += [amount for each in job.coords.values() for amount in (each.start, each.step)]
+    return set[str]().union(*(job.params_in(amount) for amount in amounts if isinstance(amount, str)))
 
 
 def check_inputs_outside(job: Job, outputs: Sequence[str], whose: str = "its own output") -> None:
@@ -79,6 +90,12 @@ def check_inputs_outside(job: Job, outputs: Sequence[str], whose: str = "its own
                 raise source.where.error(
                     f"a job cannot start from {whose}, {output}. Raise `steps` to go on, or choose another output."
                 )
+    if output := next(
+        (each for each in outputs if job.continue_from and store.contains(each, job.continue_from)), None
+    ):
+        raise job.where("continue_from").error(
+            f"a job cannot continue from {whose}, {output}. Choose another output, or use --accept-changes instead."
+        )
 
 
 def ignores_seed(job: Job) -> bool:
@@ -93,7 +110,7 @@ def ignores_seed(job: Job) -> bool:
 def check_point(first: Job, point: Job, *, here: bool) -> int:
     """Check a point's values against the graphs of the sweep's first, and give the memory that it needs."""
     with live.session(first, here=here) as session:
-        return session.check(point, here=here)[1]
+        return session.check(point, here=here)
 
 
 def identity(job: Job) -> store.Identity:
@@ -104,7 +121,15 @@ def identity(job: Job) -> store.Identity:
 def dry_run(job: Job, options: Options) -> store.Decision:
     """What a run would do to the job's output. Raises the refusal that it would meet."""
     return store.dry_run(
-        job.output, identity(job), job.steps, overwrite=options.overwrite, more=options.more, flow_run_id=options.run_id
+        job.output,
+        identity(job),
+        job.steps,
+        overwrite=options.overwrite,
+        more=options.more,
+        flow_run_id=options.run_id,
+        until=series.until(job),
+        accept_changes=options.accept_changes,
+        parent=job.continue_from,
     )
 
 
@@ -112,12 +137,10 @@ def compile(built: Built) -> Compiled:
     """Make native code for these very arrays, so that nothing is left to go wrong but the run."""
     started, job = time.perf_counter(), built.job
     with live.session(job) as session, _compiling(job):
-        simulation = session.simulation(job)
-        if simulation.init:
-            tooling.prepare(simulation.init.graph, dict(simulation.init.args))
-        graph, args = simulation.step.graph, {**simulation.step.args, stepping.COUNT: 1}
-        tooling.prepare(graph, args)
-        seconds, explanation = time.perf_counter() - started, graph.explain(args)
+        explanation = stepping.prepare(_plan(job, session, Options(), {}), session.simulation(job))
+        if isinstance(session.calls, Driven) and session.calls.runs_python:
+            explanation = session.calls.prepare(job, session.arrays)
+        seconds = time.perf_counter() - started
     return Compiled(**{**vars(built), "compile_seconds": seconds, "explanation": explanation})
 
 
@@ -139,30 +162,41 @@ def run(compiled: Compiled, options: Options, log: Callable[[int, str], None]) -
     with live.session(job) as session:
         with _compiling(job):
             simulation = session.simulation(job)
-        plan = stepping.Plan(
-            output=job.output,
-            identity=session.identity(job),
-            steps=job.steps,
-            provenance=store.Provenance(
-                name=job.title,
-                job=to_yaml(job),
-                sources=session.sources,
-                flow_run_id=options.run_id,
-                timings={"build": compiled.build_seconds, "compile": compiled.compile_seconds},
-                branches=job.pins.branches,
-            ),
-            saved=tuple(_saved(job, name) for name in job.save.arrays),
-            save_every=job.save_every(job.save),
-            checkpoints=stepping.Checkpoints(job.checkpoint.steps, job.checkpoint.seconds, job.checkpoint.keep),
-            check_finite=job.save.check_finite,
-            overwrite=options.overwrite,
-            more=options.more,
-            unusual=_unusual(job),
-        )
+        plan = _plan(job, session, options, {"build": compiled.build_seconds, "compile": compiled.compile_seconds})
+        session.is_spent = bool(session.python)  # Only loading again puts Python's objects back as they were.
         outcome = stepping.run(plan, simulation, progress=options.progress, log=log, stop=options.stop)
     status: Status = "unchanged" if outcome.action == "nothing" else "completed"
     return Result(
-        job.title, job.output, status, outcome.first_step, outcome.step, outcome.seconds, warnings=outcome.warnings
+        job.title,
+        job.output,
+        status,
+        outcome.first_step,
+        outcome.step,
+        outcome.seconds,
+        warnings=outcome.warnings,
+        time=outcome.time,
+        time_units=followed.clock_units(job),
+        ended_by=outcome.ended_by,
+    )
+
+
+def _plan(job: Job, session: Session, options: Options, timings: Mapping[str, float]) -> stepping.Plan:
+    return stepping.Plan(
+        output=job.output,
+        identity=session.identity(job),
+        steps=job.steps,
+        provenance=store.Provenance(
+            job.title, to_yaml(job), session.sources, options.run_id, timings, job.pins.branches
+        ),
+        series=series.settings(job),
+        checkpoints=stepping.Checkpoints(job.checkpoint.steps, job.checkpoint.seconds, job.checkpoint.keep),
+        until=series.until(job),
+        coordinates=session.coordinates(job),
+        overwrite=options.overwrite,
+        more=options.more,
+        accept_changes=options.accept_changes,
+        parent=job.continue_from,
+        unusual=_unusual(job),
     )
 
 
@@ -175,23 +209,18 @@ def _unusual(job: Job) -> str:
     return ", ".join(filter(None, [job.label, *changed]))
 
 
-def _saved(job: Job, name: str) -> stepping.Saved:
-    array = job.arrays.get(name)
-    return stepping.Saved(name, array.dims, array.units) if array else stepping.Saved(name)
-
-
 def whole_params(job: Job) -> set[str]:
     """The params that only take whole numbers, because they size an array or some kernel wants an integer."""
     with live.session(job, here=False) as session:
-        return layouts.size_params(job) | session.graphs.integers()
+        return (layouts.sizes(job) & job.params.keys()) | session.calls.integers()
 
 
 def files(job: Job) -> tuple[dict[str, bytes], dict[str, JobInput]]:
     """The kernels' files by relative path, the one that is run first, and the inputs by the job's key."""
     with live.session(job, here=False) as session:
-        wanted, inputs = session.layouts(job), session.inputs
-        return session.sources, {
-            f"arrays.{name}.from": replace(each, source=replace(each.source, dtype=wanted[name].host_dtype))
+        shapes, inputs = session.shapes(job), session.inputs
+        return session.sources | data_files.contents(job), {
+            f"arrays.{name}.from": replace(each, source=replace(each.source, dtype=shapes[name][1]))
             for name, each in inputs.opened.items()
             if name not in inputs.gone
         } | {f"coords.{dim}.from": each for dim, each in inputs.axes.items()}
@@ -202,14 +231,18 @@ def save_module(job: Job, path: Path) -> str:
     job = job.with_values(next(job.sweep.points())) if job.sweep else job
     with live.no_session(), _compiling(job):
         here = kernels.choose_arch(job, here=False)
-        session, arch = Session(job, here, looped=False), ti.cuda if job.arch == "cuda" else here
+        session, arch = Session(job, here), ti.cuda if job.arch == "cuda" else here
         if session.kernels.is_saved:
             raise job.where("kernels").error("these kernels are a saved module already.")
+        if not (session.traced and isinstance(session.calls, Graphs)):
+            raise job.where("step").error(
+                "a module holds no Python, so it cannot serve a job with `model`, `is` or Python entries."
+            )
         module = ti.aot.Module(arch, keep_values=True)
-        modules.add_fields(module, session.kernels, session.fields.values())
+        modules.add_fields(module, session.kernels, session.traced.fields.values())
         if session.loading_uses_seed:
             modules.add_loading(module, job.seed, session.random_state)
-        session.graphs.add_to(module)
+        session.calls.add_to(module)
         try:
             (module.archive if path.suffix == ".tcm" else module.save)(path)
         except (ti.TaichiRuntimeError, OSError) as error:

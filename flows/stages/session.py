@@ -1,5 +1,6 @@
 """The live objects of one loading of a job's kernels. Points of a sweep share them if they can, and so compile once."""
 
+import json
 import math
 import re
 import time
@@ -9,94 +10,93 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from ti_flows import gpus, stepping, store
-from ti_flows.job import Job
+from ti_flows.job import Job, expressions
 from ti_flows.job.describe import describe
+from ti_flows.job.model import canonical
 from ti_flows.messages import in_bytes
-from ti_flows.stages import kernels, layouts, modules
-from ti_flows.stages.fields import name_fields
-from ti_flows.stages.graphs import Graphs, source_of
+from ti_flows.stages import coordinates, data_files, followed, held, kernels, layouts, modules, python_side, series
+from ti_flows.stages.driven import Driven, is_driven
+from ti_flows.stages.graphs import Graphs
+from ti_flows.stages.inheriting import Heir
 from ti_flows.stages.inputs import Inputs
 from ti_flows.stages.layouts import ArrayLayout
-from ti_flows.store.format.identity import FIELD
 
 import ti_runtime as ti
 from ti_runtime import tooling
 
 
 class Session:
-    """Each method takes the job, which may be any point for which `serves` is true."""
+    """Each method takes the job, which may be any point for which `serves` is true.
 
-    def __init__(self, job: Job, arch: Any, inputs: Inputs | None = None, *, looped: bool = True) -> None:
+    A job either has only graphs, and is then `traced`, or reaches into Python, and then has a `python` side.
+    """
+
+    calls: Graphs | Driven
+    traced: held.Traced | None = None
+    python: python_side.PythonSide | None = None
+
+    def __init__(self, job: Job, arch: Any, inputs: Inputs | None = None) -> None:
         started, self.reading, self.seed = time.perf_counter(), job.reading, job.seed
         self.arrays: dict[str, Any] = {}
         self.allocated: Mapping[str, ArrayLayout] = {}
-        self.compiled: dict[str, Any] = {}
+        self.is_for_any_seed = self.is_spent = False
         if arch == ti.cuda and (gpu := gpus.claimed()) is not None:
             try:
                 tooling.use_gpu(gpu)
             except ti.TaichiRuntimeError as error:
                 raise stepping.RunFailed(str(error)) from None
-        with kernels.seeded(job.seed) as has_drawn, kernels.loaded(job, arch) as self.kernels:
-            self.inputs = inputs or Inputs(job)
-            self.graphs = Graphs(job, self.kernels, self.layouts(job), looped=looped)
-            modules.restore_loading(job, self.kernels)
+        self._files = data_files.digests(job)
+        with kernels.seeded(job.seed) as has_drawn, kernels.loaded(job, arch) as loaded:
+            self.kernels, self.inputs = python_side.with_model(job, loaded), inputs or Inputs(job)
+            if is_driven(job, self.kernels):
+                self._load_python(job)
+            else:
+                self._load_graphs(job)
             self.random_state: int = tooling.random_state()
-            self.loading_uses_seed = bool(self.random_state) or has_drawn() or self._reads_seed()
-        self.is_for_any_seed = False
+            self.loading_uses_seed = bool(self.python or self.random_state) or has_drawn() or self._reads_seed()
+        self.draws = not self.traced or self.traced.draws
+        if self.traced and self.random_state and self.draws:
+            self.facts["draws while loading"] = str(self.random_state)
+        self.facts |= self.held.facts | self._files
         self.program = tooling.current_program()
         self.device: str = tooling.device_name()
         self.sources = self.kernels.sources()
-        self._know_state(job)
         self.loading_seconds = time.perf_counter() - started
+
+    def _load_graphs(self, job: Job) -> None:
+        phases = {phase: items for phase, items in {"init": job.init, "step": job.step}.items() if items}
+        self.calls = Graphs(job, self.kernels, self.layouts(job), phases)
+        self.calls.trace()
+        modules.restore_loading(job, self.kernels)
+        self.followed = followed.resolve(job, self.kernels, is_driven=False)
+        self.traced = held.Traced(job, self.kernels, self.calls.graphs)
+        self.held, self.facts = self.traced.held, self.traced.facts
+
+    def _load_python(self, job: Job) -> None:
+        self.followed = followed.resolve(job, self.kernels, is_driven=True)
+        if self.kernels.is_saved:
+            key = next(f"arrays.{name}.is" for name, array in job.arrays.items() if array.path)
+            raise job.where(key).error("a saved module has no Python for `is` to follow. `save` may name its fields.")
+        followed.fill(job, self.kernels, self.inputs, self.followed)
+        self.calls = Driven(job, self.kernels, self.layouts(job))
+        self.python = python_side.PythonSide(self.kernels)
+        self.held = held.reached_by_python(self.python.tracker.device_arrays, {*job.arrays, *self.followed})
+        self.facts = python_side.facts(job, self.kernels)
 
     def _reads_seed(self) -> bool:
         if self.kernels.is_saved:
             return modules.LOADING in self.kernels.all("fields")
         return any(re.search(rb"\.\s*random_seed\b", data) for data in self.kernels.read.values())
 
-    def _know_state(self, job: Job) -> None:
-        builders = self.graphs.builders
-        prints = {phase: tooling.fingerprint(builder) for phase, builder in builders.items()}
-        used = list(dict.fromkeys(view for each in prints.values() for view in each.fields))
-        self.named_fields = {
-            name: found
-            for name, found in self.kernels.all("fields").items()
-            if name not in job.arrays and not isinstance(found, ti.StructField)
-        }
-        self.saved_fields = {name: found for name, found in self.named_fields.items() if name in job.save.arrays}
-        self.fields = name_fields(self.kernels, used, self.saved_fields, job.arrays)
-        names = {each.view: name for name, each in self.fields.items()}
-        labels = {view: label for each in builders.values() for view, label in tooling.field_labels(each).items()}
-        self.field_paths = {label: names[view] for view, label in labels.items() if view in names}
-        self.optional = self.fields.keys() - self.field_paths.values() - self.saved_fields.keys()
-        self.field_arrays = {name: tooling.array_over(each.view) for name, each in self.fields.items()}
-        # The kernels' file may have filled its fields. Each run starts from those values.
-        self.field_values = {name: _unless_zero(array.to_numpy()) for name, array in self.field_arrays.items()}
-
-        def name_of(thing: Any) -> str:
-            return f"field: {names[thing]}" if isinstance(thing, tooling.View) else source_of(thing)
-
-        self.facts = {f"kernels.{phase}": each.digest(name_of) for phase, each in prints.items() if not each.is_empty}
-        self.facts |= {f"inputs.{n}{FIELD}": store.digest(v) for n, v in self.field_values.items() if v is not None}
-        for name, array in self.field_arrays.items():
-            shape, dtype = tooling.layout(array)
-            self.facts[f"fields.{name}"] = f"{dtype.name}{list(shape)}"
-        if settings := {setting for each in prints.values() for setting in each.fast_math}:
-            self.facts["fast_math"] = " and ".join(sorted(str(setting).lower() for setting in settings))
-        self.draws = any(map(tooling.draws, builders.values()))
-        if self.random_state and self.draws:
-            self.facts["draws while loading"] = str(self.random_state)
-
     def has_graphs_for(self, job: Job) -> bool:
         """2 and 2.0 are different templates."""
-        baked = self.graphs.baked.items()
+        baked = self.calls.baked.items()
         return job.reading == self.reading and all(repr(job.params[name]) == repr(value) for name, value in baked)
 
     def serves(self, job: Job) -> bool:
         has_seed = job.seed == self.seed or self.is_for_any_seed
-        return self.has_graphs_for(job) and has_seed and tooling.current_program() is self.program
+        return not self.is_spent and self.has_graphs_for(job) and has_seed and tooling.current_program() is self.program
 
     def compare_with(self, seed: int, facts: Mapping[str, str]) -> None:
         """Loading may use randomness that cannot be seen, so it must also have given the same with another seed."""
@@ -105,19 +105,38 @@ class Session:
     def layouts(self, job: Job) -> dict[str, ArrayLayout]:
         return layouts.resolve(job, self.inputs.opened.__getitem__)
 
-    def taken_params(self, job: Job) -> set[str]:
-        return layouts.size_params(job) | self.graphs.taken()
+    def _amounts(self, job: Job) -> set[str]:
+        """The names and expressions that have a part in the values."""
+        return {each for each in layouts.sizes(job) | self.calls.taken() if isinstance(each, str)}
 
-    def check(self, job: Job, *, here: bool) -> tuple[dict[str, Any], int]:
-        """All that depends on the params' values. Gives the graphs' arguments and the memory needed."""
+    def taken_params(self, job: Job) -> set[str]:
+        return set[str]().union(*map(job.params_in, self._amounts(job)))
+
+    def shapes(self, job: Job) -> dict[str, followed.Layout]:
+        """Of all that the job may name."""
+        fields = {name: tooling.layout(field) for name, field in held.named_fields(job, self.kernels).items()}
+        own = {name: (layout.host_shape, layout.host_dtype) for name, layout in self.layouts(job).items()}
+        return fields | own | {name: (each.shape, each.dtype) for name, each in self.followed.items()}
+
+    def _saved_sizes(self, job: Job) -> dict[str, int]:
+        return series.checked_sizes(job, {name: shape for name, (shape, _) in self.shapes(job).items()})
+
+    def coordinates(self, job: Job) -> dict[str, store.Labels]:
+        return coordinates.resolve(job, self.inputs, self._saved_sizes(job))
+
+    def check(self, job: Job, *, here: bool) -> int:
+        """All that depends on the params' values. Gives the memory needed."""
         wanted = self.layouts(job)
-        values = self.graphs.values(job, wanted)
-        shapes = {name: tooling.layout(field)[0] for name, field in self.named_fields.items()}
-        layouts.check_saved(job, shapes | {name: layout.host_shape for name, layout in wanted.items()})
-        for name in sorted(self._hidden_fields(job) - self.graphs.taken()):
+        self.calls.check(job, wanted)
+        self.coordinates(job)
+        runs_python = isinstance(self.calls, Driven) and not self.calls.step_is_graph
+        followed.check_watched(job, self.shapes(job), self.followed, runs_python=runs_python)
+        if self.python:
+            self.python.check(job)
+        for name in sorted(self._hidden_fields(job) - self.calls.taken()):
             raise job.where(f"arrays.{name}").error(
-                f"the kernels use their own field '{name}', and no call takes the job's array of that name. Remove "
-                "the entry: `save` may name the field, and the kernels' file may give it starting values."
+                f"the kernels use their own field '{name}', and no call takes the job's array of that name. To name, "
+                f"label or fill that field, write `{name}: {{is: {name}}}`."
             )
         needed = sum(layout.nbytes for layout in wanted.values())
         free = tooling.free_memory() + sum(layout.nbytes for layout in self.allocated.values())
@@ -127,21 +146,25 @@ class Session:
                 f"the arrays need {in_bytes(needed)} of memory, and {in_bytes(free)} is free ({self.device}). "
                 f"The largest is {name}: {wanted[name]}{job.label and ', at '}{job.label}."
             )
-        in_fields = map(tooling.layout, self.field_arrays.values())
-        return values, needed + sum(math.prod(shape) * dtype.itemsize for shape, dtype in in_fields)
+        in_fields = map(tooling.layout, self.held.arrays.values())
+        return needed + sum(math.prod(shape) * dtype.itemsize for shape, dtype in in_fields)
 
     def _hidden_fields(self, job: Job) -> set[str]:
-        """The job's arrays that have the name of a field which the kernels use."""
-        used = {each.view for each in self.fields.values()}
-        named = ((name, field) for name, field in self.kernels.all("fields").items() if name in job.arrays)
+        """The job's own arrays that have the name of a field which the kernels use."""
+        used = set(map(tooling.view_of, self.held.arrays.values()))
+        own = {name for name, array in job.arrays.items() if not array.path}
+        named = ((name, field) for name, field in self.kernels.all("fields").items() if name in own)
         return {name for name, field in named if any(view in used for _, _, view in tooling.fields_within(field))}
 
     def warnings(self, job: Job) -> Iterator[str]:
         yield from self.inputs.warnings(job)
+        yield from coordinates.warnings(job, self.inputs, self._saved_sizes(job))
+        yield from self.python.warnings(job) if self.python else ()
+        fate = "cannot be repeated" if self.python else "can be neither repeated nor resumed"
         for where in self.kernels.unseeded_generators():
             yield (
-                f"{where}: this generator has no seed. A run that uses its numbers can be neither repeated nor "
-                "resumed. Give it the job's seed, `ti.cfg.random_seed`."
+                f"{where}: this generator has no seed. A run that uses its numbers {fate}. "
+                "Give it the job's seed, `ti.cfg.random_seed`."
             )
         for name in sorted(self._hidden_fields(job)):
             yield (
@@ -158,70 +181,90 @@ class Session:
             f"so its value changes nothing.{hint}"
         )
 
-    def identity(self, job: Job) -> store.Identity:
-        wanted, starts, taken = self.layouts(job), {}, self.taken_params(job)
+    def _starts(self, job: Job) -> dict[str, str]:
+        """For each entry that has a `from`: the digest of its values, or its number."""
+        starts, shapes = {}, self.shapes(job)
         for name, array in job.arrays.items():
             if isinstance(array.source, str):
-                starts[name] = self.inputs.digest(name, wanted[name].host_dtype)
-            elif array.source:
-                starts[name] = repr(layouts.fill_value(job, name, wanted[name]).item())
+                starts[name] = self.inputs.digest(name, shapes[name][1])
+            elif array.source or (array.path and array.is_filled):
+                starts[name] = repr(layouts.fill_value(job, name, shapes[name][1]).item())
+        return starts
+
+    def identity(self, job: Job) -> store.Identity:
+        wanted, taken = self.layouts(job), self.taken_params(job)
         textures = {f"textures.{name}": layout.texture.name for name, layout in wanted.items() if layout.texture}
+        names = set[str]().union(*map(expressions.names, self._amounts(job))) & job.derived.keys()
+        derived = {f"derived.{name}": json.dumps(canonical(job.known[name])) for name in names}
         return store.Identity.of(
             kernels={},
             params={name: value for name, value in job.params.items() if name in taken},
             seed=job.seed,
             arrays={name: (layout.host_shape, layout.host_dtype) for name, layout in wanted.items()},
-            inputs=starts,
+            inputs=self._starts(job),
             save_every=job.save_every(job.save),
             saved=job.save.arrays,
-            others=self.facts | textures,
+            others=self.facts | textures | derived | series.facts(job),
             scheme=tooling.SCHEME,
-            evidence=store.Evidence(describe(job), self.sources, self.field_paths),
+            evidence=store.Evidence(describe(job), self.sources, self.traced.field_paths if self.traced else {}),
         )
 
     def pinned(self, job: Job) -> Job:
         """The job, with what this session has read. `identity` reads the inputs."""
         pins = self.inputs.pinned(job.pins)
+        pins = replace(pins, digests={**pins.digests, **self._files})
         if self.kernels.is_saved:
             return replace(job, pins=replace(pins, module=modules.digest(self.kernels)))
         sources = {str(path): data for path, data in self.kernels.read.items()}
         return replace(job, pins=replace(pins, sources={**pins.sources, **sources}))
 
-    def simulation(self, job: Job) -> stepping.Simulation:
-        """Compile and allocate whatever the last point did not leave ready."""
-        if not self.compiled:
-            self.compiled = {phase: builder.compile() for phase, builder in self.graphs.builders.items()}
-        wanted = self.layouts(job)
-        if wanted != self.allocated:
+    def _allocate(self, job: Job) -> None:
+        if (wanted := self.layouts(job)) != self.allocated:
             self.arrays, self.allocated = {}, {}
             try:
                 self.arrays, self.allocated = {name: layout.allocate() for name, layout in wanted.items()}, wanted
             except MemoryError as error:
                 raise job.where("arrays").error(f"the arrays do not fit in memory: {error}") from None
-        values = self.graphs.values(job, wanted)
-        calls = {
-            phase: stepping.BoundGraph(graph, self.graphs.bind(graph, values, self.arrays))
-            for phase, graph in self.compiled.items()
-        }
-        tooling.set_random_seed(job.seed)
-        arrays, reset = self.arrays | self.field_arrays | self.saved_fields, partial(self._reset, job)
-        return stepping.Simulation(arrays, reset, calls.get("init"), calls["step"], self.random_state, self.optional)
 
-    def _reset(self, job: Job) -> None:
-        for name, array in self.arrays.items():
-            layout = self.allocated[name]
+    def simulation(self, job: Job) -> stepping.Simulation:
+        """Allocate whatever the last point did not leave ready."""
+        self._allocate(job)
+        tooling.set_random_seed(job.seed)
+        arrays, calls, reset = self.arrays | self.held.arrays, self.calls, partial(self._reset, job)
+        starts = {name: start for name, start in self._starts(job).items() if name in self.arrays} | self.held.starts
+        common: dict[str, Any] = {
+            "random_state": self.random_state,
+            "followed": self.followed,
+            "clock": followed.clock(job, self.shapes(job), calls.stop_precision()),
+            "flag": job.until.flag if job.until else None,
+            "inherit": Heir(arrays, self.arrays.keys(), starts, reset, self.python),
+        }
+        if isinstance(calls, Graphs):
+            assert self.traced
+            bound = {phase: calls.bound(phase, job, self.arrays) for phase in calls.graphs}
+            common |= {"optional": self.traced.optional, "graphs": calls.graphs.values()}
+            common["may_compile"] = not self.kernels.is_saved
+            return stepping.Simulation(arrays, reset, bound.get("init"), bound["step"], **common)
+        assert self.python
+        self.python.starts = starts
+        self.python.tracker.give(self.arrays)
+        init, step = (partial(calls.action, phase, job, self.allocated, self.arrays) for phase in ("init", "step"))
+        common |= {"python": self.python, "graphs": calls.graphs, "capped": calls.capped}
+        common["step"] = step if calls.runs_python else step()
+        return stepping.Simulation(arrays, reset, init() if job.init else None, **common)
+
+    def _reset(self, job: Job, only: str | None = None) -> None:
+        """Give every array its starting values, or only one."""
+        for name in self.inputs.gone & self.followed.keys() if only is None else ():
+            self.inputs.values(name, self.followed[name].dtype)  # This says what is missing.
+        for name in [only] if only else [*self.arrays, *self.held.arrays]:
+            if name not in self.arrays:
+                self.held.reset(name)
+                continue
+            array, layout = self.arrays[name], self.allocated[name]
             if name in self.inputs.opened:
                 array.from_numpy(self.inputs.values(name, layout.host_dtype))
             elif layout.texture:
-                array.from_numpy(np.full(layout.host_shape, layouts.fill_value(job, name, layout)))
+                array.from_numpy(np.full(layout.host_shape, layouts.fill_value(job, name, layout.host_dtype)))
             else:
-                array.fill(layouts.fill_value(job, name, layout).item())
-        for name, array in self.field_arrays.items():
-            if (values := self.field_values[name]) is None:
-                array.fill(0)
-            else:
-                array.from_numpy(values)
-
-
-def _unless_zero(values: NDArray[Any]) -> NDArray[Any] | None:
-    return values if values.any() or (values.dtype.kind == "f" and np.signbit(values).any()) else None
+                array.fill(layouts.fill_value(job, name, layout.host_dtype).item())

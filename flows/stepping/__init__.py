@@ -1,8 +1,6 @@
 """The run stage: steps a simulation and keeps its snapshots and checkpoints in a store."""
 
-from ti_flows.stepping.loop import COUNT
 from ti_flows.stepping.plan import (
-    BoundGraph,
     Checkpoints,
     NotFinite,
     Outcome,
@@ -10,22 +8,29 @@ from ti_flows.stepping.plan import (
     Progress,
     RunFailed,
     Saved,
-    Simulation,
+    SeriesSettings,
     Stopped,
 )
+from ti_flows.stepping.runner import prepare
+from ti_flows.stepping.simulation import Action, BoundGraph, Clock, Followed, Graph, Simulation
 from ti_flows.stepping.supervisor import run
 
 __all__ = [
-    "COUNT",
+    "Action",
     "BoundGraph",
     "Checkpoints",
+    "Clock",
+    "Followed",
+    "Graph",
     "NotFinite",
     "Outcome",
     "Plan",
     "Progress",
     "RunFailed",
     "Saved",
+    "SeriesSettings",
     "Simulation",
     "Stopped",
+    "prepare",
     "run",
 ]

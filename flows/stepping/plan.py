@@ -1,35 +1,13 @@
 """What a run is given, what it reports on the way and what it returns."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Protocol
 
-from ti_flows.store import Identity, Provenance
-
-
-@dataclass(frozen=True)
-class BoundGraph:
-    """A compiled graph and the arguments to run it with."""
-
-    graph: Any
-    args: Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Simulation:
-    """The live objects of the current program."""
-
-    arrays: Mapping[str, Any]
-    """Every ndarray, field and texture that has a part in the values, under the names that the store gives them."""
-    reset: Callable[[], None]
-    """Gives every array and field its starting value, whatever it holds now. Called only to start from step 0."""
-    init: BoundGraph | None
-    step: BoundGraph
-    """Its graph repeats one step as often as the i32 argument named COUNT says. `args` leaves that one out."""
-    random_state: int = 0
-    """Before `init`. The kernels' file may have drawn numbers as it loaded."""
-    optional: Collection[str] = ()
-    """Arrays that no compiled code uses, so that a checkpoint may lack them."""
+from numpy.typing import NDArray
+from ti_flows.store import MAIN, Identity, Provenance
+from ti_flows.store.format.head import Reason
+from ti_flows.store.writing.decision import Action
 
 
 @dataclass(frozen=True)
@@ -51,6 +29,29 @@ class Checkpoints:
 
 
 @dataclass(frozen=True)
+class SeriesSettings:
+    """With neither `every` nor `period`, it has snapshots of the first and the last step."""
+
+    arrays: tuple[Saved, ...] = ()
+    every: int | None = None
+    period: float | None = None
+    """In the clock's time."""
+    once: tuple[Saved, ...] = ()
+    check_finite: bool = True
+    name: str = MAIN
+
+
+class Labels(Protocol):
+    """The coordinates along one dimension."""
+
+    @property
+    def values(self) -> NDArray[Any]: ...
+
+    @property
+    def units(self) -> str | None: ...
+
+
+@dataclass(frozen=True)
 class Plan:
     """What to compute and where it goes. Plain data."""
 
@@ -58,14 +59,17 @@ class Plan:
     identity: Identity
     steps: int
     provenance: Provenance
-    saved: tuple[Saved, ...] = ()
-    save_every: int | None = None
-    """None saves only the first and the last step."""
+    series: tuple[SeriesSettings, ...] = (SeriesSettings(),)
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
-    check_finite: bool = True
+    until: float | None = None
+    """The clock's value at which the run ends."""
+    coordinates: Mapping[str, Labels] = field(default_factory=dict)
     overwrite: bool = False
     more: bool = False
     """Run `steps` beyond a finished store's last step. An unfinished store is only brought to its own target."""
+    accept_changes: bool = False
+    parent: str | None = None
+    """The store from whose checkpoint a new one starts."""
     unusual: str = ""
     """The values in which this run differs from its job file, as words."""
 
@@ -103,7 +107,7 @@ class Outcome:
     """A finished run."""
 
     output: str
-    action: Literal["start", "resume", "extend", "nothing", "change"]
+    action: Action
     first_step: int
     step: int
     snapshots: int
@@ -112,6 +116,8 @@ class Outcome:
     """How long the step loop waited for the writer."""
     warnings: tuple[str, ...] = ()
     """What went wrong on the way, and what a reader of the results should know."""
+    time: float | None = None
+    ended_by: Reason | None = None
 
     @property
     def steps_per_second(self) -> float:

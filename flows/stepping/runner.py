@@ -9,28 +9,27 @@ import sys
 import time
 from collections.abc import Callable
 
+from ti_flows.stepping import failures
 from ti_flows.stepping.caps import Caps
-from ti_flows.stepping.loop import COUNT, Slicer
-from ti_flows.stepping.output import BackgroundWriter
-from ti_flows.stepping.plan import NotFinite, Outcome, Plan, Progress, RunFailed, Simulation, Stopped
-from ti_flows.stepping.state import DeviceState
+from ti_flows.stepping.driver import Aim, Driver, Reached
+from ti_flows.stepping.graph_steps import GraphSteps
+from ti_flows.stepping.output import BackgroundWriter, check_finite
+from ti_flows.stepping.plan import NotFinite, Outcome, Plan, Progress, RunFailed, Stopped
+from ti_flows.stepping.python_steps import PythonSteps
+from ti_flows.stepping.simulation import Action, BoundGraph, Simulation
+from ti_flows.stepping.state import Layouts
+from ti_flows.stepping.timetable import Timetable, next_multiple
+from ti_flows.stepping.values import number_reader, on_host
+from ti_flows.stepping.watching import DONE
+from ti_flows.store import UNLIMITED
 from ti_flows.store.backends.protocol import Backend
-from ti_flows.store.errors import StoreError, StoreUnavailable
-from ti_flows.store.format.series import SeriesPlan
+from ti_flows.store.errors import Damaged, StoreError
+from ti_flows.store.format.head import Reason
 from ti_flows.store.reading.sources import Source
 from ti_flows.store.writing.decision import Decision, Request
 from ti_flows.store.writing.writer import StoreWriter
 
 from ti_runtime import tooling
-
-_NOT_FINITE_AT_START = (
-    "No step has run, so it comes from the starting values: look for missing values in an input, "
-    "or a division by zero in `init`."
-)
-_NOT_FINITE_LATER = (
-    "The steps are probably unstable: try a smaller time step or rate, or look for a division by zero "
-    "or a root or logarithm of a negative number."
-)
 
 
 @functools.cache
@@ -47,8 +46,31 @@ def _versions() -> dict[str, str]:
     return {"ti-runtime": _own_version(), "python": platform.python_version(), **libraries}
 
 
-def _next_multiple(step: int, every: int | None, otherwise: int) -> int:
-    return min((step // every + 1) * every, otherwise) if every else otherwise
+def request_of(plan: Plan) -> Request:
+    run_id = plan.provenance.flow_run_id
+    return Request(
+        plan.identity, plan.steps, plan.overwrite, plan.more, run_id, plan.until, plan.accept_changes, plan.parent
+    )
+
+
+def _driver(step: Action, plan: Plan, simulation: Simulation) -> Driver:
+    if not isinstance(step, BoundGraph):
+        return PythonSteps(step, plan, simulation)
+    # A step that has an `every` needs the step loop's kernels whatever else it does.
+    may_compile = simulation.may_compile or DONE.name in tooling.arguments(step.graph.builder)
+    is_watched = simulation.clock or simulation.flag
+    return (GraphSteps if may_compile or not is_watched else PythonSteps)(step, plan, simulation)
+
+
+def prepare(plan: Plan, simulation: Simulation) -> str:
+    """Compile what is known before the run starts, for these very arrays. Gives what the compiler says of the step."""
+    if isinstance(simulation.init, BoundGraph):
+        tooling.prepare(simulation.init.graph.once(), simulation.init.args_at(0, 1.0))
+    if not isinstance(simulation.step, BoundGraph):
+        return ""
+    if not isinstance(driver := _driver(simulation.step, plan, simulation), GraphSteps):
+        return str(simulation.step.graph.once().explain(simulation.step.args_at(1, 1.0)))
+    return str(driver.graph.explain(driver.args(1, 1, Aim(1, 1.0, 1.0))))
 
 
 class Runner:
@@ -65,163 +87,190 @@ class Runner:
         self._log, self._stop_reason = log, stop_reason
         self._warnings: list[str] = []
         self._output: BackgroundWriter | None = None
-        self._step = self._first_step = 0
+        self._first = self._at = Reached(0)
         self._began = time.perf_counter()
 
     @property
     def checkpoint_seconds(self) -> float:
         return self._output.checkpoint_seconds if self._output else 0.0
 
+    def _warn(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.append(message)
+            self._log(logging.WARNING, message)
+
     def run(self) -> Outcome:
-        plan, simulation = self._plan, self._simulation
+        plan, simulation, location = self._plan, self._simulation, self._backend.location
         try:
-            if simulation.init:
-                tooling.prepare(simulation.init.graph, dict(simulation.init.args))
-            tooling.prepare(simulation.step.graph, {**simulation.step.args, COUNT: 1})
+            prepare(plan, simulation)
         except Exception as error:
             raise RunFailed(str(error)) from error
-        state = DeviceState.of(simulation, plan.saved)
-        saved = {"series": SeriesPlan({name: state.specs[name] for name in state.saved})}
-        with contextlib.closing(StoreWriter(self._backend, plan.provenance, saved, state.contents)) as store:
-            request = Request(plan.identity, plan.steps, plan.overwrite, plan.more, plan.provenance.flow_run_id)
-            decision = store.claim(request, tooling.device_name(), _versions())
-            if decision.head and decision.action == "nothing":
-                self._log(
-                    logging.INFO,
-                    f"{self._backend.location} is already finished at step {decision.step}: nothing to do.",
-                )
-                step, count = decision.step, decision.head.series.count
-                return Outcome(self._backend.location, "nothing", step, step, count, 0.0, 0.0, decision.head.warnings)
+        layouts = Layouts.of(simulation, plan)
+        with contextlib.closing(StoreWriter(self._backend, plan.provenance, layouts.series, layouts.contents)) as store:
+            decision = store.claim(request_of(plan), tooling.device_name(), _versions())
+            if (head := decision.head) and decision.action == "nothing":
+                step = decision.step
+                self._log(logging.INFO, f"{location} is already finished at step {step}: nothing to do.")
+                return Outcome(location, "nothing", step, step, head.series.count, 0, 0, decision.warnings, head.time)
             try:
-                return self._run_claimed(store, state, decision)
+                with simulation.python.running() if simulation.python else contextlib.nullcontext():
+                    return self._run_claimed(store, layouts, decision)
             except Stopped as stop:
                 store.abandon("stopped", str(stop))
                 raise
             except BaseException as error:
-                failure = self._explained(error, store)
+                failure = failures.explained(
+                    error, self._at.step, store.committed, plan, runs_python=bool(simulation.python)
+                )
                 store.abandon("failed", str(failure))
                 raise failure from (
                     error if isinstance(failure, RunFailed) and not isinstance(error, NotFinite) else None
                 )
 
-    def _run_claimed(self, store: StoreWriter, state: DeviceState, decision: Decision) -> Outcome:
-        caps = Caps(self._simulation, self._log)
-        self._start(store, state, decision)
+    def _run_claimed(self, store: StoreWriter, layouts: Layouts, decision: Decision) -> Outcome:
+        plan, simulation = self._plan, self._simulation
+        caps = Caps(simulation, self._log)
+        source = store.rewind(self._restore, self._warn)
+        marks = {name: series.mark for name, series in store.series.items()}
+        timetable = Timetable(plan, simulation.clock, store.head, decision.until, marks)
+        self._start(source, decision, timetable, store.head.first_step)
+        self._write_fixed(store, layouts)
+        step = simulation.step
+        driver = _driver(step if isinstance(step, BoundGraph) else step(), plan, simulation)
+        driver.begin(self._at)
         caps.restored = store.capped or {}
         self._began = time.perf_counter()
-        output = self._output = BackgroundWriter(store, state, self._plan)
+        output = self._output = BackgroundWriter(store, simulation, layouts, plan, self._warn)
         try:
             try:
-                self._step_until(decision.target, store, output, caps)
+                is_inherited = bool(source and source.is_inherited)
+                ending = self._step_to_the_end(decision, store, driver, timetable, caps, checkpoints_now=is_inherited)
             finally:
                 output.drain()
-            output.check()
+                output.check()  # A NaN that the writer has found is the cause of whatever came later.
         except Exception as error:
             if not isinstance(error, StoreError):  # The snapshots before the fault are good.
                 with contextlib.suppress(StoreError):
                     store.publish()
             raise
-        seconds = self._report(decision.target, store, output)
-        if self._step < decision.target:
+        seconds, at = self._report(decision, store), self._at
+        if not ending:
             store.publish()
-            raise Stopped(f"Stopped by {self._stop_reason()} at step {self._step}. {self._what_is_kept(store)}")
-        store.finish(self._step, "steps")
+            kept = failures.what_is_kept(store.committed)
+            raise Stopped(f"Stopped by {self._stop_reason()} at step {at.step}. {kept}")
+        store.finish(at.step, ending, at.time)
         return Outcome(
             output=self._backend.location,
             action=decision.action,
-            first_step=self._first_step,
-            step=self._step,
+            first_step=self._first.step,
+            step=at.step,
             snapshots=store.head.series.count,
             seconds=seconds,
             stalled_seconds=output.stalled_seconds,
             warnings=(*self._warnings, *store.head.warnings),
+            time=at.time,
+            ended_by=ending,
         )
 
-    def _start(self, store: StoreWriter, state: DeviceState, decision: Decision) -> None:
-        def warn(message: str) -> None:
-            self._warnings.append(message)
-            self._log(logging.WARNING, message)
-
-        def restore(source: Source) -> None:
-            stored = source.checkpoint.arrays
-            # Constants go first, so that where one shares memory with a written array the newer values win.
-            for name in sorted(
-                (name for name in state.arrays if name in stored), key=lambda name: not stored[name].is_constant
-            ):
-                state.arrays[name].from_numpy(source.read(name))
-
-        if source := store.rewind(restore, warn):
-            checkpoint = source.checkpoint
-            self._step = self._first_step = checkpoint.step
-            tooling.set_random_state(checkpoint.random_state)
-            verb = "Extending" if decision.action == "extend" else "Resuming"
-            self._log(logging.INFO, f"{verb} from the checkpoint at step {checkpoint.step} to step {decision.target}.")
+    def _restore(self, source: Source) -> None:
+        simulation, stored = self._simulation, source.checkpoint.arrays
+        if source.is_inherited:
+            assert simulation.inherit
+            simulation.inherit(source, self._warn)
             return
-        if decision.action != "start" and not self._warnings:
-            self._log(logging.INFO, f"{self._backend.location} has no checkpoint, so the run starts again from step 0.")
-        self._simulation.reset()
-        tooling.set_random_state(self._simulation.random_state)
-        if init := self._simulation.init:
-            init.graph.run(dict(init.args))
+        # Constants go first, so that where one shares memory with a written array the newer values win.
+        for name in sorted(simulation.arrays.keys() & stored.keys(), key=lambda name: not stored[name].is_constant):
+            simulation.arrays[name].from_numpy(source.read(name))
+        if simulation.python:
+            if (state := source.read_python()) is None:
+                raise Damaged("it lacks the state of the Python objects")
+            simulation.python.restore(state, self._warn)
 
-    def _step_until(self, target: int, store: StoreWriter, output: BackgroundWriter, caps: Caps) -> None:
-        plan, policy = self._plan, self._plan.checkpoints
-        save_every = plan.save_every if plan.saved else None
+    def _start(self, source: Source | None, decision: Decision, timetable: Timetable, first_step: int) -> None:
+        simulation, step = self._simulation, source.checkpoint.step if source else 0
+        if source:
+            tooling.set_random_state(source.checkpoint.random_state)
+            verb = "Going on" if source.is_inherited else "Extending" if decision.action == "extend" else "Resuming"
+            end = "" if decision.target == UNLIMITED else f" to step {decision.target}"
+            self._log(logging.INFO, f"{verb} from the checkpoint at step {step}{end}.")
+        else:
+            if decision.action != "start" and not self._warnings:
+                location = self._backend.location
+                self._log(logging.INFO, f"{location} has no checkpoint, so the run starts again from step 0.")
+            simulation.reset()
+            tooling.set_random_state(simulation.random_state)
+            if simulation.init:
+                simulation.init(0, timetable.first_time())
+        clock = number_reader(simulation, simulation.clock.name)() if simulation.clock else None
+        # A flag counts only once a step of this job has had its say.
+        flag = bool(simulation.flag and step > first_step and number_reader(simulation, simulation.flag)())
+        self._first = self._at = Reached(step, clock, flag)
+
+    def _write_fixed(self, store: StoreWriter, layouts: Layouts) -> None:
+        for settings in self._plan.series:
+            series, planned = store.series[settings.name], layouts.series[settings.name]
+            for name in list(series.unwritten):
+                if name in planned.once:
+                    values = on_host(self._simulation, name)
+                    if settings.check_finite:
+                        check_finite(name, self._at.step, planned.fixed[name], values)
+                    series.fix(name, values)
+                else:
+                    series.fix(name, self._plan.coordinates[name].values)
+
+    def _step_to_the_end(
+        self,
+        decision: Decision,
+        store: StoreWriter,
+        driver: Driver,
+        timetable: Timetable,
+        caps: Caps,
+        *,
+        checkpoints_now: bool,
+    ) -> Reason | None:
+        """Gives what ended the run, or None if it was stopped."""
+        assert self._output
+        output, policy = self._output, self._plan.checkpoints
         checkpoint_every = policy.every_steps if policy.keep else None
-        last_snapshot = store.series["series"].mark.last_step
-        last_checkpoint = store.head.checkpoints[-1].step if store.head.checkpoints else None
+        last_checkpoint = store.head.checkpoints[-1].step if store.head.checkpoints and not checkpoints_now else None
         checkpoint_time = time.monotonic()
-        owed = store.head.owed
-        slicer = Slicer(self._simulation.step)
         while True:
-            step = self._step
-            is_last = step == target or self._stop_reason() is not None
-            is_snapshot_step = step in (0, target, *owed) or bool(save_every and step % save_every == 0)
-            snapshot = bool(plan.saved) and is_snapshot_step and step != last_snapshot
-            is_due = step > self._first_step and (
-                bool(checkpoint_every and step % checkpoint_every == 0)
-                or bool(policy.every_seconds and time.monotonic() - checkpoint_time >= policy.every_seconds)
+            at = self._at
+            ending = timetable.ending(at.step, at.time, at.flag)
+            failures.check_clock(self._simulation.clock, self._first, at, is_end=ending == "steps")
+            is_last = bool(ending or self._stop_reason())
+            due = timetable.take_due(at.step, at.time, is_end=bool(ending))
+            is_due = (
+                checkpoints_now
+                if at is self._first
+                else (
+                    bool(checkpoint_every and at.step % checkpoint_every == 0)
+                    or bool(policy.every_seconds and time.monotonic() - checkpoint_time >= policy.every_seconds)
+                )
             )
-            checkpoint = policy.keep > 0 and (is_last or is_due) and (snapshot or step != last_checkpoint)
-            self._report(target, store, output)
+            checkpoint = policy.keep > 0 and (is_last or is_due) and bool(due or at.step != last_checkpoint)
+            self._report(decision, store)
             store.capped = caps.update(now=checkpoint or is_last)
-            if snapshot or checkpoint:
-                output.capture(step, caps.counts, snapshot=snapshot, checkpoint=checkpoint)
+            if due or checkpoint:
+                output.capture(at, caps.counts, due, checkpoint)
             if checkpoint:
                 checkpoint_time = time.monotonic()
             if is_last:
                 tooling.marker().wait()  # A fault of the device must surface even if nothing is copied from it.
-                return
+                return ending
             output.check()
-            next_stop = min([target, *(each for each in owed if each > step)])
-            next_event = _next_multiple(step, save_every, _next_multiple(step, checkpoint_every, next_stop))
-            self._step += slicer.advance(next_event - step)
+            pause, stop = timetable.next_step(at.step, driver.gathered), timetable.next_time(at.time)
+            pause = min(pause, next_multiple(at.step, checkpoint_every)) if checkpoint_every else pause
+            self._at = driver.advance(Aim(pause, stop, timetable.threshold(stop)))
+            for name, rows in self._at.rows.items():
+                output.add_rows(name, rows)
+                timetable.last_steps[name] = int(rows.steps[-1])
 
-    def _report(self, target: int, store: StoreWriter, output: BackgroundWriter) -> float:
-        seconds = time.perf_counter() - self._began
-        self.progress = Progress(self._step, self._first_step, target, (self._step - self._first_step) / seconds)
-        store.progress = self._step, {"run": seconds, "waiting for output": output.stalled_seconds}
+    def _report(self, decision: Decision, store: StoreWriter) -> float:
+        at, first, clock, seconds = self._at, self._first, self._simulation.clock, time.perf_counter() - self._began
+        target, pace = None if decision.target == UNLIMITED else decision.target, (at.step - first.step) / seconds
+        units = clock.units if clock else None
+        self.progress = Progress(at.step, first.step, target, pace, at.time, decision.until, units, first.time)
+        waited = self._output.stalled_seconds if self._output else 0.0
+        store.progress, store.time = (at.step, {"run": seconds, "waiting for output": waited}), at.time
         return seconds
-
-    @staticmethod
-    def _what_is_kept(store: StoreWriter) -> str:
-        if not store.committed.checkpoints:
-            return "There is no checkpoint, so running again starts from step 0."
-        return (
-            f"The checkpoint at step {store.committed.checkpoints[-1].step} is kept, and running again resumes from it."
-        )
-
-    def _explained(self, error: BaseException, store: StoreWriter) -> BaseException:
-        if isinstance(error, NotFinite):
-            kept = store.committed.checkpoints
-            good = f"The last good checkpoint, at step {kept[-1].step}, is kept." if kept else "No checkpoint is older."
-            unusual = f" This run has {self._plan.unusual}." if self._plan.unusual else ""
-            cause = _NOT_FINITE_AT_START if error.step == 0 else _NOT_FINITE_LATER
-            allow = "If such values are meant, set `check_finite: false` under `save`."
-            return NotFinite(f"{error}{unusual} {cause} {good} {allow}", error.step)
-        if isinstance(error, StoreUnavailable):
-            return StoreUnavailable(f"{error} Nothing committed is lost. {self._what_is_kept(store)}")
-        if isinstance(error, StoreError) or not isinstance(error, Exception):
-            return error
-        cause = str(error).rstrip(".") or type(error).__name__
-        return RunFailed(f"The run failed near step {self._step}: {cause}. {self._what_is_kept(store)}")

@@ -11,8 +11,9 @@ import threading
 import time
 from collections.abc import Callable
 
-from ti_flows.stepping.plan import Outcome, Plan, Progress, Simulation, Stopped
+from ti_flows.stepping.plan import Outcome, Plan, Progress, Stopped
 from ti_flows.stepping.runner import Runner
+from ti_flows.stepping.simulation import Simulation
 from ti_flows.stepping.stop import TIME_LIMIT, WARNING_SIGNALS, StopRequest, name_of, on_signals, reason_of, wind_down
 from ti_flows.store.backends.locations import open_backend
 from ti_flows.store.errors import StoreBusy

@@ -19,6 +19,8 @@ import time
 
 import numpy as np
 from ti_flows import stepping, store
+from ti_flows.stepping.graph_steps import looped
+from ti_flows.stepping.watching import COUNT
 from ti_flows.store.backends.locations import open_backend
 from ti_flows.store.format.arrays import ArraySpec
 from ti_flows.store.format.checkpoints import Contents
@@ -51,21 +53,22 @@ def diffuse(src: Grid, dst: Grid):
 def diffusion(side: int) -> stepping.Simulation:
     arrays = {name: ti.ndarray(ti.f32, (side, side)) for name in ("u", "scratch")}
     u, scratch = (ti.graph.Arg(ti.graph.ArgKind.NDARRAY, name, ti.f32, ndim=2) for name in arrays)
-    init, loop = ti.graph.GraphBuilder(), ti.graph.GraphBuilder()
+    init, step = ti.graph.GraphBuilder(), ti.graph.GraphBuilder()
     init.dispatch(noise, u)
     init.dispatch(noise, scratch)
-    step = loop.create_sequential()
     step.dispatch(diffuse, u, scratch)
     step.dispatch(diffuse, scratch, u)
-    loop.repeat(step, ti.graph.Arg(ti.graph.ArgKind.SCALAR, stepping.COUNT, ti.i32))
-    return stepping.Simulation(arrays, lambda: None, *(stepping.Call(each.compile(), arrays) for each in (init, loop)))
+    bound = (stepping.BoundGraph(stepping.Graph(each), arrays) for each in (init, step))
+    return stepping.Simulation(arrays, lambda: None, *bound)
 
 
 def time_bare(simulation: stepping.Simulation, steps: int) -> float:
+    graph, args = looped(simulation.step.graph.builder).compile(), {**simulation.step.args, COUNT: steps}
+    tooling.prepare(graph, args)
     ti.sync()
     began = time.perf_counter()
-    simulation.init.graph.run(simulation.init.args)
-    simulation.step.graph.run({**simulation.step.args, stepping.COUNT: steps})
+    simulation.init(0, 0.0)
+    graph.run(args)
     ti.sync()
     return time.perf_counter() - began
 
@@ -83,8 +86,9 @@ def time_run(
 ) -> tuple[float, float]:
     """The whole run, from claiming the store to its last commit, and how much of that the steps waited for output."""
     with tempfile.TemporaryDirectory(dir=folder) as output:
+        stepping.prepare(plan := stepping.Plan(output, IDENTITY, steps, PROVENANCE, **settings), simulation)
         began = time.perf_counter()
-        outcome = stepping.run(stepping.Plan(output, IDENTITY, steps, PROVENANCE, **settings), simulation)
+        outcome = stepping.run(plan, simulation)
         return time.perf_counter() - began, outcome.stalled_seconds
 
 
@@ -109,15 +113,15 @@ def snapshots(options: argparse.Namespace) -> bool:
     simulation = diffusion(math.isqrt(options.mib * MIB // 4))
     every = steps_per_second(simulation)
     steps = every * options.snapshots
-    saving = {"saved": (stepping.Saved("u"),), "save_every": every}
+    saving, always = ((stepping.SeriesSettings((stepping.Saved("u"),), rate),) for rate in (every, 1))
     off, _ = time_run(simulation, options.folder, steps, checkpoints=NO_CHECKPOINTS)
-    on, stalled = time_run(simulation, options.folder, steps, checkpoints=NO_CHECKPOINTS, **saving)
+    on, stalled = time_run(simulation, options.folder, steps, checkpoints=NO_CHECKPOINTS, series=saving)
     what = (
         f"{options.snapshots + 1} snapshots of {options.mib} MiB: output off {off:.2f} s, "
         f"on {on:.2f} s, of which the steps waited {stalled:.2f} s; overhead"
     )
     # Memory peaks when the writer cannot keep up, so it is given a snapshot and a checkpoint at every step.
-    time_run(simulation, options.folder, 3, checkpoints=stepping.Checkpoints(1), **saving | {"save_every": 1})
+    time_run(simulation, options.folder, 3, checkpoints=stepping.Checkpoints(1), series=always)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (MIB if sys.platform == "darwin" else 1024)
     return report(what, 100 * (on / off - 1), 5, "%") & report("peak host memory", peak, 2 * options.mib + 1024, " MiB")
 

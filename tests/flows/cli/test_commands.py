@@ -88,7 +88,7 @@ def test_a_bad_job_exits_2_without_prefect_a_traceback_or_a_file(folder):
     ("line", "message"),
     [
         ("run steps=3", "Name a job file"),
-        ("run heat.py", "this is Python"),
+        ("run heat.py", "heat.py is Python"),
         ("run heat.yaml heat.yaml", "Each job needs its own"),
         ("run heat.yaml --workers 0", "workers must be from 1"),
         ("run heat.yaml --max-time 4:00:00", "a duration such as"),
@@ -109,7 +109,7 @@ def test_a_terminal_gets_a_bar_with_the_pace_and_the_time_left(folder):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "ti_flows", "run", "counter.yaml", "--local"]
     subprocess.run(command, stderr=theirs, check=True, env=os.environ | {"COLUMNS": "120"})
-    assert re.search(r"counter: 100%\|.*\| 10/10, [\d,.]+ steps/s, 00:00 left", os.read(ours, 65536).decode())
+    assert re.search(r"counter: 100%\|.*\| step 10 of 10, [\d,.]+ steps/s, 00:00 left", os.read(ours, 65536).decode())
 
 
 @pytest.mark.parametrize("setting", [{"PYTHONUTF8": "0"}, {"PYTHONIOENCODING": "ascii"}])

@@ -5,6 +5,8 @@ import sys
 import numpy as np
 import pytest
 from ti_flows import stepping, store
+from ti_flows.stepping.graph_steps import looped
+from ti_flows.stepping.watching import COUNT
 
 import ti_runtime as ti
 from ti_runtime import tooling
@@ -12,6 +14,7 @@ from ti_runtime import tooling
 N = 48
 RATE = np.arange(N) / 8
 FOR_EVER = 10**15
+SAVED = (stepping.Saved("u", ("x",), "K"), stepping.Saved("walk", ("x",)))
 Line = ti.types.ndarray(dtype=ti.f64, ndim=1)
 Walkers = ti.types.ndarray(dtype=ti.types.vector(2, ti.f32), ndim=1)
 
@@ -39,12 +42,10 @@ def expected_u(steps):
     return 1 + np.multiply.outer(steps, RATE)
 
 
-def step_loop(kernel, *symbols):
+def bound(kernel, symbols, args):
     builder = ti.graph.GraphBuilder()
-    step = builder.create_sequential()
-    step.dispatch(kernel, *symbols)
-    builder.repeat(step, ti.graph.Arg(ti.graph.ArgKind.SCALAR, stepping.COUNT, ti.i32))
-    return builder.compile()
+    builder.dispatch(kernel, *symbols)
+    return stepping.BoundGraph(stepping.Graph(builder), args)
 
 
 def simulation(arch="cpu", *, limit=1e300, poison=np.nan):
@@ -55,34 +56,33 @@ def simulation(arch="cpu", *, limit=1e300, poison=np.nan):
     kind = ti.graph.ArgKind
     symbols = [ti.graph.Arg(kind.NDARRAY, name, vec2 if name == "walk" else ti.f64, ndim=1) for name in arrays]
     scalars = {"limit": limit, "poison": poison}
-    init = ti.graph.GraphBuilder()
-    init.dispatch(start, *symbols)
-    loop = step_loop(advance, *symbols, *(ti.graph.Arg(kind.SCALAR, name, ti.f64) for name in scalars))
+    numbers = [ti.graph.Arg(kind.SCALAR, name, ti.f64) for name in scalars]
 
     def reset():
         for array in arrays.values():
             array.fill(0)
 
-    return stepping.Simulation(
-        arrays, reset, stepping.BoundGraph(init.compile(), arrays), stepping.BoundGraph(loop, arrays | scalars)
-    )
+    step = bound(advance, symbols + numbers, arrays | scalars)
+    return stepping.Simulation(arrays, reset, bound(start, symbols, arrays), step)
 
 
-def plan(output, steps, *, save_every=None, every=None, seconds=None, keep=2, **options):
+def plan(
+    output, steps, *, save_every=None, every=None, seconds=None, keep=2, saved=SAVED, check_finite=True, **options
+):
     identity = store.Identity.of(
         kernels={}, params={}, seed=7, arrays={}, inputs={}, save_every=save_every, saved=["u"]
     )
-    options.setdefault("saved", (stepping.Saved("u", ("x",), "K"), stepping.Saved("walk", ("x",))))
+    series = (stepping.SeriesSettings(saved, save_every, check_finite=check_finite),)
     checkpoints = stepping.Checkpoints(every, seconds, keep)
     provenance = store.Provenance("model", "name: model\n")
-    return stepping.Plan(output, identity, steps, provenance, save_every=save_every, checkpoints=checkpoints, **options)
+    return stepping.Plan(output, identity, steps, provenance, series, checkpoints, **options)
 
 
 def bare_walk(steps, arch="cpu"):
     """The walk after one launch of all the steps, with no store involved."""
     model = simulation(arch)
-    model.init.graph.run(model.init.args)
-    model.step.graph.run({**model.step.args, stepping.COUNT: steps})
+    model.init(0, 0.0)
+    looped(model.step.graph.builder).compile().run({**model.step.args, COUNT: steps})
     return model.arrays["walk"].to_numpy()
 
 

@@ -2,8 +2,9 @@ import time
 
 import numpy as np
 from ti_flows import stepping
+from ti_flows.stepping import driver
 from ti_flows.stepping import output as output_module
-from ti_flows.stepping.loop import Slicer
+from ti_flows.stepping.graph_steps import GraphSteps
 from ti_flows.store.writing.series import Series
 
 from tests.flows.stepping.model import N, expected_u, plan, simulation
@@ -13,6 +14,7 @@ from ti_runtime import tooling
 
 def test_a_slow_store_holds_the_steps_back_at_two_snapshots_in_memory(disk, arch, monkeypatch):
     monkeypatch.setattr(output_module, "LEAST_BUDGET_BYTES", 0)
+    monkeypatch.setattr(driver, "_SMALL_BYTES", 0)
     start_download, append, held, peaks = tooling.start_download, Series.append, [], []
 
     class Counted:
@@ -35,8 +37,8 @@ def test_a_slow_store_holds_the_steps_back_at_two_snapshots_in_memory(disk, arch
 
 
 def test_many_cheap_steps_take_few_launches(disk, arch, monkeypatch):
-    advance, counts = Slicer.advance, []
-    monkeypatch.setattr(Slicer, "advance", lambda *args: (counts.append(advance(*args)), counts[-1])[1])
+    advance, slices = GraphSteps.advance, []
+    monkeypatch.setattr(GraphSteps, "advance", lambda *args: (slices.append(advance(*args)), slices[-1])[1])
     stepping.run(plan(disk, 100_000), simulation(arch))
-    assert sum(counts) == 100_000 and len(counts) < 200
+    assert slices[-1].step == 100_000 and len(slices) < 200
     np.testing.assert_array_equal(plain_xarray(disk).u[-1], expected_u(100_000))

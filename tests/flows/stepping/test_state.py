@@ -3,7 +3,7 @@ import pytest
 from ti_flows import stepping, store
 
 import ti_runtime as ti
-from tests.flows.stepping.model import plan, step_loop
+from tests.flows.stepping.model import bound, plan
 from tests.flows.store.driver import files, plain_xarray
 
 
@@ -24,12 +24,10 @@ def with_fields(arch, modulus_name="modulus"):
         for i in sums:
             sums[i] += pair[None][0] % modulus[i]
 
-    builder, sums = ti.graph.GraphBuilder(), ti.ndarray(ti.i32, 3)
-    builder.dispatch(start)
-    step = step_loop(advance, ti.graph.Arg(ti.graph.ArgKind.NDARRAY, "sums", ti.i32, ndim=1))
-    loop = stepping.BoundGraph(step, {"sums": sums})
+    sums = ti.ndarray(ti.i32, 3)
+    step = bound(advance, [ti.graph.Arg(ti.graph.ArgKind.NDARRAY, "sums", ti.i32, ndim=1)], {"sums": sums})
     arrays = {"pair": pair, modulus_name: modulus, "sums": sums}
-    return stepping.Simulation(arrays, lambda: None, stepping.BoundGraph(builder.compile(), {}), loop)
+    return stepping.Simulation(arrays, lambda: None, bound(start, [], {}), step)
 
 
 def test_a_checkpoint_also_holds_what_is_not_saved(disk, arch):
@@ -61,8 +59,8 @@ def with_a_texture(arch, fmt, increment):
             image.store(at, image.load(at) + increment * (i + 2 * j))
 
     arrays = {"image": ti.Texture(fmt, (3, 5))}
-    loop = step_loop(brighten, ti.graph.Arg(ti.graph.ArgKind.RWTEXTURE, "image", fmt=fmt, ndim=2))
-    return stepping.Simulation(arrays, lambda: None, None, stepping.BoundGraph(loop, arrays))
+    step = bound(brighten, [ti.graph.Arg(ti.graph.ArgKind.RWTEXTURE, "image", fmt=fmt, ndim=2)], arrays)
+    return stepping.Simulation(arrays, lambda: None, None, step)
 
 
 @pytest.mark.parametrize(("fmt", "increment"), [("r32f", 1.0), ("rgba8", 1 / 255)])

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ti_flows import stepping, store
-from ti_flows.stepping.loop import Slicer
+from ti_flows.stepping.graph_steps import GraphSteps
 from ti_flows.store.reading.verification import verify
 
 from tests.flows.stepping import model as model_module
@@ -164,15 +164,14 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(disk):
 
 
 def test_a_lost_device_is_a_clear_error_and_its_state_is_not_checkpointed(disk, monkeypatch):
-    advance, steps = Slicer.advance, []
+    advance = GraphSteps.advance
 
-    def advance_until_lost(slicer, limit):
-        steps.append(advance(slicer, limit))
-        if sum(steps) > 5:
+    def advance_until_lost(steps, aim):
+        if (reached := advance(steps, aim)).step > 5:
             raise RuntimeError("CUDA_ERROR_LAUNCH_FAILED")
-        return steps[-1]
+        return reached
 
     with monkeypatch.context() as patch, pytest.raises(stepping.RunFailed, match=r"LAUNCH_FAILED.*step 5 is kept"):
-        patch.setattr(Slicer, "advance", advance_until_lost)
+        patch.setattr(GraphSteps, "advance", advance_until_lost)
         stepping.run(plan(disk, 20, every=5), simulation())
     assert_resumes_exactly(disk)

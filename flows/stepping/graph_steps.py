@@ -1,0 +1,161 @@
+"""Steps that are one graph, launched in slices. The device tests the clock and the flag after each of them."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+from ti_flows.stepping import watching
+from ti_flows.stepping.driver import SLICE_SECONDS, Aim, Reached, Rows, pauses_by_itself, worth_gathering
+from ti_flows.stepping.plan import Plan, SeriesSettings
+from ti_flows.stepping.simulation import BoundGraph, Simulation
+from ti_flows.stepping.values import number_reader
+from ti_flows.stepping.watching import COUNT, DONE, DUE, PACE, RUNNING, THRESHOLD, Watched
+
+import ti_runtime as ti
+from ti_runtime import tooling
+
+LARGEST_COUNT = 2**31 - 1
+_MOST_ROWS, _ROWS_BYTES = 4096, 1 << 20
+_TIMES = ""
+"""Stands for the clock among the arrays of a gathered series."""
+
+
+def _can_gather(simulation: Simulation, series: SeriesSettings) -> bool:
+    found = (simulation.getter(each.name)() for each in series.arrays)
+    return all(tooling.is_one_array(each) and not isinstance(each, ti.Texture) for each in found)
+
+
+def looped(builder: Any) -> Any:
+    """A builder whose graph repeats that of `builder` as often as the argument COUNT says."""
+    whole = ti.graph.GraphBuilder()
+    tooling.append(body := whole.create_sequential(), builder)
+    whole.repeat(body, ti.graph.Arg(ti.graph.ArgKind.SCALAR, COUNT, ti.i32))
+    return whole
+
+
+class GraphSteps:
+    """Unless the host needs to know how a slice ended, it keeps one queued behind the one that is running."""
+
+    def __init__(self, step: BoundGraph, plan: Plan, simulation: Simulation) -> None:
+        self._bound, self._simulation = step, simulation
+        self._pauses = pauses_by_itself(plan, simulation)
+        self._args: dict[str, Any] = {}
+        self._clock = simulation.clock and self._watched(simulation.clock.name)
+        self._flag = self._watched(simulation.flag) if simulation.flag else None
+        self.gathered = {
+            name: series
+            for name, series in worth_gathering(plan, simulation).items()
+            if simulation.may_compile and _can_gather(simulation, series)
+        }
+        self._columns = {
+            name: {each.name: self._watched(each.name) for each in series.arrays}
+            | ({_TIMES: self._clock} if self._clock else {})
+            for name, series in self.gathered.items()
+        }
+        self._most = min([LARGEST_COUNT, *map(self._allocate_rows, self.gathered)])
+        self.graph = self._compiled()
+        for arg, shape in ((DONE, ()), (DUE, ()), (RUNNING, ()), (PACE, (3,))):
+            self._args[arg.name] = ti.ndarray(arg.dtype, shape) if arg.name in self.graph.args else None
+        self._step, self._size = 0, 1
+        self._recent_steps = self._recent_seconds = 0.0
+        self._running: Any = None
+
+    def _watched(self, name: str) -> Watched:
+        array = self._args[f"__source {name}"] = self._simulation.getter(name)()
+        return Watched.of(array, f"__source {name}")
+
+    def _allocate_rows(self, series: str) -> int:
+        """Gives the most steps whose snapshots there is room for."""
+        size = sum(tooling.view_of(self._args[f"__source {each}"]).size for each in self._columns[series] if each)
+        count = min(_MOST_ROWS, 1 << (_ROWS_BYTES // size).bit_length())
+        for name, column in self._columns[series].items():
+            self._args[f"__rows {series} {name}"] = ti.ndarray(column.element, (count, math.prod(column.shape)))
+        return count * (self.gathered[series].every or 1)
+
+    def _compiled(self) -> Any:
+        columns = [
+            (column, f"__rows {series} {name}", self.gathered[series].every or 1)
+            for series, named in self._columns.items()
+            for name, column in named.items()
+        ]
+        patience = self._simulation.clock.patience if self._simulation.clock else 0
+        tests = tuple(each and each.key for each in (self._clock, self._flag))
+        key = self._pauses, patience, tests, tuple((column.key, *rest) for column, *rest in columns)
+        forms = self._bound.graph.forms
+        if key not in forms:
+            forms[key] = self._builder(columns, patience).compile()
+        return forms[key]
+
+    def _builder(self, columns: list[tuple[Watched, str, int]], patience: int) -> Any:
+        step = ti.graph.GraphBuilder()
+        tooling.append(step.seq(), self._bound.graph.builder)
+        if columns or self._clock or self._flag or DONE.name in tooling.arguments(step):
+            step.dispatch(watching.count_step, DONE)
+        for column, name, every in sorted(columns, key=lambda entry: entry[0].is_tiny):
+            column.add_gathering(step, name, every)
+        if self._clock:
+            self._clock.add_clock_test(step, patience)
+        if self._flag:
+            self._flag.add_flag_test(step)
+        if not self._pauses:
+            return looped(step)
+        whole = ti.graph.GraphBuilder()
+        tooling.append(body := whole.create_sequential(), step)
+        tooling.repeat_long_while(whole, body, RUNNING, ti.graph.Arg(ti.graph.ArgKind.SCALAR, COUNT, ti.i32))
+        return whole
+
+    def args(self, step: int, count: int, aim: Aim) -> dict[str, Any]:
+        """For `count` steps, of which the first has this number."""
+        given = {**self._bound.args_at(step, aim.next_stop), **self._args, COUNT: count, THRESHOLD.name: aim.threshold}
+        return {name: given[name] for name in self.graph.args}
+
+    def begin(self, start: Reached) -> None:
+        self._step = start.step
+        if self._args[DONE.name] is not None:
+            self._args[DONE.name][None] = start.step
+        if self._clock:
+            self._args[PACE.name].from_numpy(np.array([start.time, start.step, 0], float))
+
+    def advance(self, aim: Aim) -> Reached:
+        first, began = self._step, time.perf_counter()
+        count = min(self._size, aim.step - first, self._most)
+        if self._pauses:
+            self._args[RUNNING.name].fill(1)
+        # Once the device has paused, further launches do nothing.
+        for step in range(first + 1, first + count + 1) if self._bound.takes_step else [first + 1]:
+            self.graph.run(self.args(step, 1 if self._bound.takes_step else count, aim))
+        previous, self._running = self._running, tooling.marker()
+        # Steps that are slow, or of unknown cost, are not queued up: that would only delay a stop.
+        (previous if self._size > 1 else self._running).wait()
+        self._step = self._args[DONE.name][None] if self._pauses else first + count
+        reached = self._reached(first)
+        self._adjust_size(self._step - first, time.perf_counter() - began)
+        return reached
+
+    def _adjust_size(self, count: int, seconds: float) -> None:
+        self._recent_steps = self._recent_steps / 2 + count
+        self._recent_seconds = self._recent_seconds / 2 + seconds
+        fitting = int(SLICE_SECONDS * self._recent_steps / max(self._recent_seconds, 1e-9))
+        self._size = max(min(fitting, max(self._size, 2 * count)), 1)
+
+    def _reached(self, first: int) -> Reached:
+        simulation = self._simulation
+        rows = {name: found for name in self.gathered if (found := self._rows(name, first))}
+        clock = number_reader(simulation, simulation.clock.name)() if simulation.clock else None
+        flag = bool(simulation.flag and number_reader(simulation, simulation.flag)())
+        is_stalled = bool(self._clock and self._args[PACE.name][watching.STALLED_AT])
+        return Reached(self._step, clock, flag, is_stalled, rows)
+
+    def _rows(self, series: str, first: int) -> Rows | None:
+        every = self.gathered[series].every or 1
+        numbers = np.arange(first // every + 1, self._step // every + 1)
+        if not numbers.size:
+            return None
+        taken = {
+            name: self._args[f"__rows {series} {name}"].to_numpy().take(numbers, axis=0, mode="wrap")
+            for name in self._columns[series]
+        }
+        times = taken.pop(_TIMES).ravel().astype(float) if self._clock else None
+        arrays = {name: rows.reshape(-1, *self._simulation.layout(name)[0]) for name, rows in taken.items()}
+        return Rows(numbers * every, times, arrays)

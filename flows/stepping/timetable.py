@@ -1,0 +1,82 @@
+"""Which snapshots are due, where the steps must pause next, and when the run has ended."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+
+from ti_flows.stepping.plan import Plan
+from ti_flows.stepping.simulation import Clock
+from ti_flows.store.format.head import Head, Reason
+from ti_flows.store.format.series import SeriesMark
+
+_LEAST_SLACK = 1e-12
+
+
+def next_multiple(step: int, every: int) -> int:
+    return (step // every + 1) * every
+
+
+class Timetable:
+    def __init__(
+        self, plan: Plan, clock: Clock | None, head: Head, until: float | None, marks: Mapping[str, SeriesMark]
+    ) -> None:
+        self._series = {
+            each.name: each for each in plan.series if each.arrays or (clock and (each.every or each.period))
+        }
+        self._target, self._until = head.target, until
+        self._owed, self._owed_times = head.owed, head.owed_times
+        self._slack = max(_LEAST_SLACK, 2 * clock.precision if clock else 0)
+        self._next_times: dict[str, float] = {}
+        self.last_steps = {name: marks[name].last_step for name in self._series}
+
+    def threshold(self, stop: float) -> float:
+        """The least time that counts as having reached `stop`. Ten steps of 0.1 add up to a little less than 1."""
+        return stop - self._slack * abs(stop) if math.isfinite(stop) else stop
+
+    def ending(self, step: int, time: float | None, flag: bool) -> Reason | None:
+        if flag:
+            return "flag"
+        if time is not None and self._until is not None and time >= self.threshold(self._until):
+            return "time"
+        return "steps" if step >= self._target else None
+
+    def take_due(self, step: int, time: float | None, is_end: bool) -> list[str]:
+        """The series that have a snapshot at this step, and have not had it."""
+        due = []
+        for name, series in self._series.items():
+            is_due = is_end or step in self._owed or self.last_steps[name] is None
+            is_due |= bool(series.every and step % series.every == 0)
+            if series.period and time is not None:
+                has_reached = name in self._next_times and time >= self.threshold(self._next_times[name])
+                if has_reached or name not in self._next_times:
+                    self._next_times[name] = next(self._multiples_after(time, series.period))
+                is_due |= has_reached
+            if is_due and step != self.last_steps[name]:
+                due.append(name)
+                self.last_steps[name] = step
+        return due
+
+    def _multiples_after(self, time: float, period: float) -> Iterator[float]:
+        count = math.floor(max(time, time + self._slack * abs(time)) / period)
+        for more in range(3):
+            # The rounding makes 3 x 0.1 the 0.3 that people will look for.
+            if self.threshold(multiple := float(f"{(count + more) * period:.15g}")) > time:
+                yield multiple
+        yield math.nextafter(
+            time + 2 * self._slack * abs(time), math.inf
+        )  # The clock cannot tell such multiples apart.
+
+    def next_time(self, time: float | None) -> float:
+        """The clock's value at the next timed snapshot or the end, or else infinity."""
+        ends = [each for each in (*self._owed_times, self._until) if each is not None]
+        ahead = [each for each in ends if time is None or self.threshold(each) > time]
+        return min([*self._next_times.values(), *ahead], default=math.inf)
+
+    def first_time(self) -> float:
+        """`next_time` for `init`, which takes the clock to start at 0."""
+        return min([self.next_time(0.0), *(each.period for each in self._series.values() if each.period)])
+
+    def next_step(self, step: int, gathered: Collection[str]) -> int:
+        """The next at which the host is needed, whatever the clock says."""
+        rates = [each.every for name, each in self._series.items() if each.every and name not in gathered]
+        owed = [each for each in self._owed if each > step]
+        return min([self._target, *owed, *(next_multiple(step, every) for every in rates)])

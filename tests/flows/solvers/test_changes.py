@@ -1,0 +1,113 @@
+"""Going on after a change, with `continue_from` or `--accept-changes`."""
+
+import numpy as np
+import pytest
+import ti_flows
+from ti_flows import store
+from ti_flows.cli import main
+
+WALK = """
+    Line = ti.types.ndarray(ti.f32, 1)
+
+    @ti.kernel
+    def start(x: Line):
+        for i in x:
+            x[i] = 100
+
+    @ti.kernel
+    def walk(x: Line, wind: Line, noise: Line):
+        for i in x:
+            noise[i] = ti.random()
+            x[i] += wind[i]
+"""
+WALK_JOB = """
+    arrays:
+      x: {dtype: f32, shape: [4]}
+      wind: {dtype: f32, shape: [4], from: 1}
+      noise: {dtype: f32, shape: [4]}
+    init: start(x)
+    step: walk(x, wind, noise)
+    steps: 3
+    save: {every: 1, arrays: [x]}
+"""
+
+
+@pytest.fixture(params=["continue_from", "accept_changes"])
+def go_on(request, lab):
+    if request.param == "accept_changes":
+        return lambda *changes: lab.run(*changes, accept_changes=True)
+    return lambda *changes: lab.run(*changes, "continue_from=out", "output=next")
+
+
+def test_a_mended_kernel_and_one_more_saved_array_go_on_with_the_same_noise(lab, go_on, arch):
+    lab.write(WALK, WALK_JOB + f"    arch: {arch}")
+    whole = lab.run("steps=6", "save.arrays=[noise]", "output=whole")
+    lab.run()
+    lab.edit("solver.py", "+= wind[i]", "+= 10 * wind[i]")
+    said = lab.refusal("steps=6")
+    assert "--accept-changes" in said and "continue_from" in said
+    data = go_on("steps=6", "save.arrays=[x, noise]")
+    assert data.x.sel(step=slice(3, 6))[:, 0].values.tolist() == [103, 113, 123, 133]
+    np.testing.assert_array_equal(data.noise.sel(step=slice(4, 6)), whole.noise.sel(step=slice(4, 6)))
+    assert store.read_head(lab.result.output).lineage and not lab.result.warnings
+
+
+def test_a_setting_and_a_new_array_take_their_new_values_and_state_is_carried(lab, go_on):
+    lab.write(WALK, WALK_JOB)
+    lab.run()
+    extra = "arrays.extra={dtype: f32, shape: [2], from: 7}"
+    data = go_on("steps=5", "arrays.wind.from=2", "arrays.x.from=5", extra, "save.arrays=[x, extra]")
+    assert data.x[-1, 0] == 107 and data.extra[-1, 0] == 7
+    assert lab.result.warnings == ("`x` goes on from the checkpoint, so its new `from` has no effect.",)
+
+
+def test_state_whose_layout_differs_starts_afresh_and_is_named(lab):
+    lab.write(WALK, WALK_JOB)
+    lab.run()
+    lab.run("steps=4", "continue_from=out", "output=next", "arrays.noise.shape=[5]")
+    assert "`noise` was float32[4] and is now float32[5]" in lab.result.warnings[0]
+
+
+def test_a_solver_keeps_its_swapped_buffers_and_its_clock_and_takes_a_new_param(lab, go_on):
+    code = """
+        class Solver:
+            def __init__(self, rate):
+                self.rate, self.time = rate, 0.0
+                self.now, self.next, self.source = (ti.field(ti.f64, 1) for _ in range(3))
+                self.source[0] = 100 * rate
+
+            def step(self):
+                self.next[0] = self.now[0] + self.rate + self.source[0]
+                self.now, self.next, self.time = self.next, self.now, self.time + 0.5
+    """
+    job = """
+        params: {rate: 1}
+        model: Solver(rate)
+        arrays: {u: {is: model.now}}
+        step: model.step()
+        clock: model.time
+        until: {time: 1.5}
+        save: {}
+    """
+    lab.write(code, job)
+    lab.run()
+    data = go_on("params.rate=2", "until.time=2.5")
+    assert (data.u[-1].item(), data.time[-1], data.step[-1]) == (3 * 101 + 2 * 202, 2.5, 5)
+    assert go_on("params.rate=2", "until.time=3").u[-1].item() == 3 * 101 + 3 * 202 and lab.result.first_step == 5
+
+
+def test_each_point_of_a_sweep_goes_on(lab):
+    lab.write(WALK, WALK_JOB)
+    lab.run("sweep.seeds=2")
+    lab.edit("solver.py", "+= wind[i]", "-= wind[i]")
+    assert "--accept-changes" in lab.refusal("sweep.seeds=2", "steps=5")
+    assert main(["run", "job.yaml", "sweep.seeds=2", "steps=5", "--accept-changes", "--local"]) == 0
+    assert (ti_flows.open("out").x.sel(step=5) == 101).all()
+
+
+def test_a_run_never_replaces_the_store_that_it_continues_from(lab):
+    lab.write(WALK, WALK_JOB)
+    lab.run()
+    with pytest.raises(ti_flows.JobError, match="own output"):
+        lab.run("continue_from=out", overwrite=True)
+    assert store.read_head("out").step == 3
