@@ -11,6 +11,7 @@ import re
 import sys
 import threading
 import types
+import weakref
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from datetime import date, time, tzinfo
@@ -38,6 +39,8 @@ def describe(thing: Any) -> Node:
     kind = type(thing)
     library = str(kind.__module__).partition(".")[0]
     name = kind.__qualname__ if library == "builtins" else f"{library}.{kind.__qualname__}"
+    if kind in weakref.ProxyTypes:  # It passes for an iterator, and what it stands for is held elsewhere.
+        return Node("fixed", [name])
     if issubclass(kind, io.IOBase):
         if thing.closed or thing in (sys.stdin, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
             return Node("fixed", ["file"])

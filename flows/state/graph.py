@@ -12,6 +12,8 @@ from ti_flows.store.errors import Damaged, Refused
 from ti_flows.store.format.checkpoints import PythonState
 
 VERSION = 1
+DEVICE = ("field", "ndarray", "texture")
+"""The kinds of nodes that have memory on the device."""
 _SMALL = 1 << 16
 """Data of fewer bytes shares the first array, so that a list of small arrays is not a file each."""
 
@@ -64,7 +66,7 @@ class Graph:
         while number:
             number, step = self.ways[number]
             steps.append(step)
-        return "".join(reversed(steps)).removeprefix(".")
+        return "".join(reversed(steps)).removeprefix(".").removesuffix(".<base>")
 
 
 @dataclass(frozen=True)
@@ -92,17 +94,30 @@ def dump(graph: Graph, origins: Sequence[tuple[int, str]]) -> PythonState:
     return PythonState(json.dumps(document, separators=(",", ":")).encode(), [np.frombuffer(small, np.uint8), *large])
 
 
+_FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, SyntaxError, RecursionError)
+
+
 @contextmanager
-def reading() -> Iterator[None]:
-    """What goes wrong while a document is interpreted is the document's fault."""
+def _reading() -> Iterator[None]:
     try:
         yield
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, SyntaxError, RecursionError) as error:
+    except _FAULTS as error:
         raise Damaged(f"The checkpoint's Python state is damaged ({type(error).__name__}: {error}).") from None
 
 
+@contextmanager
+def interpreting() -> Iterator[None]:
+    """A document that could be read may be sound although it cannot be used, so it must not be dropped as damaged."""
+    try:
+        yield
+    except _FAULTS as error:
+        raise Refused(
+            f"The checkpoint's Python state does not fit this job's objects ({type(error).__name__}: {error})."
+        ) from error
+
+
 def parse(state: PythonState) -> Saved:
-    with reading():
+    with _reading():
         document = json.loads(state.document)
         if document["version"] > VERSION:
             raise Refused("The checkpoint's Python state is in a newer format. Upgrade ti-runtime to read it.")

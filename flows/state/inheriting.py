@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 
 from ti_flows.state import changes, leaves
 from ti_flows.state.containers import SEQUENCES
-from ti_flows.state.graph import Node, Value
-from ti_flows.state.rebuilding import DEVICE, LOST, Filling, Rebuilder, fresh_key, fresh_part
+from ti_flows.state.graph import DEVICE, Node, Value
+from ti_flows.state.rebuilding import LOST, Filling, Rebuilder, fresh_key, fresh_part
 
+_MOST_COMPONENTS = 4
+"""An axis this short more likely counts components than follows a setting that happens to be equal."""
 _LOOKED_UP = ("member", "named", "given")
 _SHARED_FREELY = ("module", "class", "function", "fixed", "named", "member", "method")
 
@@ -85,7 +87,8 @@ class Inheritance:
                 sizes.update(*map(_integers, edited))
             elif self._rebuilder.is_missing(number):
                 sizes.update(_extents(node))
-        return sizes - {0, 1} - {extent for node in self._load.nodes for extent in _extents(node)}
+        current = {extent for node in self._load.nodes for extent in _extents(node)}
+        return {size for size in sizes - current if size > _MOST_COMPONENTS}
 
     def _steps(self, change: _Change) -> list[str]:
         node = self._saved.nodes[change.number]

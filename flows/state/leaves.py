@@ -23,6 +23,8 @@ from ti_runtime import tooling
 _DEEPEST = 4
 """Of tuples in tuples. Deeper ones are nodes."""
 _ROUTED_NAMES = {function: name for name, function in ROUTED.items()}
+_MatrixType: Any = type(ti.math.vec2)
+_DEFAULT_TYPES = {"int": int, "float": float}
 _SINGLE = {"None": None, "True": True, "False": False, "Ellipsis": Ellipsis}
 
 
@@ -83,6 +85,10 @@ _COMPOUND: dict[type, tuple[Callable[[Any], Any], Callable[[list[Any]], Any]]] =
     frozenset: (lambda items: items, frozenset),
     range: (lambda r: (r.start, r.stop, r.step), lambda items: range(*items)),
     slice: (lambda s: (s.start, s.stop, s.step), lambda items: slice(*items)),
+    _MatrixType: (
+        lambda kind: (kind.shape, kind.given.__name__ if kind.given in _DEFAULT_TYPES.values() else kind.given),
+        lambda items: _MatrixType(items[0], _DEFAULT_TYPES.get(items[1], items[1])),
+    ),
     re.Pattern: (lambda pattern: (pattern.pattern, pattern.flags), lambda items: re.compile(*items)),
     Fraction: (Fraction.as_integer_ratio, lambda items: Fraction(*items)),
     timedelta: (lambda t: (t.days, t.seconds, t.microseconds), lambda items: timedelta(*items)),

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ti_flows.state.graph import Graph, Node
-from ti_flows.state.rebuilding import DEVICE, LOST, Rebuilder
+from ti_flows.state.graph import DEVICE, Graph, Node
+from ti_flows.state.rebuilding import LOST, Rebuilder
 from ti_flows.state.walking import STATE
 from ti_flows.store.errors import Refused
 
@@ -113,9 +113,9 @@ def not_restored(rebuilder: Rebuilder, numbers: Sequence[int]) -> str | None:
 
 
 def not_carried(paths: Sequence[str]) -> str | None:
-    if not paths:
+    if not (names := [f"`{path}`" for path in dict.fromkeys(paths)]):
         return None
     return (
-        f"The old run changed {_some([f'`{path}`' for path in paths], len(paths))}, but the path or the layout no "
+        f"The old run changed {_some(names, len(names))}, but the path or the layout no "
         "longer matches. The new job's values are used there."
     )

@@ -109,16 +109,20 @@ def _finished(values: Any) -> Any:
     return values
 
 
+def _set_writeable(thing: Any, flag: bool) -> None:
+    """For memory that is another library's, NumPy refuses even to set the flag to what it is."""
+    if thing.flags.writeable != flag:
+        thing.flags.writeable = flag
+
+
 def _fill_array(thing: Any, node: Node, parts: Parts) -> None:
     if node.data is not None and node.data.size:
         ordered = _plain(thing).transpose(node.about[3])
         if not np.array_equal(as_bytes(np.ascontiguousarray(ordered)), node.data):
-            thing.flags.writeable = True
+            _set_writeable(thing, True)
             _plain(thing).transpose(node.about[3])[...] = node.data.view(thing.dtype).reshape(ordered.shape)
-    if thing.flags.writeable and not node.note:
-        thing.flags.writeable = False
-    elif node.note and node.kind == "array":
-        thing.flags.writeable = True
+    if node.kind == "array" or not node.note:
+        _set_writeable(thing, node.note)
     if isinstance(thing, np.ma.MaskedArray):
         vars(thing).update({name: parts[f".{name}"] for name in _OF_MASKED})
 

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ti_flows.state import code, containers, leaves, numerics
-from ti_flows.state.graph import Node, Saved, Value, reading
+from ti_flows.state.graph import DEVICE, Node, Saved, Value, interpreting
 from ti_flows.state.walking import STATE, Walked, can_be_asked, detached
 
 from ti_runtime import tooling
 
 LOST: Any = object()
 """In place of an object that can be neither found nor made."""
-DEVICE = ("field", "ndarray", "texture")
 _KINDS = code.KINDS | numerics.KINDS
 _IMMUTABLE = (
     "tuple", "view", "method", "library method", "weak reference", "member", "named", "Generator", "given",
@@ -207,7 +206,7 @@ def _fits(node: Node, loaded: Node) -> bool:
 
 def apply(fillings: list[Filling]) -> None:
     """Keys are hashed only when their attributes are back, and objects are asked only when all else is."""
-    with reading():
+    with interpreting():
         for each in sorted(fillings, key=lambda each: bool(each.keys)):
             _fill(each.thing, each.node, {step: v for step, v in each.parts.items() if step != STATE}, each.keys)
     for each in reversed(fillings):

@@ -10,7 +10,7 @@ from typing import Any
 from ti_flows.state import changes, losses
 from ti_flows.state.code import Ownership
 from ti_flows.state.generators import Generators
-from ti_flows.state.graph import as_bytes, dump, parse, reading
+from ti_flows.state.graph import as_bytes, dump, interpreting, parse
 from ti_flows.state.inheriting import Inheritance
 from ti_flows.state.names import field_paths
 from ti_flows.state.rebuilding import LOST, Filling, Rebuilder, apply, fresh_key, fresh_part, has_random_function
@@ -96,7 +96,7 @@ class Tracker:
         """With `inherited`, the code or the params may differ, and only what the old run changed is brought back."""
         saved = parse(state)
         self._generators.gather()
-        with reading():
+        with interpreting():
             rebuilder = Rebuilder(saved, self._load, self._own, self._given, inherited)
             if inherited:
                 inheritance = Inheritance(rebuilder)

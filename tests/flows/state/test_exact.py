@@ -2,10 +2,11 @@
 
 import math
 import struct
+from types import ModuleType
 
 import numpy as np
 import pytest
-from ti_flows.state import differences
+from ti_flows.state import Tracker, differences
 
 import ti_runtime as ti
 from tests.flows.state.loading import Loaded, resumed
@@ -49,7 +50,7 @@ VALUES = [
     "Slotted(1, [2])", "types.SimpleNamespace(a=1)", "argparse.Namespace(a=[1])", "bytearray(b'ab')",
     "array.array('d', [1.5])", "np.float32(0.1)", "np.float64(0.1)", "np.bool_(True)", "np.uint64(2**63)",
     "np.str_('ab')", "np.str_('')", "np.datetime64('2020-01-02')", "np.dtype('>i2')", "np.float32", "np.cos",
-    "re.compile('a+', re.I)", "logging.getLogger('a.b')", "{frozenset('abc'): 1}",
+    "re.compile('a+', re.I)", "logging.getLogger('a.b')", "{frozenset('a'): 1}", "ti.types.vector(2, float)",
     "np.arange(6.0).reshape(2, 3).T", "np.array(3)", "np.empty((0, 3))", "np.array(['ab', 'c'])",
     "np.array([(1, [2, 3])], [('a', '>i4'), ('b', 'f4', 2)])", "np.array([1, 2], 'm8[s]')", "np.matrix([[1, 2]])",
     "np.ma.masked_array([1.0, 2.0], [0, 1], fill_value=7)", "np.ma.masked_array([1, 2]) + 1", "np.ma.masked",
@@ -188,6 +189,11 @@ def test_arrays_made_after_loading_are_made_again():
     assert new.names == ["base", "grown"]
 
 
+def test_an_array_over_the_memory_of_an_ndarray_stays_over_it():
+    _, new = assert_resumes("u = ti.ndarray(ti.f32, 2); seen = np.from_dlpack(u)", "seen[0] = 1", "u[0] == 1")
+    assert new.run("u[1] = 2").seen.tolist() == [1, 2]
+
+
 def test_a_million_numbers_and_a_deep_chain_are_kept():
     _, new = assert_resumes(
         "class Link: pass\nhistory, chain, nest = [], None, ()",
@@ -230,3 +236,37 @@ def test_references_to_the_jobs_own_arrays_lead_to_those_of_the_new_process():
         program.kept.append(u)
     new.kept.clear()
     assert new.take_over(old).kept == [u]
+
+
+def test_the_variables_of_the_users_other_modules_come_back():
+    def load():
+        main, helper = ModuleType("main"), ModuleType("helper")
+        exec("calls = []\ndef call(): calls.append(len(calls))", vars(helper))
+        main.call = helper.call
+        return main, helper, Tracker([main, helper], None, {})
+
+    (main, _, old), (new_main, helper, new) = load(), load()
+    main.call()
+    new.restore(old.capture(pytest.fail), pytest.fail, inherited=False)
+    new_main.call()
+    assert helper.calls == [0, 1]
+
+
+def test_classes_built_on_containers_come_back_without_running_their_code():
+    assert_resumes(
+        """
+        import typing
+        runs = []
+        class Options(dict):
+            def __init__(self): runs.append(1); self.__dict__ = self
+        class Log(list):
+            def __new__(cls): runs.append(1); return super().__new__(cls)
+            def __setattr__(self, name, value): runs.append(1); vars(self)[name] = value
+        class Point(typing.NamedTuple): x: float; rest: list
+        class Warm: pass
+        class Cold: pass
+        phase = Warm()
+        """,
+        "o, log = Options(), Log(); o.a = log.unit = 1; log.append(Point(1, log)); phase.__class__ = Cold",
+        "o['a'] == 1 and vars(o) is o", "log[0].rest is log and log.unit == 1", "type(phase) is Cold", "len(runs) == 3",
+    )  # fmt: skip

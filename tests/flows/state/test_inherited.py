@@ -62,7 +62,7 @@ def test_no_array_of_the_old_size_is_put_in_place():
         "u, pair, lazy, same, levels = np.zeros(n), (np.zeros(n), 0), None, np.zeros(n), [[] for _ in range(n)]",
         "u = u + 1; pair = pair[0] + 1, 1; lazy = [ti.ndarray(ti.f32, n)]; same += 1; levels.reverse()\n"
         "kept = u[:2] * 1",
-        {"n": 3}, {"n": 5},
+        {"n": 6}, {"n": 5},
     )  # fmt: skip
     assert [len(each) for each in (new.u, new.pair[0], new.same, new.levels)] == [5] * 4
     assert (new.lazy, new.kept.tolist(), len(set(map(id, new.levels)))) == (None, [1, 1], 5)
@@ -70,8 +70,8 @@ def test_no_array_of_the_old_size_is_put_in_place():
 
 
 def test_an_array_made_in_init_is_left_if_its_size_was_a_setting_that_changed():
-    source, code = "u = v = None", "u, v = ti.field(ti.f32, (n, 2)), np.ones(7)"
-    new = continued(source, code, {"n": 3}, {"n": 5})
+    source, code = "u = v = None", "u, v = ti.field(ti.f32, (n, 2)), np.ones((7, 2))"
+    new = continued(source, code, {"n": 6, "substeps": 2}, {"n": 5, "substeps": 3})
     assert (new.u, len(new.v), "`u`" in new.warnings[0]) == (None, 7, True)
 
 

@@ -19,7 +19,7 @@ def test_objects_of_other_libraries_are_named_unless_they_have_no_state():
         from typing import *
         from ti_runtime.math import *
         from numpy import r_, mean, linalg
-        import abc, argparse, enum, functools, itertools, logging, queue, re, sys, threading
+        import abc, argparse, enum, functools, itertools, logging, queue, re, sys, threading, weakref
         class Base(abc.ABC, Generic[TypeVar("T")]):
             @property
             def size(self): return 1
@@ -29,6 +29,7 @@ def test_objects_of_other_libraries_are_named_unless_they_have_no_state():
         done = iter([]), frozenset({enum.Enum("E", "A").A}), sys.stdout, sys.modules, object(), threading.Lock()
         quiet = logging.getLogger(), re.compile("a"), argparse.ArgumentParser(), np.finfo("f4"), list[int]
         types = ti.types.vector(2, float), ti.types.ndarray(), ti.template(), ti.root, ti.cpu, ti.graph.GraphBuilder()
+        parent = weakref.proxy(Base)
         table = {"jobs": queue.Queue(), "steps": (n for n in range(3))}
         number = itertools.count().__next__
         """
@@ -122,6 +123,13 @@ def test_a_checkpoint_of_other_code_is_refused():
     assert new.time == 0
 
 
+def test_a_sound_checkpoint_is_not_called_damaged_when_the_users_code_fails():
+    source = "class Key:\n    def __hash__(self): return 1 // divisor\ntable = {}"
+    old = Loaded(source, divisor=1).run("table[Key()] = 1")
+    with pytest.raises(Refused, match="ZeroDivisionError"):
+        Loaded(source, divisor=0).take_over(old, inherited=True)
+
+
 def edited(state, old, new):
     assert old.encode() in state.document
     return PythonState(state.document.replace(old.encode(), new.encode()), state.arrays)
@@ -164,7 +172,7 @@ def test_no_damage_raises_anything_but_the_errors_of_the_store(inherited):
             )
         except (Damaged, Refused) as error:
             outcomes.add(type(error))
-    assert Damaged in outcomes
+    assert outcomes == {Damaged, Refused}
 
 
 def test_only_an_unchanged_absolute_path_keeps_the_fresh_value():
