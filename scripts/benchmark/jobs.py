@@ -6,7 +6,8 @@ python   the `plate` job, whose step is a Python method, against a plain loop ov
 watched  the `basin` job at 1024 x 1024, with its gauge saved and `until` tested at every step, against its bare graph
 
 A job's time is that of its whole run stage, from claiming the store to its last commit, with its snapshots and its last
-checkpoint. Compiling is left out on both sides. Each figure is the median of three. Exits 1 if a target is missed.
+checkpoint. Graphs are compiled beforehand. The plate's kernels compile at their first call on both sides, from a warm
+disk cache. Each figure is the median of three. Exits 1 if a target is missed.
 """
 
 import argparse
@@ -58,11 +59,9 @@ def python(options: argparse.Namespace) -> bool:
 
         def plain(steps: int, side: int = side) -> float:
             model = plate.Plate(side, 0.5, "periodic")
-            for _ in range(14):
-                model.step()
             return timed(lambda: [model.step() for _ in range(steps)])
 
-        steps = round(options.seconds * 300 / plain(300))
+        steps = round(options.seconds * 1000 / (min(plain(1014), plain(1014)) - plain(14)))
         # The plate is heated as it goes, and with periodic edges it stays clear of denormal numbers.
         changes = {"arch": options.arch, "params.n": side, "params.edges": "periodic"}
         changes |= {"steps": steps, "save.every": max(steps // 3, 1)}
