@@ -134,3 +134,21 @@ def test_a_changed_job_is_refused_and_stored_code_is_never_run(lab, file, old, n
         ti_flows.run("fields.yaml", ["steps=6"], local=True)
     assert store.read_head("runs/fields") == before
     assert not (lab.path / "ran").exists()
+
+
+@pytest.mark.parametrize("way", ["in place", "in a new store"])
+def test_fields_go_on_after_a_change_to_a_kernel(lab, way):
+    lab.edit("fields.py", "age += 1", "age += 100")
+    overrides = ["steps=5", *(["continue_from=runs/fields", "output=next"] if way == "in a new store" else [])]
+    result = ti_flows.run("fields.yaml", overrides, local=True, accept_changes=way == "in place")
+    after_4 = 3 * (1 + 1 + 2 + 3) * np.arange(4) + 10
+    assert (ti_flows.open(result.output).total.sel(step=5) == after_4 + 3 * 5 * np.arange(4) + 104).all()
+    assert verify(result.output).problems == []
+
+
+def test_a_change_that_may_have_reordered_the_fields_is_refused(lab):
+    lab.edit("fields.py", "unused =", "another = ti.field(ti.i32, 4)\nunused =")
+    before = store.read_head("runs/fields")
+    with pytest.raises(ti_flows.JobError, match="knew fields only by the order in which they were made"):
+        ti_flows.run("fields.yaml", ["steps=5"], local=True, accept_changes=True)
+    assert store.read_head("runs/fields") == before
