@@ -340,3 +340,40 @@ def test_a_store_can_be_run_on_from_its_own_record_of_the_cells(cell):
     assert scope["u"].to_numpy().tolist() == [1, 2, 3]
     later = ti_flows.run(f"{result.output}/job.yaml", {"steps": 3}, local=True)
     assert (later.first_step, later.open().u[-1].values.tolist()) == (2, [8, 16, 24])
+
+
+SOLVER = """
+    history = []
+    @ti.data_oriented
+    class Walk:
+        def __init__(self, n):
+            self.now, self.next, self.time = ti.field(ti.f32, n), ti.field(ti.f32, n), 0.0
+        @ti.kernel
+        def move(self, u: ti.template(), v: ti.template(), by: ti.f32):
+            for i in u:
+                v[i] = u[i] + by * ti.random()
+        def step(self):
+            history.append(1 / (LIMIT - len(history)))
+            self.move(self.now, self.next, sum(history))
+            self.now, self.next, self.time = self.next, self.now, self.time + 0.5
+    LIMIT = 8
+    """
+
+
+@pytest.mark.parametrize("name", ["model", "walk"])
+def test_a_class_or_an_instance_from_cells_resumes_to_what_plain_python_gives(cell, name):
+    scope = cell(SOLVER)
+    cell("walk = Walk(5)")
+    job = {"kernels": scope, "arch": "cpu", "step": f"{name}.step()", "clock": f"{name}.time", "save": {}}
+    job |= {"arrays": {"u": {"is": f"{name}.now"}}, "params": {"n": 5}, "model": "Walk(n)" * (name == "model") or None}
+    ti_flows.run(job, {"steps": 3}, local=True)
+    result = ti_flows.run(job, {"steps": 7}, local=True)
+    assert (result.first_step, result.time, scope["history"]) == (3, 3.5, [])
+    cell("for _ in range(7): walk.step()")
+    np.testing.assert_array_equal(result.open().u[-1], scope["walk"].now.to_numpy())
+
+
+def test_an_exception_in_a_step_names_its_cell_and_line(cell):
+    job = {"kernels": cell(SOLVER)["Walk"], "arch": "cpu", "model": "Walk(2)", "step": "model.step()", "steps": 9}
+    with pytest.raises(ti_flows.RunError, match=r'(?s)File "<cell \d+>", line 11, in step.*ZeroDivisionError'):
+        ti_flows.run(job, local=True)

@@ -58,8 +58,12 @@ def test_xarray_gives_its_dims_and_coordinates(folder):
     job = {"kernels": "k.py", "arch": "cpu", "step": ["keep(h)"], "steps": 1, "save": {}}
     saved = ti_flows.run(job, {"arrays.h.from": depth, "arrays.h.dims": ["y", "x"]}, local=True).open()
     np.testing.assert_array_equal(saved.h[0], depth.T)
-    saved = xarray.load_dataarray(ti_flows.load(job, {"arrays.h.from": depth}).arrays["h"].source)
     assert (saved.x.values.tolist(), saved.x.units, saved.y.values.tolist()) == ([0.5, 1.5, 2.5], "km", [10, 20])
+
+
+def test_a_coordinate_may_be_an_array_in_memory():
+    saved = run(VALUES, **{"arrays.x.dims": ["cell"], "coords.cell.from": VALUES / 4}).open()
+    np.testing.assert_array_equal(saved.cell, VALUES / 4)
 
 
 def test_the_same_values_resume_and_others_are_refused():
