@@ -1,5 +1,6 @@
 """The functions of `ti_flows`. Each imports what it needs when it is called, so importing the package is quick."""
 
+import logging
 import os
 import time
 from collections.abc import Iterator
@@ -16,12 +17,14 @@ from ti_flows.job.objects import from_python
 from ti_flows.job.overrides import Overrides
 from ti_flows.job.parse import JobSource
 from ti_flows.job.schedule import check_schedule
+from ti_flows.job.temporary import PREFIX
 from ti_flows.messages import Where
 from ti_flows.results import Compiled, Result
 
 if TYPE_CHECKING:
     import xarray
 
+log = logging.getLogger("ti_flows")
 CLOSING_SECONDS = 30
 """Of a time limit, at most this and at most a quarter is kept for the report and for leaving."""
 
@@ -41,9 +44,15 @@ def public_errors() -> Iterator[None]:
 
 @contextmanager
 def _on_device(job: Job) -> Iterator[None]:
-    """Around the stages. What they have put on the device is freed afterwards, and errors name no temporary file."""
+    """Around the stages. Their memory on the device is freed afterwards, and messages name no temporary file."""
     from ti_flows import stages
 
+    def as_given(record: logging.LogRecord) -> bool:
+        if PREFIX in (message := record.getMessage()):
+            record.msg, record.args = in_memory.as_given(message, job), ()
+        return True
+
+    log.addFilter(as_given)
     try:
         with public_errors():
             yield
@@ -51,6 +60,7 @@ def _on_device(job: Job) -> Iterator[None]:
         error.args = (in_memory.as_given(str(error), job),)
         raise
     finally:
+        log.removeFilter(as_given)
         stages.end_session()
 
 
@@ -95,7 +105,8 @@ def check(job: JobSource, overrides: Overrides = (), *, resume: bool = False) ->
     with _on_device(loaded):
         compiled = stages.compile(check_job(loaded).built)
         stages.end_session()  # The runs that follow need its memory.
-        return replace(compiled, job=loaded, resuming=prove(compiled.job) if resume else "")
+        warnings = tuple(in_memory.as_given(warning, loaded) for warning in compiled.warnings)
+        return replace(compiled, job=loaded, warnings=warnings, resuming=prove(compiled.job) if resume else "")
 
 
 def run(

@@ -72,6 +72,9 @@ class Compiled(Built):
     resuming: str = field(default="", kw_only=True)
     """What a check of resuming found, if one was asked for."""
 
+    def _facts(self) -> dict[str, object]:
+        return super()._facts() | {"Resuming": self.resuming}
+
 
 @dataclass(frozen=True)
 class Result:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from ti_flows.stepping.driver import Reached, Rows
-from ti_flows.stepping.plan import NotFinite, Plan
+from ti_flows.stepping.plan import NotFinite, Plan, RunFailed
 from ti_flows.stepping.simulation import Simulation, Warn
 from ti_flows.stepping.state import Layouts
 from ti_flows.stepping.values import current
@@ -99,6 +99,7 @@ class BackgroundWriter:
         self._bytes_held = self._arrays_held = 0
         self._draft: CheckpointDraft | None = None
         self._failure: BaseException | None = None
+        self._departures = tooling.JOBS.departures
         self._thread = threading.Thread(target=self._work, name="ti-flows-output", daemon=True)
         self._thread.start()
 
@@ -121,6 +122,8 @@ class BackgroundWriter:
             capture = replace(
                 capture, is_checkpoint=True, random_state=state, capped=capped, python=python, aliases=self._aliases()
             )
+        if tooling.JOBS.departures != self._departures:  # Its last kernels may have run in the caller's program.
+            raise RunFailed("The run was abandoned.")
         arrays: dict[object, tuple[Any, list[str]]] = {}
         for name in dict.fromkeys(names):
             found = current(simulation, name)

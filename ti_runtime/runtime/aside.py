@@ -19,6 +19,8 @@ class Guest:
     """
 
     def __init__(self) -> None:
+        self.departures = 0
+        """How often the block has been left. A thread that it started can tell by this that it has been left behind."""
         self._program: Program | None = None
         self._level = logging.NOTSET
         self._hosts: list[Program | None] = []
@@ -41,6 +43,7 @@ class Guest:
             logs.adopt_logging_level(self._level)
             yield
         finally:
+            self.departures += 1
             if host is None or program.peek() is not host:
                 self._program, self._level = program.peek(), logs.LOGGER.level
             program.switch_to(host)

@@ -309,6 +309,12 @@ def test_an_error_in_a_kernel_names_its_cell_and_line(cell):
     assert re.search(r'File "<cell \d+>", line 5, in broken', str(caught.value))
 
 
+def test_a_warning_names_its_cell_and_line(cell, caplog):
+    scope = cell("def noisy():\n    return np.random.default_rng().random()")
+    [warning] = ti_flows.check({"kernels": scope["noisy"], "step": "noisy()", "steps": 1, "arch": "cpu"}).warnings
+    assert re.match(r"<cell \d+>:2: this generator has no seed", warning) and warning in caplog.text
+
+
 def test_a_function_that_makes_a_graph_may_be_a_step(cell):
     scope = cell("""
         symbol = ti.graph.Arg(ti.graph.ArgKind.NDARRAY, "u", ti.i32, ndim=1)

@@ -1,17 +1,22 @@
 """A job runs in a program of its own, and its caller's lives on."""
 
+import _thread
 import gc
 import logging
+import signal
 import sys
+import threading
 import types
 import weakref
 
 import numpy as np
 import pytest
 import ti_flows
+from ti_flows import store
+from ti_flows.stepping import stop, supervisor
 
 import ti_runtime as ti
-from tests.flows.helpers import assert_counter
+from tests.flows.helpers import assert_counter, eventually
 from tests.flows.stepping.model import needs_gpu
 from ti_runtime import tooling
 from ti_runtime.lang import impl
@@ -149,6 +154,31 @@ def test_a_jobs_memory_is_freed_and_a_caller_without_a_program_gets_none(folder,
     gc.collect()
     assert shared.memory() is None
     assert tooling.current_program() is None
+
+
+def test_a_step_that_outlasts_a_second_interrupt_stores_nothing(folder, shared, monkeypatch):
+    def hang():
+        shared.thread = threading.current_thread()
+        while not returned.wait(0.05) and len(interrupts) < 2:
+            interrupts.append(_thread.interrupt_main())
+            eventually(lambda: asked or returned.is_set(), "the interrupt")
+        returned.wait()
+
+    returned, interrupts, asked = threading.Event(), [], []
+    monkeypatch.setattr(stop, "REPEATED_INTERRUPT_SECONDS", 0)
+    monkeypatch.setattr(supervisor, "name_of", lambda _: asked.append(1) or "Ctrl-C")
+    ti.init(ti.cpu)
+    shared.hang, shared.draw = hang, draw
+    source = "import numpy as np\nu = np.zeros(4, 'f4')\ndef step():\n    shared.hang()\n    shared.draw(u)"
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            ti_flows.run(job_of(folder, source, "step()", arrays={}, save=False, output="left"), local=True)
+    finally:
+        returned.set()
+        signal.signal(signal.SIGINT, before)
+    shared.thread.join()
+    assert [each.step for each in store.read_head("left").checkpoints if each.step] == []
 
 
 @pytest.mark.xdist_group("prefect")
