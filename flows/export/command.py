@@ -57,7 +57,7 @@ def export(request: Request) -> list[str]:
         raise RunError(f"Cannot write {file}: {error}") from None
     except (ValueError, RuntimeError) as error:  # Zarr's, for a damaged chunk.
         raise RunError(f"Cannot export {request.output}: {error}. `ti-flows verify` tells if it is damaged.") from None
-    return [f"Wrote {file}: {_extent(data)}.", *notes, *_unfinished(data), *rest]
+    return [f"Wrote {file}: {_extent(data)}.", *notes, *_gaps(source), *_unfinished(data), *rest]
 
 
 def _mark(source: Source, file: Path) -> str:
@@ -111,6 +111,15 @@ def _extent(data: xarray.Dataset) -> str:
     points = f" of {counted(data.status.size, 'point')}" if data.status.dims else ""
     span = f"steps {first:,} to {last:,}" if first < last else f"step {first:,}"
     return f"{counted(data.sizes[along(data)], 'snapshot')}{points}, {span}"
+
+
+def _gaps(source: Source) -> list[str]:
+    finished = [
+        head.groups[source.series] for head in source.heads.values() if head.finished and source.series in head.groups
+    ]
+    if all(series.mark.count == source.data.sizes[along(source.data)] for series in finished) or not source.is_sweep:
+        return []
+    return ["The points differ in the snapshots that they took, and each has NaN for those that it lacks."]
 
 
 def _unfinished(data: xarray.Dataset) -> list[str]:

@@ -35,16 +35,18 @@ def frames_of(selection: Selection, most: int) -> list[float]:
 
 
 def _panels(array: Snapshots, points: Sequence[Point], end: float, one_step: bool, animated: bool) -> list[Panel]:
-    """`end` is the moment that the title gives. A panel that shows another one says so."""
+    """`end` is the moment that the title gives. If any panel shows another one, each says which it shows."""
     moments, spelt = _moments(array, points), array.timeline.spelt
     if len(points) == 1 and not (one_step or animated or array.is_fixed):
         return [Panel(points[0], moments[k], spelt(moments[k])) for k in spread(len(moments), _MOMENTS)]
-    last, panels = moments[-1] if moments.size else end, []
-    for point in points:
-        own = None if animated else array.moment_of(point, last)
-        when = "" if own is None or spelt(own) == spelt(end) else spelt(own)
-        panels.append(Panel(point, last, ", ".join(filter(None, [point.label, when]))))
-    return panels
+    last = moments[-1] if moments.size else end
+    shown = [None if animated else array.moment_of(point, last) for point in points]
+    whens = ["" if own is None else spelt(own) for own in shown]
+    if set(whens) <= {"", spelt(end)}:
+        return [Panel(point, last, point.label) for point in points]
+    return [
+        Panel(point, last, ", ".join(filter(None, [point.label, t]))) for point, t in zip(points, whens, strict=True)
+    ]
 
 
 def _stacked(title: str) -> str:

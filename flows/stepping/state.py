@@ -40,7 +40,7 @@ def _series(simulation: Simulation, plan: Plan, series: SeriesSettings) -> Serie
         if dim in dims
     }
     clock = ArraySpec.whole((), "float64", (), simulation.clock.units) if simulation.clock else None
-    return SeriesPlan(frames, coordinates | once, clock, tuple(once))
+    return SeriesPlan(frames, coordinates | once, clock, tuple(once), is_timed=series.period is not None)
 
 
 @dataclass(frozen=True)
