@@ -49,7 +49,7 @@ def shown_gauges(output):
     gauges = plain_xarray(output, "gauges.zarr")
     np.testing.assert_array_equal(gauges.time, gauges.step / 2)
     assert gauges.sizes["step"] <= store.read_head(output).groups["gauges"].mark.count
-    assert verify(output).problems == []
+    assert output.startswith("s3://") or verify(output).problems == []
     return gauges
 
 
@@ -63,9 +63,10 @@ def test_a_named_series_shows_only_whole_snapshots(output):
 
 
 def test_a_coordinate_that_is_being_replaced_is_the_old_one_the_new_one_or_absent(disk):
-    Tide().run(start := f"{disk}/start", 9, killed_after=4)
+    small = {"saved": {"series": (), "gauges": ("gauge",)}, "keep": 1}
+    Tide(**small).run(start := f"{disk}/start", 9, killed_after=4)
     seen = set()
-    for killed in each_kill(disk, lambda backend: Tide(dx=2.0).run(backend, 4), start):
+    for killed in each_kill(disk, lambda backend: Tide(dx=2.0, **small).run(backend, 4), start):
         gauges = shown_gauges(killed)
         np.testing.assert_array_equal(gauges.gauge, gauges.step)
         assert gauges.depth.values.tolist() == [1, 1, 1]

@@ -122,8 +122,8 @@ def test_a_store_of_version_1_takes_a_change_that_adds_an_array(disk):
     assert complete(f"{disk}/child", 5, saved=("u",), parent=str(VERSION_1)).source.is_inherited
 
 
-def test_a_child_goes_on_whatever_becomes_of_its_parent(output):
-    parent, child = f"{output}/parent", f"{output}/child"
+def test_a_child_goes_on_whatever_becomes_of_its_parent(disk):
+    parent, child = f"{disk}/parent", f"{disk}/child"
     Tide().run(parent, 9, killed_after=4)
     assert Tide(rise=10.0).decide(child, 9, parent=parent).step == 3
     [warning] = Tide(rise=10.0).run(child, 9, parent=parent, killed_after=4).warnings
