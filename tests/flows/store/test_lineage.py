@@ -55,7 +55,7 @@ def test_the_old_jobs_checkpoint_stays_as_inherited_and_is_never_replaced_by_a_n
         flip_a_bit(f"{disk}/{checkpoint.path}/gauge/c")
     with pytest.raises(store.Damaged, match="step 0 belongs to another job"):
         Tide(rise=10.0).run(disk, 9)
-    assert gauge(disk) == [0, 1, 2, 3, 4, 14]
+    assert store.open_series_array(disk, "gauge", "gauges")[:].tolist() == [0, 1, 2, 3, 4, 14]
 
 
 def test_a_change_that_cannot_restore_leaves_the_store_to_the_old_job(disk):
