@@ -77,6 +77,10 @@ def _only(top: str, member: str, name: str, location: str, where: Where) -> _Hea
     lines = [(number, line) for number, line in enumerate(top.split("\n"), 1) if line.strip()]
     above = list(itertools.takewhile(lambda each: not _is_data(each[1]), lines))
     if not above and not member and not any(re.search(r"[,;|\s]", line.strip()) for _, line in lines):
+        if lines and lines[0][1].strip() == "0":
+            raise Where(location, lines[0][0]).error(
+                "this 0 could be a value, or what pandas writes above a column with no name. Give the column a heading."
+            )
         return _Header(",", 0, [""], 0)
     if not above:
         raise where.error(f"{location} has no row of headings. Add one that has '{member or name}' above its column.")

@@ -142,6 +142,7 @@ def test_a_column_is_read_as_people_save_it(folder, content):
         ("depth,depth\n0,1\n", "csv:1: 2 columns are headed"),
         ("x,depht\n0,1\n", "no column 'depth'. Did you mean 'depht'"),
         ("0,1\n2,3\n", "no row of headings"),
+        ("0\n1.5\n", "csv:1: this 0 could be a value"),
         ("x,depth\n", "no rows below"),
     ],
 )
