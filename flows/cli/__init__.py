@@ -68,6 +68,8 @@ def _allow_any_text(*, may_restart: bool) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     _allow_any_text(may_restart=argv is None)
     arguments = _arguments(argv)
+    if argv is None:
+        del sys.argv[1:]  # A solver that parses its own command line must not see ours.
     _show_messages()
     previous = signal.signal(signal.SIGTERM, _terminate)
     try:

@@ -1,6 +1,8 @@
 """Python among the entries of `init` and `step`."""
 
 import random
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -100,6 +102,39 @@ def test_random_numbers_are_those_of_a_seeded_script_across_a_resume(lab):
         expected += python.random(), legacy.rand(), own.normal()
     np.testing.assert_array_equal(lab.run("steps=7").drawn[-1], expected)
     assert random.getstate() == before
+
+
+def test_a_taichi_script_needs_no_change(lab):
+    code = """
+        import argparse
+        import taichi as ti
+        import taichi.math as tm
+        from taichi.types import vector
+
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--size", default=2)
+        ti.init(arch=ti.gpu)
+        x = vector(2, float).field(shape=parser.parse_args().size)
+
+        @ti.kernel
+        def push():
+            for i in x:
+                x[i] += tm.vec2(1, i)
+
+        def step():
+            import taichi.math
+
+            push()
+
+        if __name__ == "__main__":
+            ti.GUI("window")
+    """
+    lab.write(code, "step: step()\nsteps: 3\nsave: {arrays: [x]}")
+    subprocess.run([sys.executable, "-m", "ti_flows", "run", "job.yaml", "--local"], check=True)
+    assert ti_flows.open("out").x[-1].values.tolist() == [[3, 0], [3, 3]]
+    lab.write("import taichi.absent", "step: step()\nsteps: 3")
+    assert "solver.py:2" in (said := lab.refusal()) and "has no taichi.absent" in said
+    assert "taichi" not in sys.modules
 
 
 COUNTER = """
