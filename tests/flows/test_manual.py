@@ -12,7 +12,9 @@ from tests.flows.helpers import ROOT
 pytestmark = pytest.mark.xdist_group("prefect")
 
 
-@pytest.mark.parametrize("page", ["jobs", "running", "sweeps", "data", "notebooks", "prefect"])
+@pytest.mark.parametrize(
+    "page", ["solvers", "time", "changes", "jobs", "running", "sweeps", "data", "notebooks", "prefect"]
+)
 def test_the_examples_work(folder, server, page):
     shutil.copy(ROOT / "configs/heat.yaml", folder.path)
     text = (ROOT / f"docs/{page}.md").read_text()
