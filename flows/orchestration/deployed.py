@@ -102,7 +102,7 @@ def _run(given: dict[str, Any], stop: StopRequest) -> list[Result]:
         raise Skipped(f"An earlier run is still going. {error}") from None
     except store.DifferentJob as error:
         raise store.DifferentJob(
-            re.sub(r"Choose another output, or pass --overwrite.*", _WAY_OUT, str(error))
+            re.sub(r"(To go on from (its|each)|Choose another output, or pass --overwrite).*", _WAY_OUT, str(error))
         ) from None
 
 
