@@ -125,7 +125,7 @@ class Graphs:
                 elif phase == "init":  # That is step 0, a multiple of any number.
                     target.append(body)
                 else:
-                    target.dispatch(watching.is_turn, watching.DONE, watching.DUE, self._count_arg(item))
+                    target.dispatch(watching.is_turn, watching.CONTROL, watching.DUE, self._count_arg(item))
                     target.repeat_while(body, watching.DUE, 1)
 
     def _count_arg(self, item: Repeat | Every) -> Any:

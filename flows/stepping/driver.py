@@ -1,7 +1,7 @@
 """What takes a run's steps, and what it is to watch while it does."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -54,8 +54,11 @@ class Driver(Protocol):
 
     def begin(self, start: Reached) -> None: ...
 
-    def advance(self, aim: Aim) -> Reached:
-        """Take at least one step, and about `SLICE_SECONDS` of them at most."""
+    def advance(self, aim: Aim, meanwhile: Callable[[], None]) -> Reached:
+        """Take at least one step, and about `SLICE_SECONDS` of them at most.
+
+        `meanwhile` is called as soon as that cannot delay them.
+        """
 
 
 def pauses_by_itself(plan: Plan, simulation: Simulation) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from ti_flows.stepping.driver import SLICE_SECONDS, Aim, Reached, Rows, pauses_b
 from ti_flows.stepping.plan import Plan, SeriesSettings
 from ti_flows.stepping.simulation import BoundGraph, Simulation
 from ti_flows.stepping.values import number_reader
-from ti_flows.stepping.watching import COUNT, DONE, DUE, PACE, RUNNING, THRESHOLD, Watched
+from ti_flows.stepping.watching import CONTROL, COUNT, DUE, THRESHOLD, Watched
 
 import ti_runtime as ti
 from ti_runtime import tooling
@@ -40,6 +41,7 @@ class GraphSteps:
     def __init__(self, step: BoundGraph, plan: Plan, simulation: Simulation) -> None:
         self._bound, self._simulation = step, simulation
         self._pauses = pauses_by_itself(plan, simulation)
+        self._launch_is_quick = tooling.arch_and_seed()[0] == ti.cuda and not step.takes_step
         self._args: dict[str, Any] = {}
         self._clock = simulation.clock and self._watched(simulation.clock.name)
         self._flag = self._watched(simulation.flag) if simulation.flag else None
@@ -55,8 +57,8 @@ class GraphSteps:
         }
         self._most = min([LARGEST_COUNT, *map(self._allocate_rows, self.gathered)])
         self.graph = self._compiled()
-        for arg, shape in ((DONE, ()), (DUE, ()), (RUNNING, ()), (PACE, (3,))):
-            self._args[arg.name] = ti.ndarray(arg.dtype, shape) if arg.name in self.graph.args else None
+        self._control = self._args[CONTROL.name] = ti.ndarray(CONTROL.dtype, watching.IS_STALLED + 1)
+        self._args[DUE.name] = ti.ndarray(DUE.dtype, ())
         self._step, self._size = 0, 1
         self._recent_steps = self._recent_seconds = 0.0
         self._running: Any = None
@@ -90,10 +92,10 @@ class GraphSteps:
     def _builder(self, columns: list[tuple[Watched, str, int]], patience: int) -> Any:
         step = ti.graph.GraphBuilder()
         tooling.append(step.seq(), self._bound.graph.builder)
-        if columns or self._clock or self._flag or DONE.name in tooling.arguments(step):
-            step.dispatch(watching.count_step, DONE)
         for column, name, every in sorted(columns, key=lambda entry: entry[0].is_tiny):
             column.add_gathering(step, name, every)
+        if self._clock or self._flag or CONTROL.name in tooling.arguments(step):
+            step.dispatch(watching.count_step, CONTROL)
         if self._clock:
             self._clock.add_clock_test(step, patience)
         if self._flag:
@@ -102,7 +104,7 @@ class GraphSteps:
             return looped(step)
         whole = ti.graph.GraphBuilder()
         tooling.append(body := whole.create_sequential(), step)
-        tooling.repeat_long_while(whole, body, RUNNING, ti.graph.Arg(ti.graph.ArgKind.SCALAR, COUNT, ti.i32))
+        tooling.repeat_long_while(whole, body, CONTROL, ti.graph.Arg(ti.graph.ArgKind.SCALAR, COUNT, ti.i32))
         return whole
 
     def args(self, step: int, count: int, aim: Aim) -> dict[str, Any]:
@@ -112,24 +114,26 @@ class GraphSteps:
 
     def begin(self, start: Reached) -> None:
         self._step = start.step
-        if self._args[DONE.name] is not None:
-            self._args[DONE.name][None] = start.step
-        if self._clock:
-            self._args[PACE.name].from_numpy(np.array([start.time, start.step, 0], float))
+        highest = np.float64(start.time or 0).view(np.int64)
+        self._control.from_numpy(np.array([1, start.step, highest, start.step, 0], np.int64))
 
-    def advance(self, aim: Aim) -> Reached:
+    def advance(self, aim: Aim, meanwhile: Callable[[], None]) -> Reached:
         first, began = self._step, time.perf_counter()
         count = min(self._size, aim.step - first, self._most)
+        if not (self._launch_is_quick and self._size > 1):
+            meanwhile()
         if self._pauses:
-            self._args[RUNNING.name].fill(1)
+            self._control[watching.RUNNING] = 1
         # Once the device has paused, further launches do nothing.
         for step in range(first + 1, first + count + 1) if self._bound.takes_step else [first + 1]:
             self.graph.run(self.args(step, 1 if self._bound.takes_step else count, aim))
         previous, self._running = self._running, tooling.marker()
+        meanwhile()
         # Steps that are slow, or of unknown cost, are not queued up: that would only delay a stop.
         (previous if self._size > 1 else self._running).wait()
-        self._step = self._args[DONE.name][None] if self._pauses else first + count
-        reached = self._reached(first)
+        control = self._control.to_numpy() if self._pauses or self._clock else None
+        self._step = first + count if control is None else int(control[watching.DONE])
+        reached = self._reached(first, is_stalled=control is not None and bool(control[watching.IS_STALLED]))
         self._adjust_size(self._step - first, time.perf_counter() - began)
         return reached
 
@@ -139,12 +143,11 @@ class GraphSteps:
         fitting = int(SLICE_SECONDS * self._recent_steps / max(self._recent_seconds, 1e-9))
         self._size = max(min(fitting, max(self._size, 2 * count)), 1)
 
-    def _reached(self, first: int) -> Reached:
+    def _reached(self, first: int, *, is_stalled: bool) -> Reached:
         simulation = self._simulation
         rows = {name: found for name in self.gathered if (found := self._rows(name, first))}
         clock = number_reader(simulation, simulation.clock.name)() if simulation.clock else None
         flag = bool(simulation.flag and number_reader(simulation, simulation.flag)())
-        is_stalled = bool(self._clock and self._args[PACE.name][watching.STALLED_AT])
         return Reached(self._step, clock, flag, is_stalled, rows)
 
     def _rows(self, series: str, first: int) -> Rows | None:

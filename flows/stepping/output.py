@@ -95,6 +95,7 @@ class BackgroundWriter:
         self._backlog = max(2 * len(self._saved), BACKLOG_ARRAYS)
         self._stored_once = set(store.constants)
         self._queue: queue.SimpleQueue[_Piece | _Gathered | _Capture | None] = queue.SimpleQueue()
+        self._held: list[_Piece | _Gathered | _Capture] = []
         self._room = threading.Condition()
         self._bytes_held = self._arrays_held = 0
         self._draft: CheckpointDraft | None = None
@@ -132,8 +133,8 @@ class BackgroundWriter:
         for found, its_names in arrays.values():
             self._reserve(size := self._specs[its_names[0]].nbytes)
             values = found if isinstance(found, np.ndarray) else tooling.start_download(found)
-            self._queue.put(_Piece(capture, its_names, size, values))
-        self._queue.put(capture)
+            self._held.append(_Piece(capture, its_names, size, values))
+        self._held.append(capture)
 
     def _aliases(self) -> dict[str, tuple[str, ArraySpec]]:
         """For each name that the job follows, the array of the checkpoint to which it leads now."""
@@ -147,7 +148,13 @@ class BackgroundWriter:
     def add_rows(self, series: str, rows: Rows) -> None:
         gathered = _Gathered(series, rows)
         self._reserve(gathered.nbytes, weight=self._backlog // 4)
-        self._queue.put(gathered)
+        self._held.append(gathered)
+
+    def hand_over(self) -> None:
+        """Let the thread start on what has been captured. Until then it cannot keep the interpreter from the steps."""
+        for item in self._held:
+            self._queue.put(item)
+        self._held.clear()
 
     def check(self) -> None:
         if self._failure:
@@ -155,6 +162,7 @@ class BackgroundWriter:
 
     def drain(self) -> None:
         """Return when all that was captured has been handed to the store, or has failed."""
+        self.hand_over()
         self._queue.put(None)
         self._thread.join()
 
@@ -163,6 +171,7 @@ class BackgroundWriter:
         with self._room:
             # An array larger than the whole budget goes through alone.
             while self._arrays_held and (self._bytes_held + size > self._budget or self._arrays_held >= self._backlog):
+                self.hand_over()
                 self._room.wait()
             self._bytes_held += size
             self._arrays_held += weight

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,8 @@ class PythonSteps:
         self._step = self._advanced_at = start.step
         self._highest = start.time or 0.0
 
-    def advance(self, aim: Aim) -> Reached:
+    def advance(self, aim: Aim, meanwhile: Callable[[], None]) -> Reached:
+        meanwhile()
         action, look_every, gathered, now = self._action, self._look_every, self.gathered, time.perf_counter
         deadline, next_stop, step = now() + SLICE_SECONDS, aim.next_stop, self._step
         taken: defaultdict[str, list[tuple[Any, ...]]] = defaultdict(list)

@@ -20,7 +20,7 @@ from ti_flows.stepping.simulation import Action, BoundGraph, Simulation
 from ti_flows.stepping.state import Layouts
 from ti_flows.stepping.timetable import Timetable, next_multiple
 from ti_flows.stepping.values import number_reader, on_host
-from ti_flows.stepping.watching import DONE
+from ti_flows.stepping.watching import CONTROL
 from ti_flows.store import UNLIMITED
 from ti_flows.store.backends.protocol import Backend
 from ti_flows.store.errors import Damaged, StoreError
@@ -57,7 +57,7 @@ def _driver(step: Action, plan: Plan, simulation: Simulation) -> Driver:
     if not isinstance(step, BoundGraph):
         return PythonSteps(step, plan, simulation)
     # A step that has an `every` needs the step loop's kernels whatever else it does.
-    may_compile = simulation.may_compile or DONE.name in tooling.arguments(step.graph.builder)
+    may_compile = simulation.may_compile or CONTROL.name in tooling.arguments(step.graph.builder)
     is_watched = simulation.clock or simulation.flag
     return (GraphSteps if may_compile or not is_watched else PythonSteps)(step, plan, simulation)
 
@@ -68,9 +68,12 @@ def prepare(plan: Plan, simulation: Simulation) -> str:
         tooling.prepare(simulation.init.graph.once(), simulation.init.args_at(0, 1.0))
     if not isinstance(simulation.step, BoundGraph):
         return ""
-    if not isinstance(driver := _driver(simulation.step, plan, simulation), GraphSteps):
-        return str(simulation.step.graph.once().explain(simulation.step.args_at(1, 1.0)))
-    return str(driver.graph.explain(driver.args(1, 1, Aim(1, 1.0, 1.0))))
+    if isinstance(driver := _driver(simulation.step, plan, simulation), GraphSteps):
+        graph, args = driver.graph, driver.args(1, 1, Aim(1, 1.0, 1.0))
+    else:
+        graph, args = simulation.step.graph.once(), simulation.step.args_at(1, 1.0)
+    tooling.prepare(graph, args)
+    return str(graph.explain(args))
 
 
 class Runner:
@@ -261,7 +264,7 @@ class Runner:
             output.check()
             pause, stop = timetable.next_step(at.step, driver.gathered), timetable.next_time(at.time)
             pause = min(pause, next_multiple(at.step, checkpoint_every)) if checkpoint_every else pause
-            self._at = driver.advance(Aim(pause, stop, timetable.threshold(stop)))
+            self._at = driver.advance(Aim(pause, stop, timetable.threshold(stop)), output.hand_over)
             for name, rows in self._at.rows.items():
                 output.add_rows(name, rows)
                 timetable.last_steps[name] = int(rows.steps[-1])

@@ -18,13 +18,12 @@ Arg, ArgKind = ti.graph.Arg, ti.graph.ArgKind
 PRIVATE = "__"
 """Begins the name of each argument that the step loop supplies, and of none of a job's."""
 COUNT = "__steps__"
-DONE = Arg(ArgKind.NDARRAY, "__done__", ti.i64, ndim=0)
 DUE = Arg(ArgKind.NDARRAY, "__due__", ti.i32, ndim=0)
-RUNNING = Arg(ArgKind.NDARRAY, "__running__", ti.i32, ndim=0)
-PACE = Arg(ArgKind.NDARRAY, "__pace__", ti.f64, ndim=1)
 THRESHOLD = Arg(ArgKind.SCALAR, "__threshold__", ti.f64)
-HIGHEST, ADVANCED_AT, STALLED_AT = range(3)
-"""What `PACE` holds: the clock's highest value, the step that gave it, and the step at which it was given up on."""
+CONTROL = Arg(ArgKind.NDARRAY, "__control__", ti.i64, ndim=1)
+"""One array for all of the following, since each further pointer takes registers from the step's last task."""
+RUNNING, DONE, HIGHEST, ADVANCED_AT, IS_STALLED = range(5)
+"""The loop's flag, the steps so far, the bits of the clock's highest value, the step that gave it, and its verdict."""
 
 _MOST_IN_SERIES = 8  # numbers that one thread copies sooner than another task could be launched
 _Array = ti.types.ndarray()
@@ -32,14 +31,14 @@ _Fixed = ti.template()
 
 
 @ti.kernel
-def count_step(done: _Array) -> None:
-    done[None] += 1
+def count_step(control: _Array) -> None:
+    control[DONE] += 1
 
 
 @ti.kernel
-def is_turn(done: _Array, due: _Array, every: ti.i32) -> None:
+def is_turn(control: _Array, due: _Array, every: ti.i32) -> None:
     """This is in the fingerprint of each job that has an `every`, so a change here strands their stores."""
-    due[None] = (done[None] + 1) % every == 0
+    due[None] = (control[DONE] + 1) % every == 0
 
 
 @dataclass(frozen=True)
@@ -68,24 +67,24 @@ class Watched:
 
     def add_clock_test(self, target: Any, patience: int) -> None:
         test = self.kernels.test_clock
-        target.dispatch(test, self.source, self.first or None, DONE, PACE, RUNNING, THRESHOLD, patience)
+        target.dispatch(test, self.source, self.first or None, CONTROL, THRESHOLD, patience)
 
     def add_flag_test(self, target: Any) -> None:
-        target.dispatch(self.kernels.test_flag, self.source, self.first or None, RUNNING)
+        target.dispatch(self.kernels.test_flag, self.source, self.first or None, CONTROL)
 
     @property
     def is_tiny(self) -> bool:
         return math.prod(self.shape) <= _MOST_IN_SERIES
 
     def add_gathering(self, target: Any, name: str, every: int) -> None:
-        """Snapshot k goes, flattened, into row k of the array `name`, modulo its length."""
+        """Snapshot k goes, flattened, into row k of the array `name`, modulo its length. It precedes the count."""
         rows = Arg(ArgKind.NDARRAY, name, self.element, ndim=2)
         if self.is_tiny:
             axes = (range(first, first + size) for first, size in zip(self.first, self.shape, strict=True))
             indices = tuple(index or None for index in itertools.product(*axes))
-            target.dispatch(self.kernels.gather_few, self.source, indices, rows, DONE, every)
+            target.dispatch(self.kernels.gather_few, self.source, indices, rows, CONTROL, every)
         else:
-            target.dispatch(self.kernels.gather_many, self.source, self.first, self.shape, rows, DONE, every)
+            target.dispatch(self.kernels.gather_many, self.source, self.first, self.shape, rows, CONTROL, every)
 
 
 @functools.cache
@@ -93,37 +92,37 @@ def _kernels(is_field: bool) -> SimpleNamespace:
     Source = _Fixed if is_field else _Array
 
     @ti.kernel
-    def test_clock(
-        clock: Source, at: _Fixed, done: _Array, pace: _Array, running: _Array, threshold: ti.f64, patience: _Fixed
-    ) -> None:
-        now, step = ti.f64(clock[at]), ti.f64(done[None])
-        if now > pace[HIGHEST]:
-            pace[HIGHEST] = now
-            pace[ADVANCED_AT] = step
-        elif step - pace[ADVANCED_AT] >= patience and pace[STALLED_AT] == 0:
-            pace[STALLED_AT] = step
-            running[None] = 0
+    def test_clock(clock: Source, at: _Fixed, control: _Array, threshold: ti.f64, patience: _Fixed) -> None:
+        now, step = ti.f64(clock[at]), control[DONE]
+        if now > ti.bit_cast(control[HIGHEST], ti.f64):
+            control[HIGHEST] = ti.bit_cast(now, ti.i64)
+            control[ADVANCED_AT] = step
+        elif step - control[ADVANCED_AT] >= patience:
+            control[IS_STALLED] = 1
+            control[RUNNING] = 0
         if not now < threshold:
-            running[None] = 0
+            control[RUNNING] = 0
 
     @ti.kernel
-    def test_flag(flag: Source, at: _Fixed, running: _Array) -> None:
+    def test_flag(flag: Source, at: _Fixed, control: _Array) -> None:
         if flag[at] != 0:
-            running[None] = 0
+            control[RUNNING] = 0
 
     @ti.kernel
-    def gather_few(source: Source, indices: _Fixed, rows: _Array, done: _Array, every: _Fixed) -> None:
-        if done[None] % every == 0:
+    def gather_few(source: Source, indices: _Fixed, rows: _Array, control: _Array, every: _Fixed) -> None:
+        step = control[DONE] + 1
+        if step % every == 0:
             for k in ti.static(range(len(indices))):
-                rows[ti.i32(done[None] // every % rows.shape[0]), k] = source[indices[k]]
+                rows[ti.i32(step // every % rows.shape[0]), k] = source[indices[k]]
 
     @ti.kernel
-    def gather_many(source: Source, first: _Fixed, shape: _Fixed, rows: _Array, done: _Array, every: _Fixed) -> None:
+    def gather_many(source: Source, first: _Fixed, shape: _Fixed, rows: _Array, control: _Array, every: _Fixed) -> None:
         for index in ti.grouped(source):
-            if done[None] % every == 0:
+            step = control[DONE] + 1
+            if step % every == 0:
                 k = 0
                 for axis in ti.static(range(len(shape))):
                     k = k * shape[axis] + index[axis] - first[axis]
-                rows[ti.i32(done[None] // every % rows.shape[0]), k] = source[index]
+                rows[ti.i32(step // every % rows.shape[0]), k] = source[index]
 
     return SimpleNamespace(test_clock=test_clock, test_flag=test_flag, gather_few=gather_few, gather_many=gather_many)

@@ -166,8 +166,8 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(disk):
 def test_a_lost_device_is_a_clear_error_and_its_state_is_not_checkpointed(disk, monkeypatch):
     advance = GraphSteps.advance
 
-    def advance_until_lost(steps, aim):
-        if (reached := advance(steps, aim)).step > 5:
+    def advance_until_lost(*args):
+        if (reached := advance(*args)).step > 5:
             raise RuntimeError("CUDA_ERROR_LAUNCH_FAILED")
         return reached
 
