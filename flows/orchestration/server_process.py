@@ -54,15 +54,20 @@ def _with_retries(app: Any) -> Any:
     """The server answers 503 when two SQLite transactions collide, and has then rolled the loser back.
 
     The UI would show that as an error, and Prefect's client would sleep 2 s before it tried again.
+    Requests that have lost take turns, or on a busy machine they would keep colliding with each other.
     """
+    turn = asyncio.Lock()
 
     async def wrapped(scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] != "http":
             await app(scope, receive, send)
             return
-        exchange, deadline = _Exchange(receive, send), time.monotonic() + RETRY_SECONDS
-        while not await exchange.is_answered_by(app, scope, is_last=time.monotonic() > deadline):
-            await asyncio.sleep(random.uniform(0.02, 0.3))
+        if await (exchange := _Exchange(receive, send)).is_answered_by(app, scope, is_last=False):
+            return
+        async with turn:
+            deadline = time.monotonic() + RETRY_SECONDS
+            while not await exchange.is_answered_by(app, scope, is_last=time.monotonic() > deadline):
+                await asyncio.sleep(random.uniform(0.02, 0.3))
 
     return wrapped
 
