@@ -24,8 +24,7 @@ import ti_flows
 from ti_flows import stages
 
 import ti_runtime as ti
-from scripts.benchmark.output import report
-from ti_runtime import tooling
+from scripts.benchmark.output import report, run_parts
 
 CONFIGS = resources.files("ti_flows.configs")
 
@@ -107,18 +106,9 @@ def watched(options: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (python, watched)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART")
-    parser.add_argument("--arch", choices=["cpu", "cuda"], default="cuda")
     parser.add_argument("--seconds", type=float, default=2, help="about how long each run is")
-    options = parser.parse_args()
-    if unknown := set(options.parts) - set(parts):
-        parser.error(f"no such part: {', '.join(unknown)}")
-    ti.init(arch=getattr(ti, options.arch), enable_fallback=False)
-    print(tooling.device_name())
-    met = [parts[name](options) for name in options.parts or parts]
-    return 0 if all(met) else 1
+    return run_parts(parser, python, watched)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 
 import numpy as np
 from ti_flows import stepping, store
@@ -148,21 +149,26 @@ def growth(options: argparse.Namespace) -> bool:
     return report(f"snapshot 10 takes {first:.2f} ms and snapshot 10,000 {last:.2f} ms; ratio", last / first, 2, "x")
 
 
-def main() -> int:
-    parts = {part.__name__: part for part in (loop, snapshots, growth)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def run_parts(parser: argparse.ArgumentParser, *parts: Callable[[argparse.Namespace], bool]) -> int:
+    """Runs those that the command line names, or all. Gives the exit code."""
+    named = {part.__name__: part for part in parts}
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--arch", choices=["cpu", "cuda"], default="cuda")
-    parser.add_argument("--mib", type=int, default=256, help="size of a snapshot")
-    parser.add_argument("--snapshots", type=int, default=20, help="seconds of compute")
-    parser.add_argument("--folder", help="where the temporary stores go")
     options = parser.parse_args()
-    if unknown := set(options.parts) - set(parts):
+    if unknown := set(options.parts) - set(named):
         parser.error(f"no such part: {', '.join(unknown)}")
     ti.init(arch=getattr(ti, options.arch), enable_fallback=False)
     print(tooling.device_name())
-    met = [parts[name](options) for name in options.parts or parts]
+    met = [named[name](options) for name in options.parts or named]
     return 0 if all(met) else 1
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--mib", type=int, default=256, help="size of a snapshot")
+    parser.add_argument("--snapshots", type=int, default=20, help="seconds of compute")
+    parser.add_argument("--folder", help="where the temporary stores go")
+    return run_parts(parser, loop, snapshots, growth)
 
 
 if __name__ == "__main__":
