@@ -1,7 +1,6 @@
 """Running the code that a job's `kernels` names, in a new program on the job's device."""
 
 import ast
-import functools
 import importlib.util
 import inspect
 import logging
@@ -87,7 +86,7 @@ class Kernels:
         """It follows the path anew at each call, and raises `NoSuchPath`."""
         if self.is_saved and path in self.module.fields:
             return lambda: self.module.fields[path]
-        return functools.partial(ObjectPath.parse(path).get, self._roots(path))
+        return ObjectPath.parse(path).getter(self._roots(path))
 
     def follower(self, path: str) -> stepping.Action:
         get = self.getter(path)

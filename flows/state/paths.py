@@ -1,8 +1,10 @@
 """Paths into the user's objects, such as `model.levels[1].u`. They are parsed, and never run."""
 
 import ast
+import functools
 import inspect
-from collections.abc import Mapping, Sized
+import operator
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +42,21 @@ class Path:
 
     def get(self, roots: Mapping[str, object]) -> Any:
         return self._follow(roots, self.steps)
+
+    def getter(self, roots: Mapping[str, object]) -> Callable[[], Any]:
+        """As `get`, and quick enough to be called in every step."""
+        if not self.steps or not all(is_attribute for is_attribute, _ in self.steps):
+            return functools.partial(self.get, roots)
+        root, follow = self.root, operator.attrgetter(".".join(name for _, name in self.steps))
+
+        def get() -> Any:
+            try:
+                return follow(roots[root])
+            except (AttributeError, KeyError):
+                pass
+            return self.get(roots)  # This says what is missing.
+
+        return get
 
     def set(self, roots: Any, value: object) -> None:
         """Replaces what the path names, which must exist. A lone name is replaced in `roots`."""
