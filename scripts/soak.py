@@ -1,6 +1,6 @@
 """Kill runs with SIGKILL at random moments, and check what each kill leaves.
 
-    python -m scripts.soak [--disk 200] [--s3 50] [--arch cpu] [--seed 0]
+    python -m scripts.soak [--disk 200] [--s3 50] [--arch cpu] [--seed 0] [--job stir basin plate]
 
 After each kill, plain xarray must open the store and show only frames of an uninterrupted run, `verify` must pass and
 the newest checkpoint must be no older than before. Each run that reaches its end must match bit for bit.
@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,9 +19,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray
-from ti_flows import store
+from ti_flows import configs, store
 from ti_flows.store.reading.verification import verify
 
 from scripts.s3_server import BUCKET, aws_environment, s3_server
@@ -51,7 +51,7 @@ def tick(clock: ti.types.ndarray(dtype=ti.i32, ndim=1)):
         clock[i] += i + 1
 """
 JOB = """
-name: soak
+name: stir
 kernels: kernels.py
 seed: 11
 arrays:
@@ -69,13 +69,17 @@ steps: 605
 save: {every: 10, arrays: [u, clock]}
 checkpoint: {every: 25}
 """
-ARRAYS = ("u", "scratch", "weight", "clock")
+EXAMPLES = {
+    "basin": ["until.time=30000", "until.flag=null", "save.0.every.time=700", "checkpoint.every=301"],
+    "plate": ["steps=3005", "save=[{every: {time: 20}, arrays: [temperature]}]", "checkpoint.every=101"],
+}
+"""Overrides that make each example long enough to be killed several times."""
 KILLS_PER_RUN = 5
 SHARE_KILLED_WHILE_STARTING = 0.1
 
 
-def plain_xarray(output: str) -> xarray.Dataset:
-    where: Any = f"{output}/series.zarr"
+def plain_xarray(output: str, series: str) -> xarray.Dataset:
+    where: Any = f"{output}/{series}.zarr"
     if output.startswith("s3://"):
         from obstore.store import S3Store
         from zarr.storage import ObjectStore
@@ -85,8 +89,8 @@ def plain_xarray(output: str) -> xarray.Dataset:
 
 
 class Soak:
-    def __init__(self, job: Path, arch: str, base: str, chance: random.Random) -> None:
-        self._command = [sys.executable, "-m", "ti_flows", "run", "--local", str(job), f"arch={arch}"]
+    def __init__(self, job: Path, overrides: list[str], base: str, chance: random.Random) -> None:
+        self._command = [sys.executable, "-m", "ti_flows", "run", "--local", str(job), *overrides]
         self._base, self._chance, self._log = base, chance, job.with_name("log")
         self._reference = f"{base}/reference"
         self.kills = self.kills_before_any_store = self.runs = 0
@@ -95,10 +99,10 @@ class Soak:
             self._await_claim(process, self._reference, 0)
             self._starting_seconds = time.monotonic() - began
             self._expect_success(process)
-        self._working_seconds = store.read_head(self._reference).attempt.timings["run"]
-        self._series = plain_xarray(self._reference)
-        assert self._series.step.values.tolist() == [*range(0, 605, 10), 605]
-        np.testing.assert_array_equal(self._series.clock, np.outer(self._series.step, [1, 2, 3]))
+        self._head = store.read_head(self._reference)
+        self._working_seconds = self._head.attempt.timings["run"]
+        self._series = {name: plain_xarray(self._reference, name) for name in self._head.groups}
+        assert all(each.sizes["step"] > KILLS_PER_RUN for each in self._series.values())
 
     @contextlib.contextmanager
     def _launch(self, output: str) -> Any:
@@ -129,11 +133,31 @@ class Soak:
                 self._expect_success(process)
 
     def _check(self, output: str, head: store.Head) -> None:
-        shown = plain_xarray(output)
-        assert shown.sizes["step"] == head.series.count, output
-        for name in ("step", "u", "clock"):
-            assert shown[name].values.tobytes() == self._series[name].values[: head.series.count].tobytes(), output
+        for name, whole in self._series.items():
+            count = head.groups[name].mark.count
+            if name != store.MAIN and not count:  # Its folder may not be there yet.
+                continue
+            shown = plain_xarray(output, name)
+            # A named series is published just after the head.
+            may_lag = name != store.MAIN and not head.finished
+            assert shown.sizes["step"] <= count if may_lag else shown.sizes["step"] == count, (output, name)
+            expected = whole.isel(step=slice(shown.sizes["step"]))
+            assert not shown.sizes["step"] or set(shown.variables) == set(expected.variables), (output, name)
+            for array in shown.variables:
+                assert shown[array].values.tobytes() == expected[array].values.tobytes(), (output, name, array)
         assert verify(output).problems == [], output
+
+    @staticmethod
+    def _final_state(head: store.Head) -> object:
+        """`verify` has checked these hashes against the files."""
+        last, counts = head.checkpoints[-1], {name: series.mark.count for name, series in head.groups.items()}
+        return (
+            counts,
+            last.step,
+            last.time,
+            last.random_state,
+            {each.path.split("/")[-1]: each.hash for each in last.stored},
+        )
 
     def one_run(self, most_kills: int) -> None:
         output, head = f"{self._base}/run-{self.runs}", None
@@ -149,44 +173,45 @@ class Soak:
             self.kills_before_any_store += head is None
         with self._launch(output) as process:
             self._expect_success(process)
-        self._check(output, store.read_head(output))
-        assert store.read_head(output).series.count == self._series.sizes["step"], output
-        for name in ARRAYS:
-            final, expected = (store.open_input(place, name).read() for place in (output, self._reference))
-            assert final.tobytes() == expected.tobytes(), (output, name)
+        self._check(output, head := store.read_head(output))
+        assert self._final_state(head) == self._final_state(self._head), output
         self.runs += 1
 
 
 def soak(label: str, kills: int, job: Path, arch: str, base: str, seed: int) -> None:
-    trial = Soak(job, arch, base, random.Random(seed))
+    overrides = [f"arch={arch}", *EXAMPLES.get(job.stem, ())]
+    trial = Soak(job, overrides, f"{base}/{job.stem}", random.Random(seed))
     while trial.kills < kills:
         trial.one_run(kills)
     print(
-        f"{label}: {trial.kills} kills ({trial.kills_before_any_store} before the first commit) left only right data, "
-        f"and all {trial.runs} runs ended bit-identical.",
+        f"{job.stem} on {label}: {trial.kills} kills ({trial.kills_before_any_store} before the first commit) "
+        f"left only right data, and all {trial.runs} runs ended bit-identical.",
         flush=True,
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--disk", type=int, default=200, help="kills of runs that write to a folder")
-    parser.add_argument("--s3", type=int, default=50, help="kills of runs that write to a moto server on loopback")
+    parser.add_argument("--disk", type=int, default=200, help="kills of each job's runs in a folder")
+    parser.add_argument("--s3", type=int, default=50, help="kills of each job's runs on a moto server on loopback")
     parser.add_argument("--arch", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--job", nargs="+", choices=["stir", *EXAMPLES], default=["stir", *EXAMPLES])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        job = Path(folder, "soak.yaml")
-        job.write_text(JOB)
-        job.with_name("kernels.py").write_text(KERNELS)
-        if options.disk:
-            soak("disk", options.disk, job, options.arch, folder, options.seed)
+        shutil.copytree(Path(configs.__file__).parent, folder, dirs_exist_ok=True)
+        Path(folder, "stir.yaml").write_text(JOB)
+        Path(folder, "kernels.py").write_text(KERNELS)
+        jobs = [Path(folder, f"{name}.yaml") for name in options.job]
+        for job in jobs if options.disk else ():
+            soak("disk", options.disk, job, options.arch, f"{folder}/runs", options.seed)
         if options.s3:
             with s3_server() as endpoint:
                 for name in [name for name in os.environ if name.startswith("AWS_")]:
                     del os.environ[name]
                 os.environ.update(aws_environment(endpoint))
-                soak("S3", options.s3, job, options.arch, f"s3://{BUCKET}/soak", options.seed)
+                for job in jobs:
+                    soak("S3", options.s3, job, options.arch, f"s3://{BUCKET}/soak", options.seed)
 
 
 if __name__ == "__main__":

@@ -117,7 +117,7 @@ def check_output(checked: Checked, options: stages.Options) -> Checked:
     for point in checked.runs():
         if point.output in listed and (head := _finished(point, options)):
             result = Result(point.title, point.output, "unchanged", head.step, head.step, warnings=head.warnings)
-            finished[point.output] = result
+            finished[point.output] = replace(result, time=head.time, time_units=head.time_units, ended_by=head.reason)
     return replace(checked, finished=finished)
 
 

@@ -133,7 +133,7 @@ def clock(job: Job, shapes: Mapping[str, Layout], stop_precision: float) -> step
     dtype = shapes[job.clock][1]
     precision = max(stop_precision, float(np.finfo(dtype).eps) if dtype.kind == "f" else 0.0)
     period = math.lcm(*(count_of(job, item) for item in entries(job.step) if isinstance(item, Every)))
-    return stepping.Clock(job.clock, clock_units(job), precision, period)
+    return stepping.Clock(job.clock, clock_units(job), precision, period, is_whole=dtype.kind != "f")
 
 
 def clock_units(job: Job) -> str | None:

@@ -120,7 +120,7 @@ def identity(job: Job) -> store.Identity:
 
 def dry_run(job: Job, options: Options) -> store.Decision:
     """What a run would do to the job's output. Raises the refusal that it would meet."""
-    return store.dry_run(
+    decision = store.dry_run(
         job.output,
         identity(job),
         job.steps,
@@ -131,6 +131,12 @@ def dry_run(job: Job, options: Options) -> store.Decision:
         accept_changes=options.accept_changes,
         parent=job.continue_from,
     )
+    with live.session(job, here=False) as session:
+        shapes = session.shapes(job)
+    clock = followed.clock(job, shapes, 0.0)
+    plans = {each.name: stepping.series_plan(each, shapes, clock, {}) for each in series.settings(job)}
+    store.check_series(job.output, decision, plans)
+    return decision
 
 
 def compile(built: Built) -> Compiled:

@@ -11,8 +11,9 @@ from ti_flows.stepping.plan import (
     SeriesSettings,
     Stopped,
 )
-from ti_flows.stepping.runner import prepare
+from ti_flows.stepping.preparing import prepare
 from ti_flows.stepping.simulation import Action, BoundGraph, Clock, Followed, Graph, Simulation
+from ti_flows.stepping.state import series_plan
 from ti_flows.stepping.supervisor import run
 
 __all__ = [
@@ -33,4 +34,5 @@ __all__ = [
     "Stopped",
     "prepare",
     "run",
+    "series_plan",
 ]

@@ -45,6 +45,8 @@ class Reached:
     """Whether the clock has stopped advancing."""
     rows: Mapping[str, Rows] = field(default_factory=dict)
     """By series, the snapshots that were gathered on the way."""
+    error: BaseException | None = None
+    """What the next step raised. Only `step` and `rows` are known then."""
 
 
 class Driver(Protocol):

@@ -30,8 +30,9 @@ def check_clock(clock: Clock | None, first: Reached, at: Reached, *, is_end: boo
         raise RunFailed(f"the clock `{clock.name}` is {at.time}")
     has_never_advanced = is_end and first.step == 0 and at.step >= clock.period and at.time <= first.time
     if at.is_stalled or has_never_advanced:
+        now = f"{at.time:.12g} {clock.units or ''}".strip()
         raise RunFailed(
-            f"the clock `{clock.name}` has stopped advancing, at {f'{at.time:.9g} {clock.units or str()}'.strip()}. "
+            f"the clock `{clock.name}` has stopped advancing, at {now}. "
             "Look for a time step that is zero, or too small for the clock's type to add"
         )
 
@@ -42,7 +43,7 @@ def what_is_kept(head: Head) -> str:
     return f"The checkpoint at step {head.checkpoints[-1].step} is kept, and running again resumes from it."
 
 
-def _users_traceback(error: BaseException) -> str:
+def users_traceback(error: BaseException) -> str:
     """Without this package's frames. It is empty if there are no others."""
     report = traceback.TracebackException.from_exception(error)
     is_own = [any(map(Path(frame.filename).is_relative_to, _OWN_FOLDERS)) for frame in report.stack]
@@ -63,7 +64,7 @@ def explained(error: BaseException, step: int, head: Head, plan: Plan, *, runs_p
         return StoreUnavailable(f"{error} Nothing committed is lost. {what_is_kept(head)}")
     if isinstance(error, StoreError) or not isinstance(error, Exception | SystemExit):
         return error
-    if runs_python and not isinstance(error, RunFailed) and (text := _users_traceback(error)):
+    if runs_python and not isinstance(error, RunFailed) and (text := users_traceback(error)):
         mended = " After mending the code, pass --accept-changes." if head.checkpoints else ""
         return RunFailed(f"The job's Python failed.\n{text}{what_is_kept(head)}{mended}")
     cause = str(error).rstrip(".") or type(error).__name__

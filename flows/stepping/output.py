@@ -42,6 +42,7 @@ class _Capture:
     series: Collection[str] = ()
     """Those that get a snapshot."""
     is_checkpoint: bool = False
+    highest_time: float | None = None
     random_state: int = 0
     capped: Mapping[str, int] = field(default_factory=dict)
     python: PythonState | None = None
@@ -99,7 +100,7 @@ class BackgroundWriter:
         self._room = threading.Condition()
         self._bytes_held = self._arrays_held = 0
         self._draft: CheckpointDraft | None = None
-        self._failure: BaseException | None = None
+        self.failure: BaseException | None = None
         self._departures = tooling.JOBS.departures
         self._thread = threading.Thread(target=self._work, name="ti-flows-output", daemon=True)
         self._thread.start()
@@ -110,9 +111,16 @@ class BackgroundWriter:
         size = sum(spec.nbytes for spec in self._layouts.contents.arrays.values())
         return self._longest_checkpoint or size / SLOW_DISK_BYTES_A_SECOND
 
-    def capture(self, at: Reached, capped: Mapping[str, int], series: Collection[str], checkpoint: bool) -> None:
+    def capture(
+        self,
+        at: Reached,
+        capped: Mapping[str, int],
+        series: Collection[str],
+        checkpoint: bool,
+        highest_time: float | None,
+    ) -> None:
         """Start copying the arrays as they are at this point of the stream."""
-        simulation, capture = self._simulation, _Capture(at.step, at.time, series)
+        simulation, capture = self._simulation, _Capture(at.step, at.time, series, checkpoint, highest_time)
         names = [name for each in series for name in self._layouts.series[each].frames]
         if checkpoint:
             # Every saved array is looked at, so that a checkpoint with a NaN in one is never committed.
@@ -120,9 +128,7 @@ class BackgroundWriter:
             self._stored_once |= set(self._layouts.contents.constant)
             python = simulation.python.capture(self._warn) if simulation.python else None
             state = tooling.random_state()
-            capture = replace(
-                capture, is_checkpoint=True, random_state=state, capped=capped, python=python, aliases=self._aliases()
-            )
+            capture = replace(capture, random_state=state, capped=capped, python=python, aliases=self._aliases())
         if tooling.JOBS.departures != self._departures:  # Its last kernels may have run in the caller's program.
             raise RunFailed("The run was abandoned.")
         arrays: dict[object, tuple[Any, list[str]]] = {}
@@ -157,8 +163,8 @@ class BackgroundWriter:
         self._held.clear()
 
     def check(self) -> None:
-        if self._failure:
-            raise self._failure
+        if self.failure:
+            raise self.failure
 
     def drain(self) -> None:
         """Return when all that was captured has been handed to the store, or has failed."""
@@ -183,7 +189,7 @@ class BackgroundWriter:
             if isinstance(item, _Piece) and not isinstance(item.values, np.ndarray):
                 item.values.release()
         except Exception as error:
-            self._failure = self._failure or error
+            self.failure = self.failure or error
         with self._room:
             self._bytes_held -= item.nbytes
             self._arrays_held -= 1 if isinstance(item, _Piece) else self._backlog // 4
@@ -200,12 +206,12 @@ class BackgroundWriter:
                 return
             is_due = time.monotonic() >= publish_at
             try:
-                if not self._failure:
+                if not self.failure:
                     self._handle(item)
                     if is_due:
                         self._store.publish()
             except BaseException as error:  # The step loop raises it, and the queue is still emptied to free buffers.
-                self._failure = error
+                self.failure = error
             if is_due:
                 publish_at = time.monotonic() + PUBLISH_SECONDS
             if not isinstance(item, _Capture):
@@ -231,6 +237,7 @@ class BackgroundWriter:
                 capture.capped,
                 self._plan.checkpoints.keep,
                 time=capture.time,
+                highest_time=capture.highest_time,
                 python=capture.python,
                 aliases=capture.aliases,
             )

@@ -86,12 +86,16 @@ class Progress:
     time_units: str | None = None
     first_time: float | None = None
     """The clock at `first_step`."""
+    start_time: float = 0.0
+    """The clock at step 0."""
 
     @property
     def fraction(self) -> float | None:
         """Of the way to whichever end is nearer."""
         parts = [self.step / self.target if self.target else 1.0] if self.target is not None else []
-        parts += [self.time / self.until] if self.time is not None and self.until and self.until > 0 else []
+        if self.time is not None and self.until is not None:
+            span = self.until - self.start_time
+            parts.append((self.time - self.start_time) / span if span > 0 else 1.0)
         return min(max(*parts, 0.0), 1.0) if parts else None
 
     @property

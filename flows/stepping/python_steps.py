@@ -38,18 +38,17 @@ class PythonSteps:
             step += 1
             try:
                 action(step, next_stop)
+                if gathered:
+                    self._gather(step, taken)
             except BaseException as error:
                 error.add_note(f"This was in step {step}.")
-                raise
-            if gathered:
-                self._gather(step, taken)
+                return Reached(step - 1, rows=self._rows(taken), error=error)
             if (look_every and step % look_every == 0 and self._must_pause(step, aim.threshold)) or now() > deadline:
                 break
         self._step = step
-        rows = {name: self._rows(name, snapshots) for name, snapshots in taken.items()}
         clock = self._time() if self._time else None
         self._must_pause(step, aim.threshold)
-        return Reached(step, clock, bool(self._flag and self._flag()), self._is_stalled(step), rows)
+        return Reached(step, clock, bool(self._flag and self._flag()), self._is_stalled(step), self._rows(taken))
 
     def _must_pause(self, step: int, threshold: float) -> bool:
         if self._time:
@@ -68,10 +67,13 @@ class PythonSteps:
     def _gather(self, step: int, taken: dict[str, list[tuple[Any, ...]]]) -> None:
         for name, series in self.gathered.items():
             if series.every and step % series.every == 0:
-                values = (on_host(self._simulation, each.name) for each in series.arrays)
+                values = [on_host(self._simulation, each.name) for each in series.arrays]
                 taken[name].append((step, self._time() if self._time else 0.0, *values))
 
-    def _rows(self, name: str, snapshots: list[tuple[Any, ...]]) -> Rows:
+    def _rows(self, taken: dict[str, list[tuple[Any, ...]]]) -> dict[str, Rows]:
+        return {name: self._stacked(name, snapshots) for name, snapshots in taken.items() if snapshots}
+
+    def _stacked(self, name: str, snapshots: list[tuple[Any, ...]]) -> Rows:
         steps, times, *columns = map(np.array, zip(*snapshots, strict=True))
         arrays = {each.name: column for each, column in zip(self.gathered[name].arrays, columns, strict=True)}
         return Rows(steps, times if self._time else None, arrays)

@@ -8,22 +8,20 @@ import platform
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
-from ti_flows.stepping import failures
+from ti_flows.stepping import failures, starting
 from ti_flows.stepping.caps import Caps
 from ti_flows.stepping.driver import Aim, Driver, Reached
-from ti_flows.stepping.graph_steps import GraphSteps
-from ti_flows.stepping.output import BackgroundWriter, check_finite
+from ti_flows.stepping.output import BackgroundWriter
 from ti_flows.stepping.plan import NotFinite, Outcome, Plan, Progress, RunFailed, Stopped
-from ti_flows.stepping.python_steps import PythonSteps
-from ti_flows.stepping.simulation import Action, BoundGraph, Simulation
+from ti_flows.stepping.preparing import driver_for, prepare
+from ti_flows.stepping.simulation import BoundGraph, Simulation
 from ti_flows.stepping.state import Layouts
 from ti_flows.stepping.timetable import Timetable, next_multiple
-from ti_flows.stepping.values import number_reader, on_host
-from ti_flows.stepping.watching import CONTROL
 from ti_flows.store import UNLIMITED
 from ti_flows.store.backends.protocol import Backend
-from ti_flows.store.errors import Damaged, StoreError
+from ti_flows.store.errors import StoreError
 from ti_flows.store.format.head import Reason
 from ti_flows.store.reading.sources import Source
 from ti_flows.store.writing.decision import Decision, Request
@@ -51,29 +49,6 @@ def request_of(plan: Plan) -> Request:
     return Request(
         plan.identity, plan.steps, plan.overwrite, plan.more, run_id, plan.until, plan.accept_changes, plan.parent
     )
-
-
-def _driver(step: Action, plan: Plan, simulation: Simulation) -> Driver:
-    if not isinstance(step, BoundGraph):
-        return PythonSteps(step, plan, simulation)
-    # A step that has an `every` needs the step loop's kernels whatever else it does.
-    may_compile = simulation.may_compile or CONTROL.name in tooling.arguments(step.graph.builder)
-    is_watched = simulation.clock or simulation.flag
-    return (GraphSteps if may_compile or not is_watched else PythonSteps)(step, plan, simulation)
-
-
-def prepare(plan: Plan, simulation: Simulation) -> str:
-    """Compile what is known before the run starts, for these very arrays. Gives what the compiler says of the step."""
-    if isinstance(simulation.init, BoundGraph):
-        tooling.prepare(simulation.init.graph.once(), simulation.init.args_at(0, 1.0))
-    if not isinstance(simulation.step, BoundGraph):
-        return ""
-    if isinstance(driver := _driver(simulation.step, plan, simulation), GraphSteps):
-        graph, args = driver.graph, driver.args(1, 1, Aim(1, 1.0, 1.0))
-    else:
-        graph, args = simulation.step.graph.once(), simulation.step.args_at(1, 1.0)
-    tooling.prepare(graph, args)
-    return str(graph.explain(args))
 
 
 class Runner:
@@ -112,9 +87,9 @@ class Runner:
         with contextlib.closing(StoreWriter(self._backend, plan.provenance, layouts.series, layouts.contents)) as store:
             decision = store.claim(request_of(plan), tooling.device_name(), _versions())
             if (head := decision.head) and decision.action == "nothing":
-                step = decision.step
+                step, count = decision.step, head.series.count
                 self._log(logging.INFO, f"{location} is already finished at step {step}: nothing to do.")
-                return Outcome(location, "nothing", step, step, head.series.count, 0, 0, decision.warnings, head.time)
+                return Outcome(location, "nothing", step, step, count, 0, 0, decision.warnings, head.time, head.reason)
             try:
                 with simulation.python.running() if simulation.python else contextlib.nullcontext():
                     return self._run_claimed(store, layouts, decision)
@@ -131,31 +106,27 @@ class Runner:
                 )
 
     def _run_claimed(self, store: StoreWriter, layouts: Layouts, decision: Decision) -> Outcome:
-        plan, simulation = self._plan, self._simulation
+        plan, simulation = replace(self._plan, until=decision.until), self._simulation
         caps = Caps(simulation, self._log)
-        source = store.rewind(self._restore, self._warn)
+        source = store.rewind(functools.partial(starting.restore, simulation, self._warn), self._warn)
         marks = {name: series.mark for name, series in store.series.items()}
         timetable = Timetable(plan, simulation.clock, store.head, decision.until, marks)
-        self._start(source, decision, timetable, store.head.first_step)
-        self._write_fixed(store, layouts)
+        self._announce(source, decision)
+        self._first = self._at = starting.start(plan, simulation, store, source, timetable)
+        starting.write_fixed(plan, simulation, store, layouts, self._at.step)
         step = simulation.step
-        driver = _driver(step if isinstance(step, BoundGraph) else step(), plan, simulation)
+        driver = driver_for(step if isinstance(step, BoundGraph) else step(), plan, simulation)
         driver.begin(self._at)
         caps.restored = store.capped or {}
         self._began = time.perf_counter()
         output = self._output = BackgroundWriter(store, simulation, layouts, plan, self._warn)
         try:
-            try:
-                is_inherited = bool(source and source.is_inherited)
-                ending = self._step_to_the_end(decision, store, driver, timetable, caps, checkpoints_now=is_inherited)
-            finally:
-                output.drain()
-                output.check()  # A NaN that the writer has found is the cause of whatever came later.
-        except Exception as error:
-            if not isinstance(error, StoreError):  # The snapshots before the fault are good.
-                with contextlib.suppress(StoreError):
-                    store.publish()
+            is_inherited = bool(source and source.is_inherited)
+            ending = self._step_to_the_end(decision, store, driver, timetable, caps, checkpoints_now=is_inherited)
+        except BaseException as error:
+            self._finish_writing(store, error)
             raise
+        self._finish_writing(store, None)
         seconds, at = self._report(decision, store), self._at
         if not ending:
             store.publish()
@@ -175,51 +146,26 @@ class Runner:
             ended_by=ending,
         )
 
-    def _restore(self, source: Source) -> None:
-        simulation, stored = self._simulation, source.checkpoint.arrays
-        if source.is_inherited:
-            assert simulation.inherit
-            simulation.inherit(source, self._warn)
-            return
-        # Constants go first, so that where one shares memory with a written array the newer values win.
-        for name in sorted(simulation.arrays.keys() & stored.keys(), key=lambda name: not stored[name].is_constant):
-            simulation.arrays[name].from_numpy(source.read(name))
-        if simulation.python:
-            if (state := source.read_python()) is None:
-                raise Damaged("it lacks the state of the Python objects")
-            simulation.python.restore(state, self._warn)
+    def _finish_writing(self, store: StoreWriter, error: BaseException | None) -> None:
+        """The writer lags behind the steps, so its failure came first. A NaN is often the cause of `error`."""
+        assert self._output
+        self._output.drain()
+        first = self._output.failure or error
+        if first and not isinstance(first, StoreError):  # The snapshots before the fault are good.
+            with contextlib.suppress(StoreError):
+                store.publish()
+        if error and first is not error and self._simulation.python and (text := failures.users_traceback(error)):
+            self._log(logging.ERROR, f"The job's Python failed as well.\n{text.rstrip()}")
+        self._output.check()
 
-    def _start(self, source: Source | None, decision: Decision, timetable: Timetable, first_step: int) -> None:
-        simulation, step = self._simulation, source.checkpoint.step if source else 0
+    def _announce(self, source: Source | None, decision: Decision) -> None:
         if source:
-            tooling.set_random_state(source.checkpoint.random_state)
             verb = "Going on" if source.is_inherited else "Extending" if decision.action == "extend" else "Resuming"
             end = "" if decision.target == UNLIMITED else f" to step {decision.target}"
-            self._log(logging.INFO, f"{verb} from the checkpoint at step {step}{end}.")
-        else:
-            if decision.action != "start" and not self._warnings:
-                location = self._backend.location
-                self._log(logging.INFO, f"{location} has no checkpoint, so the run starts again from step 0.")
-            simulation.reset()
-            tooling.set_random_state(simulation.random_state)
-            if simulation.init:
-                simulation.init(0, timetable.first_time())
-        clock = number_reader(simulation, simulation.clock.name)() if simulation.clock else None
-        # A flag counts only once a step of this job has had its say.
-        flag = bool(simulation.flag and step > first_step and number_reader(simulation, simulation.flag)())
-        self._first = self._at = Reached(step, clock, flag)
-
-    def _write_fixed(self, store: StoreWriter, layouts: Layouts) -> None:
-        for settings in self._plan.series:
-            series, planned = store.series[settings.name], layouts.series[settings.name]
-            for name in list(series.unwritten):
-                if name in planned.once:
-                    values = on_host(self._simulation, name)
-                    if settings.check_finite:
-                        check_finite(name, self._at.step, planned.fixed[name], values)
-                    series.fix(name, values)
-                else:
-                    series.fix(name, self._plan.coordinates[name].values)
+            self._log(logging.INFO, f"{verb} from the checkpoint at step {source.checkpoint.step}{end}.")
+        elif decision.action != "start" and not self._warnings:
+            location = self._backend.location
+            self._log(logging.INFO, f"{location} has no checkpoint, so the run starts again from step 0.")
 
     def _step_to_the_end(
         self,
@@ -255,7 +201,7 @@ class Runner:
             self._report(decision, store)
             store.capped = caps.update(now=checkpoint or is_last)
             if due or checkpoint:
-                output.capture(at, caps.counts, due, checkpoint)
+                output.capture(at, caps.counts, due, checkpoint, timetable.highest)
             if checkpoint:
                 checkpoint_time = time.monotonic()
             if is_last:
@@ -268,12 +214,15 @@ class Runner:
             for name, rows in self._at.rows.items():
                 output.add_rows(name, rows)
                 timetable.last_steps[name] = int(rows.steps[-1])
+            if self._at.error:
+                raise self._at.error
 
     def _report(self, decision: Decision, store: StoreWriter) -> float:
         at, first, clock, seconds = self._at, self._first, self._simulation.clock, time.perf_counter() - self._began
         target, pace = None if decision.target == UNLIMITED else decision.target, (at.step - first.step) / seconds
         units = clock.units if clock else None
-        self.progress = Progress(at.step, first.step, target, pace, at.time, decision.until, units, first.time)
+        times = at.time, decision.until, units, first.time, store.start_time or 0.0
+        self.progress = Progress(at.step, first.step, target, pace, *times)
         waited = self._output.stalled_seconds if self._output else 0.0
         store.progress, store.time = (at.step, {"run": seconds, "waiting for output": waited}), at.time
         return seconds

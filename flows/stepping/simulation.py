@@ -76,6 +76,8 @@ class Clock:
     """The epsilon of the coarsest type through which its values or its stops pass."""
     period: int = 1
     """The most steps that may pass before the entry that advances it runs."""
+    is_whole: bool = False
+    """Whether it is an integer, whose sums are exact."""
 
     @property
     def patience(self) -> int:

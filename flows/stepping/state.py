@@ -1,11 +1,12 @@
 """What a run's checkpoints and series hold."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
-from ti_flows.stepping.plan import Plan, Saved, SeriesSettings
-from ti_flows.stepping.simulation import BoundGraph, Simulation
+import numpy as np
+from ti_flows.stepping.plan import Labels, Plan, Saved, SeriesSettings
+from ti_flows.stepping.simulation import BoundGraph, Clock, Simulation
 from ti_flows.store.errors import Refused
 from ti_flows.store.format.arrays import ArraySpec
 from ti_flows.store.format.checkpoints import Contents, member_name
@@ -13,11 +14,13 @@ from ti_flows.store.format.series import SeriesPlan
 
 from ti_runtime import tooling
 
+Shapes = Mapping[str, tuple[tuple[int, ...], np.dtype[Any]]]
 
-def _spec(simulation: Simulation, saved: Saved) -> ArraySpec:
-    if saved.name not in simulation.arrays and saved.name not in simulation.followed:
-        raise Refused(f"There is no array `{saved.name}` to save. There are: {', '.join(simulation.arrays)}.")
-    shape, dtype = simulation.layout(saved.name)
+
+def _spec(shapes: Shapes, saved: Saved) -> ArraySpec:
+    if saved.name not in shapes:
+        raise Refused(f"There is no array `{saved.name}` to save. There are: {', '.join(shapes)}.")
+    shape, dtype = shapes[saved.name]
     unnamed = (f"{member_name(saved.name)}_{axis}" for axis in range(len(saved.dims), len(shape)))
     return ArraySpec.whole(tuple(shape), dtype.name, (*saved.dims, *unnamed), saved.units)
 
@@ -31,16 +34,16 @@ def _constant(simulation: Simulation) -> Collection[str]:
     return {name for name, array in simulation.arrays.items() if tooling.view_of(array) not in views}
 
 
-def _series(simulation: Simulation, plan: Plan, series: SeriesSettings) -> SeriesPlan:
-    frames, once = ({each.name: _spec(simulation, each) for each in kind} for kind in (series.arrays, series.once))
+def series_plan(series: SeriesSettings, shapes: Shapes, clock: Clock | None, axes: Mapping[str, Labels]) -> SeriesPlan:
+    frames, once = ({each.name: _spec(shapes, each) for each in kind} for kind in (series.arrays, series.once))
     dims = {dim for spec in (*frames.values(), *once.values()) for dim in spec.dims}
     coordinates = {
         dim: ArraySpec.whole(labels.values.shape, labels.values.dtype.name, (dim,), labels.units)
-        for dim, labels in plan.coordinates.items()
+        for dim, labels in axes.items()
         if dim in dims
     }
-    clock = ArraySpec.whole((), "float64", (), simulation.clock.units) if simulation.clock else None
-    return SeriesPlan(frames, coordinates | once, clock, tuple(once), is_timed=series.period is not None)
+    time = ArraySpec.whole((), "float64", (), clock.units) if clock else None
+    return SeriesPlan(frames, coordinates | once, time, tuple(once), is_timed=series.period is not None)
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,9 @@ class Layouts:
     @classmethod
     def of(cls, simulation: Simulation, plan: Plan) -> Self:
         described = {each.name: each for series in plan.series for each in (*series.arrays, *series.once)}
-        specs = {name: _spec(simulation, described.get(name, Saved(name))) for name in simulation.arrays}
+        shapes = {name: simulation.layout(name) for name in (*simulation.arrays, *simulation.followed)}
+        specs = {name: _spec(shapes, described.get(name, Saved(name))) for name in simulation.arrays}
         contents = Contents(specs, _constant(simulation), simulation.optional)
-        return cls(contents, {series.name: _series(simulation, plan, series) for series in plan.series})
+        return cls(
+            contents, {each.name: series_plan(each, shapes, simulation.clock, plan.coordinates) for each in plan.series}
+        )

@@ -123,6 +123,8 @@ class Checkpoint:
     """Second names for some of `arrays`, with dims and units of their own."""
     facts: Mapping[str, str] | None = None
     """Those of the job that wrote it, if that was not the head's."""
+    highest_time: float | None = None
+    """The stops up to this have been passed, even if the clock has gone back since."""
 
     @property
     def is_inherited(self) -> bool:
@@ -190,6 +192,8 @@ class Head:
     """By flag, how often a `repeat_while` has ended at its `max`."""
     time: float | None = None
     """The clock at the attempt's last step."""
+    start_time: float | None = None
+    """The clock at step 0, or where the job first had this clock."""
     until: float | None = None
     """The time to reach."""
     reason: Reason = "steps"

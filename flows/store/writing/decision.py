@@ -109,10 +109,11 @@ def _more(head: Head, request: Request, is_retry: bool) -> tuple[int, float | No
     target, now = min(head.step + request.steps, UNLIMITED), head.time or 0.0
     if request.until is None:
         return target, None
+    span = request.until - (head.start_time or 0.0)
     # Counting from the time that was asked for keeps the last step's overshoot from adding up.
-    if head.reason == "time" and head.until is not None and head.until + request.until > now:
-        return target, head.until + request.until
-    return target, now + request.until
+    if head.reason == "time" and head.until is not None and head.until + span > now:
+        return target, head.until + span
+    return target, now + span
 
 
 def _check_not_past(location: str, head: Head, target: int, until: float | None) -> None:

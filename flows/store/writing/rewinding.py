@@ -86,9 +86,12 @@ def _newest_of_parent(location: str, head: Head) -> Iterator[Start]:
         pin = parent.pin(checkpoint)
         origin = xxhash.xxh3_128_hexdigest(f"{head.identity.hash} {pin.origin} {checkpoint.step}".encode())
         child = replace(head, parent=pin, origin=origin, lineage=parent.lineage(checkpoint, head.identity))
+        child = replace(child, start_time=parent.head.start_time)
         at, warnings = parent.head.moment(checkpoint.step, checkpoint.time), []
         if not parent.head.finished:
             warnings.append(f"{location} is not finished. This run continues from its checkpoint at {at}.")
+        elif parent.head.checkpoints[-1].step < parent.head.step:
+            warnings.append(f"{location} has no checkpoint of its end. This run continues from the one at {at}.")
         if checkpoint.step == head.target:
             warnings.append(f"{location} is already at {at}, so no step will run: `steps` counts from its start.")
         yield Start(_source(parent, checkpoint, head), _beginning_at(child, checkpoint), tuple(warnings))

@@ -6,15 +6,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
+from ti_flows.store.backends.locations import open_backend
 from ti_flows.store.backends.protocol import Backend
 from ti_flows.store.errors import Damaged, DifferentJob, NotAStore
 from ti_flows.store.format.arrays import ArraySpec
 from ti_flows.store.format.checkpoints import Contents
 from ti_flows.store.format.head import ATTEMPTS, FORMAT, SERIES, Head
-from ti_flows.store.format.series import MAIN, STEP, Fixed, StoredSeries, folder_of
+from ti_flows.store.format.series import MAIN, STEP, Fixed, SeriesPlan, StoredSeries, empty_series, folder_of
 from ti_flows.store.reading.arrays import read_chunk
 from ti_flows.store.writing import schemes
-from ti_flows.store.writing.decision import Action
+from ti_flows.store.writing.decision import Action, Decision
 from ti_flows.store.writing.orphans import foreign_file_among
 
 _NEW_STORE = "Nothing was changed. To go on in a new store, name this one as `continue_from` and choose another output."
@@ -45,12 +46,23 @@ def succeed(backend: Backend, old: Head | None, head: Head, action: Action, cont
         origin=old.origin,
         capped=old.capped,
         time=old.time,
+        start_time=old.start_time,
         ends=_ends_in_format_1(backend, old) if old.format == 1 else old.ends,
         end_times=old.end_times,
         parent=old.parent and head.parent and replace(old.parent, output=head.parent.output),
         lineage=old.lineage,
     )
     return replace(head, retired=tuple(sorted(old.owned - head.owned)))
+
+
+def check_series(output: str, decision: Decision, plans: Mapping[str, SeriesPlan]) -> None:
+    """Raises the refusal that these series would meet when the store is claimed. Writes nothing."""
+    if decision.action == "nothing":
+        return
+    backend, old = open_backend(output), decision.head
+    _check_free(backend, {folder_of(name) for name in plans if name != MAIN} - (old.owned if old else set()))
+    if old and decision.action != "start":
+        _continued(backend.location, old.groups, empty_series(plans))
 
 
 def before_change(old: Head, changed: Head) -> Head:

@@ -77,6 +77,7 @@ class StoreWriter:
         """The step reached and the timings so far, for the next commit to record."""
         self.time: float | None = None
         """The clock at that step."""
+        self.start_time: float | None = None
         self.constants: dict[str, StoredArray] = {}
         self._provenance, self._contents = provenance, contents
         self._groups = empty_series(series)
@@ -199,11 +200,13 @@ class StoreWriter:
         keep: int,
         *,
         time: float | None = None,
+        highest_time: float | None = None,
         python: PythonState | None = None,
         aliases: Mapping[str, tuple[str, ArraySpec]] | None = None,
     ) -> None:
         marks = {name: series.mark for name, series in self.series.items()}
         checkpoint = draft.end(random_state, marks, capped, records.finite(time), python, aliases or {})
+        checkpoint = replace(checkpoint, highest_time=records.finite(highest_time))
         before = self.head.checkpoints
         # The checkpoint at which a change was made stays beside the new job's first, in case that is damaged.
         older = (old for old in before if old.step < checkpoint.step or old.is_inherited)
@@ -295,6 +298,8 @@ class StoreWriter:
                 head = replace(head, attempt=attempt)
             if self.time is not None:
                 head = replace(head, time=records.finite(self.time))
+            if self.start_time is not None:
+                head = replace(head, start_time=records.finite(self.start_time))
             if self.capped is not None:
                 head = replace(head, capped=self.capped)
             # A commit that seems to fail may have landed, so a later one must never go back behind it.

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import ti_flows
-from ti_flows import store
+from ti_flows import stages, store
 from ti_flows.cli import main
 
 WALK = """
@@ -103,6 +103,29 @@ def test_each_point_of_a_sweep_goes_on(lab):
     assert "--accept-changes" in lab.refusal("sweep.seeds=2", "steps=5")
     assert main(["run", "job.yaml", "sweep.seeds=2", "steps=5", "--accept-changes", "--local"]) == 0
     assert (ti_flows.open("out").x.sel(step=5) == 101).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ("save.arrays=[wind]", "holds `x`, which this job does not save"),
+        ("arrays.x.shape=[3]", r"as float32\[4\], and this job would save it as float32\[3\]"),
+        ("save=[{every: 1, arrays: [x]}, {name: mine, arrays: [x]}]", "mine.zarr was not written by the store"),
+    ],
+)
+def test_series_that_the_store_cannot_take_are_refused_before_the_run_starts(lab, change, said):
+    lab.write(WALK, WALK_JOB)
+    lab.run()[["x"]].reset_coords(drop=True).to_zarr("out/mine.zarr", consolidated=False)
+    with pytest.raises(store.Refused, match=said):
+        stages.dry_run(ti_flows.load("job.yaml", ["steps=5", change]), stages.Options(accept_changes=True))
+
+
+def test_continuing_from_a_run_that_ended_beyond_its_last_checkpoint_is_said(lab):
+    lab.write(WALK, WALK_JOB)
+    lab.run()
+    lab.run("steps=5", "checkpoint=false")
+    assert lab.run("steps=6", "continue_from=out", "output=next").step[0] == 3
+    assert "no checkpoint of its end" in lab.result.warnings[0]
 
 
 def test_a_run_never_replaces_the_store_that_it_continues_from(lab):

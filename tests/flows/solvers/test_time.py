@@ -1,9 +1,12 @@
 """The clock, `until`, and snapshots at several rates, whether the device or Python takes the steps."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import ti_flows
 import xarray
+from ti_flows import stages
 from ti_flows.cli import main
 
 CODE = """
@@ -82,11 +85,68 @@ def test_a_single_precision_clock_reaches_a_stop_that_it_cannot_hold(job):
     assert data.step.values.tolist() == [0, 2, 4, 6]
 
 
+@pytest.mark.parametrize(
+    ("dtype", "start", "dt", "period", "end", "steps"),
+    [
+        ("f64", -1, 0.1, 0.5, 0, [0, 5, 10]),
+        ("f64", 1.7e9, 2**-10, 2**-8, 1.7e9 + 2**-7, [0, 4, 8]),
+        ("i64", 17 * 10**14 + 1, 1, 3, 17 * 10**14 + 8, [0, 3, 6, 7]),
+    ],
+    ids=["up to zero", "seconds since 1970", "microseconds since 1970"],
+)
+def test_rounding_neither_delays_nor_hastens_a_clock_that_starts_elsewhere(lab, dtype, start, dt, period, end, steps):
+    lab.write(CODE, JOB)
+    clock = [f"arrays.t.dtype={dtype}", f"arrays.t.from={start}", f"step.0=tick(t, {dt}, 1e300)"]
+    assert lab.run(*clock, f"save.0.every.time={period}", f"until.time={end}").step.values.tolist() == steps
+
+
+def test_a_stop_stays_passed_when_the_clock_goes_back_and_the_run_is_resumed(lab):
+    code = """
+        time = 0.0
+        def go(step):
+            global time
+            time = [0, 1.25, 0.75, 1.5, 1.75, 2.25, 2.5][step]
+    """
+    lab.write(code, "step: go(step)\nclock: time\nsteps: 6\nsave: {every: {time: 1}, arrays: [time]}")
+    lab.run("steps=2")
+    assert lab.run().step.values.tolist() == [0, 1, 2, 5, 6]
+
+
+def test_more_and_progress_count_from_where_the_clock_started(lab):
+    lab.write(CODE, JOB)
+    job, seen = ti_flows.load("job.yaml", ["arrays.t.from=100", "until.time=102"]), []
+    for end in 102, 104:
+        options = stages.Options(more=True, progress=seen.append)
+        assert stages.run(stages.compile(stages.build(job)), options, print).time == end
+    assert replace(seen[-1], time=101).fraction == 0.25
+
+
+FAILING = """
+    level = 0.0
+    def rise(step):
+        global level
+        level = float("nan") if step == NAN else step
+        assert step < 7, "too high"
+"""
+
+
+def test_the_rows_before_an_exception_in_python_are_kept(lab):
+    lab.write(FAILING.replace("NAN", "-1"), "step: rise(step)\nsteps: 9\nsave: {every: 1, arrays: [level]}")
+    assert "too high" in lab.failure()
+    assert ti_flows.open("out").level.values.tolist() == [0, 1, 2, 3, 4, 5, 6]
+
+
+def test_a_nan_does_not_hide_the_exception_that_follows_it(lab, caplog):
+    lab.write(FAILING.replace("NAN", "5"), "step: rise(step)\nsteps: 9\nsave: {every: 1, arrays: [level]}")
+    assert "holds a NaN at step 5" in lab.failure()
+    assert "too high" in caplog.text
+
+
 def test_the_flag_or_the_cap_ends_the_run_if_it_comes_first(job):
     assert job.run("params.last=7", "steps=5").step[-1] == 5 and job.result.ended_by == "steps"
     assert job.run("params.last=7").x[-1, 0] == 7 and job.result.ended_by == "flag"
     job.run("params.last=7", "params.end=99")
-    assert (job.result.status, job.result.step) == ("unchanged", 7)
+    assert (job.result.status, job.result.step, job.result.ended_by) == ("unchanged", 7, "flag")
 
 
 def test_no_row_is_lost_over_many_turns_of_the_devices_buffer(job):

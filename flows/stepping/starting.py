@@ -1,0 +1,67 @@
+"""Giving a simulation the state with which an attempt begins: that of a checkpoint, or that of step 0."""
+
+from ti_flows.stepping.driver import Reached
+from ti_flows.stepping.output import check_finite
+from ti_flows.stepping.plan import Plan
+from ti_flows.stepping.simulation import Simulation, Warn
+from ti_flows.stepping.state import Layouts
+from ti_flows.stepping.timetable import Timetable
+from ti_flows.stepping.values import number_reader, on_host
+from ti_flows.store.errors import Damaged
+from ti_flows.store.reading.sources import Source
+from ti_flows.store.writing.writer import StoreWriter
+
+from ti_runtime import tooling
+
+
+def restore(simulation: Simulation, warn: Warn, source: Source) -> None:
+    stored = source.checkpoint.arrays
+    if source.is_inherited:
+        assert simulation.inherit
+        simulation.inherit(source, warn)
+        return
+    # Constants go first, so that where one shares memory with a written array the newer values win.
+    for name in sorted(simulation.arrays.keys() & stored.keys(), key=lambda name: not stored[name].is_constant):
+        simulation.arrays[name].from_numpy(source.read(name))
+    if simulation.python:
+        if (state := source.read_python()) is None:
+            raise Damaged("it lacks the state of the Python objects")
+        simulation.python.restore(state, warn)
+
+
+def start(
+    plan: Plan, simulation: Simulation, store: StoreWriter, source: Source | None, timetable: Timetable
+) -> Reached:
+    """`source` has been restored. Without one, `init` runs."""
+    if source:
+        tooling.set_random_state(source.checkpoint.random_state)
+    else:
+        simulation.reset()
+        tooling.set_random_state(simulation.random_state)
+        if simulation.init:
+            simulation.init(0, timetable.stop_for_init())
+    step = source.checkpoint.step if source else 0
+    time = number_reader(simulation, simulation.clock.name)() if simulation.clock else None
+    # A flag counts only once a step of this job has had its say.
+    flag = bool(simulation.flag and step > store.head.first_step and number_reader(simulation, simulation.flag)())
+    if time is not None:
+        has_same_clock = source and source.facts.get("clock") == plan.identity.facts.get("clock")
+        known = store.head.start_time if has_same_clock else None
+        store.start_time = time if known is None else known
+        highest = source.checkpoint.highest_time if source and not source.is_inherited else None
+        timetable.begin(store.start_time, time if highest is None else highest)
+    return Reached(step, time, flag)
+
+
+def write_fixed(plan: Plan, simulation: Simulation, store: StoreWriter, layouts: Layouts, step: int) -> None:
+    """The coordinates, and the arrays that are saved once."""
+    for settings in plan.series:
+        series, planned = store.series[settings.name], layouts.series[settings.name]
+        for name in series.unwritten:
+            if name in planned.once:
+                values = on_host(simulation, name)
+                if settings.check_finite:
+                    check_finite(name, step, planned.fixed[name], values)
+                series.fix(name, values)
+            else:
+                series.fix(name, plan.coordinates[name].values)
