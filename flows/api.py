@@ -17,7 +17,6 @@ from ti_flows.job.objects import from_python
 from ti_flows.job.overrides import Overrides
 from ti_flows.job.parse import JobSource
 from ti_flows.job.schedule import check_schedule
-from ti_flows.job.temporary import PREFIX
 from ti_flows.messages import Where
 from ti_flows.results import Compiled, Result
 
@@ -47,21 +46,11 @@ def _on_device(job: Job) -> Iterator[None]:
     """Around the stages. Their memory on the device is freed afterwards, and messages name no temporary file."""
     from ti_flows import stages
 
-    def as_given(record: logging.LogRecord) -> bool:
-        if PREFIX in (message := record.getMessage()):
-            record.msg, record.args = in_memory.as_given(message, job), ()
-        return True
-
-    log.addFilter(as_given)
     try:
-        with public_errors():
+        with in_memory.naming_originals(job, log, (JobError, RunError)), public_errors():
             yield
-    except (JobError, RunError) as error:
-        error.args = (in_memory.as_given(str(error), job),)
-        raise
     finally:
-        log.removeFilter(as_given)
-        stages.end_session()
+        stages.end_call()
 
 
 def _as_given(result: Result, job: Job) -> Result:
@@ -104,7 +93,7 @@ def check(job: JobSource, overrides: Overrides = (), *, resume: bool = False) ->
     check_schedule(loaded := load(job, overrides))
     with _on_device(loaded):
         compiled = stages.compile(check_job(loaded).built)
-        stages.end_session()  # The runs that follow need its memory.
+        stages.end_call()  # The runs that follow need its memory.
         warnings = tuple(in_memory.as_given(warning, loaded) for warning in compiled.warnings)
         return replace(compiled, job=loaded, warnings=warnings, resuming=prove(compiled.job) if resume else "")
 

@@ -1,6 +1,6 @@
 """What `ti_flows` needs of the runtime beyond its public surface. It is private to this distribution."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any
@@ -16,6 +16,7 @@ from ti_runtime.backends.protocol import Marker
 from ti_runtime.base import dtypes
 from ti_runtime.frontend.func import Func, PyFunc
 from ti_runtime.frontend.kernel import Kernel
+from ti_runtime.frontend.parameters import TemplateParameter, Values
 from ti_runtime.frontend.recipes import Decorated, Recipe, decorated, plain_function, portable_options, recipe
 from ti_runtime.graph.arg import Arg
 from ti_runtime.graph.builder import GraphBuilder, Sequential
@@ -93,6 +94,18 @@ def current_program() -> object | None:
 def callers_options() -> dict[str, Any]:
     """The arguments of `ti.init` with which kernels compile as they do outside jobs."""
     return portable_options(host.config) if (host := JOBS.host) else {}
+
+
+def current_options() -> dict[str, Any]:
+    """The arguments of `ti.init` that start a program like the current one."""
+    config = program.current().config
+    return {"arch": config.arch, "random_seed": config.random_seed, **portable_options(config)}
+
+
+def template_key(value: Any) -> Hashable:
+    """A kernel compiles once for all templates that have the same key."""
+    key: Hashable = TemplateParameter(program.current(), "", "A template").flatten(value, Values())
+    return key
 
 
 def arch_and_seed() -> tuple[Any, int]:

@@ -56,18 +56,19 @@ def in_a_new_process(work: Callable[[], T]) -> T:
 def _in_child(
     work: Callable[[], T], stop: threading.Event, env: Mapping[str, str] | None
 ) -> tuple[T, list[logging.LogRecord]]:
-    pool = ProcessPoolExecutor(1, env=env)
+    pool, is_done = ProcessPoolExecutor(1, env=env), False
     try:
         with signals_held_back():
             future = pool.submit(_logged, work)
         while not wait([future], POLL_SECONDS).done:
             if reason := reason_of(stop):
                 raise Stopped(f"Stopped by {reason} before the run began.")
+        is_done = True
         result: tuple[T, list[logging.LogRecord]] = future.result()
     except BrokenProcessPool:
         raise RunFailed("The process that checked the job died: it was killed, or the kernels crashed it.") from None
     finally:
-        pool.shutdown(kill_workers=True)
+        pool.shutdown(kill_workers=not is_done)  # One that is killed leaves its semaphores behind.
     return result
 
 

@@ -94,8 +94,7 @@ def _call(node: Node, what: str, scope: Scope, *, is_model: bool = False) -> Cal
         raise node.where.error(f"'{text[:80]}' is not a call such as kernel(array, param, 0.5).{hint}")
 
     def argument(part: str) -> Argument:
-        # In `init` and `step` these are 1 and 0, as the stores of earlier runs have them.
-        if is_model and part.lower() in ("true", "false"):
+        if part.lower() in ("true", "false"):
             return part.lower() == "true"
         return _argument(part, node.where, scope, () if is_model else MOMENT)
 

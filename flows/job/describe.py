@@ -54,15 +54,25 @@ def describe(job: Job) -> dict[str, Any]:
     )
 
 
+def for_kernels(job: Job) -> Job:
+    """A job that runs no Python, in the spelling of the first stores, in which true is 1."""
+
+    def numeric(item: Item) -> Item:
+        if isinstance(item, Call):
+            return item.for_kernel()
+        return item if isinstance(item, GraphCall) else replace(item, body=tuple(map(numeric, item.body)))
+
+    return replace(job, param_types={}, init=tuple(map(numeric, job.init)), step=tuple(map(numeric, job.step)))
+
+
 def to_yaml(job: Job) -> str:
-    """A job without a `model` keeps the spelling of the first stores, in which true is 1."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Representer = _Representer
     yaml.default_flow_style = None
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.width = 10_000
     text = io.StringIO()
-    notes, data = temporary.recorded(describe(job if job.model else replace(job, param_types={})))
+    notes, data = temporary.recorded(describe(job))
     yaml.dump(data, text)
     return notes + text.getvalue()
 

@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import functools
+import logging
 import numbers
 import os
 import re
@@ -203,3 +204,23 @@ def as_given(text: str, job: Job) -> str:
         else:
             text = re.sub(rf"{re.escape(file)}(/values)?", f"the array given as {key}", text)
     return text
+
+
+@contextlib.contextmanager
+def naming_originals(job: Job, log: logging.Logger, errors: tuple[type[Exception], ...]) -> Iterator[None]:
+    """Applies `as_given` to what is logged within the block, and to these errors."""
+
+    def mend(record: logging.LogRecord) -> bool:
+        if PREFIX in (message := record.getMessage()):
+            record.msg, record.args = as_given(message, job), ()
+        return True
+
+    log.addFilter(mend)
+    try:
+        yield
+    except errors as error:
+        if PREFIX in str(error):
+            error.args = (as_given(str(error), job),)
+        raise
+    finally:
+        log.removeFilter(mend)

@@ -70,6 +70,12 @@ class Call:
     def arguments(self) -> tuple[Argument, ...]:
         return (*self.args, *(value for _, value in self.keywords))
 
+    def for_kernel(self) -> "Call":
+        """A kernel takes true and false as 1 and 0."""
+        args = tuple(int(each) if isinstance(each, bool) else each for each in self.args)
+        keywords = tuple((name, int(each) if isinstance(each, bool) else each) for name, each in self.keywords)
+        return replace(self, args=args, keywords=keywords)
+
     def __str__(self) -> str:
         named = [f"{name}={spell(value)}" for name, value in self.keywords]
         return f"{self.kernel}({', '.join([*map(spell, self.args), *named])})"

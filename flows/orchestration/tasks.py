@@ -1,6 +1,7 @@
 """One Prefect task for each stage."""
 
 import logging
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +13,7 @@ from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 from ti_flows import stages, stepping, store
 from ti_flows.errors import RunError
-from ti_flows.job import load
+from ti_flows.job import Job, in_memory, load
 from ti_flows.job.overrides import Overrides
 from ti_flows.job.parse import JobSource
 from ti_flows.messages import in_bytes, without_credentials
@@ -57,21 +58,27 @@ def _without_traceback_of_outage(record: logging.LogRecord) -> bool:
 internals.filter_engine_logs(tasks=_without_traceback, flows=_without_traceback_of_outage)
 
 
+def _as_given(job: Job) -> AbstractContextManager[None]:
+    return in_memory.naming_originals(job, logging.getLogger("prefect.task_runs"), stages.FAILURES)
+
+
 @task(**UNCACHED)
 def build(job: JobSource, overrides: Overrides = ()) -> Built:
     """Load the job's kernels, and check them, their arguments and the inputs."""
-    built = stages.build(load(job, overrides))
+    with _as_given(loaded := load(job, overrides)):
+        built = stages.build(loaded)
     lines = "".join(f"\n{line.phase}: {'  ' * line.depth}{line}" for line in built.dispatches[:100])
     get_run_logger().info("%s needs %s on %s.%s", built.job.title, in_bytes(built.memory), built.device, lines)
     for warning in built.warnings:
-        get_run_logger().warning("%s", warning)
+        get_run_logger().warning("%s", in_memory.as_given(warning, loaded))
     return built
 
 
 @task(**UNCACHED)
 def compile(built: Built) -> Compiled:
     """Compile the graphs to native code, or find them in the cache."""
-    compiled = stages.compile(built)
+    with _as_given(built.job):
+        compiled = stages.compile(built)
     get_run_logger().info("Compiled in %.3f s.\n%s", compiled.compile_seconds, compiled.explanation[:20_000].rstrip())
     return compiled
 
@@ -90,7 +97,8 @@ def run(compiled: Compiled, *, overwrite: bool = False) -> Result:
     patient = not compiled.job.label  # A sweep has other points to get on with.
     with Watch(options, compiled.job.name, "step") as watch:
         try:
-            result = stages.run(compiled, watch.options, logger.log)
+            with _as_given(compiled.job):
+                result = stages.run(compiled, watch.options, logger.log)
         except stages.FAILURES as error:
             watch.publish("report", run_report(compiled, Result.failure(compiled.job, str(error))), patient=patient)
             raise

@@ -4,7 +4,7 @@ The stages take and return plain data. What cannot leave a process, which is ker
 that process's `Session`, and a stage makes it again if it finds itself somewhere else.
 """
 
-from ti_flows.stages.live import check_graphs, device_is_sound, end_session, release
+from ti_flows.stages.live import check_graphs, device_is_sound, end_call, end_session, release
 from ti_flows.stages.pipeline import (
     FAILURES,
     Options,
@@ -32,6 +32,7 @@ __all__ = [
     "compile",
     "device_is_sound",
     "dry_run",
+    "end_call",
     "end_session",
     "files",
     "identity",

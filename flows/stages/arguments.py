@@ -65,7 +65,7 @@ def is_own(job: Job, text: str) -> bool:
 def is_meant_as_path(job: Job, kernels: Kernels, text: str) -> bool:
     """A lone name that the kernels lack is more likely a mistyped param."""
     path = path_of(job, text)
-    return path is not None and (kernels.has(path) or not path.isidentifier())
+    return path is not None and (kernels.has(path) or not path.isidentifier() or kernels.is_made_later(path))
 
 
 def unknown(job: Job, text: str, user: str, where: Where) -> Exception:

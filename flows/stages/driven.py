@@ -1,7 +1,6 @@
 """The phases of a job that reaches into Python. Each run of kernels among its entries is still one graph."""
 
 import itertools
-import types
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
@@ -24,21 +23,19 @@ from ti_runtime import tooling
 _MOST_VARIANTS = 64
 
 
+def _watched_paths(job: Job) -> list[str]:
+    return [name for name in (job.clock, job.until and job.until.flag) if name and name not in job.arrays]
+
+
 def is_driven(job: Job, kernels: Kernels) -> bool:
     """Whether more than the job's arrays and the kernels' fields can have a part in its values."""
     if job.model or any(array.path for array in job.arrays.values()):
         return True
-    watched = [name for name in (job.clock, job.until and job.until.flag) if name and name not in job.arrays]
-    if not all(tooling.is_field(kernels.find(name, "fields")) for name in watched):
+    watched = _watched_paths(job)
+    if not all(tooling.is_field(kernels.find(name, "fields")) and not kernels.is_computed(name) for name in watched):
         return True
     called = (kernels.find(item.kernel, "kernels") for item in entries(job.init + job.step) if isinstance(item, Call))
     return any(callable(each) and not tooling.is_kernel(each) for each in called)
-
-
-def _identity(found: Any) -> Hashable:
-    if isinstance(found, types.MethodType):
-        return id(found.__func__), id(found.__self__)
-    return repr(found) if isinstance(found, int | float | str) else id(found)
 
 
 class _Stretch:
@@ -50,13 +47,13 @@ class _Stretch:
         self.phase, self._items, self._kernels = phase, items, kernels
         self.first = self._built(job, layouts)
         self._getters = [kernels.getter(path) for path in self.first.found]
-        self._variants = {tuple(map(_identity, self.first.found.values())): self.first}
+        self._variants = {tuple(map(tooling.template_key, self.first.found.values())): self.first}
 
     def _built(self, job: Job, layouts: Mapping[str, ArrayLayout]) -> Graphs:
         return Graphs(job, self._kernels, layouts, {self.phase: self._items}, follows=True)
 
     def key(self) -> tuple[Hashable, ...]:
-        return tuple([_identity(get()) for get in self._getters])
+        return tuple([tooling.template_key(get()) for get in self._getters])
 
     def variant(self, job: Job, layouts: Mapping[str, ArrayLayout]) -> Graphs:
         return self._variants.get(self.key()) or self._built(job, layouts)
@@ -82,7 +79,10 @@ class Driven:
 
     def __init__(self, job: Job, kernels: Kernels, layouts: Mapping[str, ArrayLayout]) -> None:
         self._job, self._kernels, self._layouts = job, kernels, layouts
-        self.step_is_graph = all(self._suits_graph(item, counts_steps=True) for item in job.step)
+        followed = [*_watched_paths(job), *(array.path for array in job.arrays.values() if array.path)]
+        self.step_is_graph = not any(map(self._needs_host, followed)) and all(
+            self._suits_graph(item, counts_steps=True) for item in job.step
+        )
         self._phases = {"init": self._parts("init", job.init), "step": self._parts("step", job.step)}
         parts = [part for each in self._phases.values() for _, part in _all(each)]
         self._stretches = [part.first for part in parts if isinstance(part, _Stretch)]
@@ -96,19 +96,27 @@ class Driven:
         self._early = [part.first for part in leading if isinstance(part, _Stretch) and not self._loops]
         for graphs in self._early:
             graphs.trace()
-        self.runs_python = len(self._early) < len(parts)
+        self.runs_python = len(self._early) < len(parts) or not self.step_is_graph
         self.capped: Counter[str] = Counter()
         self.graphs: list[stepping.Graph] = []
         """Those that have been bound."""
 
+    def _needs_host(self, path: str) -> bool:
+        """Whether it must be followed at the very moment of its use. A graph's paths are followed before it starts."""
+        return self._kernels.is_computed(path) or self._kernels.is_made_later(path)
+
+    def _takes_from_host(self, item: Call | GraphCall) -> bool:
+        paths = (path_of(self._job, given) for given in item.arguments if isinstance(given, str))
+        return any(map(self._needs_host, filter(None, paths)))
+
     def _suits_graph(self, item: Item, *, counts_steps: bool) -> bool:
         """If `counts_steps`, the device knows the step's number."""
         if isinstance(item, GraphCall):
-            return True
+            return not self._takes_from_host(item)
         if isinstance(item, Call):
             return self._can_dispatch(item)
         path = path_of(self._job, item.flag) if isinstance(item, Repeat) and item.flag else None
-        if path and not isinstance(self._kernels.find(path, "fields"), ti.Ndarray):
+        if path and (self._needs_host(path) or not isinstance(self._kernels.find(path, "fields"), ti.Ndarray)):
             return False
         inner = (self._suits_graph(each, counts_steps=counts_steps) for each in item.body)
         return (counts_steps or isinstance(item, Repeat)) and all(inner)
@@ -118,8 +126,10 @@ class Driven:
         if not tooling.is_kernel(kernel := self._kernels.find(call.kernel, "kernels")):
             return False
         with users_code(self._kernels, call.where):
-            parameters = tooling.parameters(kernel)
-        for parameter, given in by_parameter(call, parameters):
+            given_to = by_parameter(call, tooling.parameters(kernel))
+        if self._takes_from_host(call) or self._kernels.is_computed(call.kernel):
+            return False
+        for parameter, given in given_to:
             path = path_of(self._job, given) if isinstance(given, str) else None
             if not (path and self._kernels.has(path)) or parameter.kind in ("scalar", "matrix"):
                 continue
@@ -137,10 +147,13 @@ class Driven:
                 parts.append(_Stretch(phase, run, self._job, self._kernels, self._layouts))
                 continue
             for item in run:
-                assert not isinstance(item, GraphCall)
-                if isinstance(item, Call):
+                if isinstance(item, GraphCall):
+                    parts.append(_Stretch(phase, (item,), self._job, self._kernels, self._layouts))
+                elif isinstance(item, Call):
                     python_calls.check(item, self._job, self._kernels)
-                parts.append(item if isinstance(item, Call) else _Loop(item, self._parts(phase, item.body)))
+                    parts.append(item)
+                else:
+                    parts.append(_Loop(item, self._parts(phase, item.body)))
         return tuple(parts)
 
     def check(self, job: Job, layouts: Mapping[str, ArrayLayout]) -> None:
@@ -195,9 +208,8 @@ class Driven:
             return graphs.bound(phase, job, arrays)
 
         def of_stretch(stretch: _Stretch) -> stepping.Action:
-            variants: dict[
-                Hashable, tuple[Graphs, stepping.BoundGraph]
-            ] = {}  # A variant keeps its key's objects alive.
+            # A variant keeps its key's objects alive.
+            variants: dict[Hashable, tuple[Graphs, stepping.BoundGraph]] = {}
 
             def run(step: int, next_stop: float) -> None:
                 if (key := stretch.key()) not in variants:
@@ -214,9 +226,9 @@ class Driven:
         def of_part(part: _Part) -> stepping.Action:
             if isinstance(part, _Loop):
                 return self._looped(part.item, _in_turn([of_part(each) for each in part.body]), job, arrays)
-            return (
-                of_stretch(part) if isinstance(part, _Stretch) else python_calls.bound(part, job, self._kernels, arrays)
-            )
+            if isinstance(part, _Stretch):
+                return of_stretch(part)
+            return _in_this_program(python_calls.bound(part, job, self._kernels, arrays), part)
 
         match self._phases[phase]:
             case (_Stretch() as whole,) if phase == "step" and self.step_is_graph:
@@ -245,6 +257,21 @@ class Driven:
                 self.capped[flag] += 1
 
         return run
+
+
+def _in_this_program(action: stepping.Action, call: Call) -> stepping.Action:
+    """Another program would have neither the job's device and seed, nor its options after a resume."""
+    program = tooling.current_program()
+
+    def run(step: int, next_stop: float) -> None:
+        action(step, next_stop)
+        if tooling.current_program() is not program:
+            raise stepping.RunFailed(
+                f"{call.kernel} called ti.init or ti.reset, which ends the job's program. "
+                "Only the kernels' file, as it loads, and the call under `model` may do so"
+            )
+
+    return run
 
 
 def _in_turn(actions: list[stepping.Action]) -> stepping.Action:

@@ -1,5 +1,6 @@
 """What a job names in the user's code: the entries with `is`, fields that it saves, its clock and its flag."""
 
+import contextlib
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +14,7 @@ from ti_flows.stages import layouts
 from ti_flows.stages.graphs import count_of
 from ti_flows.stages.inputs import Inputs
 from ti_flows.stages.kernels import Kernels, users_code
+from ti_flows.state import NoSuchPath
 from ti_flows.stepping.values import as_numpy
 
 import ti_runtime as ti
@@ -42,7 +44,7 @@ def _layout(found: Any, path: str, where: Where, declared: np.dtype[Any] | None 
         )
         raise where.error(
             f"{path} must be a field, an array or a number, but it is {kind} when the kernels have loaded. "
-            "`init` has not run by then: `model` may call whatever makes it."
+            "If `init` makes it, give its `dtype` and `shape` in an entry of `arrays`."
         )
     # A clock that starts as Python's 0 will not stay whole.
     is_typed = isinstance(found, np.ndarray | np.generic) or values.dtype.kind == "b"
@@ -52,6 +54,17 @@ def _layout(found: Any, path: str, where: Where, declared: np.dtype[Any] | None 
 def _entry(job: Job, name: str, path: str, kernels: Kernels) -> stepping.Followed:
     array, key = job.arrays[name], f"arrays.{name}"
     declared = np.dtype(layouts.dtype_named(array.dtype, job.where(f"{key}.dtype")).numpy) if array.dtype else None
+    with users_code(kernels, job.where(f"{key}.is")):
+        is_to_come = bool(job.init) and kernels.is_made_later(path)
+    if is_to_come:
+        if not declared or array.shape is None or array.is_filled:
+            raise job.where(f"{key}.is").error(
+                f"{path} does not exist until `init` has run, so its entry needs `dtype` and `shape`, and no `from`."
+            )
+        shape = layouts.shape_of_array(job, name) + array.element
+        if len(array.dims) > len(shape):
+            raise job.where(f"{key}.dims").error(f"dims names {len(array.dims)} axes, but {path} has {len(shape)}.")
+        return stepping.Followed(kernels.getter(path), shape, declared)
     found = kernels.follow(path, job.where(f"{key}.is"))
     shape, dtype = _layout(found, path, job.where(f"{key}.is"), declared)
     if declared and declared != dtype:
@@ -78,6 +91,12 @@ def resolve(job: Job, kernels: Kernels, *, is_driven: bool) -> dict[str, steppin
         paths |= dict.fromkeys(known, job.where(f"{save.key}.arrays"))
     for path, where in paths.items():
         if path not in job.arrays:
+            with users_code(kernels, where):
+                if job.init and kernels.is_made_later(path):
+                    raise where.error(
+                        f"{path} does not exist until `init` has run. Name it under `arrays`, "
+                        "with `is`, `dtype` and `shape`, and use that name here."
+                    )
             followed[path] = stepping.Followed(kernels.getter(path), *_layout(kernels.follow(path, where), path, where))
     return followed
 
@@ -115,7 +134,9 @@ def check_watched(
     for key, name in {"clock": job.clock, "until.flag": job.until and job.until.flag}.items():
         if not name:
             continue
-        found = followed[name].get() if name in followed else None
+        found = None
+        with contextlib.suppress(NoSuchPath):  # `init` may be what makes it.
+            found = followed[name].get() if name in followed else None
         is_compound = bool(tooling.view_of(found).element_shape) if tooling.is_one_array(found) else False
         if (
             math.prod(shapes[name][0]) != 1

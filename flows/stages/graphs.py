@@ -57,7 +57,7 @@ def count_of(job: Job, item: Repeat | Every) -> int:
 
 def by_parameter(call: Call, parameters: tuple[Any, ...]) -> list[tuple[Any, Argument]]:
     """Each parameter of a kernel, with what the call gives it."""
-    names = [parameter.name for parameter in parameters]
+    names, call = [parameter.name for parameter in parameters], call.for_kernel()
     given = dict(zip(names, call.args, strict=False))
     for name, value in call.keywords:
         if name not in names:

@@ -1,6 +1,7 @@
 """Running the code that a job's `kernels` names, in a new program on the job's device."""
 
 import ast
+import functools
 import importlib.util
 import inspect
 import logging
@@ -99,6 +100,21 @@ class Kernels:
             return False
         return True
 
+    def is_computed(self, path: str) -> bool:
+        """Whether it leads through a property or into an array on the device."""
+        return not self.is_saved and self.has(path) and ObjectPath.parse(path).is_computed(self._roots(path))
+
+    def is_made_later(self, path: str) -> bool:
+        """Whether it leads to nothing yet, but the user's functions assign to the name that is missing."""
+        try:
+            if self.is_saved or self.getter(path)() is not None:
+                return False
+            parsed = ObjectPath.parse(path)
+            name = parsed.steps[-1][1] if parsed.steps else parsed.root
+        except NoSuchPath as error:
+            name = error.name
+        return any(name in _assigned(data) for data in self.read.values())
+
     def follow(self, path: str, where: Where) -> Any:
         with users_code(self, where):
             try:
@@ -126,6 +142,21 @@ class Kernels:
         if self.is_saved:
             return dict(getattr(self.module, kind))
         return {name: found for name, found in vars(self.module).items() if _IS[kind](found)}
+
+
+@functools.lru_cache(maxsize=256)
+def _assigned(source: bytes) -> frozenset[object]:
+    """The attributes and keys that the source assigns to, and the variables that it declares `global`."""
+    names: set[object] = set()
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Attribute(attr=name, ctx=ast.Store()):
+                names.add(name)
+            case ast.Subscript(slice=ast.Constant(value=key), ctx=ast.Store()):
+                names.add(key)
+            case ast.Global(names=declared):
+                names.update(declared)
+    return frozenset(names)
 
 
 def choose_arch(job: Job, here: bool) -> Any:

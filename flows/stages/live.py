@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from ti_flows.job import Job
 from ti_flows.stages import kernels
@@ -36,6 +36,22 @@ def end_session() -> None:
             tooling.JOBS.end()
         finally:
             _turn.release()
+
+
+def end_call() -> None:
+    """Ends the session. A caller who had no program is left with an empty one like the job's."""
+    options = None
+    if _live and _turn.acquire(blocking=False):
+        try:
+            with tooling.JOBS.visiting():
+                options = tooling.current_options() if tooling.current_program() and not tooling.JOBS.host else None
+        finally:
+            _turn.release()
+    end_session()
+    if options:
+        # A device that the job has spoilt must not hide the job's own error.
+        with suppress(RuntimeError), _turn, tooling.fixed_arch_and_seed(options["arch"], options["random_seed"]):
+            ti.init(**options)
 
 
 @contextmanager

@@ -192,7 +192,7 @@ def _plan(job: Job, session: Session, options: Options, timings: Mapping[str, fl
         identity=session.identity(job),
         steps=job.steps,
         provenance=store.Provenance(
-            job.title, to_yaml(job), session.sources, options.run_id, timings, job.pins.branches
+            job.title, to_yaml(session.recorded(job)), session.sources, options.run_id, timings, job.pins.branches
         ),
         series=series.settings(job),
         checkpoints=stepping.Checkpoints(job.checkpoint.steps, job.checkpoint.seconds, job.checkpoint.keep),

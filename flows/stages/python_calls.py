@@ -8,7 +8,7 @@ from ti_flows import stepping
 from ti_flows.job import Job
 from ti_flows.job.model import Argument, Call, Constant, plain
 from ti_flows.stages.arguments import is_meant_as_path, is_own, moments_in, path_of, require_clock, unknown
-from ti_flows.stages.kernels import Kernels
+from ti_flows.stages.kernels import Kernels, users_code
 
 import ti_runtime as ti
 from ti_runtime import tooling
@@ -20,6 +20,25 @@ def amounts_of(call: Call) -> set[str]:
 
 def check(call: Call, job: Job, kernels: Kernels) -> None:
     """Whatever can be known without making the call."""
+
+    def is_to_come(path: str) -> bool:
+        return call is not job.model and kernels.is_made_later(path)
+
+    with users_code(kernels, call.where):
+        if not is_to_come(call.kernel):
+            _check_function(call, kernels)
+        for text in sorted(amounts_of(call)):
+            if not (is_own(job, text) or is_meant_as_path(job, kernels, text)):
+                raise unknown(job, text, call.kernel, call.where)
+            if (path := path_of(job, text)) and not is_to_come(path):
+                kernels.follow(path, call.where)
+            elif not path and text not in job.arrays:
+                require_clock(job, text, call.where)
+                if not moments_in(job, text):
+                    job.evaluate(text, call.where)
+
+
+def _check_function(call: Call, kernels: Kernels) -> None:
     function = kernels.find(call.kernel, "kernels")
     if not callable(function) or tooling.is_func(function) or isinstance(function, ti.graph.CompiledGraph):
         raise kernels.not_callable(call.kernel, call.where)
@@ -32,15 +51,6 @@ def check(call: Call, job: Job, kernels: Kernels) -> None:
     except TypeError as error:
         names = ", ".join(inspect.signature(function).parameters)
         raise call.where.error(f"this does not fit {call.kernel}({names}): {error}.") from None
-    for text in sorted(amounts_of(call)):
-        if not (is_own(job, text) or is_meant_as_path(job, kernels, text)):
-            raise unknown(job, text, call.kernel, call.where)
-        if path := path_of(job, text):
-            kernels.follow(path, call.where)
-        elif text not in job.arrays:
-            require_clock(job, text, call.where)
-            if not moments_in(job, text):
-                job.evaluate(text, call.where)
 
 
 def _argument(given: Argument, call: Call, job: Job, kernels: Kernels, arrays: Mapping[str, Any]) -> stepping.Action:
@@ -54,13 +64,9 @@ def _argument(given: Argument, call: Call, job: Job, kernels: Kernels, arrays: M
             return (lambda step, _: step) if given == "step" else lambda _, next_stop: next_stop
         if moments:
             return lambda step, stop: plain(job.evaluate(given, call.where, {"step": step, "next_stop": stop}))
-    value = (
-        given.value
-        if isinstance(given, Constant)
-        else job.evaluate(given, call.where)
-        if isinstance(given, str)
-        else given
-    )
+        value: object = job.evaluate(given, call.where)
+    else:
+        value = given.value if isinstance(given, Constant) else given
     return (lambda *_: plain(value)) if isinstance(value, tuple) else lambda *_: value
 
 

@@ -73,6 +73,7 @@ class PythonSide:
         self._imports, self._folder = kernels.imports, Path.cwd()
         self._modules = list(dict.fromkeys([kernels.module, *self._imports.modules()]))
         self._imports.read_late_imports()
+        self._identified = set(self._imports.read)
         self.tracker = Tracker(self._modules, kernels.model, {})
         self.starts: Mapping[str, str] = {}
         """What each array held at first. They are no part of the identity, since each checkpoint holds every array."""
@@ -96,6 +97,8 @@ class PythonSide:
             yield
 
     def capture(self, warn: Warn) -> PythonState:
+        for path in sorted(self._imports.read.keys() - self._identified):
+            warn(f"Edits of {path} go unnoticed, for no `import` statement names it. Add one to the kernels' file.")
         for module in self._imports.modules():
             if module not in self._modules and any(map(_is_data, vars(module).items())):
                 warn(

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from ti_flows import gpus, stepping, store
 from ti_flows.job import Job, expressions
-from ti_flows.job.describe import describe
+from ti_flows.job.describe import describe, for_kernels
 from ti_flows.job.model import canonical
 from ti_flows.messages import in_bytes
 from ti_flows.stages import coordinates, data_files, followed, held, kernels, layouts, modules, python_side, series
@@ -49,7 +49,9 @@ class Session:
         self._files = data_files.digests(job)
         with kernels.seeded(job.seed) as has_drawn, kernels.loaded(job, arch) as loaded:
             self.kernels, self.inputs = python_side.with_model(job, loaded), inputs or Inputs(job)
-            if is_driven(job, self.kernels):
+            with kernels.users_code(self.kernels, job.where("step")):  # Following a path may run a property.
+                reaches_python = is_driven(job, self.kernels)
+            if reaches_python:
                 self._load_python(job)
             else:
                 self._load_graphs(job)
@@ -79,7 +81,9 @@ class Session:
             key = next(f"arrays.{name}.is" for name, array in job.arrays.items() if array.path)
             raise job.where(key).error("a saved module has no Python for `is` to follow. `save` may name its fields.")
         followed.fill(job, self.kernels, self.inputs, self.followed)
-        self.calls = Driven(job, self.kernels, self.layouts(job))
+        wanted = self.layouts(job)
+        with kernels.users_code(self.kernels, job.where("step")):
+            self.calls = Driven(job, self.kernels, wanted)
         self.python = python_side.PythonSide(self.kernels)
         self.held = held.reached_by_python(self.python.tracker.device_arrays, {*job.arrays, *self.followed})
         self.facts = python_side.facts(job, self.kernels)
@@ -160,6 +164,7 @@ class Session:
         yield from self.inputs.warnings(job)
         yield from coordinates.warnings(job, self.inputs, self._saved_sizes(job))
         yield from self.python.warnings(job) if self.python else ()
+        yield from data_files.warnings(job, self.kernels) if self.python else ()
         fate = "cannot be repeated" if self.python else "can be neither repeated nor resumed"
         for where in self.kernels.unseeded_generators():
             yield (
@@ -191,6 +196,10 @@ class Session:
                 starts[name] = repr(layouts.fill_value(job, name, shapes[name][1]).item())
         return starts
 
+    def recorded(self, job: Job) -> Job:
+        """The job as its store keeps it."""
+        return job if self.python else for_kernels(job)
+
     def identity(self, job: Job) -> store.Identity:
         wanted, taken = self.layouts(job), self.taken_params(job)
         textures = {f"textures.{name}": layout.texture.name for name, layout in wanted.items() if layout.texture}
@@ -206,7 +215,9 @@ class Session:
             saved=job.save.arrays,
             others=self.facts | textures | derived | series.facts(job),
             scheme=tooling.SCHEME,
-            evidence=store.Evidence(describe(job), self.sources, self.traced.field_paths if self.traced else {}),
+            evidence=store.Evidence(
+                describe(self.recorded(job)), self.sources, self.traced.field_paths if self.traced else {}
+            ),
         )
 
     def pinned(self, job: Job) -> Job:

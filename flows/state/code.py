@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from ti_flows.state.containers import CLASS, PLAIN_CLASSES
+from ti_flows.state.containers import CLASS, PLAIN_CLASSES, is_sparse_matrix
 from ti_flows.state.graph import Node
 
 import ti_runtime as ti
@@ -164,10 +164,13 @@ def _remembers_objects(cache: Any, own: Ownership) -> bool:
     return any(tooling.is_array(each) or own.has_class(type(each)) for each in held)
 
 
+def _is_data(cls: type) -> bool:
+    return issubclass(cls, enum.Enum | tuple) or is_sparse_matrix(cls)
+
+
 def _class(cls: type, own: Ownership) -> Node:
     if not own.has_class(cls):
-        is_data = issubclass(cls, enum.Enum | tuple)
-        return Node("named", [cls.__module__, cls.__qualname__]) if is_data else Node("fixed", ["class"])
+        return Node("named", [cls.__module__, cls.__qualname__]) if _is_data(cls) else Node("fixed", ["class"])
     if issubclass(cls, enum.Enum):
         return Node("class")
     methods = {f".{name}": each for name, each in vars(cls).items() if _is_handwritten(each, own)}
@@ -237,7 +240,7 @@ def _find(node: Node, parts: Parts) -> Any:
         return NotImplemented if found is None else found
     for each in name.split("."):
         found = getattr(found, "__dict__", {}).get(each)
-    return found if isinstance(found, type) and issubclass(found, enum.Enum | tuple) else NotImplemented
+    return found if isinstance(found, type) and _is_data(found) else NotImplemented
 
 
 def _member(node: Node, parts: Parts) -> Any:

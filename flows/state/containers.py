@@ -2,6 +2,7 @@
 
 import argparse
 import enum
+import sys
 import types
 from collections import ChainMap, Counter, OrderedDict, UserDict, UserList, defaultdict, deque
 from collections.abc import Iterable, Mapping
@@ -26,6 +27,12 @@ _NUMPY_NUMBERS = {np.dtype(code).type for code in "?bBhHiIlLefdFD"}
 
 Layout = tuple[Any, dict[str, Any]]
 """Of a class: its built-in base, or None if that is not one of `BASES`, and its slots."""
+
+
+def is_sparse_matrix(cls: type) -> bool:
+    """SciPy's keep all their state in attributes. Only code that has imported them can have one."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and issubclass(cls, sparse.spmatrix | sparse.sparray)
 
 
 def layout_of(cls: type) -> Layout:

@@ -24,7 +24,7 @@ _STATELESS = (
     logging.Logger, logging.LoggerAdapter, logging.Handler, logging.Formatter, re.Pattern, re.Match, tzinfo, Executor,
     argparse.ArgumentParser, argparse.Action, argparse._ActionsContainer, type(threading.Lock()),
     type(threading.RLock()), types.BuiltinFunctionType, types.GenericAlias, types.UnionType, types.CodeType,
-    date, time, operator.itemgetter, operator.attrgetter, BaseException,
+    inspect.Signature, date, time, operator.itemgetter, operator.attrgetter, BaseException,
 )  # fmt: skip
 _STATELESS_MODULES = {"typing", "__future__", "_abc", "abc", "_struct", "dataclasses", "os", "ti_flows", "tqdm", "_csv"}
 _STATELESS_NAMES = {

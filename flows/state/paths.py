@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from ti_flows.messages import counted, suggest
 
 _LONGEST = 1000
@@ -15,6 +16,11 @@ _LONGEST = 1000
 
 class NoSuchPath(Exception):
     """Its message names the part of the path at which it went wrong."""
+
+    def __init__(self, message: str, name: object = None) -> None:
+        super().__init__(message)
+        self.name = name
+        """The variable, attribute or key that is missing."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,15 @@ class Path:
 
         return get
 
+    def is_computed(self, roots: Mapping[str, object]) -> bool:
+        """Whether following it runs the user's code or reads the device, so that kernels can change where it leads."""
+        thing = self._follow(roots, ())
+        for count, (is_attribute, key) in enumerate(self.steps, 1):
+            if not (_is_stored(thing, key) if is_attribute else isinstance(thing, list | tuple | dict | np.ndarray)):
+                return True
+            thing = self._follow(roots, self.steps[:count])
+        return False
+
     def set(self, roots: Any, value: object) -> None:
         """Replaces what the path names, which must exist. A lone name is replaced in `roots`."""
         self.get(roots)
@@ -75,14 +90,16 @@ class Path:
         try:
             thing: Any = roots[self.root]
         except KeyError:
-            raise NoSuchPath(f"nothing is named '{self.root}'.{suggest(self.root, _public(roots))}") from None
+            raise NoSuchPath(
+                f"nothing is named '{self.root}'.{suggest(self.root, _public(roots))}", self.root
+            ) from None
         for count, (is_attribute, key) in enumerate(steps):
             try:
                 thing = getattr(thing, key) if is_attribute else thing[key]
             except (AttributeError, LookupError, TypeError) as error:
                 if is_attribute and isinstance(inspect.getattr_static(thing, key, None), property):
                     raise  # The fault is in the user's property, and its traceback says where.
-                raise NoSuchPath(self._why(count, thing, error)) from None
+                raise NoSuchPath(self._why(count, thing, error), key) from None
         return thing
 
     def _why(self, count: int, thing: Any, error: Exception) -> str:
@@ -95,6 +112,13 @@ class Path:
         if isinstance(error, IndexError) and isinstance(thing, Sized):
             return f"'{before}' has no item {key!r}: it has {counted(len(thing), 'item')}."
         return f"'{before}' has no item {key!r}: {error}."
+
+
+def _is_stored(thing: Any, name: str) -> bool:
+    """The runtime's own properties, such as `grad` and the members of a field of structs, only look things up."""
+    if type(thing).__module__.partition(".")[0] == "ti_runtime":
+        return True
+    return not isinstance(inspect.getattr_static(thing, name, property()), property)
 
 
 def _key(node: ast.expr) -> Any:

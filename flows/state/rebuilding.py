@@ -126,7 +126,7 @@ class Rebuilder:
         return LOST if made is NotImplemented else made
 
     def _is_rebuilt(self, cls: type) -> bool:
-        return cls in containers.PLAIN_CLASSES or self._own.has_class(cls)
+        return cls in containers.PLAIN_CLASSES or self._own.has_class(cls) or containers.is_sparse_matrix(cls)
 
     def _is_as_loaded(self, node: Node, match: int, parts: Mapping[str, Any]) -> bool:
         loaded, held = self.load.nodes[match], self.load.held[match]

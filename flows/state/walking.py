@@ -117,6 +117,7 @@ class Walker:
             return self._of_runtime
         layout = containers.layout_of(kind)
         is_plain = kind in containers.PLAIN_CLASSES or issubclass(kind, dict | list | tuple)
+        is_plain = is_plain or containers.is_sparse_matrix(kind)
         is_open = layout[0] is not None and not is_code and (is_plain or self._own.has_class(kind))
         if self._asks and not is_code and can_be_asked(kind):
             return lambda thing: self._ask(thing, layout if is_open else None)

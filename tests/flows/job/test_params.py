@@ -4,7 +4,7 @@ import pytest
 import ti_flows
 from ti_flows import store
 from ti_flows.batch.manifest import new_manifest, read_manifest
-from ti_flows.job.describe import describe, to_yaml
+from ti_flows.job.describe import describe, for_kernels, to_yaml
 
 from tests.flows.job.jobs import job_with, refusal
 
@@ -31,7 +31,7 @@ def test_python_gets_the_type_of_the_files_own_value(folder):
 
 def test_a_job_of_the_first_release_keeps_its_spelling(folder):
     text = 'params: {wrap: true, dt: 0.5, n: "8", g: [0, -9.8], todo: TODO}\nstep: [f(true,1e-4, [1,on], k = dt)]'
-    written = to_yaml(job_with(folder, text, "params.dt=1", "params.todo=2"))
+    written = to_yaml(for_kernels(job_with(folder, text, "params.dt=1", "params.todo=2")))
     assert "params:\n  wrap: 1\n  dt: 1\n  n: 8\n  g: [0, -9.8]\n  todo: 2\n" in written
     assert "step: ['f(1, 0.0001, [1, 1], k=dt)']\nsteps: 1\nsave:\n  arrays: []\n  check_finite: true\n" in written
 

@@ -56,6 +56,18 @@ def test_the_tasks_serve_in_a_flow_of_the_users_own(folder, server):
     assert_counter("out", 12)
 
 
+def test_a_task_names_the_users_own_line_for_code_that_was_given_as_an_object(folder, server):
+    def broken():
+        return 1 / 0
+
+    @flow(name="objects")
+    def own():
+        return tasks.build({"name": "broken", "kernels": broken, "model": "broken()", "step": "broken()", "steps": 1})
+
+    with pytest.raises(ti_flows.JobError, match=rf"test_runs.py:{broken.__code__.co_firstlineno + 1}: ZeroDivision"):
+        own()
+
+
 def test_a_task_retry_resumes_and_does_not_overwrite_again(folder, server, steps_per_second):
     def break_the_store_once():
         step = wait_for_checkpoint("out").step

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 import ti_flows
 import xarray
-from ti_flows import store
 from ti_flows.cli import main
 
 from tests.flows.helpers import execute, free_port
@@ -32,7 +31,8 @@ def test_a_python_step_is_retried_and_schedules_go_on_in_steps_and_in_time(folde
     folder.write(
         "flaky.py",
         "import os\nfrom plate import Plate\nfrom ti_flows.store import StoreUnavailable\n"
-        "def fail():\n    if os.path.exists('fault'):\n        os.remove('fault')\n        raise StoreUnavailable('down')",
+        "def fail():\n    if os.path.exists('fault'):\n"
+        "        os.remove('fault')\n        raise StoreUnavailable('down')",
     )
     flaky = ["kernels=flaky.py", "step=[model.step(), {every: 31, do: fail()}]", "checkpoint.every=9", "name=flaky"]
     folder.write("fault", "")

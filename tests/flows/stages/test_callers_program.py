@@ -142,7 +142,7 @@ def test_the_root_of_a_job_has_none_of_the_callers_fields(folder, shared):
 
 
 @pytest.mark.parametrize("ending", ["", "raise KeyboardInterrupt", "ti.reset(); raise SystemExit"])
-def test_a_jobs_memory_is_freed_and_a_caller_without_a_program_gets_none(folder, shared, ending):
+def test_a_jobs_memory_is_freed_however_it_ends(folder, shared, ending):
     shared.add, shared.ref = add, weakref.ref
     source = f"shared.field = ti.field(ti.f32, 4)\nshared.memory = shared.ref(shared.field._view.base.base)\n{ending}"
     job = job_of(folder, source, "shared.add(x, 1)")
@@ -153,7 +153,7 @@ def test_a_jobs_memory_is_freed_and_a_caller_without_a_program_gets_none(folder,
         ti_flows.run(job, local=True)
     gc.collect()
     assert shared.memory() is None
-    assert tooling.current_program() is None
+    assert (tooling.current_program() is None) == bool(ending)  # A job that loads leaves an empty one.
 
 
 def test_a_step_that_outlasts_a_second_interrupt_stores_nothing(folder, shared, monkeypatch):
