@@ -89,7 +89,8 @@ class Driven:
         self._calls = [part for part in parts if isinstance(part, Call)]
         self._loops = [part.item for part in parts if isinstance(part, _Loop)]
         self.baked = {name: value for each in self._stretches for name, value in each.baked.items()}
-        for amount in python_calls.amounts_of(job.model) if job.model else ():
+        sizes = [size for array in job.arrays.values() if array.path for size in array.shape or ()]
+        for amount in (*(python_calls.amounts_of(job.model) if job.model else ()), *sizes):
             self.baked |= {name: job.params[name] for name in job.params_in(amount)}
         # A kernel captures Python's values when it is traced, so one that follows Python must wait for its turn.
         leading = itertools.takewhile(lambda part: not isinstance(part, Call), parts)
@@ -135,6 +136,11 @@ class Driven:
                 continue
             found = self._kernels.find(path, "fields")
             is_array = ArrayLayout.of(found) is not None
+            if (parameter.kind == "ndarray" and tooling.is_field(found)) or (
+                parameter.kind == "template" and isinstance(found, ti.Ndarray)
+            ):
+                wanted, kind = ("a template", "an ndarray") if is_array else ("an ndarray", "a field")
+                raise call.where.error(f"'{parameter.name}' of {call.kernel} is {wanted}, but {path} is {kind}.")
             if parameter.kind == "other" or found is None or is_array == (parameter.kind == "template"):
                 return False
         return True
@@ -219,7 +225,10 @@ class Driven:
                             "and each is compiled. Pass what changes as an ordinary argument"
                         )
                     variants[key] = (graphs := stretch.variant(job, layouts)), bind(graphs)
-                variants[key][1](step, next_stop)
+                try:
+                    variants[key][1](step, next_stop)
+                except ti.TaichiCompilationError as error:
+                    raise stepping.RunFailed(f"a kernel does not compile.\n{str(error).strip()}") from None
 
             return run
 

@@ -54,9 +54,7 @@ def _layout(found: Any, path: str, where: Where, declared: np.dtype[Any] | None 
 def _entry(job: Job, name: str, path: str, kernels: Kernels) -> stepping.Followed:
     array, key = job.arrays[name], f"arrays.{name}"
     declared = np.dtype(layouts.dtype_named(array.dtype, job.where(f"{key}.dtype")).numpy) if array.dtype else None
-    with users_code(kernels, job.where(f"{key}.is")):
-        is_to_come = bool(job.init) and kernels.is_made_later(path)
-    if is_to_come:
+    if job.init and kernels.is_made_later(path):
         if not declared or array.shape is None or array.is_filled:
             raise job.where(f"{key}.is").error(
                 f"{path} does not exist until `init` has run, so its entry needs `dtype` and `shape`, and no `from`."
@@ -83,7 +81,11 @@ def _entry(job: Job, name: str, path: str, kernels: Kernels) -> stepping.Followe
 
 def resolve(job: Job, kernels: Kernels, *, is_driven: bool) -> dict[str, stepping.Followed]:
     """By the name that the job uses. Only where Python runs can a field's name come to mean another field."""
-    followed = {name: _entry(job, name, array.path, kernels) for name, array in job.arrays.items() if array.path}
+    followed = {}
+    for name, array in job.arrays.items():
+        if array.path:
+            with users_code(kernels, job.where(f"arrays.{name}.is")):
+                followed[name] = _entry(job, name, array.path, kernels)
     named = {"clock": job.clock, "until.flag": job.until and job.until.flag}
     paths = {path: job.where(key) for key, path in named.items() if path}
     for save in job.saves if is_driven else ():
@@ -97,7 +99,7 @@ def resolve(job: Job, kernels: Kernels, *, is_driven: bool) -> dict[str, steppin
                         f"{path} does not exist until `init` has run. Name it under `arrays`, "
                         "with `is`, `dtype` and `shape`, and use that name here."
                     )
-            followed[path] = stepping.Followed(kernels.getter(path), *_layout(kernels.follow(path, where), path, where))
+                followed[path] = stepping.Followed(kernels.getter(path), *_layout(kernels.getter(path)(), path, where))
     return followed
 
 

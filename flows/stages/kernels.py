@@ -105,10 +105,12 @@ class Kernels:
         return not self.is_saved and self.has(path) and ObjectPath.parse(path).is_computed(self._roots(path))
 
     def is_made_later(self, path: str) -> bool:
-        """Whether it leads to nothing yet, but the user's functions assign to the name that is missing."""
+        """Whether it leads to a field that is not placed yet, or to nothing but a name that the code assigns to."""
         try:
-            if self.is_saved or self.getter(path)() is not None:
+            if self.is_saved:
                 return False
+            if (found := self.getter(path)()) is not None:
+                return tooling.is_field(found) and not _is_placed(found)
             parsed = ObjectPath.parse(path)
             name = parsed.steps[-1][1] if parsed.steps else parsed.root
         except NoSuchPath as error:
@@ -117,10 +119,7 @@ class Kernels:
 
     def follow(self, path: str, where: Where) -> Any:
         with users_code(self, where):
-            try:
-                return self.getter(path)()
-            except NoSuchPath as error:
-                raise where.error(str(error)) from None
+            return self.getter(path)()
 
     def assign(self, path: str, value: object) -> None:
         ObjectPath.parse(path).set(self._roots(path), value)
@@ -142,6 +141,11 @@ class Kernels:
         if self.is_saved:
             return dict(getattr(self.module, kind))
         return {name: found for name, found in vars(self.module).items() if _IS[kind](found)}
+
+
+def _is_placed(found: Any) -> bool:
+    pieces = tooling.take_apart(found)
+    return pieces.kind != "field" or pieces.view is not None
 
 
 @functools.lru_cache(maxsize=256)
@@ -262,6 +266,8 @@ def users_code(kernels: Kernels, where: Where) -> Iterator[None]:
         yield
     except JobError:
         raise
+    except NoSuchPath as error:
+        raise where.error(str(error)) from None
     except ti.TaichiCompilationError as error:
         raise where.error(f"a kernel does not compile.\n{str(error).strip()}") from None
     except SyntaxError as error:

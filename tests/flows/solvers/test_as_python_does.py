@@ -117,6 +117,29 @@ def test_what_init_makes_can_be_saved_passed_and_called(lab, arch):
     assert data.u[-1].values.tolist() == [0, 3.5, 7] and data.time[-1] == 3.5
 
 
+def test_a_field_that_init_places_has_the_size_of_each_point(lab):
+    code = """
+        u = ti.field(ti.i32)
+
+        def place(n):
+            ti.root.dense(ti.i, n).place(u)
+
+        def step():
+            u[u.shape[0] - 1] += 1
+    """
+    lab.write(code, "params: {n: 2}\narrays: {u: {is: u, dtype: i32, shape: [n]}}\nstep: step()\nsteps: 1\nsave: {}")
+    assert lab.refusal().startswith("job.yaml:4: ") and "not placed" in lab.refusal()
+    for steps in (2, 5):
+        lab.run("init=place(n)", "sweep.n=[2, 3]", f"steps={steps}")
+    assert [ti_flows.open(f"out/n={n}").u[-1].values.tolist() for n in (2, 3)] == [[0, 5], [0, 0, 5]]
+
+
+def test_a_field_for_an_ndarray_is_a_bad_job(lab):
+    code = "u = ti.field(ti.i32, 2)\n@ti.kernel\ndef k(a: ti.types.ndarray()):\n    pass"
+    lab.write(code, "arrays: {named: {is: u}}\nstep: k(named)\nsteps: 1")
+    assert lab.refusal() == "job.yaml:4: 'a' of k is an ndarray, but u is a field."
+
+
 def test_what_init_makes_must_be_declared_rightly(lab):
     lab.write(LATE, LATE_JOB)
     assert "needs `dtype` and `shape`" in lab.refusal("arrays.u.shape=null")
