@@ -25,7 +25,10 @@ SNAPSHOT = "snapshot"
 def open_output(
     output: str | os.PathLike[str], name: str = MAIN, *, by_step: bool = False, **options: Any
 ) -> xarray.Dataset:
-    """With `by_step`, a sweep is along every step that some point has, even if its snapshots are timed."""
+    """With `by_step`, a sweep is along every step that some point has, even if its snapshots are timed.
+
+    Each point then has its own `time`, which is NaN at the steps of which it has no snapshot.
+    """
     location = store.absolute(output)
     if (manifest := read_manifest(location)) is None:
         return store.open_series(location, name, **options).assign_coords(status=store.status(location).state)
@@ -80,7 +83,8 @@ def _variables(
         shape, attributes = tuple(sizes[dim] for dim in dims), _attributes(points, name)
         if any(name in point.labels for point in points):
             rows = places if along in dims else None
-            coords[name] = _label(points, name, rows, grid, dims[0], shape[0], attributes)
+            may_share = not (by_step and rows)
+            coords[name] = _label(points, name, rows, grid, dims[0], shape[0], attributes, may_share=may_share)
         else:
             stacked = Stacked(name, points, places if along in dims else None, tuple(grid.values()), shape)
             variables[name] = xarray.Variable((*grid, *dims), indexing.LazilyIndexedArray(stacked), attributes)
@@ -109,12 +113,14 @@ def _label(
     dim: str,
     size: int,
     attributes: Mapping[str, str],
+    *,
+    may_share: bool,
 ) -> xarray.Variable:
     """A coordinate. It has the sweep's dimensions too, unless it is true of every value that some point has."""
     values = [point.labels.get(name, np.empty(0)) for point in points]
     where = [places[k][: len(each)] if places else np.arange(len(each)) for k, each in enumerate(values)]
     is_everywhere = all(name in point.labels for point in points if len(point.steps))
-    if is_everywhere and (common := common_to(values, where, size)) is not None:
+    if may_share and is_everywhere and (common := common_to(values, where, size)) is not None:
         return xarray.Variable(dim, common, attributes)
     return xarray.Variable((*grid, dim), padded(values, where, size).reshape(*grid.values(), size), attributes)
 

@@ -16,6 +16,8 @@ class Timeline:
         self.steps: NDArray[np.int64] = data.step.values
         self._last_step, self._last_time = step, time
         self.has_clock = "time" in data.coords and "step" in data["time"].dims
+        if self.has_clock and time is None and not data.status.dims:  # A change may have brought the clock.
+            self.has_clock = bool(np.isfinite(data["time"].values).all())
         self._times = data["time"].variable if self.has_clock else data.step.variable
         self._units = units_of(data["time"]) if self.has_clock else None
         self._known: dict[tuple[int, ...], tuple[NDArray[np.int64], NDArray[np.float64]]] = {}

@@ -111,6 +111,9 @@ class PythonSide:
     def restore(self, state: PythonState, warn: Warn, *, inherited: bool = False) -> None:
         self.tracker.restore(objects_of(state), warn, inherited=inherited)
 
+    def reseed(self, seed: str) -> None:
+        self.tracker.reseed(seed)
+
 
 def starts_of(state: PythonState) -> dict[str, str]:
     return dict(json.loads(state.document.partition(b"\n")[0]))

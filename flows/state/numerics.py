@@ -1,11 +1,14 @@
 """NumPy's arrays, Python's buffers, and random generators."""
 
 import array
+import json
 import random
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import xxhash
 from ti_flows.state.graph import Node, as_bytes
 from ti_flows.state.leaves import dtype_from, dtype_text
 
@@ -36,6 +39,20 @@ def describe(thing: Any) -> Node | None:
         seeds = _listed(getattr(thing.seed_seq, "state", None))  # They decide what `spawn` gives.
         return Node("BitGenerator", kind.__name__, note=[_listed(thing.state), seeds])
     return Node("SeedSequence", note=_listed(thing.state)) if kind is np.random.SeedSequence else None
+
+
+def reseed(thing: Any, node: Node, seed: str) -> None:
+    """Gives a generator a state that follows from its present one and the seed. Anything else is left alone."""
+    if node.kind not in ("Random", "RandomState", "BitGenerator"):
+        return
+    entropy = xxhash.xxh3_128_intdigest(json.dumps([node.note, seed]).encode())
+    if node.kind == "Random":
+        thing.seed(entropy)
+    elif node.kind == "RandomState":
+        thing.set_state(_BIT_GENERATORS[node.about](entropy).state)
+    else:
+        fresh = _BIT_GENERATORS[node.about](entropy)
+        _fill_bit_generator(thing, replace(node, note=[fresh.state, _listed(fresh.seed_seq.state)]), {})
 
 
 def _listed(state: Any) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from ti_flows.state import changes, losses
+from ti_flows.state import changes, losses, numerics
 from ti_flows.state.code import Ownership
 from ti_flows.state.generators import Generators
 from ti_flows.state.graph import as_bytes, dump, interpreting, parse
@@ -111,6 +111,14 @@ class Tracker:
         self._generators.publish()
         for message in filter(None, messages):
             warn(message)
+
+    def reseed(self, seed: str) -> None:
+        """Lets runs with different seeds part ways after one checkpoint. None of them draws earlier numbers again."""
+        self._generators.gather()
+        now = Walker(self._own, self._given, None, asks=False).walk(self._roots)
+        for number, node in enumerate(now.nodes):
+            numerics.reseed(now.things[number], node, seed)
+        self._generators.publish()
 
 
 def _route_random_functions(load: Walked) -> Iterator[Unsaveable]:

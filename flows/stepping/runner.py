@@ -108,12 +108,14 @@ class Runner:
     def _run_claimed(self, store: StoreWriter, layouts: Layouts, decision: Decision) -> Outcome:
         plan, simulation = replace(self._plan, until=decision.until), self._simulation
         caps = Caps(simulation, self._log)
-        source = store.rewind(functools.partial(starting.restore, simulation, self._warn), self._warn)
+        source = store.rewind(functools.partial(starting.restore, plan, simulation, self._warn), self._warn)
         marks = {name: series.mark for name, series in store.series.items()}
         timetable = Timetable(plan, simulation.clock, store.head, decision.until, marks)
         self._announce(source, decision)
         self._first = self._at = starting.start(plan, simulation, store, source, timetable)
         starting.write_fixed(plan, simulation, store, layouts, self._at.step)
+        if decision.action == "change":
+            starting.note_outdated(simulation, store, layouts, self._warn)
         step = simulation.step
         driver = driver_for(step if isinstance(step, BoundGraph) else step(), plan, simulation)
         driver.begin(self._at)

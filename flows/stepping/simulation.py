@@ -66,6 +66,8 @@ class PythonSide(Protocol):
 
     def restore(self, state: PythonState, warn: Warn) -> None: ...
 
+    def reseed(self, seed: str) -> None: ...
+
 
 @dataclass(frozen=True)
 class Clock:

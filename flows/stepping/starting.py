@@ -8,17 +8,27 @@ from ti_flows.stepping.state import Layouts
 from ti_flows.stepping.timetable import Timetable
 from ti_flows.stepping.values import number_reader, on_host
 from ti_flows.store.errors import Damaged
+from ti_flows.store.format.identity import digest
 from ti_flows.store.reading.sources import Source
 from ti_flows.store.writing.writer import StoreWriter
 
 from ti_runtime import tooling
 
 
-def restore(simulation: Simulation, warn: Warn, source: Source) -> None:
+def _inherit(plan: Plan, simulation: Simulation, warn: Warn, source: Source) -> None:
+    assert simulation.inherit
+    simulation.inherit(source, warn)
+    was, now = source.facts, plan.identity.facts
+    if simulation.python and was.get("seed") != now["seed"]:  # The kernels' numbers depend on the seed anyway.
+        simulation.python.reseed(now["seed"])
+    if any(key in was and key in now and was[key] != now[key] for key in ("kernels.init", "calls.init")):
+        warn("`init` has changed, but it does not run again, so the checkpoint still has what the earlier one made.")
+
+
+def restore(plan: Plan, simulation: Simulation, warn: Warn, source: Source) -> None:
     stored = source.checkpoint.arrays
     if source.is_inherited:
-        assert simulation.inherit
-        simulation.inherit(source, warn)
+        _inherit(plan, simulation, warn, source)
         return
     # Constants go first, so that where one shares memory with a written array the newer values win.
     for name in sorted(simulation.arrays.keys() & stored.keys(), key=lambda name: not stored[name].is_constant):
@@ -65,3 +75,11 @@ def write_fixed(plan: Plan, simulation: Simulation, store: StoreWriter, layouts:
                 series.fix(name, values)
             else:
                 series.fix(name, plan.coordinates[name].values)
+
+
+def note_outdated(simulation: Simulation, store: StoreWriter, layouts: Layouts, warn: Warn) -> None:
+    """After a change, of the arrays that the earlier job saved once."""
+    for series, planned in layouts.series.items():
+        for name in planned.once:
+            if store.series[series].stored.fixed[name].hash != digest(on_host(simulation, name)):
+                warn(f"`{name}` is saved once, so the store goes on showing the values that it had before this change.")

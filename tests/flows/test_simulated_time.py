@@ -53,6 +53,7 @@ RATE = np.arange(5)[:, None] + 10 * np.arange(3)
 RUNS = {
     "one": {},
     "sweep": {"sweep.dt": [0.5, 0.25]},
+    "apart": {"sweep.dt": [0.5, 0.2]},
     "dated": {"arrays.time.units": "seconds since 2024-01-01"},
     "flagged": {"sweep.brim": [2, 4], "clock": None, "until.time": None, "save.0.every": 1},
     "driven": {"init": "note(text)"},
@@ -99,10 +100,18 @@ def test_each_point_of_a_sweep_has_its_own_clock_and_its_own_end(runs):
         assert line.get_xydata().tolist() == [[t, 2 * t] for t in np.arange(0, 3.1, dt)]
     for name, expected in {
         "sweep": {"dt=0.5": 3, "dt=0.25": 3},
+        "apart": {"dt=0.5": 3, "dt=0.2": pytest.approx(3)},
         "flagged": {"brim=2, step 2": 1, "brim=4, step 4": 2},
     }.items():
         shown = images(drawn(runs, name, "height"))
         assert {title: image.get_array()[0, 1] for title, image in shown.items()} == expected
+
+
+def test_a_run_that_was_given_its_clock_later_is_drawn_whole_by_its_steps():
+    coords = {"step": [0, 1, 2], "time": ("step", [np.nan, np.nan, 7]), "status": "finished"}
+    data = xarray.Dataset({"gauge": ("step", [3, 4, 5])}, coords)
+    [axes] = sheet.draw(selection.select({"series": data}), False)[0].axes
+    assert axes.get_xlabel() == "step" and axes.lines[0].get_xydata().tolist() == [[0, 3], [1, 4], [2, 5]]
 
 
 def test_reports_give_the_time_the_gauges_and_the_calls_of_python(runs):

@@ -95,6 +95,11 @@ def _check_change(
         raise DifferentJob(f"{refusal}A store cannot begin with another run. {_WAY_OUT}")
     if not head.checkpoints:
         raise DifferentJob(f"{refusal}It has no checkpoint for --accept-changes or `continue_from` to use. {_WAY_OUT}")
+    if head.finished and (step := head.checkpoints[-1].step) < head.step:
+        raise DifferentJob(
+            f"{refusal}It finished at step {head.step}, and its last checkpoint is of step {step}, so a change "
+            f"in place would replace finished results. To go on from there, name it as `continue_from`. {_WAY_OUT}"
+        )
     if not request.accept_changes:
         is_older = head.identity.scheme != request.identity.scheme
         older = "An earlier release wrote it, so until it has gone on once, even an edit that changes no value counts. "

@@ -21,11 +21,11 @@ class Start:
 
 
 def first_sound(
-    backend: Backend, head: Head, old: Head | None, attempt: Callable[[Start], None], warn: Callable[[str], None]
+    backend: Backend, head: Head, attempt: Callable[[Start], None], warn: Callable[[str], None], *, is_change: bool
 ) -> Start:
-    """The first start for which `attempt` does not raise `Damaged`. `old` is the head before an accepted change."""
+    """The first start for which `attempt` does not raise `Damaged`."""
     fault = ""
-    for start in _starts(backend, head, is_change=old is not None):
+    for start in _starts(backend, head, is_change=is_change):
         if fault:
             then = f"Trying the one at step {start.source.checkpoint.step}" if start.source else ""
             warn(f"{fault} {then or 'Starting again from step 0'}.")
@@ -37,7 +37,7 @@ def first_sound(
             step, location = start.source.checkpoint.step, start.source.backend.location
             fault = f"The checkpoint at step {step} of {location} is damaged: {error}."
             continue
-        for warning in (*start.warnings, *(_stale(old, head) if old else ())):
+        for warning in start.warnings:
             warn(warning)
         return start
     raise Damaged(
@@ -115,10 +115,3 @@ def _at(series: StoredSeries, mark: SeriesMark) -> StoredSeries:
 def _emptied(series: StoredSeries) -> StoredSeries:
     fixed = {name: each if each.is_coordinate else replace(each, hash=None) for name, each in series.fixed.items()}
     return replace(series, mark=SeriesMark(), fixed=fixed)
-
-
-def _stale(old: Head, head: Head) -> Iterator[str]:
-    once = {name for series in old.groups.values() for name, each in series.fixed.items() if not each.is_coordinate}
-    for name in sorted(once):
-        if old.identity.facts.get(f"inputs.{name}") != head.identity.facts.get(f"inputs.{name}"):
-            yield f"`{name}` is saved once, so the store goes on showing the values that it had before this change."

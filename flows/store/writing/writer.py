@@ -145,7 +145,7 @@ class StoreWriter:
                 restore(start.source)
 
         head, old = (self._change[0], self._change[1].head) if self._change else (self.head, None)
-        start = rewinding.first_sound(self.backend, head, old, attempt, warn)
+        start = rewinding.first_sound(self.backend, head, attempt, warn, is_change=old is not None)
         head, source = start.head, start.source
         if self._change and old:
             head = rewinding.changed(head, old, self._change[1].differences, self._keep_files(old))

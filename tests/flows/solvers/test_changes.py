@@ -124,8 +124,64 @@ def test_continuing_from_a_run_that_ended_beyond_its_last_checkpoint_is_said(lab
     lab.write(WALK, WALK_JOB)
     lab.run()
     lab.run("steps=5", "checkpoint=false")
+    with pytest.raises(ti_flows.JobError, match="would replace finished results"):
+        lab.run("steps=6", "arrays.wind.from=2", accept_changes=True)
     assert lab.run("steps=6", "continue_from=out", "output=next").step[0] == 3
     assert "no checkpoint of its end" in lab.result.warnings[0]
+
+
+def test_a_changed_init_is_said_to_have_no_effect(lab, go_on):
+    lab.write(WALK, WALK_JOB)
+    lab.run()
+    lab.edit("solver.py", "= 100", "= 200")
+    assert go_on("steps=4").x[-1, 0] == 104 and "`init` has changed" in lab.result.warnings[0]
+
+
+def test_what_was_saved_once_is_named_if_and_only_if_a_change_outdates_it(lab):
+    code = """
+        class Lake:
+            def __init__(self, level):
+                self.depth, self.shore = ti.field(ti.f32, 2), [1.0, 2.0]
+                self.depth.fill(level)
+
+            def step(self):
+                pass
+    """
+    job = """
+        params: {level: 1}
+        model: Lake(level)
+        arrays: {depth: {is: model.depth}, shore: {is: model.shore}}
+        step: model.step()
+        steps: 1
+        save: {once: [depth, shore]}
+    """
+    lab.write(code, job)
+    lab.run()
+    assert (lab.run("steps=2", "params.level=2", accept_changes=True).depth == 1).all()
+    assert [each.split(",")[0] for each in lab.result.warnings] == ["`depth` is saved once"]
+
+
+def test_seeds_part_ways_after_one_checkpoint_with_every_generator_and_none_repeats_its_noise(lab):
+    code = """
+        import random
+        import numpy as np
+
+        own, fixed, old = np.random.default_rng(ti.cfg.random_seed), random.Random(1), np.random.RandomState(1)
+        x = np.zeros(6)
+
+        @ti.kernel
+        def noise() -> ti.f32:
+            return ti.random()
+
+        def draw():
+            x[:] = noise(), random.random(), np.random.rand(), own.random(), fixed.random(), old.rand()
+    """
+    lab.write(code, "step: draw()\nsteps: 3\nsave: {every: 1, arrays: [x]}")
+    whole = lab.run("output=whole").x.values
+    lab.run("steps=2")
+    last = lab.run("continue_from=out", "output=next", "sweep.seeds=3").x.sel(step=3).values
+    np.testing.assert_array_equal(last[0], whole[3])
+    assert len({*last[1:].flat, *whole[1:].flat}) == 30
 
 
 def test_a_run_never_replaces_the_store_that_it_continues_from(lab):

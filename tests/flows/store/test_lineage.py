@@ -30,7 +30,6 @@ def test_an_accepted_change_goes_on_from_the_checkpoint_and_is_recorded(output):
     Tide().run(output, 9, killed_after=4)
     tide = Tide(rise=10.0).run(output, 5, accept_changes=True)
     assert tide.source.is_inherited and tide.source.facts["params.rise"] == "1.0"
-    assert "`depth` is saved once" in tide.warnings[0]
     assert not Tide(rise=10.0).run(output, 6).source.is_inherited
     assert gauge(output) == [0, 1, 2, 3, 13, 23, 33]
     assert store.read_file(f"{output}/attempts/000001/source/tide.py") == b"RISE = 1.0\n"
