@@ -128,7 +128,8 @@ class Driven:
             return False
         with users_code(self._kernels, call.where):
             given_to = by_parameter(call, tooling.parameters(kernel))
-        if self._takes_from_host(call) or self._kernels.is_computed(call.kernel):
+        may_be_replaced = self._kernels.is_computed(call.kernel) or self._kernels.is_assigned(call.kernel)
+        if may_be_replaced or self._takes_from_host(call):
             return False
         for parameter, given in given_to:
             path = path_of(self._job, given) if isinstance(given, str) else None

@@ -118,6 +118,14 @@ class Imports(importlib.abc.MetaPathFinder):
                     self._pinned(path)
                     waiting.append(path)
 
+    def adopt(self, module: types.ModuleType) -> None:
+        """From now on, importing the file that was run gives that module, and no second copy. Call it while active."""
+        stem = Path(str(module.__file__)).stem
+        name = f"{module.__package__}.{stem}" if module.__package__ else stem
+        if name not in sys.modules and name not in _NEVER_HIDDEN:
+            sys.modules[name] = module
+            self._own.add(name)
+
     def _paths_added(self) -> list[str]:
         return list(Counter(sys.path) - Counter(self._path_before))
 

@@ -107,15 +107,18 @@ class Kernels:
     def is_made_later(self, path: str) -> bool:
         """Whether it leads to a field that is not placed yet, or to nothing but a name that the code assigns to."""
         try:
-            if self.is_saved:
-                return False
-            if (found := self.getter(path)()) is not None:
-                return tooling.is_field(found) and not _is_placed(found)
-            parsed = ObjectPath.parse(path)
-            name = parsed.steps[-1][1] if parsed.steps else parsed.root
+            found = self.getter(path)()
         except NoSuchPath as error:
-            name = error.name
-        return any(name in _assigned(data) for data in self.read.values())
+            return self._assigns(error.name)
+        return self.is_assigned(path) if found is None else tooling.is_field(found) and not _is_placed(found)
+
+    def is_assigned(self, path: str) -> bool:
+        """Whether the code may put something else in its place."""
+        parsed = ObjectPath.parse(path)
+        return self._assigns(parsed.steps[-1][1] if parsed.steps else parsed.root)
+
+    def _assigns(self, name: object) -> bool:
+        return not self.is_saved and any(name in _assigned(data) for data in self.read.values())
 
     def follow(self, path: str, where: Where) -> Any:
         with users_code(self, where):

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xxhash
 from ti_flows.job import Job
 from ti_flows.job.describe import describe
@@ -17,6 +18,8 @@ from ti_flows.stages.kernels import Kernels, users_code
 from ti_flows.state import Tracker
 from ti_flows.stepping.simulation import Warn
 from ti_flows.store.format.checkpoints import PythonState
+
+from ti_runtime import tooling
 
 _MOST_NAMED = 10
 
@@ -31,6 +34,8 @@ def with_model(job: Job, kernels: Kernels) -> Kernels:
             raise call.where.error(
                 f"the model is made before the run, so it cannot take '{text}'. Pass that in `init`."
             )
+    assert kernels.imports
+    kernels.imports.adopt(kernels.module)
     python_calls.check(call, job, kernels)
     with users_code(kernels, call.where):
         return replace(kernels, model=python_calls.bound(call, job, kernels, {})(0, 0.0))
@@ -71,6 +76,7 @@ class PythonSide:
     def __init__(self, kernels: Kernels) -> None:
         assert kernels.imports
         self._imports, self._folder = kernels.imports, Path.cwd()
+        self._imports.adopt(kernels.module)
         self._modules = list(dict.fromkeys([kernels.module, *self._imports.modules()]))
         self._imports.read_late_imports()
         self._identified = set(self._imports.read)
@@ -87,6 +93,13 @@ class PythonSide:
             )
 
     def warnings(self, job: Job) -> Iterator[str]:
+        first, *others = self._modules
+        for copy in (each for each in others if getattr(each, "__file__", None) == first.__file__):
+            if names := [name for name, value in vars(copy).items() if _is_array(value)]:
+                yield (
+                    f"{job.where('kernels')}: this file is also imported as {copy.__name__}, so there are two of "
+                    f"`{names[0]}`. As `kernels`, give a new file that only has `from {copy.__name__} import *`."
+                )
         if self.tracker.unsaveable and job.checkpoint.keep:
             where, left_out = job.where("model" if job.model else "kernels"), _listed(self.tracker.unsaveable)
             yield f"{where}: checkpoints leave out {left_out}. A resumed run has them as loading makes them."
@@ -121,6 +134,10 @@ def starts_of(state: PythonState) -> dict[str, str]:
 
 def objects_of(state: PythonState) -> PythonState:
     return PythonState(state.document.partition(b"\n")[2], state.arrays)
+
+
+def _is_array(value: Any) -> bool:
+    return tooling.is_array(value) or isinstance(value, np.ndarray)
 
 
 def _is_data(variable: tuple[str, Any]) -> bool:

@@ -2,7 +2,7 @@
 
 from ti_flows.state.comparing import differences
 from ti_flows.state.names import field_paths
-from ti_flows.state.paths import NoSuchPath, Path, follow
+from ti_flows.state.paths import NoSuchPath, Path
 from ti_flows.state.tracker import Tracker, Unsaveable
 
-__all__ = ["NoSuchPath", "Path", "Tracker", "Unsaveable", "differences", "field_paths", "follow"]
+__all__ = ["NoSuchPath", "Path", "Tracker", "Unsaveable", "differences", "field_paths"]

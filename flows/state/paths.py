@@ -11,6 +11,9 @@ from typing import Any
 import numpy as np
 from ti_flows.messages import counted, suggest
 
+import ti_runtime as ti
+from ti_runtime import tooling
+
 _LONGEST = 1000
 
 
@@ -68,10 +71,11 @@ class Path:
         """Whether following it runs the user's code or reads the device, so that kernels can change where it leads."""
         thing = self._follow(roots, ())
         for count, (is_attribute, key) in enumerate(self.steps, 1):
-            if not (_is_stored(thing, key) if is_attribute else isinstance(thing, list | tuple | dict | np.ndarray)):
+            is_stored = _is_stored(thing, key) if is_attribute else isinstance(thing, list | tuple | dict | np.ndarray)
+            if _is_live(thing) or not is_stored:
                 return True
             thing = self._follow(roots, self.steps[:count])
-        return False
+        return _is_live(thing)
 
     def set(self, roots: Any, value: object) -> None:
         """Replaces what the path names, which must exist. A lone name is replaced in `roots`."""
@@ -114,6 +118,14 @@ class Path:
         return f"'{before}' has no item {key!r}: {error}."
 
 
+def _is_live(thing: Any) -> bool:
+    """A vector or a struct that was taken from a field reads that field whenever it is used."""
+    if not isinstance(thing, ti.Matrix | ti.Struct):
+        return False
+    parts = tooling.take_apart(thing).parts.values()
+    return any(_is_live(part) or tooling.take_apart(part).kind == "live cell" for part in parts)
+
+
 def _is_stored(thing: Any, name: str) -> bool:
     """The runtime's own properties, such as `grad` and the members of a field of structs, only look things up."""
     if type(thing).__module__.partition(".")[0] == "ti_runtime":
@@ -129,7 +141,3 @@ def _key(node: ast.expr) -> Any:
 
 def _public(names: Any) -> list[str]:
     return [name for name in names if not name.startswith("_")]
-
-
-def follow(roots: Mapping[str, object], path: str) -> Any:
-    return Path.parse(path).get(roots)

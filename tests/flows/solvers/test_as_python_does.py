@@ -1,5 +1,6 @@
 """A job gives what the same calls give from a script, however the solver leads to its values."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,29 @@ def test_a_template_that_python_changes_in_place_is_followed(lab, arch):
     """
     lab.write(code, "step: [change(), 'add(u, gravity, counts)']\nsave: {arrays: [u]}")
     assert in_three_runs(lab, f"arch={arch}").u[-1] == sum(2 + 11 * step for step in range(1, 8))
+
+
+def test_a_vector_from_a_field_is_read_in_its_turn_and_a_kernel_may_give_way_to_a_function(lab, arch):
+    code = """
+        wind, u = ti.Vector.field(2, ti.f32, ()), ti.field(ti.f32, ())
+        now = wind[None]
+
+        @ti.kernel
+        def rise():
+            wind[None].y += 1
+
+        @ti.kernel
+        def blow(by: ti.math.vec2):
+            u[None] += by.y
+
+        def calm():
+            global weather
+            weather = lambda: None
+
+        weather = rise
+    """
+    lab.write(code, "step: [rise(), blow(now), weather(), {every: 2, do: calm()}]\nsave: {arrays: [u]}")
+    assert in_three_runs(lab, f"arch={arch}").u[-1] == 1 + 3 + 5 + 6 + 7 + 8 + 9
 
 
 PROPERTIES = """
@@ -152,6 +176,16 @@ def test_what_init_makes_must_be_declared_rightly(lab):
 def test_a_new_program_in_an_entry_fails_the_run(lab):
     lab.write("def setup():\n    ti.init(ti.cpu, default_fp=ti.f64)", "init: setup()\nstep: setup()\nsteps: 1")
     assert "setup called ti.init" in lab.failure()
+
+
+def test_a_module_that_imports_the_kernels_file_works_on_its_fields_or_draws_a_warning(lab):
+    lab.write("import forces\nu = ti.field(ti.i32, ())", "step: forces.push()\nsteps: 1\nsave: {arrays: [u]}")
+    Path("forces.py").write_text("def push():\n    import solver\n    solver.u[None] += 1")
+    assert in_three_runs(lab).u[-1] == 7 and not lab.result.warnings and "solver" not in sys.modules
+    Path("forces.py").write_text("import solver\ndef push():\n    solver.u[None] += 1")
+    assert "there are two of `u`" in ti_flows.check("job.yaml").warnings[0]
+    Path("job.py").write_text("from solver import *")
+    assert in_three_runs(lab, "kernels=job.py", "output=mended").u[-1] == 7
 
 
 def test_python_gets_true_as_it_is_also_from_the_stores_copy_of_the_job(lab):

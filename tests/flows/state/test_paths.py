@@ -4,7 +4,7 @@ import re
 from types import SimpleNamespace
 
 import pytest
-from ti_flows.state import NoSuchPath, Path, follow
+from ti_flows.state import NoSuchPath, Path
 
 from tests.flows.state.loading import Loaded
 
@@ -20,6 +20,10 @@ class Model:
     @property
     def faulty(self):
         return self.absent
+
+
+def follow(roots, text):
+    return Path.parse(text).get(roots)
 
 
 def test_a_path_is_followed_anew_and_can_be_set():
