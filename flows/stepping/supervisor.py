@@ -51,7 +51,7 @@ class _Supervisor:
     def _is_time_to_stop(self, deadline: float) -> bool:
         """A step and a checkpoint may be under way, and then another of each must fit."""
         pace = self._runner.progress.steps_per_second if self._runner.progress else 0
-        needed = 2 * (getattr(self._runner, "checkpoint_seconds", 0.0) + (1 / pace if pace else 0))
+        needed = 2 * (self._runner.checkpoint_seconds + (1 / pace if pace else 0))
         # A cautious estimate must not keep a run that is requeued from ever advancing.
         return time.time() + min(needed, (deadline - self._began) / 2) >= deadline
 

@@ -48,6 +48,8 @@ def inherited(backend: Backend, head: Head, checkpoint: Checkpoint, identity: Id
             )
     keys = {f"inputs.{label}{FIELD}": f"inputs.{path}{FIELD}" for label, path in _field_paths(head, identity).items()}
     facts = {keys.get(key, key): text for key, text in (checkpoint.facts or head.identity.facts).items()}
+    if head.identity.scheme != identity.scheme:  # Its hashes of kernels would pass for edits.
+        facts = {key: text for key, text in facts.items() if not key.startswith("kernels.")}
     return replace(renamed(head, checkpoint, identity), facts=facts)
 
 

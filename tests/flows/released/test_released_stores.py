@@ -146,6 +146,12 @@ def test_fields_go_on_after_a_change_to_a_kernel(lab, way):
     assert verify(result.output).problems == []
 
 
+def test_a_store_takes_one_more_series_and_no_unchanged_kernel_is_called_changed(lab):
+    save = "save=[{every: 100, arrays: [u]}, {name: fine, every: 1, arrays: [u]}]"
+    result = ti_flows.run("heat.yaml", ["steps=3", save], local=True, accept_changes=True)
+    assert result.open("fine").step.values.tolist() == [1, 2, 3] and not result.warnings
+
+
 def test_a_change_that_may_have_reordered_the_fields_is_refused(lab):
     lab.edit("fields.py", "unused =", "another = ti.field(ti.i32, 4)\nunused =")
     before = store.read_head("runs/fields")

@@ -76,7 +76,7 @@ def test_a_broken_and_extended_run_has_the_snapshots_of_exact_arithmetic(lab, ar
     timeline = Timeline.drawn(chance)
     lab.write(CODE, "")
     np.save("sizes.npy", [timeline.number(size) for size in timeline.sizes])
-    Path("job.yaml").write_text(json.dumps(timeline.job(in_python=seed % 2) | {"arch": arch}))
+    Path("job.yaml").write_text(json.dumps(timeline.job(in_python=seed % 2, takes_step=seed % 6 == 2) | {"arch": arch}))
     attempt([f"steps={LONGEST}", "output=whole", "save=[{every: 1, arrays: [noise]}]"])
     noise = ti_flows.open("whole").noise.values
     for _ in range(3):

@@ -82,12 +82,13 @@ class Timeline:
     def number(self, time):
         return float(time * self.unit)
 
-    def job(self, *, in_python):
+    def job(self, *, in_python, takes_step):
         def save(name, series):
             every = {"time": self.number(series["period"])} if "period" in series else series.get("every")
             entry = {"name": name != "series" and name, "every": every, "once": series["once"]}
             return {key: value for key, value in entry.items() if value} | {"arrays": series["arrays"]}
 
+        last = f"{self.last} + 0 * step" if takes_step else self.last
         arrays = {"t": (self.dtype, []), "count": ("i32", []), "done": ("i32", []), "noise": ("f32", [])}
         arrays |= {"small": ("i32", [11]), "large": ("i32", [5000]), "fixed": ("i32", [2])}
         return {
@@ -97,7 +98,7 @@ class Timeline:
             | {"sizes": {"from": "sizes.npy"}},
             "init": f"start(t, {self.number(self.first)!r}, fixed)",
             "step": [
-                f"tick(t, count, sizes, {'next_stop' if self.lands else '1e300'}, done, {self.last})",
+                f"tick(t, count, sizes, {'next_stop' if self.lands else '1e300'}, done, {last})",
                 "stir(small, large, noise)",
                 *["nothing()"] * in_python,
             ],
@@ -108,6 +109,8 @@ class Timeline:
 
     def run_to(self, steps, until):
         """Go on from the last end to this one."""
+        if self.step == steps:  # There is nothing to do, and what ended the run stays.
+            return
         while True:
             now, highest = self.times[-1], max(self.times)
             reasons = {"flag": self.step == self.last, "time": now >= until, "steps": self.step == steps}
