@@ -20,6 +20,7 @@ from ti_flows.stages.driven import Driven
 from ti_flows.stages.files import JobInput
 from ti_flows.stages.graphs import Graphs
 from ti_flows.stages.session import Session
+from ti_flows.store.writing.succession import check_series
 
 import ti_runtime as ti
 
@@ -135,7 +136,7 @@ def dry_run(job: Job, options: Options) -> store.Decision:
         shapes = session.shapes(job)
     clock = followed.clock(job, shapes, 0.0)
     plans = {each.name: stepping.series_plan(each, shapes, clock, {}) for each in series.settings(job)}
-    store.check_series(job.output, decision, plans)
+    check_series(job.output, decision, plans)
     return decision
 
 

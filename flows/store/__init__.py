@@ -25,7 +25,6 @@ from ti_flows.store.reading.series import open_series, open_series_array, series
 from ti_flows.store.reading.summary import Status, find_stores, status
 from ti_flows.store.writing.decision import Decision, differences_from, dry_run
 from ti_flows.store.writing.removal import check_removable, contains, remove
-from ti_flows.store.writing.succession import check_series
 
 __all__ = [
     "MAIN",
@@ -50,7 +49,6 @@ __all__ = [
     "Superseded",
     "absolute",
     "check_removable",
-    "check_series",
     "contains",
     "differences_from",
     "digest",
