@@ -447,7 +447,6 @@ class Function:
     block_dim: int = 1
     ticket: Buffer | None = None  # CUDA: counts finished blocks, so that the last one runs `finish`
     guard: Buffer | None = None  # CUDA: nothing runs if the first number of this is zero
-    guard_is_settled: bool = False  # CUDA: the function before it does not write `guard`
 
 
 @dataclass(frozen=True, eq=False)

@@ -93,7 +93,7 @@ class EmulatedBuild:
 
         count = loop.count if loop.count_offset is None else struct.unpack_from("=i", args, loop.count_offset)[0]
         for turn in range(loop.turns(count)):
-            if not (loop.is_guarded and turn % 32) and not may_go_on():  # A GPU launches such turns in vain.
+            if not (loop.is_guarded and turn % 16) and not may_go_on():  # A GPU launches such turns in vain.
                 return
             self._run(loop.body, args)
         if loop.flag_offset is not None and count and may_go_on():

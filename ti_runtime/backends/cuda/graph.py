@@ -20,7 +20,7 @@ LOOP_SOURCE = (resources.files("ti_runtime.backends.cuda") / "loop.cu").read_tex
 CONDITIONAL_DRIVER = 12040  # an older driver lacks conditional nodes and edge data; the host then launches each step
 _MOST_UNROLLED = 512  # nodes; a longer graph takes the host longer to launch than a conditional node does
 _NODES_A_TURN = 128  # a turn of a conditional node costs as much as five small nodes
-_MOST_GUARDED_TURNS = 32  # all but one of them may be launched in vain
+_MOST_GUARDED_TURNS = 16  # all but one of them may be launched in vain
 
 # CUDA 13 gave the plain names to what CUDA 12 calls _v2.
 _add_node = getattr(driver, "cuGraphAddNode_v2", driver.cuGraphAddNode)

@@ -23,10 +23,7 @@ def _guarded(node: Node) -> Node:
     code += [last.main] if last.parts.attr * last.block_dim > 1 else []
     if any(node.flag in walk.written(block) for block in code):
         return node
-    body: list[Node] = []
-    for task in tasks:
-        guarded = (replace(f, guard=node.flag, guard_is_settled=bool(body or k)) for k, f in enumerate(task.functions))
-        body.append(replace(task, functions=tuple(guarded)))
+    body = (replace(task, functions=tuple(replace(f, guard=node.flag) for f in task.functions)) for task in tasks)
     return replace(node, body=tuple(body), is_guarded=True)
 
 

@@ -13,7 +13,7 @@ from functools import reduce
 
 from ti_runtime.base.dtypes import i32, i64, u1, u32
 from ti_runtime.base.options import Options
-from ti_runtime.compiler.analysis import access, domain
+from ti_runtime.compiler.analysis import domain
 from ti_runtime.compiler.analysis.cost import cost
 from ti_runtime.compiler.cuda.block_tables import BlockTables
 from ti_runtime.compiler.optimize.jam import jam
@@ -29,7 +29,6 @@ _WALKING_BLOCKS = 2048  # for a domain that is not known until the launch
 _MOST_REDUCING_BLOCKS = 1056
 _SUMMING_BLOCK_DIM = 256
 _MOST_BLOCKS = 1 << 30
-_MOST_EARLY_LOADS, _MOST_PASSED = 6, 64
 _FULL_DEVICE = 1 << 18  # about the threads that the largest devices hold at once
 
 
@@ -155,22 +154,6 @@ def _combine(builder: Builder, reduction: ir.Reduction, own: ir.Value, block_dim
     return builder.call(f"ti_block_reduce<ti_op_{reduction.op}, {block_dim}>", own.dtype, own, neutral)
 
 
-def _loads_first(block: ir.Block) -> tuple[ir.Block, ir.Block]:
-    """The loads that depend on nothing in the block, and the rest. One thread would wait for each of them in turn."""
-    loads: list[ir.Statement] = []
-    for position, statement in enumerate(block[:_MOST_PASSED]):
-        if len(loads) == _MOST_EARLY_LOADS or any(
-            isinstance(each, ir.Exit | ir.Call | ir.Invoke) for each in walk.statements((statement,))
-        ):
-            break
-        match statement:
-            case ir.Load(_, ir.Place(ir.Buffer(), indices, component)) if all(
-                value.op == "const" for value in (*indices, component)
-            ) and not access.conflicts(access.accesses(block[:position]), access.accesses((statement,))):
-                loads.append(statement)
-    return tuple(loads), tuple(each for each in block if each not in loads)
-
-
 def _finish(task: ir.LoopTask, partials: list[ir.Buffer], blocks: int, block_dim: int) -> ir.Block:
     builder, totals = Builder(), {}
     thread = domain.builtin("threadIdx", block_dim)
@@ -178,12 +161,10 @@ def _finish(task: ir.LoopTask, partials: list[ir.Buffer], blocks: int, block_dim
     with builder.loop(thread, ir.const(blocks), block_dim) as block:
         for reduction, partial in zip(task.reductions, partials, strict=True):
             builder.update(reduction.op, ir.Place(reduction.accumulator), builder.load(ir.Place(partial, (block,))))
-    loads, epilogue = _loads_first(task.epilogue)
-    builder.emit(*loads)
     for reduction in task.reductions:
         totals[reduction.total] = _combine(builder, reduction, builder.load(ir.Place(reduction.accumulator)), block_dim)
     with builder.when(thread < 1):
-        builder.emit(*Rewriter(totals).block(epilogue))
+        builder.emit(*Rewriter(totals).block(task.epilogue))
     return builder.finish()
 
 

@@ -49,18 +49,12 @@ def header(name: str) -> str:
     return (resources.files("ti_runtime.compiler.emit") / "prelude" / name).read_text()
 
 
-def _helpers(
-    members: list[Member], bodies: dict[str, str], extra: list[str], restrict: bool, result: str = "void"
-) -> str:
+def _helpers(frame: FrameView, bodies: dict[str, str], extra: list[str], restrict: bool, result: str = "void") -> str:
     """Compilers trust `__restrict__` on parameters alone, so each body is a function of its own."""
-    alone = [m for m in members if restrict and m.buffer and m.buffer.overlap is None]
-    params = [f"{m.type}{' __restrict__' * (m in alone)} {m.name}" for m in members]
+    alone = [m for m in frame.members if restrict and m.buffer and m.buffer.overlap is None]
+    params = [f"{m.type}{' __restrict__' * (m in alone)} {m.name}" for m in frame.members]
     signature = ", ".join(params + extra)
     return "".join(f"TI_INLINE {result} {NAME}_{part}({signature}) {{\n{body}\n}}\n" for part, body in bodies.items())
-
-
-def _call(part: str, members: list[Member]) -> str:
-    return f"{NAME}_{part}({', '.join(member.name for member in members)});"
 
 
 def _unchanging(function: ir.Function) -> frozenset[ir.Buffer]:
@@ -69,11 +63,10 @@ def _unchanging(function: ir.Function) -> frozenset[ir.Buffer]:
 
 
 def _unpacked(member: Member, source: str) -> str:
-    """`source` has `{}` for the member's name."""
-    value = source.format(member.name)
+    value = source + member.name
     if buffer := member.buffer:
         value = f"ti_global<{max(buffer.layout.alignment if buffer.layout else 1, buffer.dtype.size)}>({value})"
-    return f"{member.type} const {member.name} = {value};"
+    return f"  {member.type} const {member.name} = {value};\n"
 
 
 @dataclass(frozen=True)
@@ -94,7 +87,7 @@ class Cpu:
         extra = ["i32 part", "i32 parts"]
         args = ", ".join([*(f"args->{member.name}" for member in frame.members), "part", "parts"])
         text = f"""{frame.struct(f"{NAME}_args")}
-{_helpers(frame.members, bodies, extra, self.options.optimize)}{_helpers(frame.members, sizing, extra, False, "i32")}\
+{_helpers(frame, bodies, extra, self.options.optimize)}{_helpers(frame, sizing, extra, False, "i32")}\
 TI_INLINE i32 {NAME}_run(const {NAME}_args* args, {", ".join(extra)}) {{
   const bool first = part == TI_BEGIN;
   if (first) {{
@@ -128,30 +121,24 @@ class Cuda:
         unchanging = _unchanging(function) if optimize and not early else frozenset()
         traits = Traits(narrow_addresses=True, vector_access=optimize, wide_shorts=True, cut_long_blocks=True)
         emitter = Emitter(frame, replace(traits, unchanging=unchanging))
-        restrict, source = optimize and not early, "args.{}" if by_value else "args->{}"
-        main, ours = emitter.body(function.main), frame.members
-        helpers = _helpers(ours, {"main": main}, [], restrict)
-        start = ["ti_await_predecessor();"] * early
-        if function.guard:
-            # Only a turn's first task can follow the one that clears the flag. The others read it while they wait.
-            read = f"const bool runs = *(volatile {function.guard.dtype}*){frame.pointer(function.guard)};"
-            start = [*([read, *start] if function.guard_is_settled else [*start, read]), "if (!runs) return;"]
-        ticket = frame.pointer(function.ticket) if function.ticket else None
-        lines = [*(_unpacked(member, source) for member in frame.members), *start, _call("main", ours)]
-        if ticket:
-            # What only the last block needs is loaded there, or it would take registers from every thread.
-            known, finish = len(frame.members), emitter.body(function.finish)
-            helpers += _helpers(frame.members, {"finish": finish}, [], restrict)
-            late = [_unpacked(each, source if by_value else "ti_argument(args->{})") for each in frame.members[known:]]
-            lines += [f"if (!ti_is_last_block({ticket})) return;", *late, _call("finish", frame.members)]
-        body = "".join(f"  {line}\n" for line in lines)
+        bodies = {"main": emitter.body(function.main)}
+        last = ""
+        if function.ticket:
+            bodies["finish"] = emitter.body(function.finish)
+            last = f"  if (ti_is_last_block({frame.pointer(function.ticket)})) {NAME}_finish(ARGS);\n"
+        guard = f"\n  if (!*{frame.pointer(function.guard)}) return;" if function.guard else ""
+        args = ", ".join(member.name for member in frame.members)
+        unpack = "".join(_unpacked(member, "args." if by_value else "args->") for member in frame.members)
         # Without `__restrict__` the arguments are loaded ahead of that wait, which hides their latency.
         parameter = f"const {NAME}_args" + ("" if by_value else "*" if early else "* __restrict__")
         # A grid that cannot fill the device may as well have many registers, for many loads in flight.
         bounds = f"{function.block_dim}{', 1' if math.prod(shape) <= _SPARSE_GRID else ''}"
         text = f"""{frame.struct(f"{NAME}_args")}
-{helpers}\
-extern "C" __global__ void __launch_bounds__({bounds}) {NAME}({parameter} args) {{
-{body}}}
+{_helpers(frame, bodies, [], optimize and not early)}\
+extern "C" __global__ void __launch_bounds__({bounds}) \
+{NAME}({parameter} args) {{
+{unpack}{"  ti_await_predecessor();" if early else ""}{guard}
+  {NAME}_main({args});
+{last.replace("ARGS", args)}}}
 """
         return Code(text, tuple(emitter.headers), *shape, early)

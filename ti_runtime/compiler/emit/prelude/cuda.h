@@ -148,10 +148,6 @@ TI_INLINE bool ti_is_last_block(u32* ticket) {
   return __syncthreads_or(last);
 }
 
-// Arguments do not change during a launch, so the compiler may load one wherever that suits it.
-template <class T> TI_INLINE T ti_argument(const T& member) { return member; }
-template <class T> TI_INLINE T* ti_argument(T* const& member) { return (T*)__ldg((const u64*)&member); }
-
 // Waits until all that the task before wrote is visible, then lets the next one be launched early in its turn.
 TI_INLINE void ti_await_predecessor() {
 #if __CUDA_ARCH__ >= 900
