@@ -172,12 +172,23 @@ class Driven:
             count_of(job, loop)
 
     def taken(self) -> set[Amount]:
-        calls = [*self._calls, *filter(None, [self._job.model])]
-        amounts = {amount for call in calls for amount in python_calls.amounts_of(call)}
-        flags = {loop.flag for loop in self._loops if isinstance(loop, Repeat) and loop.flag}
-        return set[Amount]().union(
-            amounts, flags, (loop.count for loop in self._loops), *(each.taken() for each in self._stretches)
-        )
+        return self._taken_by(self._phases["init"]) | self.taken_after_init()
+
+    def taken_after_init(self) -> set[Amount]:
+        return self._taken_by((*self._phases["step"], *filter(None, [self._job.model])))
+
+    @staticmethod
+    def _taken_by(parts: tuple[_Part, ...]) -> set[Amount]:
+        taken: set[Amount] = set()
+        for _, part in _all(parts):
+            if isinstance(part, Call):
+                taken |= python_calls.amounts_of(part)
+            elif isinstance(part, _Stretch):
+                taken |= part.first.taken()
+            else:
+                taken.add(part.item.count)
+                taken |= {part.item.flag} if isinstance(part.item, Repeat) and part.item.flag else set()
+        return taken
 
     def integers(self) -> set[str]:
         counts = {loop.count for loop in self._loops if isinstance(loop.count, str)} & self._job.params.keys()

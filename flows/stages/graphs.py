@@ -264,6 +264,13 @@ class Graphs:
         """The arrays, params and expressions that some call, graph or loop takes."""
         return {*self._amounts, *(use.source for use in self.arguments.uses.values())}
 
+    def taken_after_init(self) -> set[Amount]:
+        """All of those but the ones that are only arguments of `init`."""
+        if "step" not in self.graphs:
+            return set()
+        names, uses = tooling.arguments(self.graphs["step"].builder), self.arguments.uses
+        return {*self._amounts, *(uses[name].source for name in names if name in uses)}
+
     def integers(self) -> set[str]:
         numbers = [use for use in self.arguments.uses.values() if use.source in self._job.params]
         return {use.source for use in numbers if np.dtype(use.arg.dtype.numpy).kind != "f"}

@@ -204,6 +204,7 @@ def _plan(job: Job, session: Session, options: Options, timings: Mapping[str, fl
         accept_changes=options.accept_changes,
         parent=job.continue_from,
         unusual=_unusual(job),
+        init_params=tuple(sorted(session.params_only_for_init(job))),
     )
 
 

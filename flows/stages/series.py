@@ -49,6 +49,7 @@ def settings(job: Job) -> tuple[stepping.SeriesSettings, ...]:
             saved(save.once),
             save.check_finite,
             save.name,
+            saves_clock="time" in save.arrays and _is_clock(job, "time"),
         )
         for save in job.saves
     )

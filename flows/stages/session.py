@@ -116,6 +116,10 @@ class Session:
     def taken_params(self, job: Job) -> set[str]:
         return set[str]().union(*map(job.params_in, self._amounts(job)))
 
+    def params_only_for_init(self, job: Job) -> set[str]:
+        later = map(job.params_in, layouts.sizes(job) | self.calls.taken_after_init())
+        return self.taken_params(job).difference(*later)
+
     def shapes(self, job: Job) -> dict[str, followed.Layout]:
         """Of all that the job may name."""
         fields = {name: tooling.layout(field) for name, field in held.named_fields(job, self.kernels).items()}

@@ -39,6 +39,8 @@ class SeriesSettings:
     once: tuple[Saved, ...] = ()
     check_finite: bool = True
     name: str = MAIN
+    saves_clock: bool = False
+    """Whether it asks for the clock, which is a coordinate and so is not among `arrays`."""
 
 
 class Labels(Protocol):
@@ -72,6 +74,8 @@ class Plan:
     """The store from whose checkpoint a new one starts."""
     unusual: str = ""
     """The values in which this run differs from its job file, as words."""
+    init_params: tuple[str, ...] = ()
+    """Those that only `init` takes."""
 
 
 @dataclass(frozen=True)

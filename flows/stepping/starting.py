@@ -21,8 +21,19 @@ def _inherit(plan: Plan, simulation: Simulation, warn: Warn, source: Source) -> 
     was, now = source.facts, plan.identity.facts
     if simulation.python and was.get("seed") != now["seed"]:  # The kernels' numbers depend on the seed anyway.
         simulation.python.reseed(now["seed"])
-    if any(key in was and key in now and was[key] != now[key] for key in ("kernels.init", "calls.init")):
+    changed = {key for key in was.keys() & now.keys() if was[key] != now[key]}
+    if changed & {"kernels.init", "calls.init"}:
         warn("`init` has changed, but it does not run again, so the checkpoint still has what the earlier one made.")
+    for name in plan.init_params:
+        if f"params.{name}" in changed:
+            warn(f"Only `init` takes the param `{name}`, and it does not run again, so the new value has no effect.")
+    if simulation.clock and (before := source.checkpoint.time) is not None:
+        time = number_reader(simulation, simulation.clock.name)()
+        if time != before:
+            warn(
+                f"The clock was at {before:.10g} in the checkpoint, and this job's is at {time:.10g}. "
+                f"The times of the snapshots jump at step {source.checkpoint.step}."
+            )
 
 
 def restore(plan: Plan, simulation: Simulation, warn: Warn, source: Source) -> None:

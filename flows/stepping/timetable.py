@@ -24,7 +24,9 @@ class Timetable:
         self, plan: Plan, clock: Clock | None, head: Head, until: float | None, marks: Mapping[str, SeriesMark]
     ) -> None:
         self._series = {
-            each.name: each for each in plan.series if each.arrays or (clock and (each.every or each.period))
+            each.name: each
+            for each in plan.series
+            if each.arrays or each.saves_clock or (clock and (each.every or each.period))
         }
         self._target, self._until = head.target, until
         self._owed, self._owed_times = head.owed, head.owed_times

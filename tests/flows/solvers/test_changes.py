@@ -137,6 +137,50 @@ def test_a_changed_init_is_said_to_have_no_effect(lab, go_on):
     assert go_on("steps=4").x[-1, 0] == 104 and "`init` has changed" in lab.result.warnings[0]
 
 
+@pytest.mark.parametrize("step", ["add(x, rate)", "{graph: adding}", "add_from_python(x, rate)"])
+def test_a_new_value_of_a_param_that_only_init_takes_is_said_to_have_no_effect(lab, go_on, step):
+    code = """
+        @ti.kernel
+        def add(x: ti.types.ndarray(ti.f32, 1), amount: ti.f32):
+            x[0] += amount
+
+        def add_from_python(x, amount):
+            add(x, amount)
+
+        Arg, kind, adding = ti.graph.Arg, ti.graph.ArgKind, ti.graph.GraphBuilder()
+        adding.dispatch(add, Arg(kind.NDARRAY, "x", ti.f32, ndim=1), Arg(kind.SCALAR, "rate", ti.f32))
+    """
+    job = f"""
+        params: {{level: 100, rate: 1}}
+        derived: {{first: level + rate}}
+        arrays: {{x: {{dtype: f32, shape: [1]}}}}
+        init: add(x, first)
+        step: {step}
+        steps: 1
+        save: {{}}
+    """
+    lab.write(code, job)
+    lab.run()
+    assert go_on("steps=2", "params.level=200", "params.rate=10").x[-1, 0] == 112
+    assert [each.split(",")[0] for each in lab.result.warnings] == ["Only `init` takes the param `level`"]
+
+
+@pytest.mark.parametrize(("clock", "jumps"), [("hours", True), ("copy", False)])
+def test_another_clock_is_named_if_it_shows_another_time(lab, go_on, clock, jumps):
+    code = """
+        minutes = hours = copy = 0.0
+        def go():
+            global minutes, hours, copy
+            copy = minutes = minutes + 30
+            hours += 0.5
+    """
+    lab.write(code, "step: go()\nclock: minutes\nsteps: 2")
+    lab.run()
+    go_on("steps=3", f"clock={clock}")
+    said = "The clock was at 60 in the checkpoint, and this job's is at 1. The times of the snapshots jump at step 2."
+    assert lab.result.warnings == (said,) * jumps
+
+
 def test_what_was_saved_once_is_named_if_and_only_if_a_change_outdates_it(lab):
     code = """
         class Lake:

@@ -112,6 +112,17 @@ def test_a_stop_stays_passed_when_the_clock_goes_back_and_the_run_is_resumed(lab
     assert lab.run().step.values.tolist() == [0, 1, 2, 5, 6]
 
 
+def test_a_series_of_the_clock_alone_has_the_first_and_the_last_step(lab):
+    code = """
+        time = 1.0
+        def go():
+            global time
+            time *= 2
+    """
+    lab.write(code, "step: go()\nclock: time\nsteps: 3\nsave: {arrays: [time]}")
+    assert lab.run().time.values.tolist() == [1, 8]
+
+
 def test_more_and_progress_count_from_where_the_clock_started(lab):
     lab.write(CODE, JOB)
     job, seen = ti_flows.load("job.yaml", ["arrays.t.from=100", "until.time=102"]), []
