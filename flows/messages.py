@@ -2,8 +2,9 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 
 class JobError(Exception):
@@ -39,6 +40,10 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def first_few(things: Sequence[Any], most: int, name: Callable[[Any], str] = str) -> str:
+    return ", ".join(map(name, things[:most])) + (f" and {len(things) - most:,} more" if len(things) > most else "")
 
 
 def with_units(number: float, units: str | None) -> str:

@@ -9,7 +9,7 @@ from ti_flows.batch.apart import in_a_new_process
 from ti_flows.batch.running import run_here
 from ti_flows.job import Job
 from ti_flows.job.model import CheckpointSettings, Every, entries
-from ti_flows.messages import counted
+from ti_flows.messages import counted, first_few
 from ti_flows.stages.graphs import count_of
 from ti_flows.stages.python_side import objects_of
 from ti_flows.store.backends.locations import open_backend
@@ -25,9 +25,7 @@ class _Differences:
     objects: frozenset[str]
 
     def __str__(self) -> str:
-        names = [*sorted(self.objects), *sorted(self.arrays)]
-        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-        return ", ".join(names[:_MOST_NAMED]) + more
+        return first_few([*sorted(self.objects), *sorted(self.arrays)], _MOST_NAMED)
 
 
 def _run(job: Job, output: str, steps: int) -> int:

@@ -116,12 +116,12 @@ class Stacked(BackendArray):
         if self.places:
             present[0] = np.isin(indices[0], self.places[number])
             indices = [np.searchsorted(self.places[number], indices[0]), *indices[1:]]
-        selection = tuple(_compact(index[mask]) for index, mask in zip(indices, present, strict=True))
+        selection = tuple(compact(index[mask]) for index, mask in zip(indices, present, strict=True))
         if all(mask.any() for mask in present):
             array = store.open_series_array(point.output, self.name, point.series)
             into[np.ix_(*present)] = array.oindex[selection] if selection else array[...]
 
 
-def _compact(indices: NDArray[Any]) -> slice | NDArray[Any]:
+def compact(indices: NDArray[Any]) -> slice | NDArray[Any]:
     """Zarr reads a slice much faster than a list."""
     return slice(indices[0], indices[-1] + 1) if len(indices) and (np.diff(indices) == 1).all() else indices

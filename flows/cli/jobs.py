@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ti_flows import api
-from ti_flows.job import Job, limits
+from ti_flows.job import Job
+from ti_flows.job.model import step_limit
 from ti_flows.job.schedule import check_schedule
 from ti_flows.messages import JobError, counted, in_bytes
 from ti_flows.results import Compiled
@@ -106,7 +107,7 @@ def _how_long(job: Job) -> str:
     ends = [f"{job.clock} reaches {until.time}"] * (until.time is not None) + [f"{until.flag} is set"] * bool(
         until.flag
     )
-    cap = "" if job.steps == limits.STEPS else f", at most {counted(job.steps, 'time')}"
+    cap = "" if step_limit(job) is None else f", at most {counted(job.steps, 'time')}"
     return f"until {' or '.join(ends)}{cap}"
 
 

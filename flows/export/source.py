@@ -10,6 +10,7 @@ from ti_flows import store
 from ti_flows.batch.choosing import narrowed
 from ti_flows.batch.dataset import open_output
 from ti_flows.batch.manifest import read_manifest
+from ti_flows.batch.stacking import compact
 from ti_flows.errors import JobError, RunError
 from ti_flows.store.reading.presence import missing_chunk
 
@@ -75,8 +76,7 @@ def with_steps(data: xarray.Dataset, steps: str) -> xarray.Dataset:
     if not rows.size:
         nearest = saved[np.abs(saved - start).argmin()]
         raise JobError(f"There is no snapshot among the steps {steps}. The nearest is of step {nearest}.")
-    is_run = rows[-1] - rows[0] + 1 == len(rows)  # Zarr reads a slice much faster than a list.
-    return data.isel(step=slice(rows[0], rows[-1] + 1) if is_run else rows)
+    return data.isel(step=compact(rows))
 
 
 def has_time_axis(data: xarray.Dataset) -> bool:

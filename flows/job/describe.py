@@ -6,7 +6,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
-from ti_flows.job import limits, params, temporary
+from ti_flows.job import params, temporary
 from ti_flows.job.model import (
     SERIES,
     Array,
@@ -20,6 +20,7 @@ from ti_flows.job.model import (
     Param,
     Save,
     Sweep,
+    step_limit,
 )
 from ti_flows.job.numbers import plain as plain
 from ti_flows.job.numbers import typed
@@ -41,7 +42,7 @@ def describe(job: Job) -> dict[str, Any]:
             "coords": {dim: _coordinate(coordinate) for dim, coordinate in job.coords.items()} or None,
             "init": [_item(item) for item in job.init] or None,
             "step": [_item(item) for item in job.step],
-            "steps": job.steps_formula or (None if job.until and job.steps == limits.STEPS else job.steps),
+            "steps": job.steps_formula or step_limit(job),
             "clock": job.clock,
             "until": job.until and _present(vars(job.until)),
             "save": _saves(job),

@@ -10,7 +10,7 @@ from typing import Any
 
 from ti_flows.job import limits
 from ti_flows.job.describe import plain
-from ti_flows.job.model import SEED, Job, Param
+from ti_flows.job.model import SEED, Job, Param, step_limit
 from ti_flows.markdown import literal
 from ti_flows.messages import JobError, counted
 
@@ -52,7 +52,7 @@ def _ends(job: Job) -> dict[str, tuple[Schema, str]]:
     going_on = job.schedule and job.schedule.mode == "continue"
     each = f" {'to' if going_on else 'in'} each point" if job.sweep else ""
     ends = {}
-    if not job.steps_formula and (job.steps < limits.STEPS or not job.until):
+    if not job.steps_formula and step_limit(job) is not None:
         meaning = f"{'The most steps' if job.until else 'Steps'} to {'add' if going_on else 'run'}{each}."
         ends["steps"] = _count(job.steps, limits.STEPS), meaning if going_on or job.sweep or job.until else ""
     if job.until and isinstance(job.until.time, int | float):

@@ -261,7 +261,7 @@ class Job(Numbers):
         return f"<Job {self.title}: {self._length()}{points}, into {self.output}>"
 
     def _length(self) -> str:
-        ends = [] if self.until and self.steps == limits.STEPS else [counted(self.steps, "step")]
+        ends = [] if step_limit(self) is None else [counted(self.steps, "step")]
         if self.until:
             ends += [f"until t = {self.until.time}"] * (self.until.time is not None)
             ends += [f"until {self.until.flag}"] * (self.until.flag is not None)
@@ -330,3 +330,8 @@ class Job(Numbers):
             return False
         numbers = {*self.params, *self.derived, *expressions.CONSTANTS, *MOMENT}
         return expressions.names(text) <= numbers - self.arrays.keys()
+
+
+def step_limit(job: Job) -> int | None:
+    """None if only `until` ends the run."""
+    return None if job.until and job.steps == limits.STEPS else job.steps

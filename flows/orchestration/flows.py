@@ -17,8 +17,9 @@ from ti_flows import stages, stepping
 from ti_flows.batch.checked import Checked
 from ti_flows.batch.placement import Placement
 from ti_flows.batch.running import Executor, Tally, run_batch, run_here
-from ti_flows.job import Job, limits
+from ti_flows.job import Job
 from ti_flows.job.describe import plain
+from ti_flows.job.model import step_limit
 from ti_flows.job.overrides import Overrides
 from ti_flows.orchestration import internals, server, tasks, unfinished
 from ti_flows.orchestration.ending import Ending
@@ -111,8 +112,7 @@ def _in_flow(name: str, job: Job | None, ending: Ending) -> list[Result]:
     if job:
         swept = job.sweep.names if job.sweep else ()
         params = {name: plain(value) for name, value in job.params.items() if name not in swept}
-        steps = None if job.until and job.steps == limits.STEPS else job.steps
-        shown = {"params": params, "steps": steps, "seed": job.seed, "output": job.output}
+        shown = {"params": params, "steps": step_limit(job), "seed": job.seed, "output": job.output}
     try:
         with stack, tags(server.TAG):
             state = _flow(name)(**shown, return_state=True)

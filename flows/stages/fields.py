@@ -21,11 +21,7 @@ class NamedField:
 
 
 def name_fields(
-    kernels: Kernels,
-    used: Sequence[tooling.View],
-    saved: Mapping[str, Any],
-    taken: Collection[str],
-    model: object = None,
+    kernels: Kernels, used: Sequence[tooling.View], saved: Mapping[str, Any], taken: Collection[str]
 ) -> dict[str, NamedField]:
     """By a name that is not `taken`. One that no path leads to, as in a closure, is numbered in order of first use."""
 
@@ -34,7 +30,7 @@ def name_fields(
 
     found = {tooling.view_of(field): NamedField(name, tooling.view_of(field), field) for name, field in saved.items()}
     variables = kernels.module.fields if kernels.is_saved else vars(kernels.module)
-    for view, (path, field) in field_paths(variables, model, is_own, set(used) - found.keys()).items():
+    for view, (path, field) in field_paths(variables, None, is_own, set(used) - found.keys()).items():
         found[view] = NamedField(path, view, field)
     unreached = [view for view in used if view not in found]
     found |= {view: NamedField(f"field {number}", view, None) for number, view in enumerate(unreached, 1)}

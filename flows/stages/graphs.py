@@ -98,7 +98,7 @@ class Graphs:
         self._named = {item: self._graph(item) for item in named}
         for phase, items in phases.items():
             builder = ti.graph.GraphBuilder()
-            self._lines[phase] = list(self._add(phase, builder, builder.seq(), items, 0))
+            self._lines[phase] = list(self._add(builder, builder.seq(), items, 0))
             self.graphs[phase] = stepping.Graph(builder)
 
     def trace(self) -> None:
@@ -107,7 +107,7 @@ class Graphs:
             with users_code(self._kernels, self._job.where(phase)):
                 tooling.check(graph.builder)
 
-    def _add(self, phase: str, builder: Any, target: Any, items: tuple[Item, ...], depth: int) -> Iterator[_Line]:
+    def _add(self, builder: Any, target: Any, items: tuple[Item, ...], depth: int) -> Iterator[_Line]:
         for item in items:
             if isinstance(item, Call):
                 kernel, args = self._call(item)
@@ -119,11 +119,9 @@ class Graphs:
             else:
                 body = builder.create_sequential()
                 yield _Line(depth, heading(item))
-                yield from self._add(phase, builder, body, item.body, depth + 1)
+                yield from self._add(builder, body, item.body, depth + 1)
                 if isinstance(item, Repeat):
                     self._repeat(target, body, item)
-                elif phase == "init":  # That is step 0, a multiple of any number.
-                    target.append(body)
                 else:
                     target.dispatch(watching.is_turn, watching.CONTROL, watching.DUE, self._count_arg(item))
                     target.repeat_while(body, watching.DUE, 1)

@@ -15,7 +15,7 @@ from ti_runtime import tooling
 
 
 def amounts_of(call: Call) -> set[str]:
-    return {each for each in (*call.args, *(value for _, value in call.keywords)) if isinstance(each, str)}
+    return {each for each in call.arguments if isinstance(each, str)}
 
 
 def check(call: Call, job: Job, kernels: Kernels) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 import xxhash
 from ti_flows.job import Job
 from ti_flows.job.describe import describe
+from ti_flows.messages import first_few
 from ti_flows.stages import python_calls
 from ti_flows.stages.arguments import moments_in
 from ti_flows.stages.kernels import Kernels, users_code
@@ -146,5 +147,4 @@ def _is_data(variable: tuple[str, Any]) -> bool:
 
 
 def _listed(things: Any) -> str:
-    named = ", ".join(f"{each.path} ({each.kind})" for each in things[:_MOST_NAMED])
-    return named + (f" and {len(things) - _MOST_NAMED:,} more" if len(things) > _MOST_NAMED else "")
+    return first_few(things, _MOST_NAMED, lambda each: f"{each.path} ({each.kind})")

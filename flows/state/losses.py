@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ti_flows.messages import first_few
 from ti_flows.state.graph import DEVICE, Graph, Node
 from ti_flows.state.rebuilding import LOST, Rebuilder
 from ti_flows.state.walking import STATE
@@ -12,11 +13,6 @@ _ADVICE = "Keep such state in numbers, arrays, lists and dicts, or give its owne
 _ONLY_FROM_THE_LOAD = ("fixed", "unsaveable", "function", "class", "module")
 
 
-def _some(names: Sequence[str], count: int) -> str:
-    shown = names[:_MOST_NAMED]
-    return ", ".join(shown) + (f" and {count - len(shown):,} more" if count > len(shown) else "")
-
-
 def _words(node: Node) -> str:
     if node.kind == "unsaveable":
         return str(node.about[0])
@@ -24,7 +20,7 @@ def _words(node: Node) -> str:
 
 
 def _listed(graph: Graph, numbers: Sequence[int]) -> str:
-    return _some([f"`{graph.path(n)}` ({_words(graph.nodes[n])})" for n in numbers[:_MOST_NAMED]], len(numbers))
+    return first_few(numbers, _MOST_NAMED, lambda n: f"`{graph.path(n)}` ({_words(graph.nodes[n])})")
 
 
 def _is_answered_for(graph: Graph, number: int) -> bool:
@@ -116,6 +112,6 @@ def not_carried(paths: Sequence[str]) -> str | None:
     if not (names := [f"`{path}`" for path in dict.fromkeys(paths)]):
         return None
     return (
-        f"The old run changed {_some(names, len(names))}, but the path or the layout no "
+        f"The old run changed {first_few(names, _MOST_NAMED)}, but the path or the layout no "
         "longer matches. The new job's values are used there."
     )
