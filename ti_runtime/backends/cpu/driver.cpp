@@ -4,15 +4,29 @@
 // returns a number of parts; it is then called once for each, from any thread, and last with part = FINISH.
 //
 // Saved modules carry this code, so `ti_run`, its table and that protocol are part of their format.
+//
+// The cores are shared, for example with the threads that BLAS leaves spinning, and a thread that loses its core gets
+// it back milliseconds later. So nothing waits for a thread unless it has begun a part:
+// - Any thread may take any part.
+// - One thread at a time leads: it runs what lies between two parallel tasks. That is the caller if it is there to do
+//   it, and else whoever finished the last part.
+// - An idle thread spins and then sleeps. It does not yield to strangers, as no new task could call it back from that.
+// - Waking takes no lock, and does not wait for those that were woken before.
 #include <pthread.h>
 #include <sched.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <time.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 
 typedef long long i64;
 typedef int (*Task)(const char* args, int part, int parts);
-enum { BEGIN = -1, FINISH = -2, MOST_THREADS = 256, SPINS = 1 << 13 };
+enum { BEGIN = -1, FINISH = -2, MOST_THREADS = 256, CALLER = 0, LED = -1 };
+enum { PAUSES = 128 };  // a few microseconds, in which any thread that has a core will have seen a change
+static const double SPINNING_SECONDS = 400e-6;
 
 // A launch if `task` is set, else a loop over the next `length` rows. Offsets that are absent are negative.
 // A loop has no frame. Its `frame_offset` is 0, or the address of a count of the times that it ended with its flag set.
@@ -25,8 +39,24 @@ struct Timing {
   double runs, seconds;
 };
 
+struct OpenLoop {
+  i64 row, count, turns;
+};
+
+// Where the walk stands. It belongs to the thread that leads.
+alignas(128) static struct Walk {
+  const Row* rows;
+  i64 length;
+  const char* args;
+  int threads;
+  Timing* timings;
+  OpenLoop* loops;
+  i64 depth, current, next;
+  double started;
+} walk;
+
 struct alignas(128) Counter {
-  unsigned value;
+  int value;
 };
 
 // Where a thread resumes if a task touches memory that is not there.
@@ -36,26 +66,36 @@ struct alignas(128) Guard {
 };
 
 // Each thread starts on a lane of neighbouring parts, the same from task to task so that its cache stays useful, and
-// then takes from the others. A lane holds end << 16 | next. Whoever claims a part may read the job, which cannot end
-// before that part does; so a thread that wakes late delays nobody.
+// then takes from the far ends of the others. A lane holds end << 16 | next. Whoever claims a part may read the job,
+// which cannot end before that part does.
 static struct Pool {
-  Counter lanes[MOST_THREADS], unfinished, epoch, sleepers;
+  Counter lanes[MOST_THREADS];
+  Counter unfinished;  // parts. At 0 the lead is free, and whoever takes it leaves LED here
+  Counter epoch;       // changes when there is something new to see
+  Counter sleepers, is_over, is_stopping, has_faulted, threads;
   Task task;
   const char* args;
-  int parts, threads;
-  bool stopping;
-  volatile bool faulted;
+  int parts, wanted_threads;
+  alignas(128) int cores[MOST_THREADS];  // one more than the core on which each thread was last seen; 0 if it sleeps
   pthread_t workers[MOST_THREADS];
 } pool;
-static Guard guards[MOST_THREADS + 1];  // one for each worker, and last the outer one of the calling thread
-static pthread_mutex_t running = PTHREAD_MUTEX_INITIALIZER, resting = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
+static Guard guards[MOST_THREADS];
+static pthread_mutex_t running = PTHREAD_MUTEX_INITIALIZER;
 
-static unsigned load(const Counter& counter) { return __atomic_load_n(&counter.value, __ATOMIC_SEQ_CST); }
-static void add(Counter& counter, int amount) { __atomic_fetch_add(&counter.value, amount, __ATOMIC_SEQ_CST); }
+static int load(const Counter& counter) { return __atomic_load_n(&counter.value, __ATOMIC_SEQ_CST); }
+static void store(Counter& counter, int value) { __atomic_store_n(&counter.value, value, __ATOMIC_RELEASE); }
+static int add(Counter& counter, int amount) { return __atomic_add_fetch(&counter.value, amount, __ATOMIC_SEQ_CST); }
+static bool exchange(Counter& counter, int& seen, int value) {
+  return __atomic_compare_exchange_n(&counter.value, &seen, value, false, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED);
+}
 
-static void relax(int spin) {
-  if (spin % 256 == 255) sched_yield();
+static double now() {
+  timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec + 1e-9 * time.tv_nsec;
+}
+
+static void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -63,13 +103,27 @@ static void relax(int spin) {
 #endif
 }
 
+#ifdef __linux__
+enum { FUTEX_WAIT_PRIVATE = 128, FUTEX_WAKE_PRIVATE = 129 };
+static void sleep_through(int epoch) { syscall(SYS_futex, &pool.epoch.value, FUTEX_WAIT_PRIVATE, epoch, nullptr); }
+static void wake_all() { syscall(SYS_futex, &pool.epoch.value, FUTEX_WAKE_PRIVATE, MOST_THREADS); }
+static int current_core() { return sched_getcpu(); }
+#else
+static void sleep_through(int) {
+  const timespec nap = {0, 1000000};
+  nanosleep(&nap, nullptr);
+}
+static void wake_all() {}
+static int current_core() { return 0; }
+#endif
+
 static const int FAULTS[] = {SIGSEGV, SIGBUS};
 static struct sigaction earlier[2];
 
 static void on_fault(int number, siginfo_t* info, void* context) {
   if (info->si_code != SI_USER)
     for (Guard& guard : guards)
-      if (guard.thread == pthread_self()) pool.faulted = true, siglongjmp(guard.landing, 1);
+      if (guard.thread == pthread_self()) store(pool.has_faulted, true), siglongjmp(guard.landing, 1);
   const struct sigaction& next = earlier[number == FAULTS[1]];
   if (next.sa_flags & SA_SIGINFO) return next.sa_sigaction(number, info, context);
   sigaction(number, &next, nullptr);
@@ -88,77 +142,165 @@ static void prepare_thread() {
   sigaltstack(&stack, nullptr);
 }
 
-static void drain(Counter& lane, volatile int& claimed) {
-  for (unsigned seen = load(lane); (seen & 0xffff) < seen >> 16;) {
-    if (!__atomic_compare_exchange_n(&lane.value, &seen, seen + 1, true, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) continue;
+static int core_of(int thread) { return __atomic_load_n(&pool.cores[thread], __ATOMIC_RELAXED); }
+
+static void note_core(int me, int core) {
+  if (core_of(me) != core + 1) __atomic_store_n(&pool.cores[me], core + 1, __ATOMIC_RELAXED);
+}
+
+// If so, the other may be the very thread that this one waits for.
+static bool shares_core_within_pool(int me) {
+  note_core(me, current_core());
+  for (int other = 0; other < load(pool.threads); other++)
+    if (other != me && core_of(other) == core_of(me)) return true;
+  return false;
+}
+
+static void announce(int me) {
+  add(pool.epoch, 1);
+  if (load(pool.sleepers)) note_core(me, current_core()), wake_all();
+}
+
+static bool take_lead() {
+  int none = 0;
+  return !load(pool.unfinished) && exchange(pool.unfinished, none, LED);
+}
+
+// Waits until the epoch is no longer `seen`. The caller also watches for the lead, and returns true if it has taken it.
+static bool await_news(int me, int seen) {
+  for (double deadline = 0;;) {
+    for (int spin = 0; spin < PAUSES; spin++, relax()) {
+      if (me == CALLER && take_lead()) return true;
+      if (load(pool.epoch) != seen) return false;
+    }
+    if (!deadline) deadline = now() + SPINNING_SECONDS;
+    else if (now() > deadline) break;
+    if (shares_core_within_pool(me)) sched_yield();
+  }
+  note_core(me, -1);
+  add(pool.sleepers, 1);
+  while (load(pool.epoch) == seen) sleep_through(seen);
+  add(pool.sleepers, -1);
+  note_core(me, current_core());
+  return false;
+}
+
+static void drain(Counter& lane, bool is_own, volatile int& claimed) {
+  for (int seen = load(lane); (seen & 0xffff) < seen >> 16;) {
+    const int left = is_own ? seen + 1 : seen - (1 << 16);
+    if (!exchange(lane, seen, left)) continue;
     claimed = claimed + 1;
-    if (!pool.faulted) pool.task(pool.args, seen & 0xffff, pool.parts);
-    seen++;
+    if (!load(pool.has_faulted)) pool.task(pool.args, is_own ? seen & 0xffff : left >> 16, pool.parts);
+    seen = left;
   }
 }
 
-static void work(int worker, int threads) {
-  Guard& guard = guards[worker];
+// Runs parts until none is unclaimed. Returns whether it finished a task.
+static bool work(int me) {
+  Guard& guard = guards[me];
   volatile int claimed = 0;
   sigsetjmp(guard.landing, 0);  // after a fault, the parts that are left are claimed and skipped
   guard.thread = pthread_self();
-  for (int turn = 0; turn < threads && load(pool.unfinished); turn++) {
-    drain(pool.lanes[(worker + turn) % threads], claimed);
-    if (claimed) add(pool.unfinished, -claimed), claimed = 0;
+  bool was_last = false;
+  for (int turn = 0, threads = load(pool.threads); turn < threads && !was_last && load(pool.unfinished) > 0; turn++) {
+    drain(pool.lanes[(me + turn) % threads], !turn, claimed);
+    if (claimed) was_last = !add(pool.unfinished, -claimed), claimed = 0;
   }
   guard.thread = 0;
+  return was_last;
+}
+
+static bool may_go_on(const Row& loop) {
+  if (loop.flag_offset < 0) return true;
+  const char* flag = *(const char* const*)(walk.args + loop.flag_offset);
+  for (i64 byte = 0; byte < loop.flag_size; byte++)
+    if (flag[byte]) return true;
+  return false;
+}
+
+// Makes the next launch the current row. Returns false at the end of the table.
+static bool advance() {
+  for (;;) {
+    if (walk.depth) {
+      OpenLoop& loop = walk.loops[walk.depth - 1];
+      const Row& row = walk.rows[loop.row];
+      if (walk.next == loop.row + 1 + row.length) {
+        if (!may_go_on(row)) walk.depth--;
+        else if (loop.turns++ < loop.count) walk.next = loop.row + 1;
+        else if (walk.depth--, row.frame_offset && loop.count) ++*(i64*)row.frame_offset;
+        continue;
+      }
+    }
+    if (walk.next == walk.length) return false;
+    const i64 at = walk.next;
+    const Row& row = walk.rows[at];
+    walk.next += 1 + row.length;
+    if (row.task) return walk.current = at, true;
+    walk.loops[walk.depth++] = {at, row.count_offset < 0 ? row.count : *(const int*)(walk.args + row.count_offset), 0};
+  }
+}
+
+static void note_time() {
+  if (walk.timings) walk.timings[walk.current].runs++, walk.timings[walk.current].seconds += now() - walk.started;
+}
+
+// Runs small tasks up to the next that has parts, and makes that the pool's job. Returns false at the end of the table.
+static bool find_job() {
+  while (advance()) {
+    const Row& row = walk.rows[walk.current];
+    if (walk.timings) walk.started = now();
+    if (const int parts = row.task(walk.args + row.frame_offset, BEGIN, 1)) {
+      pool.task = row.task, pool.args = walk.args + row.frame_offset, pool.parts = parts;
+      return true;
+    }
+    note_time();
+  }
+  return false;
+}
+
+static void resize(int threads);
+
+// Finishes the pool's job, if it has one, and hands out the next. Returns false if there is none.
+static bool lead(int me, bool has_job) {
+  Guard& guard = guards[me];
+  volatile bool is_found = false;
+  if (!load(pool.has_faulted) && !sigsetjmp(guard.landing, 0)) {
+    guard.thread = pthread_self();
+    if (has_job) pool.task(pool.args, FINISH, pool.parts), note_time();
+    is_found = find_job();
+  }
+  guard.thread = 0;
+  if (!is_found) return false;
+  if (walk.threads != pool.wanted_threads) resize(walk.threads);  // only for a run's first job, so in the caller
+  const int parts = pool.parts, lanes = parts < load(pool.threads) ? parts : load(pool.threads);
+  store(pool.unfinished, parts);
+  for (int lane = 0; lane < lanes; lane++)
+    store(pool.lanes[lane], parts * (lane + 1) / lanes << 16 | parts * lane / lanes);
+  announce(me);
+  return true;
 }
 
 static void* serve(void* number) {
   prepare_thread();
-  const int worker = int(i64(number));
-  for (unsigned seen = 0;;) {
-    for (int spin = 0; spin < SPINS && load(pool.epoch) == seen; spin++) relax(spin);
-    if (load(pool.epoch) == seen) {
-      pthread_mutex_lock(&resting);
-      add(pool.sleepers, 1);
-      while (load(pool.epoch) == seen) pthread_cond_wait(&wake, &resting);
-      add(pool.sleepers, -1);
-      pthread_mutex_unlock(&resting);
+  const int me = int(i64(number));
+  for (int seen = load(pool.epoch); !load(pool.is_stopping); seen = load(pool.epoch)) {
+    if (work(me)) {
+      // The caller has first choice, as its cache holds what the small tasks use.
+      for (int spin = 0; spin < PAUSES && !load(pool.unfinished); spin++) relax();
+      if (take_lead() && !lead(me, true)) store(pool.is_over, true), announce(me);
     }
-    seen = load(pool.epoch);
-    if (__atomic_load_n(&pool.stopping, __ATOMIC_SEQ_CST)) return nullptr;
-    work(worker, __atomic_load_n(&pool.threads, __ATOMIC_SEQ_CST));
+    await_news(me, seen);
   }
-}
-
-static void announce() {
-  add(pool.epoch, 1);
-  if (!load(pool.sleepers)) return;
-  pthread_mutex_lock(&resting);
-  pthread_cond_broadcast(&wake);
-  pthread_mutex_unlock(&resting);
-}
-
-static int wanted_threads;
-
-// A forked child has none of the workers, and starts its own.
-static void forget_workers() {
-  pool = Pool();
-  for (Guard& guard : guards) guard.thread = 0;
-  wanted_threads = 0;
-  pthread_mutex_init(&running, nullptr), pthread_mutex_init(&resting, nullptr), pthread_cond_init(&wake, nullptr);
-}
-
-__attribute__((constructor)) static void on_load() {
-  pthread_atfork(nullptr, nullptr, forget_workers);
-  struct sigaction action = {};
-  action.sa_sigaction = on_fault;
-  action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
-  for (int k = 0; k < 2; k++) sigaction(FAULTS[k], &action, &earlier[k]);
+  return nullptr;
 }
 
 static void resize(int threads) {
-  __atomic_store_n(&pool.stopping, true, __ATOMIC_SEQ_CST);
-  announce();
-  for (int worker = 1; worker < pool.threads; worker++) pthread_join(pool.workers[worker], nullptr);
-  pool = Pool();
-  wanted_threads = threads;
+  store(pool.is_stopping, true);
+  announce(CALLER);
+  for (int worker = 1; worker < load(pool.threads); worker++) pthread_join(pool.workers[worker], nullptr);
+  for (int& core : pool.cores) core = 0;
+  store(pool.is_stopping, false), store(pool.unfinished, LED), store(pool.threads, 0);
+  pool.wanted_threads = threads;
 
   sigset_t all, before;  // signals belong to Python's threads
   sigfillset(&all);
@@ -171,76 +313,53 @@ static void resize(int threads) {
   while (started < threads && started < MOST_THREADS &&
          !pthread_create(&pool.workers[started], &attributes, serve, (void*)i64(started)))
     started++;
-  __atomic_store_n(&pool.threads, started, __ATOMIC_SEQ_CST);
+  store(pool.threads, started);
   pthread_attr_destroy(&attributes);
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
-static void launch(Task task, const char* args, int threads) {
-  const int parts = task(args, BEGIN, 1);
-  if (!parts) return;
-  if (threads != wanted_threads) resize(threads);
-  pool.task = task, pool.args = args, pool.parts = parts;
-  add(pool.unfinished, parts);
-  const int lanes = parts < pool.threads ? parts : pool.threads;
-  for (int lane = 0; lane < lanes; lane++) {
-    const unsigned next = parts * lane / lanes, end = parts * (lane + 1) / lanes;
-    __atomic_store_n(&pool.lanes[lane].value, end << 16 | next, __ATOMIC_RELEASE);
+// A forked child has none of the workers, and starts its own.
+static void forget_workers() {
+  pool = Pool();
+  for (Guard& guard : guards) guard.thread = 0;
+  pthread_mutex_init(&running, nullptr);
+}
+
+__attribute__((constructor)) static void on_load() {
+  pthread_atfork(nullptr, nullptr, forget_workers);
+  struct sigaction action = {};
+  action.sa_sigaction = on_fault;
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
+  for (int k = 0; k < 2; k++) sigaction(FAULTS[k], &action, &earlier[k]);
+}
+
+// How deeply the loops in these rows nest.
+static i64 nesting(const Row* rows, i64 length) {
+  i64 deepest = 0;
+  for (i64 at = 0; at < length; at += 1 + rows[at].length)
+    if (const i64 depth = rows[at].task ? 0 : 1 + nesting(rows + at + 1, rows[at].length); depth > deepest)
+      deepest = depth;
+  return deepest;
+}
+
+static void take_part_until_over() {
+  for (int seen = load(pool.epoch); !load(pool.is_over); seen = load(pool.epoch)) {
+    work(CALLER);
+    if (await_news(CALLER, seen) && !lead(CALLER, true)) return;
   }
-  announce();
-  work(0, pool.threads);
-  for (int spin = 0; load(pool.unfinished); spin = (spin + 1) % SPINS) relax(spin);
-  if (pool.faulted) siglongjmp(guards[MOST_THREADS].landing, 1);
-  task(args, FINISH, parts);
-}
-
-static double now() {
-  timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec + 1e-9 * time.tv_nsec;
-}
-
-static bool may_go_on(const Row& loop, const char* args) {
-  if (loop.flag_offset < 0) return true;
-  const char* flag = *(const char* const*)(args + loop.flag_offset);
-  for (i64 byte = 0; byte < loop.flag_size; byte++)
-    if (flag[byte]) return true;
-  return false;
-}
-
-alignas(128) static volatile i64 current_row;
-
-static void walk(const Row* rows, i64 begin, i64 end, const char* args, int threads, Timing* timings) {
-  for (i64 at = begin; at < end; at += 1 + rows[at].length) {
-    const Row& row = rows[at];
-    if (row.task) {
-      current_row = at;
-      const double start = timings ? now() : 0;
-      launch(row.task, args + row.frame_offset, threads);
-      if (timings) timings[at].runs++, timings[at].seconds += now() - start;
-      continue;
-    }
-    const i64 count = row.count_offset < 0 ? row.count : *(const int*)(args + row.count_offset);
-    for (i64 turn = 0; turn < count && may_go_on(row, args); turn++)
-      walk(rows, at + 1, at + 1 + row.length, args, threads, timings);
-    if (row.frame_offset && count && may_go_on(row, args)) ++*(i64*)row.frame_offset;
-  }
+  store(pool.is_over, false);
 }
 
 // Returns 0, or one more than the number of the row that faulted. The rows after that one did not run.
 extern "C" __attribute__((visibility("default"))) int ti_run(const Row* rows, i64 length, const char* args, int threads,
                                                              Timing* timings) {
   prepare_thread();
+  OpenLoop loops[1 + nesting(rows, length)];
   pthread_mutex_lock(&running);
-  Guard& guard = guards[MOST_THREADS];
+  walk = {rows, length, args, threads, timings, loops};
+  if (lead(CALLER, false)) take_part_until_over();
   int outcome = 0;
-  if (sigsetjmp(guard.landing, 0)) {
-    outcome = int(current_row) + 1, pool.faulted = false;
-  } else {
-    guard.thread = pthread_self();
-    walk(rows, 0, length, args, threads, timings);
-  }
-  guard.thread = 0;
+  if (load(pool.has_faulted)) outcome = int(walk.current) + 1, store(pool.has_faulted, false);
   pthread_mutex_unlock(&running);
   return outcome;
 }
