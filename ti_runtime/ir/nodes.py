@@ -269,6 +269,7 @@ class Hint(enum.Enum):
     ROLLED = enum.auto()  # unrolling would cost compile time and gain nothing
     SCALAR = enum.auto()  # CPU: it has too few turns to unroll or vectorise
     BY_LANE = enum.auto()  # GPU: its float sums are taken as a warp would take them; see `cuda/lanes.py`
+    LOCKSTEP = enum.auto()  # CPU: its turns are independent, and run side by side in vectors; see `cpu/lockstep.py`
 
 
 @dataclass(frozen=True, eq=False, slots=True)
