@@ -61,9 +61,11 @@ class Target:
     driver_source: str | None = None  # of native code that must travel with the kernels; see `Backend.offer_driver`
 
 
-def portable_target(arch: str, options: Options, disk_cache: DiskCache, compute_capability: int | None) -> Target:
+def portable_target(
+    arch: str, options: Options, disk_cache: DiskCache, compute_capability: int | None, threads: int = MOST_THREADS
+) -> Target:
     """The device need not be present. Without a `compute_capability`, CUDA code is for the oldest GPU that serves."""
-    options = replace(options, portable=True, threads=MOST_THREADS)  # code for one thread would have no atomics
+    options = replace(options, portable=True, threads=threads)  # the most; code for one thread has no atomics
     if arch == "cpu":
         return Target(HostCompiler(options, disk_cache), DRIVER_SOURCE)
     try:

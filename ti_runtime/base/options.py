@@ -10,6 +10,7 @@ class Options:
     threads: int = 1  # CPU: the most that will ever run one task
     compute_capability: int = 0  # CUDA: 90 for sm_90
     portable: bool = False  # the code must run on other processors than this one
+    x86_level: int = 1  # portable CPU code may use the instructions of this level of x86-64: 3 has AVX2, 4 AVX-512
     skipped: frozenset[str] = frozenset()  # optimisations, by their names in `compiler/pipeline.py`
 
     def runs(self, optimisation: str) -> bool:

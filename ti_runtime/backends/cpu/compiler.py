@@ -29,6 +29,7 @@ class _Toolchain:
     identity: str
     libraries: tuple[str, ...] = ("-lm",)
     level_prefix: tuple[str, ...] = ()
+    hyphen: str = "-"  # as it is written in the name of a processor
 
 
 def _stamp(path: str) -> str:
@@ -47,7 +48,7 @@ def _zig() -> _Toolchain:
     # Kernels need nothing of zig's run-time library, which it would take seconds to build on each new machine.
     command = zig, "cc", "-g0", "-fno-sanitize=all", "-fomit-frame-pointer", "-rtlib=none"
     # The level goes past zig to clang. Zig reads -O3 as -O2, and at -O0 it builds a sanitizer's library.
-    return _Toolchain(command, _stamp(zig), level_prefix=("-O2", "-Xclang"))
+    return _Toolchain(command, _stamp(zig), level_prefix=("-O2", "-Xclang"), hyphen="_")
 
 
 @cache
@@ -102,8 +103,12 @@ class HostCompiler:
             flags.append("-fstack-clash-protection")  # so that a large frame cannot leap over the end of the stack
         if not options.portable:
             flags += ["-march=native", "-mprefer-vector-width=512"] if _X86 else ["-mcpu=native"]
-        elif _X86 and options.fast_math:
-            flags.append("-DTI_FMA_AT_RUN_TIME")
+        elif _X86:  # Unless it is told a processor, zig compiles for this one.
+            processor = f"x86-64-v{options.x86_level}".removesuffix("-v1").replace("-", _toolchain().hyphen)
+            flags += [f"-march={processor}", "-mprefer-vector-width=512"]
+            flags += ["-DTI_FMA_AT_RUN_TIME"] * (options.fast_math and options.x86_level < 3)
+        else:
+            flags.append("-mcpu=generic")
         # The IR says how each operation rounds, so the compiler may fuse, reorder and work out nothing.
         flags += ["-ffp-contract=off", "-fno-trapping-math"]
         flags += [f"-fno-builtin-{name}{suffix}" for name in _INEXACT for suffix in ("", "f")]
