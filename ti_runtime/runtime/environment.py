@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ti_runtime.compiler import abi
+from ti_runtime.compiler.lower.link import Facts
 from ti_runtime.ir import nodes as ir
-from ti_runtime.ir.schedule import External
+from ti_runtime.ir.schedule import External, Schedule
 from ti_runtime.runtime.view import View
+
+Optimiser = Callable[[Schedule, tuple[Facts | None, ...]], tuple[Schedule, Mapping[External, abi.Build]]]
+"""Puts a module's optimised code, which is right only for these facts, in the place of stretches of its kernels.
+
+It gives the builds of the new kernels too, and says what it did in the schedule's notes.
+"""
 
 
 @dataclass(frozen=True)
@@ -17,12 +24,14 @@ class Environment:
 
     fields: Mapping[ir.FieldSlot, View] = field(default_factory=dict)
     builds: Mapping[External, abi.Build] = field(default_factory=dict)
+    optimisers: tuple[Optimiser, ...] = ()  # one for each module that its kernels were loaded from
 
     @staticmethod
     def merged(parts: Collection[Environment]) -> Environment:
         return Environment(
             {slot: view for part in parts for slot, view in part.fields.items()},
             {kernel: build for part in parts for kernel, build in part.builds.items()},
+            tuple(dict.fromkeys(optimiser for part in parts for optimiser in part.optimisers)),
         )
 
 

@@ -57,8 +57,14 @@ class Launcher:
                 raise TaichiCompilationError(node.kernel.refusal)
 
     def assemble(self, facts: AllFacts, dialect: Dialect) -> Assembly:
-        as_kernel, builds = self._as_kernel, self.environment.builds
-        return compile_schedule(self.schedule, facts, dialect, as_kernel, by_value=as_kernel, builds=builds)
+        schedule, as_kernel, builds = self.schedule, self._as_kernel, self.environment.builds
+        for optimiser in self.environment.optimisers:
+            schedule, more = optimiser(schedule, facts)
+            builds = {**builds, **more}
+        assembly = compile_schedule(schedule, facts, dialect, as_kernel, by_value=as_kernel, builds=builds)
+        if schedule.notes and not as_kernel:
+            return replace(assembly, build=replace(assembly.build, notes=assembly.build.notes + schedule.notes))
+        return assembly
 
     def check_compiles(self) -> None:
         """Compiles to machine code, so that any error shows now. Optimising is left until the arrays are known."""
@@ -73,11 +79,11 @@ class Launcher:
 
     def compile(self, facts: AllFacts) -> Plan:
         self._require_runnable()
-        is_external = self._as_kernel and bool(self.environment.builds)  # its one build is ready, and fits any arrays
-        if is_external and self.latest:
-            return self.latest
+        is_external = self._as_kernel and bool(self.environment.builds)  # its builds are ready
         compiler = self.program.backend.compiler
         assembly = self.assemble(facts, compiler.dialect)
+        if is_external and (loaded := [plan for plan in self._plans.values() if plan.build is assembly.build]):
+            return loaded[0]
         roots = [self.environment.fields[slot] for slot in assembly.roots]
         return Plan(self.program, self.name, assembly.build if is_external else finish(assembly, compiler), roots)
 
