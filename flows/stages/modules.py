@@ -1,12 +1,16 @@
-"""What a saved module keeps of a job besides its kernels: its fields' paths, and the seed with which it was loaded."""
+"""What a saved module keeps of a job besides its kernels: its fields' paths, its seed, and the step loop's graphs."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
 import xxhash
 from ti_flows.job import Job
+from ti_flows.job.describe import describe
 from ti_flows.stages.fields import NamedField
+from ti_flows.stages.graphs import Graphs
 from ti_flows.stages.kernels import Kernels
+from ti_flows.stepping.simulation import NotSaved
 
 import ti_runtime as ti
 from ti_runtime import tooling
@@ -38,6 +42,19 @@ def restore_loading(job: Job, kernels: Kernels) -> None:
                 f"For seed {job.seed}, compile it again or name the Python file."
             )
         tooling.set_random_state(field[1])
+
+
+def form_name(job: Job, calls: Graphs, builder: Any) -> str:
+    """What a module calls a graph of the step loop's. Fingerprints are blind to prints, so the job's words count."""
+    computed = tooling.fingerprint(builder).digest(lambda thing: f"{isinstance(thing, tooling.View)} {thing.name}")
+    words = describe(job)["step"], sorted(calls.baked.items()), job.clock, job.until and job.until.flag
+    return f"ti-flows steps {xxhash.xxh3_128_hexdigest(json.dumps([computed, *words]).encode())}"
+
+
+def saved_form(job: Job, kernels: Kernels, calls: Graphs, builder: Any) -> Any:
+    if (graph := kernels.find(form_name(job, calls, builder), "graphs")) is None:
+        raise NotSaved
+    return graph
 
 
 def digest(kernels: Kernels) -> str:

@@ -258,7 +258,8 @@ class Session:
             assert self.traced
             bound = {phase: calls.bound(phase, job, self.arrays) for phase in calls.graphs}
             common |= {"optional": self.traced.optional, "graphs": calls.graphs.values()}
-            common["may_compile"] = not self.kernels.is_saved
+            if self.kernels.is_saved:
+                common["saved_form"] = partial(modules.saved_form, job, self.kernels, calls)
             return stepping.Simulation(arrays, reset, bound.get("init"), bound["step"], **common)
         assert self.python
         self.python.starts = starts

@@ -38,7 +38,7 @@ def looped(builder: Any) -> Any:
 class GraphSteps:
     """Unless the host needs to know how a slice ended, it keeps one queued behind the one that is running."""
 
-    def __init__(self, step: BoundGraph, plan: Plan, simulation: Simulation) -> None:
+    def __init__(self, step: BoundGraph, plan: Plan, simulation: Simulation, *, gathers: bool = True) -> None:
         self._bound, self._simulation = step, simulation
         self._pauses = pauses_by_itself(plan, simulation)
         self._launch_is_quick = tooling.arch_and_seed()[0] == ti.cuda and not step.takes_step
@@ -48,7 +48,7 @@ class GraphSteps:
         self.gathered = {
             name: series
             for name, series in worth_gathering(plan, simulation).items()
-            if simulation.may_compile and _can_gather(simulation, series)
+            if gathers and _can_gather(simulation, series)
         }
         self._columns = {
             name: {each.name: self._watched(each.name) for each in series.arrays}
@@ -86,7 +86,8 @@ class GraphSteps:
         key = self._pauses, patience, tests, tuple((column.key, *rest) for column, *rest in columns)
         forms = self._bound.graph.forms
         if key not in forms:
-            forms[key] = self._builder(columns, patience).compile()
+            builder, saved_form = self._builder(columns, patience), self._simulation.saved_form
+            forms[key] = saved_form(builder) if saved_form else builder.compile()
         return forms[key]
 
     def _builder(self, columns: list[tuple[Watched, str, int]], patience: int) -> Any:

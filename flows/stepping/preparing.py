@@ -1,10 +1,13 @@
 """Choosing what takes a run's steps, and compiling it beforehand."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 from ti_flows.stepping.driver import Aim, Driver
 from ti_flows.stepping.graph_steps import GraphSteps
 from ti_flows.stepping.plan import Plan
 from ti_flows.stepping.python_steps import PythonSteps
-from ti_flows.stepping.simulation import Action, BoundGraph, Simulation
+from ti_flows.stepping.simulation import Action, BoundGraph, NotSaved, Simulation
 from ti_flows.stepping.watching import CONTROL
 
 from ti_runtime import tooling
@@ -13,10 +16,13 @@ from ti_runtime import tooling
 def driver_for(step: Action, plan: Plan, simulation: Simulation) -> Driver:
     if not isinstance(step, BoundGraph):
         return PythonSteps(step, plan, simulation)
+    for gathers in (True, False):
+        with suppress(NotSaved):
+            return GraphSteps(step, plan, simulation, gathers=gathers)
     # A step that has an `every` needs the step loop's kernels whatever else it does.
-    may_compile = simulation.may_compile or CONTROL.name in tooling.arguments(step.graph.builder)
-    is_watched = simulation.clock or simulation.flag
-    return (GraphSteps if may_compile or not is_watched else PythonSteps)(step, plan, simulation)
+    if CONTROL.name in tooling.arguments(step.graph.builder) or not (simulation.clock or simulation.flag):
+        return GraphSteps(step, plan, replace(simulation, saved_form=None), gathers=False)
+    return PythonSteps(step, plan, simulation)
 
 
 def prepare(plan: Plan, simulation: Simulation) -> str:

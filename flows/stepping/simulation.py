@@ -16,6 +16,10 @@ Action = Callable[[int, float], object]
 """Does some of a step's work. It takes the step's number, and the clock's value at the next stop."""
 
 
+class NotSaved(Exception):
+    """A saved module has the step loop's graphs only as the job that saved it needed them."""
+
+
 class Graph:
     """One pass over some kernels, with each form in which that has been compiled."""
 
@@ -111,8 +115,9 @@ class Simulation:
     """All that `init` and `step` run. It may grow as they do."""
     capped: Mapping[str, int] = field(default_factory=dict)
     """By flag, how often a loop that Python runs has ended at its `max`."""
-    may_compile: bool = True
-    """Whether the step loop may add kernels of its own. A saved module must run where there is no compiler."""
+    saved_form: Callable[[Any], Any] | None = None
+    """A saved module must run where there is no compiler. This gives its graph for a builder of the step loop's, or
+    raises `NotSaved`."""
 
     def getter(self, name: str) -> Callable[[], Any]:
         return self.followed[name].get if name in self.followed else lambda: self.arrays[name]
