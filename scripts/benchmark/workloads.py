@@ -20,6 +20,9 @@ F1 = ti.types.ndarray(dtype=ti.f32, ndim=1)
 F2 = ti.types.ndarray(dtype=ti.f32, ndim=2)
 F3 = ti.types.ndarray(dtype=ti.f32, ndim=3)
 
+LBM_X, LBM_Y = (0, 1, 0, -1, 0, 1, -1, -1, 1), (0, 0, 1, 0, -1, 1, 1, -1, -1)
+LBM_WEIGHTS = (4 / 9,) + (1 / 9,) * 4 + (1 / 36,) * 4
+
 
 def vectors(n: int, ndim: int) -> Any:
     return ti.types.ndarray(dtype=ti.types.vector(n, ti.f32), ndim=ndim)
@@ -27,9 +30,17 @@ def vectors(n: int, ndim: int) -> Any:
 
 @dataclass
 class Workload:
-    arrays: dict[str, tuple[np.ndarray, tuple[int, ...]]]  # name -> (initial float32 value, element shape)
+    arrays: dict[str, tuple[np.ndarray, tuple[int, ...]]]  # name -> (initial value, element shape)
     steps: list[tuple[Callable[..., None], str]]  # (function, argument names), in order
     repeat: int  # how often one graph run repeats the steps
+
+
+@dataclass
+class Prepared:
+    """A workload on some engine."""
+
+    run: Callable[[], object]  # returns when the device has finished
+    read: Callable[[str], np.ndarray]
 
 
 def uniform(*shape: int, low: float = 0.0, high: float = 1.0) -> np.ndarray:
@@ -128,8 +139,7 @@ def cg(n: int, repeat: int) -> Workload:
 
 def lbm(n: int, repeat: int) -> Workload:
     """D2Q9 lattice Boltzmann, pull scheme, on a periodic n x n lattice of nine-vectors."""
-    cx, cy = (0, 1, 0, -1, 0, 1, -1, -1, 1), (0, 0, 1, 0, -1, 1, 1, -1, -1)
-    weight = (4 / 9,) + (1 / 9,) * 4 + (1 / 36,) * 4
+    cx, cy, weight = LBM_X, LBM_Y, LBM_WEIGHTS
 
     def stream_collide(src: vectors(9, 2), dst: vectors(9, 2)):
         for i, j in src:
