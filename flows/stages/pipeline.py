@@ -19,6 +19,7 @@ from ti_flows.stages import data_files, followed, kernels, layouts, live, module
 from ti_flows.stages.driven import Driven
 from ti_flows.stages.files import JobInput
 from ti_flows.stages.graphs import Graphs
+from ti_flows.stages.optimised import add_optimised
 from ti_flows.stages.session import Session
 from ti_flows.store.writing.succession import check_series
 
@@ -251,6 +252,8 @@ def save_module(job: Job, path: Path) -> str:
         if session.loading_uses_seed:
             modules.add_loading(module, job.seed, session.random_state)
         session.calls.add_to(module)
+        session.check(job, here=False)
+        add_optimised(module, job, session, _plan(job, session, Options(), {}))
         try:
             (module.archive if path.suffix == ".tcm" else module.save)(path)
         except (ti.TaichiRuntimeError, OSError) as error:

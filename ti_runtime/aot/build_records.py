@@ -7,8 +7,9 @@ spells out every field.
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from ti_runtime.aot.codec import ADDED
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.compiler import abi
 from ti_runtime.ir import nodes as ir
@@ -216,6 +217,7 @@ class LoopStepRecord:
     flag_size: int = 0
     share: int = 0
     leftover: bool = False
+    is_guarded: bool = field(default=False, metadata=ADDED)
 
     def restore(self) -> abi.Step:
         return abi.Loop(
@@ -226,6 +228,7 @@ class LoopStepRecord:
             flag_size=self.flag_size,
             divisor=self.share,
             is_remainder=self.leftover,
+            is_guarded=self.is_guarded,
         )
 
 
@@ -240,6 +243,7 @@ def _step_record(step: abi.Step) -> LaunchStepRecord | LoopStepRecord:
         flag_size=step.flag_size,
         share=step.divisor,
         leftover=step.is_remainder,
+        is_guarded=step.is_guarded,
     )
 
 
@@ -259,7 +263,7 @@ class BuildRecord:
     written: frozenset[int]
     written_roots: frozenset[int]
     messages: tuple[MessageRecord, ...] = ()
-    source: str = ""  # always empty, as are the notes: a module holds no source
+    source: str = ""  # always empty: a module holds no source
     notes: tuple[str, ...] = ()
     recurses: bool = False
 
@@ -275,6 +279,7 @@ class BuildRecord:
             written=build.written,
             written_roots=build.written_roots,
             messages=tuple(MessageRecord(message.parts) for message in build.messages),
+            notes=build.notes,
             recurses=build.recurses,
         )
 
@@ -289,5 +294,6 @@ class BuildRecord:
             written=self.written,
             written_roots=self.written_roots,
             messages=tuple(ir.Message(message.parts) for message in self.messages),
+            notes=self.notes,
             recurses=self.recurses,
         )

@@ -15,6 +15,8 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 from ti_runtime.base import dtypes
 
 Record = TypeVar("Record")
+ADDED = {"added": True}
+"""The metadata of a field that is left out while it has its default, so that releases before it read the record."""
 _hints = cache(get_type_hints)
 
 
@@ -30,7 +32,8 @@ def _plain(value: Any, files: dict[str, bytes]) -> Any:
         files[name := file_name(value)] = value
         return name
     if is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name), files) for field in fields(value)}
+        stored = (f for f in fields(value) if not (f.metadata == ADDED and getattr(value, f.name) == f.default))
+        return {field.name: _plain(getattr(value, field.name), files) for field in stored}
     if isinstance(value, Mapping):
         return {str(key): _plain(item, files) for key, item in value.items()}
     if isinstance(value, tuple | frozenset):

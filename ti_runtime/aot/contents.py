@@ -1,8 +1,9 @@
 """`contents.json`: what `ti.aot.load` needs beyond the metadata.
 
 These records and those of `build_records` are stored by field name, so they are the format: a field is never renamed or
-given another meaning. One may be added, with a default, and then `container.VERSION` goes up, as an earlier release
-takes a field that it does not know for damage. Records refer to each other by position.
+given another meaning. One may be added, with a default and `codec.ADDED`. An earlier release takes a field that it does
+not know for damage, so `container.VERSION` goes up if a file that some release reads can then hold it. Records refer to
+each other by position.
 """
 
 from __future__ import annotations

@@ -1,14 +1,16 @@
-"""Compiles a module's kernels for any shapes and any overlap, each once, and records how they are called."""
+"""Compiles each of a module's kernels once, for any shapes and any overlap, and records how they are called."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from types import MethodType
 from typing import Any
 
-from ti_runtime.aot import contents
+from ti_runtime.aot import contents, examples
 from ti_runtime.aot.build_records import BuildRecord
-from ti_runtime.aot.signatures import arg_of, constant_record, is_open, key_of, plain, settled, type_record
-from ti_runtime.arrays.annotations import NdarrayType, Template
+from ti_runtime.aot.planner import Planner
+from ti_runtime.aot.signatures import arg_of, constant_record, has_arrays, is_open, key_of, plain, settled, type_record
+from ti_runtime.arrays.annotations import NdarrayType, Template, TextureType
 from ti_runtime.backends.protocol import Compiler
 from ti_runtime.base.errors import TaichiCompilationError, TaichiRuntimeError
 from ti_runtime.compiler.pipeline import compile_schedule
@@ -16,7 +18,9 @@ from ti_runtime.frontend.kernel import Instance, Kernel
 from ti_runtime.frontend.parameters import Parameter, Values
 from ti_runtime.graph import nodes
 from ti_runtime.graph.arg import Arg
-from ti_runtime.graph.lowering import arguments_of
+from ti_runtime.graph.builder import GraphBuilder
+from ti_runtime.graph.compiled import CompiledGraph
+from ti_runtime.graph.lowering import Lowering, arguments_of
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.meaning import meaning_of, recorded
 from ti_runtime.ir.schedule import External, Schedule, fields_of
@@ -25,6 +29,8 @@ from ti_runtime.runtime.launcher import nothing_known
 from ti_runtime.runtime.plan import finish
 from ti_runtime.runtime.program import Program, name_of
 from ti_runtime.runtime.view import View
+
+_TYPES_ONLY = Arg | NdarrayType | TextureType | None
 
 
 def unbound(kernel: Any) -> tuple[Kernel, tuple[Any, ...]]:
@@ -36,9 +42,11 @@ def unbound(kernel: Any) -> tuple[Kernel, tuple[Any, ...]]:
 
 
 def _choice(parameter: Parameter, declared: contents.Type, example: Any) -> contents.Type:
-    """The type of arguments like `example`, which may be an argument, an Arg, an annotation or None."""
+    """The type of arguments like `example`, which may be an argument or its view, an Arg, an annotation or None."""
     if not key_of(declared):
         return declared
+    if isinstance(example, View):
+        return settled(declared, example.type)
     if example is None or isinstance(example, NdarrayType):
         choice = declared if example is None else type_record(example)
         if is_open(choice):
@@ -53,12 +61,24 @@ def _choice(parameter: Parameter, declared: contents.Type, example: Any) -> cont
     return settled(declared, key)
 
 
+def _example_views(kernel: Kernel, given: Mapping[str, Any]) -> dict[str, list[View]] | None:
+    """None if some array has no example, or one that gives only its type."""
+    arrays = [each for each in kernel.parameters if has_arrays(type_record(kernel.annotations[each.name]))]
+    shown = {name: value for name, value in given.items() if not isinstance(value, _TYPES_ONLY)}
+    if any(examples.stands_in(shown.get(each.name)) for each in arrays):
+        examples.require_all([each.name for each in arrays], shown, f"kernel {kernel.name}")
+    return examples.views_of(arrays, shown) if all(each.name in shown for each in arrays) else None
+
+
 class Library:
+    """`planner` compiles the optimised code."""
+
     def __init__(self, owner: Program, arch: Arch, compiler: Compiler) -> None:
         self._program, self._arch, self._compiler = owner, arch, compiler
         self.code: list[contents.Code] = []
         self.regions: dict[View, int] = {}
         self._positions: dict[ir.Kernel | External, int] = {}
+        self.planner = Planner(owner, arch, compiler, self.code, self._positions, self.regions)
 
     def _require_arch(self, code: External) -> None:
         """The binary of a kernel that was loaded is all there is of it."""
@@ -82,6 +102,7 @@ class Library:
             roots = tuple(self.regions.setdefault(environment.fields[slot], len(self.regions)) for slot in slots)
             self._positions[code] = len(self.code)
             self.code.append(contents.Code(build, roots, recorded(meaning, slots)))
+            self.planner.add_general(code, environment)
         return self._positions[code]
 
     def _record(
@@ -91,7 +112,7 @@ class Library:
         fixed: Sequence[bool],
         fields: Mapping[str, Any],
         wide: Collection[str] = (),
-    ) -> contents.KernelRecord:
+    ) -> tuple[contents.KernelRecord, Instance]:
         """`args` has examples of arrays and the values of templates. What is `fixed` leaves the signature.
 
         `wide` names the `Arg`s that need 64-bit indices.
@@ -115,7 +136,7 @@ class Library:
         instance.captures.check()
         variant = contents.Variant(self._compiled(instance), tuple(choices))
         result = type_record(kernel.signature.return_annotation) if kernel.result else None
-        return contents.KernelRecord(kernel.name, tuple(parameters), result, (variant,))
+        return contents.KernelRecord(kernel.name, tuple(parameters), result, (variant,)), instance
 
     def kernel(
         self, function: Any, given: Mapping[str, Any], fields: Mapping[str, Any] | None
@@ -125,18 +146,43 @@ class Library:
         names = list(kernel.annotations)[len(bound) :]
         for name in given.keys() - set(names):
             raise TaichiRuntimeError(f"Kernel {kernel.name}({', '.join(names)}) has no parameter {name!r}")
-        args, fixed = list(bound), [True] * len(bound)
+        args, fixed, views = list(bound), [True] * len(bound), _example_views(kernel, given)
         for name in names:
             is_template = isinstance(kernel.annotations[name], Template)
             if is_template and name not in given:
                 raise TaichiRuntimeError(
                     f"Argument {name} of kernel {kernel.name} is a template, so the module needs a value for it"
                 )
-            args.append(given.get(name) if fields is None else plain(given.get(name)))
+            if views and name in views and examples.stands_in(given[name]):
+                args.append(views[name][0])
+            else:
+                args.append(given.get(name) if fields is None else plain(given.get(name)))
             fixed.append(is_template and fields is None)
-        return self._record(kernel, args, fixed, fields or {})
+        record, instance = self._record(kernel, args, fixed, fields or {})
+        if views is not None:
+            facts = examples.facts_for(instance.code.params, views)
+            self.planner.add(Schedule.of_call(instance.code), instance.environment, facts)
+        return record
 
-    def graph(self, root: nodes.Node, widths: Collection[frozenset[str]]) -> contents.GraphRecord:
+    def graph(self, name: str, graph: CompiledGraph | GraphBuilder, given: Sequence[Any]) -> contents.GraphRecord:
+        """`given` are examples of its arguments."""
+        root = graph._root if isinstance(graph, CompiledGraph) else graph._frozen()
+        args, launchers = arguments_of(root), graph._launchers if isinstance(graph, CompiledGraph) else {}
+        runs = [(wide, facts) for wide, launcher in launchers.items() for facts in launcher._plans]
+        lowering = cache(partial(Lowering, self._program, root))
+        for views in (examples.of_graph(self._program, name, args, example) for example in given):
+            wide = frozenset(array for array, (view,) in views.items() if view.type.is_wide)
+            runs.append((wide, examples.facts_for(lowering(wide).schedule.params, views)))
+        narrow = frozenset[str]()
+        runs.append(
+            (narrow, nothing_known(lowering(narrow).schedule.params, False))
+        )  # which is all, if it has no arrays
+        record = self._graph_record(root, list(dict.fromkeys([narrow, *launchers, *(wide for wide, _ in runs)])))
+        for wide, facts in runs:
+            self.planner.add(lowering(wide).schedule, lowering(wide).environment, facts)
+        return record
+
+    def _graph_record(self, root: nodes.Node, widths: Collection[frozenset[str]]) -> contents.GraphRecord:
         """Each of `widths` names the arrays that need 64-bit indices in some run."""
         records: list[contents.DispatchRecord | contents.LoopRecord | tuple[int, ...]] = []
         positions: dict[int, int] = {}
@@ -144,7 +190,7 @@ class Library:
         def record(node: nodes.Node) -> contents.DispatchRecord | contents.LoopRecord | tuple[int, ...]:
             if isinstance(node, nodes.Dispatch):
                 fixed = [not isinstance(arg, Arg) for arg in node.arguments]
-                each = [self._record(node.kernel, node.arguments, fixed, {}, wide) for wide in widths]
+                each = [self._record(node.kernel, node.arguments, fixed, {}, wide)[0] for wide in widths]
                 kernel = replace(each[0], variants=tuple(dict.fromkeys(one.variants[0] for one in each)))
                 return contents.DispatchRecord(kernel, tuple(arg.name for arg in node.symbolic_args))
             if isinstance(node, nodes.LoopNode):

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from ti_runtime.aot import codec, container, contents, metadata, root, target
+from ti_runtime.aot import codec, container, contents, metadata, plans, root, target
 from ti_runtime.aot.signatures import arg_of, key_of, plain, signature_of, spelled, value_of
+from ti_runtime.aot.substitution import Optimiser
 from ti_runtime.base.errors import TaichiRuntimeTypeError
 from ti_runtime.frontend.captures import Captures
 from ti_runtime.frontend.kernel import Instance, Kernel, Key
@@ -20,17 +22,20 @@ from ti_runtime.runtime.environment import declare_external
 from ti_runtime.runtime.view import View
 
 _ADVICE_ON_WIDTH = (
-    ". An array with an extent of 2**31 or more is wide, and needs code of its own: add the kernel with such an "
-    "array as its example, or run the graph on one before adding it."
+    ". An array with an extent of 2**31 or more is wide, and needs code of its own: add the kernel or the graph "
+    "with such an array as its example."
 )
 
 
 class _Parts:
     """What the kernels of one loaded module share."""
 
-    def __init__(self, owner: program.Program, saved: contents.Contents, views: Sequence[View]) -> None:
+    def __init__(
+        self, owner: program.Program, saved: contents.Contents, views: Sequence[View], optimised: plans.Plans
+    ) -> None:
         self.program, self._saved, self._views = owner, saved, views
         self.fields = {name: root.field_of(record, views) for name, record in saved.fields.items()}
+        self._optimiser = Optimiser(owner, optimised.plans, views)
         self._instances: dict[int, Instance] = {}
         owner.resources.add(self)
 
@@ -39,6 +44,8 @@ class _Parts:
             code = self._saved.code[position]
             roots = tuple(self._views[region] for region in code.roots)
             kernel, environment = declare_external(name, params, code.build.restore(), roots, code.meaning)
+            self._optimiser.positions[kernel] = position
+            environment = replace(environment, optimisers=(self._optimiser,))
             self._instances[position] = Instance(self.program, kernel, environment, Captures(name))
         return self._instances[position]
 
@@ -134,11 +141,13 @@ def load(path: str | os.PathLike[str]) -> LoadedModule:
     try:
         saved = codec.decode(contents.Contents, files[contents.FILE], files)
         data = codec.decode(metadata.Metadata, files[metadata.FILE], files).aot_data
+        optimised = codec.decode(plans.Plans, files[plans.FILE], files) if plans.FILE in files else plans.Plans()
         target.check(owner, path, saved.arch, data.required_caps)
         with owner.lock:
             if saved.driver:
                 owner.backend.offer_driver(saved.driver)
-            parts = _Parts(owner, saved, root.allocate(owner, data.root_buffer_size, saved.regions, saved.values))
+            views = root.allocate(owner, data.root_buffer_size, saved.regions, saved.values)
+            parts = _Parts(owner, saved, views, optimised)
             kernels = {name: LoadedKernel(parts, record) for name, record in saved.kernels.items()}
             return LoadedModule(
                 kernels, {name: _graph(parts, each) for name, each in saved.graphs.items()}, parts.fields

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ti_runtime.aot import codec, container, contents, metadata, root, target
+from ti_runtime.aot import codec, container, contents, metadata, plans, root, target
 from ti_runtime.aot.library import Library, unbound
 from ti_runtime.aot.signatures import spelled
 from ti_runtime.arrays.field import Field
@@ -78,6 +78,7 @@ class Module:
     ) -> None:
         """`template_args` fixes each template, and has an example of each array whose annotation leaves its type open.
 
+        If it has an array or a shape for every array, the kernel is also optimised for those.
         The loaded kernel takes the parameters that are not templates. With neither `template_args` nor `name`, a kernel
         that was exported is added once for each export.
         """
@@ -105,8 +106,16 @@ class Module:
         if is_template:
             self._templates.add(name)
 
-    def add_graph(self, name: str, graph: CompiledGraph | GraphBuilder) -> None:
-        """A builder serves where the graph cannot be compiled for the program's own arch."""
+    def add_graph(
+        self,
+        name: str,
+        graph: CompiledGraph | GraphBuilder,
+        examples: Mapping[str, Any] | Sequence[Mapping[str, Any]] = (),
+    ) -> None:
+        """It is optimised for the arrays that it has run on, and for each of `examples`: arrays or shapes, by name.
+
+        A builder serves where the graph cannot be compiled for the program's own arch.
+        """
         self._program.require_alive("The module")
         if not isinstance(graph, CompiledGraph | GraphBuilder):
             raise TaichiRuntimeError(
@@ -116,10 +125,8 @@ class Module:
             graph._program.require_current("The graph")
         if _checked_name(name) in self._graphs:
             raise TaichiRuntimeError(f"The module already has a graph named {name}")
-        if isinstance(graph, CompiledGraph):
-            self._graphs[name] = self._library.graph(graph._root, list(graph._launchers))
-        else:
-            self._graphs[name] = self._library.graph(graph._frozen(), [frozenset()])
+        given = examples if isinstance(examples, list | tuple) else [examples]
+        self._graphs[name] = self._library.graph(name, graph, given)
 
     def _described(self) -> tuple[dict[str, metadata.CompiledTaichiKernel], dict[str, metadata.CompiledTaichiKernel]]:
         """The kernels and the instances of templates. A name that is taken gets a number."""
@@ -178,10 +185,21 @@ class Module:
             values=layout.values() if self._keep_values and layout.size else None,
             driver=driver,
         )
-        images = [image for code in library.code for image in code.build.images]
+        optimised = library.planner.plans()
+        builds = [code.build for code in library.code]
+        # Code for a newer GPU is a choice and no demand, but the C library must serve all the code.
+        builds += [
+            choice.build
+            for plan in optimised
+            for choice in plan.choices
+            if target.COMPUTE_CAPABILITY not in choice.caps
+        ]
+        images = [image for build in builds for image in build.images]
         caps = target.required_caps(compiler, [*images, driver or b""])
         data = metadata.ModuleData(*self._described(), layout.describe(self._fields), caps, layout.size)
         files[contents.FILE] = codec.encode(everything, files)
+        if optimised:
+            files[plans.FILE] = codec.encode(plans.Plans(optimised), files)
         files[metadata.FILE] = codec.encode(metadata.Metadata(data), files, indent=1)
         return files
 

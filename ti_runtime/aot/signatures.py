@@ -95,6 +95,10 @@ def is_open(kind: Type) -> bool:
     return any(is_open(member) for _, member in kind.members)
 
 
+def has_arrays(kind: Type) -> bool:
+    return kind.kind in ("ndarray", "texture", "rw_texture") or any(has_arrays(member) for _, member in kind.members)
+
+
 def plain(value: Any) -> Any:
     """With Python's numbers for NumPy's, so that either finds the same code."""
     if type(value) in (list, tuple):

@@ -1,7 +1,9 @@
 """What is on disk: its records, its version, and what is refused."""
 
 import dataclasses
+import enum
 import hashlib
+import itertools
 import json
 import os
 import platform
@@ -10,15 +12,19 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
-from typing import get_args, get_type_hints
+from types import NoneType, UnionType
+from typing import get_args, get_origin, get_type_hints
 
 import pytest
 
 import ti_runtime as ti
 from tests.runtime.aot.fixtures.make import build
-from ti_runtime.aot import codec, container, contents, metadata
+from ti_runtime.aot import codec, container, contents, metadata, plans
 from ti_runtime.aot.build_records import BuildRecord
 from ti_runtime.backends.cuda.ptx import within_driver
+from ti_runtime.compiler import abi
+from ti_runtime.compiler.lower.link import Facts
+from ti_runtime.ir.nodes import Layout
 
 RELEASED = Path(__file__).parent / "fixtures" / "version-1"
 
@@ -135,8 +141,38 @@ def test_a_loop_keeps_the_names_of_version_1():
     assert json.loads(codec.encode(BuildRecord.of(build), {}))["steps"] == [stored]
 
 
+def filled(kind, numbers, within=()):
+    """Values of this type, one for each choice of a union. No number in them is another's, and none is a default."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is UnionType:
+        return [
+            value for each in arguments if each not in (NoneType, *within) for value in filled(each, numbers, within)
+        ]
+    if origin in (tuple, frozenset):
+        return [origin(value for each in arguments if each is not ... for value in filled(each, numbers, within))]
+    if kind is type(ti.f32):
+        return [ti.u16]
+    if dataclasses.is_dataclass(kind):
+        hints, inner = get_type_hints(kind), (*within, kind)
+        return [kind(**{each.name: filled(hints[each.name], numbers, inner)[0] for each in dataclasses.fields(kind)})]
+    if issubclass(kind, enum.Enum):
+        return [list(kind)[-1]]
+    return [{bool: bool, int: int, float: float, str: str, bytes: bytes}[kind](next(numbers))]
+
+
+def test_the_records_drop_no_field_of_a_build_or_of_what_it_assumes():
+    def stored(record):
+        return codec.decode(type(record), codec.encode(record, files := {}), files)
+
+    (built,), (layout,) = (filled(kind, itertools.count(1)) for kind in (abi.Build, Layout))
+    assert repr(stored(BuildRecord.of(built)).restore()) == repr(dataclasses.replace(built, source=""))
+    assert "is_guarded=True" in repr(built)
+    assert stored(contents.LayoutRecord.of(layout)).restore() == layout
+    assert get_type_hints(plans.ArrayRecord).keys() == get_type_hints(Facts).keys()
+
+
 def test_the_format_holds_no_class_of_the_compiler():
-    seen, pending = set(), [contents.Contents, metadata.Metadata]
+    seen, pending = set(), [contents.Contents, metadata.Metadata, plans.Plans]
     while pending:
         if (kind := pending.pop()) not in seen:
             seen.add(kind)
