@@ -112,10 +112,11 @@ class Library:
         fixed: Sequence[bool],
         fields: Mapping[str, Any],
         wide: Collection[str] = (),
+        instance: Instance | None = None,
     ) -> tuple[contents.KernelRecord, Instance]:
         """`args` has examples of arrays and the values of templates. What is `fixed` leaves the signature.
 
-        `wide` names the `Arg`s that need 64-bit indices.
+        `wide` names the `Arg`s that need 64-bit indices. A graph's dispatch knows its `instance` already.
         """
         parameters, choices, key = [], list[contents.Type | contents.Constant](), []
         for parameter, arg, is_fixed in zip(kernel.parameters, args, fixed, strict=True):
@@ -132,7 +133,7 @@ class Library:
                 choices.append(choice)
                 key.append(key_of(choice))
             parameters.append(contents.Parameter(parameter.name, kind))
-        instance = kernel.instance(tuple(key), args)
+        instance = instance or kernel.instance(tuple(key), args)
         instance.captures.check()
         variant = contents.Variant(self._compiled(instance), tuple(choices))
         result = type_record(kernel.signature.return_annotation) if kernel.result else None
@@ -174,9 +175,8 @@ class Library:
             wide = frozenset(array for array, (view,) in views.items() if view.type.is_wide)
             runs.append((wide, examples.facts_for(lowering(wide).schedule.params, views)))
         narrow = frozenset[str]()
-        runs.append(
-            (narrow, nothing_known(lowering(narrow).schedule.params, False))
-        )  # which is all, if it has no arrays
+        # Of a graph that takes no arrays, there is nothing more to know.
+        runs.append((narrow, nothing_known(lowering(narrow).schedule.params, may_overlap=False)))
         record = self._graph_record(root, list(dict.fromkeys([narrow, *launchers, *(wide for wide, _ in runs)])))
         for wide, facts in runs:
             self.planner.add(lowering(wide).schedule, lowering(wide).environment, facts)
@@ -190,7 +190,7 @@ class Library:
         def record(node: nodes.Node) -> contents.DispatchRecord | contents.LoopRecord | tuple[int, ...]:
             if isinstance(node, nodes.Dispatch):
                 fixed = [not isinstance(arg, Arg) for arg in node.arguments]
-                each = [self._record(node.kernel, node.arguments, fixed, {}, wide)[0] for wide in widths]
+                each = [self._record(node.kernel, node.arguments, fixed, {}, w, node.instance(w))[0] for w in widths]
                 kernel = replace(each[0], variants=tuple(dict.fromkeys(one.variants[0] for one in each)))
                 return contents.DispatchRecord(kernel, tuple(arg.name for arg in node.symbolic_args))
             if isinstance(node, nodes.LoopNode):

@@ -12,6 +12,10 @@ from ti_runtime.runtime.launcher import AllFacts
 Positions = Mapping[ir.Kernel | External, int]  # of each kernel in a module's code
 
 
+def _flag_size(repeat: Repeat) -> int:
+    return repeat.flag.dtype.size if repeat.flag else 0
+
+
 def pattern_of(nodes: Sequence[Node], positions: Positions) -> tuple[Pattern, tuple[ir.Param, ...]]:
     """With the parameter that each of its arguments stands for."""
     numbers: dict[ir.Param, int] = {}
@@ -24,7 +28,8 @@ def pattern_of(nodes: Sequence[Node], positions: Positions) -> tuple[Pattern, tu
             return UseRecord(positions[node.kernel], tuple(map(number, node.args)))
         assert isinstance(node, Repeat)
         count, count_arg = (node.count.attr, None) if node.count.op == "const" else (0, number(node.count))
-        return RepeatRecord(tuple(map(record, node.body)), count, count_arg, number(node.flag) if node.flag else None)
+        body = tuple(map(record, node.body))
+        return RepeatRecord(body, count, count_arg, number(node.flag) if node.flag else None, _flag_size(node))
 
     return tuple(map(record, nodes)), tuple(numbers)
 
@@ -46,8 +51,9 @@ def match(pattern: Pattern, nodes: Sequence[Node], positions: Positions) -> tupl
         if not isinstance(node, Repeat):
             return False
         count, count_arg = (node.count.attr, None) if node.count.op == "const" else (0, node.count)
-        is_same_loop = count == record.count and binds(record.count_arg, count_arg) and binds(record.flag, node.flag)
-        return is_same_loop and all_fit(record.body, node.body)
+        if (count, _flag_size(node)) != (record.count, record.flag_size):
+            return False
+        return binds(record.count_arg, count_arg) and binds(record.flag, node.flag) and all_fit(record.body, node.body)
 
     def all_fit(records: Pattern, nodes: Sequence[Node]) -> bool:
         return len(records) == len(nodes) and all(map(fits, records, nodes))

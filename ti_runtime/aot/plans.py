@@ -27,6 +27,7 @@ class RepeatRecord:
     count: int
     count_arg: int | None  # which takes the place of `count`
     flag: int | None
+    flag_size: int  # in bytes. No kernel need take the flag, so nothing else fixes its type
 
 
 Pattern = tuple[UseRecord | RepeatRecord, ...]

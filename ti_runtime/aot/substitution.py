@@ -21,10 +21,11 @@ from ti_runtime.runtime.view import View
 _SHARE_OF_MEMORY = 0.5  # of what is free, the most that a plan's scratch arrays may take
 
 
-def _mismatch(wanted: ArrayRecord, known: Facts, is_shared: bool) -> str:
-    """How an array differs from what a plan assumes of it, if it does. One that `is_shared` is given twice."""
+def _mismatch(wanted: ArrayRecord, known: Facts, has_twin: bool) -> str:
+    """How an array differs from what a plan assumes of it, if it does. One that `has_twin` is a later argument too."""
     if not wanted.layout:
-        return "overlaps another" * (wanted.overlap is None and (is_shared or known.overlap is not None))
+        is_apart = not has_twin and known.same_as is None and known.overlap is None
+        return "" if is_apart or wanted.overlap is not None else "overlaps another"
     ours, theirs = wanted.layout, known.layout
     if theirs is None:
         return f"has a shape that is not known, and the optimised code is for {ours.shape}"
@@ -38,14 +39,9 @@ def _mismatch(wanted: ArrayRecord, known: Facts, is_shared: bool) -> str:
 
 
 def _why_unfit(plan: PlanRecord, args: Sequence[ir.Param], facts: AllFacts) -> str:
-    shared = {
-        position
-        for k, known in enumerate(facts)
-        if known and known.same_as is not None
-        for position in (k, known.same_as)
-    }
+    twins = {known.same_as for known in facts if known}
     for k, (arg, wanted, known) in enumerate(zip(args, plan.arrays, facts, strict=True)):
-        if wanted and known and isinstance(arg, ir.Buffer) and (how := _mismatch(wanted, known, k in shared)):
+        if wanted and known and isinstance(arg, ir.Buffer) and (how := _mismatch(wanted, known, k in twins)):
             return f"{arg.name} {how}"
     return ""
 
@@ -112,7 +108,7 @@ class _Substitution:
     def _at(self, nodes: tuple[Node, ...], start: int) -> tuple[int, Node]:
         """How many nodes to take from `start` on, and what to put in their place."""
         node = nodes[start]
-        for plan in self._optimiser.plans:
+        for plan in (each for each in self._optimiser.plans if len(each.pattern) <= len(nodes) - start):
             if use := self._in_place_of(plan, nodes[start : start + len(plan.pattern)]):
                 return len(plan.pattern), use
             # A repeat of a graph that is one repeat has become one longer repeat.

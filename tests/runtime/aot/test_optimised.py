@@ -163,6 +163,23 @@ def test_a_graph_of_fields_needs_no_example_and_counts_its_capped_loops(arch, tm
     assert saved.b.to_numpy().tolist() == [8 * i for i in range(50)] and not b.to_numpy().any()
     assert saved.both.explain().count("grow: a loop over 50") == 1 and OPTIMISED in saved.capped.explain()
     assert saved.capped.capped_loops() == {"flag": 1}
+    wider = ti.graph.GraphBuilder()  # The flag's low four bytes are zero.
+    wider.append(saved.both)
+    wider.repeat_while(saved.both, array_arg("flag", ti.i64, 0), 2)
+    wider.compile().run({"flag": np.array(1 << 32)})
+    assert saved.b[1] == 8 + 6
+
+
+def test_a_graph_is_saved_as_it_was_compiled_though_a_template_has_changed(cpu, tmp_path):
+    @ti.kernel
+    def put(x: Line, values: ti.template()):
+        x[0] = values[0]
+
+    graph, module, x = graph_of((put, array_arg("x", ti.f32), values := [3])), ti.aot.Module(), np.zeros(1, np.float32)
+    values[0] = 4
+    module.add_graph("put", graph)
+    loaded(module, tmp_path).put.run({"x": x})
+    assert x[0] == 3
 
 
 def test_a_kernel_is_optimised_for_its_examples(arch, tmp_path):
