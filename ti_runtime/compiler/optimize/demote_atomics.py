@@ -1,8 +1,8 @@
 """Makes plain updates of atomics that cannot be contended.
 
-Sound where one thread runs (serial code), and where each iteration owns the elements that it updates: see
-`access.is_owned`. A plain access to the same element by another iteration, through an argument that overlaps, would
-be a race.
+Sound where one thread runs (serial code), and where each iteration owns the elements that it writes: see
+`access.is_owned`. Another iteration that read such an element, or reached it through an argument that overlaps, would
+race with an atomic too. So a sweep over the red squares of a chessboard may read the black ones.
 """
 
 from collections.abc import Callable
@@ -36,7 +36,7 @@ def demote_atomics(task: CodeTask, options: Options) -> CodeTask:
     owned: set[ir.Storage] = set()
     for found in access.accesses(task.body).values():
         updated = {each.buffer for each in found if isinstance(each.statement, ir.Atomic)}
-        if updated and access.is_owned(([each for each in found if each.buffer in updated], task.axes)):
+        if updated and access.is_owned(([each for each in found if each.buffer in updated and each.writes], task.axes)):
             owned |= updated
     body = demote(task.body, owned.__contains__)
     return replace(task, body=body, epilogue=demote(task.epilogue))
