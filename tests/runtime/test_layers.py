@@ -16,7 +16,7 @@ ORDER = {
     "ti_runtime": [
         "base", "ir", "compiler", "backends", "runtime", "values", "arrays", "frontend", "graph", "aot", "library",
     ],
-    "ti_runtime.compiler": ["analysis", "optimize", "lower", "cpu cuda", "abi", "emit"],
+    "ti_runtime.compiler": ["analysis", "optimize", "lower", "tiling", "cpu cuda", "abi", "emit"],
 }  # fmt: skip
 NAMESPACES = {"ti_runtime._lib", "ti_runtime.lang", "ti_runtime.types"}  # folders that count as modules of the root
 

@@ -11,6 +11,7 @@ class Options:
     compute_capability: int = 0  # CUDA: 90 for sm_90
     portable: bool = False  # the code must run on other processors than this one
     x86_level: int = 1  # portable CPU code may use the instructions of this level of x86-64: 3 has AVX2, 4 AVX-512
+    spare_memory: int = 0  # bytes that a plan may take for shadows of its arrays
     skipped: frozenset[str] = frozenset()  # optimisations, by their names in `compiler/pipeline.py`
 
     def runs(self, optimisation: str) -> bool:

@@ -187,7 +187,7 @@ class Loop:
     count_offset: int | None = None
     flag_offset: int | None = None
     flag_size: int = 0
-    # On CUDA, two loops may divide a count between them. The first takes `divisor` steps in each turn, and always
+    # Two loops may divide a count between them. The first takes `divisor` steps in each turn, and always
     # leaves at least one. The second, which `is_remainder`, takes those that are left, one in each turn.
     divisor: int = 0
     is_remainder: bool = False

@@ -20,12 +20,14 @@ from ti_runtime.base.options import Options
 from ti_runtime.compiler import abi
 from ti_runtime.compiler.cpu.partition import partition
 from ti_runtime.compiler.cpu.split_sums import split_loop, split_sums
+from ti_runtime.compiler.cpu.wavefronts import sweep_wavefronts
 from ti_runtime.compiler.cuda.alternate import alternate
 from ti_runtime.compiler.cuda.guard_turns import guard_turns
 from ti_runtime.compiler.cuda.hide_constants import hide_constants
 from ti_runtime.compiler.cuda.lanes import imitate_lanes, mark_lane_sums, marked, spread_over_lanes
 from ti_runtime.compiler.cuda.map_threads import map_threads, split_epilogue, unroll_inner_loops
 from ti_runtime.compiler.cuda.map_tiles import map_tiles
+from ti_runtime.compiler.cuda.streams.passes import stream_chains
 from ti_runtime.compiler.cuda.time_tiles import tile_time
 from ti_runtime.compiler.emit.assemble import Assembly, assemble
 from ti_runtime.compiler.emit.dialects import Dialect
@@ -90,9 +92,13 @@ def _for_any_machine(inner_sums: Pass, split_row: Callable[[ir.For], ir.Block]) 
 # The rest run for each plan. First `link` cuts each kernel into tasks, fixes how each float operation rounds, turns
 # random draws into arithmetic, and binds the tasks to the arrays of one run. Then these decide what is launched.
 ARRANGING = {
-    "cpu": _for_any_machine(Pass("split_sums", _on(_CODE, split_sums)), split_loop),
+    "cpu": (
+        *_for_any_machine(Pass("split_sums", _on(_CODE, split_sums)), split_loop),
+        Pass("wavefronts", sweep_wavefronts),
+    ),
     "cuda": (
         *_for_any_machine(Pass("mark_lane_sums", _on(ir.LoopTask, mark_lane_sums)), marked),
+        Pass("streams", stream_chains),
         Pass("time_tiles", tile_time),
         Pass("alternate", alternate),
     ),

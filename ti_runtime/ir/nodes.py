@@ -140,7 +140,7 @@ class Buffer:
     element_shape: tuple[int, ...] = ()
     layout: Layout | None = None  # None: shape and strides arrive with the arguments
     overlap: int | None = None
-    owner: FieldSlot | Buffer | None = None  # of a FIELD, its slot; of a SHARED buffer, the array that it mirrors
+    owner: FieldSlot | Buffer | None = None  # of a FIELD, its slot; of a SHARED or TMP one, the array that it mirrors
     coming_layout: Layout | None = None  # the `layout` that the pass `specialise` will give it
 
     @property
@@ -446,6 +446,7 @@ class Function:
     sizing: Block = ()  # CPU: runs before `parts` is evaluated
     parts: Value = ZERO  # CPU: into how many parts `main` is cut; CUDA: the constant number of blocks
     block_dim: int = 1
+    resident: int = 0  # CUDA: if not zero, it uses so few registers that this many blocks fit on a processor
     ticket: Buffer | None = None  # CUDA: counts finished blocks, so that the last one runs `finish`
     guard: Buffer | None = None  # CUDA: nothing runs if the first number of this is zero
 
@@ -457,6 +458,7 @@ class MappedTask:
     names: tuple[str, ...]
     axes: tuple[Axis, ...]
     functions: tuple[Function, ...]
+    work: str = ""  # for `explain`, if a pass has made this of several tasks
 
 
 Task = SerialTask | LoopTask | TiledTask | MappedTask

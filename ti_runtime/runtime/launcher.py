@@ -26,6 +26,7 @@ from ti_runtime.runtime.view import View
 
 MOST_SPECIALISATIONS = 8  # further shapes share a plan that reads them at run time
 _MOST_BINDINGS = 64
+_SHARE_FOR_SHADOWS = 0.25  # of the device's free memory
 
 AllFacts = tuple[Facts | None, ...]
 Results = list[tuple[Number, ...]] | None  # the numbers of each result, if a launch is waited for
@@ -81,7 +82,8 @@ class Launcher:
         self._require_runnable()
         is_external = self._as_kernel and bool(self.environment.builds)  # its builds are ready
         compiler = self.program.backend.compiler
-        assembly = self.assemble(facts, compiler.dialect)
+        spare = 0 if self._as_kernel else int(_SHARE_FOR_SHADOWS * self.program.backend.free_memory())
+        assembly = self.assemble(facts, type(compiler.dialect)(replace(compiler.dialect.options, spare_memory=spare)))
         if is_external and (loaded := [plan for plan in self._plans.values() if plan.build is assembly.build]):
             return loaded[0]
         roots = [self.environment.fields[slot] for slot in assembly.roots]

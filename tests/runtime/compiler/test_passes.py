@@ -196,6 +196,14 @@ CASES = [
         lambda s: any(len(loads_of("a", loop.body)) == 4 for loop in innermost_loops(s)), after="partition",
     ),
     Case(
+        "wavefronts", "cpu", [(blur, "a b"), (blur, "b a")], {"a": (2048, 2048), "b": (2048, 2048)},
+        lambda s: len(tasks(s)) == 1 and s.nodes[0].count.attr < 20, 20,
+    ),
+    Case(
+        "streams", "cuda", [(blur, "a b"), (blur, "b c")], dict.fromkeys("abc", (4096, 4096)),
+        lambda s: [type(each) for each in tasks(s)] == [ir.MappedTask],
+    ),
+    Case(
         "time_tiles", "cuda", [(blur, "a b"), (blur, "b a")], {"a": (99, 99), "b": (99, 99)},
         lambda s: any(isinstance(each, ir.TiledTask) for each in tasks(s)), 20,
     ),

@@ -77,7 +77,8 @@ class Pair:
 
 
 @pytest.mark.parametrize("seed", seeds(quick=[0, 2]))
-def test_a_random_pair_of_stencils_leaves_every_array_as_numpy_does(arch, seed, tmp_path):
+def test_a_random_pair_of_stencils_leaves_every_array_as_numpy_does(arch, seed, tmp_path, monkeypatch):
+    monkeypatch.setenv("TI_SKIP_PASSES", "" if seed % 2 else "streams")  # which takes large pairs first
     pair = Pair(seed)
     constant = pair.rng.choice([None, pair.rng.randint(2, 9)])
     counts = [constant] if constant else pair.rng.sample(range(8 if pair.large else 13), 2)

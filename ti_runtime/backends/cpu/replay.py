@@ -2,6 +2,7 @@
 
 import _ctypes
 import ctypes
+import struct
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -13,6 +14,8 @@ import numpy as np
 from ti_runtime.backends.cpu.pool import Driver, load_library
 from ti_runtime.backends.protocol import Timer, address_of
 from ti_runtime.compiler import abi
+
+_COUNT = 3  # a column of the driver's table
 
 
 class Replay:
@@ -34,7 +37,8 @@ class Replay:
                 rows.append((ctypes.c_void_p.from_buffer(entry).value or 0, step.frame_offset, 0, 0, -1, -1, 0))
             else:
                 body = self._rows(step.body)
-                count, flag = (-1 if offset is None else offset for offset in (step.count_offset, step.flag_offset))
+                offsets = None if step.divisor else step.count_offset, step.flag_offset
+                count, flag = (-1 if offset is None else offset for offset in offsets)
                 capped = ctypes.addressof(self._capped[flag]) if flag >= 0 else 0
                 rows += [(0, capped, len(body), step.count, count, flag, step.flag_size), *body]
         return rows
@@ -42,9 +46,19 @@ class Replay:
     def capped_loops(self) -> dict[int, int]:
         return {flag: count.value for flag, count in self._capped.items()}
 
+    def _run_divided(
+        self, loops: Sequence[tuple[int, abi.Loop]], args: bytearray, run: Callable[[object], int], timings: object
+    ) -> int:
+        """The driver does not divide counts, so these loops get theirs as constants."""
+        for row, loop in loops:
+            self._table[row, _COUNT] = loop.turns(struct.unpack_from("=i", args, loop.count_offset or 0)[0])
+        return run(timings)
+
     def bind(self, args: bytearray, timer: Timer | None) -> Callable[[], None]:
         table, pointer = ctypes.c_void_p(self._table.ctypes.data), ctypes.c_void_p(address_of(args))
         run = partial(self._driver, table, ctypes.c_int64(len(self._table)), pointer, self._threads)
+        if divided := [(row, s) for row, s in enumerate(self._steps) if isinstance(s, abi.Loop) and s.divisor]:
+            run = partial(self._run_divided, divided, args, run)
         without_timings = partial(run, None)
 
         def run_untimed() -> None:

@@ -35,9 +35,13 @@ def _border(a: Stencil, b: Stencil, steps: int) -> int:
     return steps // 2 * (a.reach + b.reach)
 
 
+def is_small(task: ir.LoopTask) -> bool:
+    return math.prod(walk.extents(task.axes) or ()) <= _LAUNCH_BOUND
+
+
 def tiling_for(a: Stencil, b: Stencil) -> Tiling | None:
     """None if recomputing the borders would cost more than the memory traffic, or the launches, that it saves."""
-    small = math.prod(walk.extents(a.task.axes) or ()) <= _LAUNCH_BOUND
+    small = is_small(a.task)
     element = sum(buffer.components * buffer.dtype.size for buffer in a.targets + b.targets)
     if cost.cost(a.task.body) + cost.cost(b.task.body) > (400 if small else 16 * element):
         return None

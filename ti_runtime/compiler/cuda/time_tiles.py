@@ -9,19 +9,19 @@ runs on its own, so at the end both sets hold what they would have held, bit for
 from dataclasses import replace
 
 from ti_runtime.base.options import Options
-from ti_runtime.compiler.cuda.map_tiles import tiling_for
+from ti_runtime.compiler.cuda.map_tiles import is_small, tiling_for
 from ti_runtime.compiler.cuda.stencils import alternating_pair
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.schedule import Node, Repeat, Schedule
 
 
-def _times(body: tuple[Node, ...], count: int) -> tuple[Node, ...]:
+def times(body: tuple[Node, ...], count: int) -> tuple[Node, ...]:
     return (Repeat(body, ir.const(count)),) if count > 1 else body * count
 
 
 def _tiled(repeat: Repeat) -> tuple[Node, ...] | None:
     match repeat:
-        case Repeat((ir.LoopTask() as a, ir.LoopTask() as b), count, None):
+        case Repeat((ir.LoopTask() as a, ir.LoopTask() as b), count, None, divisor=0):
             pair = alternating_pair(a, b)
         case _:
             return None
@@ -35,7 +35,12 @@ def _tiled(repeat: Repeat) -> tuple[Node, ...] | None:
         return Repeat(passes, count, divisor=tiling.steps), remainder
     tiled = (2 * count.attr - 1) // tiling.steps
     odd = (passes[0], b) if tiled % 2 else ()
-    return *_times(passes, tiled // 2), *odd, *_times((a, b), (2 * count.attr - tiled * tiling.steps) // 2)
+    return *times(passes, tiled // 2), *odd, *times((a, b), (2 * count.attr - tiled * tiling.steps) // 2)
+
+
+def is_small_pair(repeat: Repeat) -> bool:
+    """Whether this pass takes it, and its grid is so small that a step costs little more than its launch."""
+    return isinstance(first := repeat.body[0], ir.LoopTask) and is_small(first) and _tiled(repeat) is not None
 
 
 def tile_time(schedule: Schedule, options: Options) -> Schedule:

@@ -88,9 +88,18 @@ class _Assembler:
         sources: Sequence[int] | None = None,
     ) -> abi.Frame:
         context = abi.KernelContextAttributes.lay_out(params, results, [self._target(buffer) for buffer in bound])
-        frame = abi.Frame(context, tuple(sources or [self.positions[param] for param in params]), self.args_size)
-        self.frames.append(frame)
-        self.args_size += context.size
+        given = [k for k, param in enumerate(params) if param in self.positions]
+        frame = abi.Frame(context, tuple(sources or [self.positions[params[k]] for k in given]), self.args_size)
+        # A shadow lies where its array's pointer would, so that a task has one text whichever of the two it reads.
+        shadows = [
+            (self._target(param), arg.offset_in_mem)
+            for param, arg in zip(params, context.args, strict=True)
+            if isinstance(param, ir.Buffer) and param not in self.positions
+        ]
+        binds = (*context.binds, *(abi.BufferBind(info, binding, offset) for (info, offset), binding in shadows))
+        filled = replace(context, args=tuple(context.args[k] for k in given), binds=binds)
+        self.frames.append(replace(frame, context=filled))
+        self.args_size += filled.size
         return frame
 
     def steps(self, nodes: Sequence[Node]) -> tuple[abi.Step, ...]:
@@ -122,7 +131,10 @@ class _Assembler:
         if self._shared:
             frame, params, bound = self._shared
         else:
-            params, bound = [param for param in inputs if param in self.positions], self._bound(inputs)
+            params = [
+                param for param in inputs if not {param, getattr(param, "owner", None)}.isdisjoint(self.positions)
+            ]
+            bound = self._bound([param for param in inputs if param not in params])
             frame = self._frame(params, bound)
         for buffer in walk.written(function.main + function.finish):
             if isinstance(buffer, ir.Buffer) and isinstance(buffer.owner, ir.FieldSlot):

@@ -132,7 +132,8 @@ class Cuda:
         # Without `__restrict__` the arguments are loaded ahead of that wait, which hides their latency.
         parameter = f"const {NAME}_args" + ("" if by_value else "*" if early else "* __restrict__")
         # A grid that cannot fill the device may as well have many registers, for many loads in flight.
-        bounds = f"{function.block_dim}{', 1' if math.prod(shape) <= _SPARSE_GRID else ''}"
+        resident = function.resident or int(math.prod(shape) <= _SPARSE_GRID)
+        bounds = f"{function.block_dim}{f', {resident}' if resident else ''}"
         text = f"""{frame.struct(f"{NAME}_args")}
 {_helpers(frame, bodies, [], optimize and not early)}\
 extern "C" __global__ void __launch_bounds__({bounds}) \

@@ -8,7 +8,6 @@ from ti_runtime.base import dtypes
 from ti_runtime.compiler.emit.frame import FrameView
 from ti_runtime.compiler.emit.placement import Path, place_values
 from ti_runtime.compiler.optimize.algebra import split_offset
-from ti_runtime.compiler.optimize.jam import element_key
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.ops import EXACT, OPS
@@ -40,17 +39,28 @@ def literal(value: ir.Value) -> str:
     return f"{dtype}({'-' if number < 0 else ''}ti_{'nan' if math.isnan(number) else 'inf'}())"
 
 
+def _offset(place: ir.Place, layout: ir.Layout) -> tuple[list[tuple[ir.Value, int]], int]:
+    """Where the place lies, in numbers: each value that varies with its stride, and the constant rest."""
+    coordinates = zip((*place.indices, place.component), (*layout.strides, layout.component_stride), strict=True)
+    parts = [(*split_offset(value), stride) for value, stride in coordinates]
+    return [(base, stride) for base, _, stride in parts if base], sum(offset * stride for _, offset, stride in parts)
+
+
+def _factor(value: ir.Value) -> int:
+    """A number that divides it."""
+    return int(value.args[1].attr) if value.op == "mul" and value.args[1].op == "const" else 1
+
+
 def _vector_width(run: ir.Block) -> int:
-    """How many of the statements at the head of `run` are one aligned access to neighbouring components."""
+    """How many of the statements at the head of `run` are one aligned access to neighbouring numbers."""
     head = run[0]
     if not isinstance(head, ir.Load | ir.Store | ir.Atomic) or not isinstance(buffer := head.place.storage, ir.Buffer):
         return 1
-    layout, first = buffer.layout, head.place.component
-    if layout is None or layout.component_stride != 1 or first.op != "const" or buffer.dtype.size < 4:
+    if (layout := buffer.layout) is None or buffer.dtype.size < 4:
         return 1
-    length = 0
+    (terms, first), length = _offset(head.place, layout), 0
     for statement in run:
-        if element_key(statement) != element_key(head) or not isinstance(statement, ir.Load | ir.Store | ir.Atomic):
+        if not isinstance(statement, type(head)) or statement.place.storage is not buffer:
             break
         if isinstance(statement, ir.Atomic) and (
             statement.result
@@ -59,12 +69,16 @@ def _vector_width(run: ir.Block) -> int:
             or buffer.dtype is not dtypes.f32
         ):
             break
-        if split_offset(statement.place.component) != (None, first.attr + length):
+        if _offset(statement.place, layout) != (terms, first + length):
             break
         length += 1
+    steps = first, *(_factor(base) * stride for base, stride in terms)
     for width in (4, 2):
-        aligned = layout.alignment % (width * buffer.dtype.size) == 0
-        if width <= length and aligned and all(n % width == 0 for n in (*layout.strides, first.attr)):
+        if (
+            width <= length
+            and layout.alignment % (width * buffer.dtype.size) == 0
+            and all(n % width == 0 for n in steps)
+        ):
             return width
     return 1
 
@@ -85,7 +99,8 @@ class Emitter:
         for tile in {b.owner: b for b in walk.buffers(block) if b.kind is ir.Kind.SHARED}.values():
             assert tile.layout is not None
             name = self._name((tile.kind, tile.owner), "tile")
-            self._lines.append(f"  __shared__ {tile.dtype} {name}[{tile.layout.span(tile.components)}];")
+            aligned = f"alignas({tile.layout.alignment}) " if tile.layout.alignment > 1 else ""
+            self._lines.append(f"  {aligned}__shared__ {tile.dtype} {name}[{tile.layout.span(tile.components)}];")
         self._placed = place_values(block, (result,) if result else ())
         self._block(block, ())
         if result:

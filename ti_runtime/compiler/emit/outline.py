@@ -17,6 +17,8 @@ def _loop(axes: Sequence[ir.Axis]) -> str:
 def _work(task: ir.Task) -> str:
     if isinstance(task, ir.TiledTask):
         return f"{_loop(task.first.axes)}, {task.tiling.steps} steps at once"
+    if isinstance(task, ir.MappedTask):
+        return f"{_loop(task.axes)}, {task.work}"
     if not isinstance(task, ir.LoopTask):
         return "serial code"
     parts = [_loop(task.axes)]
