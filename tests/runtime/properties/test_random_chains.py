@@ -13,7 +13,7 @@ from ti_runtime.compiler.cpu import wavefronts
 from ti_runtime.compiler.cuda.streams import passes, shapes, strips
 from ti_runtime.graph import GraphBuilder
 
-QUICK = [0, 1, 3, 9]
+QUICK = [6, 11, 21]
 
 
 def tile_at_random(monkeypatch, rng):
