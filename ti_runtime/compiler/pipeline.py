@@ -41,6 +41,7 @@ from ti_runtime.compiler.optimize.reductions import extract_reductions
 from ti_runtime.compiler.optimize.row_sums import gather_inner_sums, gather_row_sums, reductions_unless_by_row
 from ti_runtime.compiler.optimize.simplify import simplify_kernel, simplify_task
 from ti_runtime.compiler.optimize.split_locals import split_locals
+from ti_runtime.compiler.tiling.recompute import recompute_temporaries
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.printer import kernel_text, schedule_text
 from ti_runtime.ir.schedule import External, Node, Schedule, Use, with_tasks_replaced
@@ -95,11 +96,13 @@ ARRANGING = {
     "cpu": (
         *_for_any_machine(Pass("split_sums", _on(_CODE, split_sums)), split_loop),
         Pass("wavefronts", sweep_wavefronts),
+        Pass("recompute", recompute_temporaries),
     ),
     "cuda": (
         *_for_any_machine(Pass("mark_lane_sums", _on(ir.LoopTask, mark_lane_sums)), marked),
         Pass("streams", stream_chains),
         Pass("time_tiles", tile_time),
+        Pass("recompute", recompute_temporaries),
         Pass("alternate", alternate),
     ),
 }

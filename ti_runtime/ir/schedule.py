@@ -109,3 +109,20 @@ def with_tasks_replaced(schedule: Schedule, kind: Any, change: Callable[[Any], N
         return tuple(piece for node in nodes for piece in done[node])
 
     return replace(schedule, nodes=sequence(schedule.nodes))
+
+
+def with_repeats_replaced(schedule: Schedule, change: Callable[[Repeat], tuple[Node, ...] | None]) -> Schedule:
+    """With what `change` makes of each repeat. Where it gives None, it is offered those within."""
+    done: dict[Node, tuple[Node, ...]] = {}
+
+    def sequence(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+        for node in nodes:
+            if isinstance(node, Repeat) and node not in done:
+                done[node] = change(node) or (replace(node, body=sequence(node.body)),)
+        return tuple(piece for node in nodes for piece in done.get(node, (node,)))
+
+    return replace(schedule, nodes=sequence(schedule.nodes))
+
+
+def times(body: tuple[Node, ...], count: int) -> tuple[Node, ...]:
+    return (Repeat(body, ir.const(count)),) if count > 1 else body * count

@@ -58,6 +58,12 @@ def total(a: Array, b: Array):
 
 
 @ti.kernel
+def product_into(a: Array, b: Array, c: Array):
+    for i, j in a:
+        c[0] += a[i, j] * b[i, j]
+
+
+@ti.kernel
 def sum_rows(a: Array, b: Array):
     for i, j in a:
         b[i] += a[i, j]
@@ -149,6 +155,7 @@ class Case:
 
 
 LINE, LONG, ROWS = (1000,), (1 << 22,), (512, 512)
+PLANE = (4096, 4096)
 CASES = [
     Case("link", "cpu", [(relax, "a")], {"a": LINE}, lambda s: "fma" in operations(tasks(s)[0].body)),
     Case(
@@ -196,12 +203,16 @@ CASES = [
         lambda s: any(len(loads_of("a", loop.body)) == 4 for loop in innermost_loops(s)), after="partition",
     ),
     Case(
-        "wavefronts", "cpu", [(blur, "a b"), (blur, "b a")], {"a": (2048, 2048), "b": (2048, 2048)},
+        "wavefronts", "cpu", [(blur, "a b"), (blur, "b a")], {"a": PLANE, "b": PLANE},
         lambda s: len(tasks(s)) == 1 and s.nodes[0].count.attr < 20, 20,
     ),
     Case(
-        "streams", "cuda", [(blur, "a b"), (blur, "b c")], dict.fromkeys("abc", (4096, 4096)),
+        "streams", "cuda", [(blur, "a b"), (blur, "b c")], dict.fromkeys("abc", PLANE),
         lambda s: [type(each) for each in tasks(s)] == [ir.MappedTask],
+    ),
+    Case(
+        "recompute", "cuda", [(blur, "a b"), (product_into, "a b c")], {"a": PLANE, "b": PLANE, "c": (1,)},
+        lambda s: not any(getattr(each, "name", "") == "b" for each in walk.written(s.nodes[0].body[0].body)), 20,
     ),
     Case(
         "time_tiles", "cuda", [(blur, "a b"), (blur, "b a")], {"a": (99, 99), "b": (99, 99)},

@@ -6,14 +6,14 @@ that much. A tile that crosses an end of the arrays continues at the other end, 
 """
 
 import math
-from functools import reduce
 
-from ti_runtime.base.dtypes import i32, u1
+from ti_runtime.base.dtypes import i32
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import cost
 from ti_runtime.compiler.analysis.domain import builtin
 from ti_runtime.compiler.cuda.stencils import FARTHEST, Stencil, alternating_pair
 from ti_runtime.compiler.optimize.simplify import simplify
+from ti_runtime.compiler.tiling.boxes import within
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.builder import Builder
@@ -51,14 +51,6 @@ def tiling_for(a: Stencil, b: Stencil) -> Tiling | None:
         if fits and kept >= (0.5 if small else 0.65):
             return tiling
     return None
-
-
-def _all(tests: list[ir.Value]) -> ir.Value:
-    return reduce(lambda a, b: a.apply("and", b, u1), tests)
-
-
-def _within(point: Point, box: list[tuple[int, int]]) -> ir.Value:
-    return _all([(at >= begin) & (at < end) for at, (begin, end) in zip(point, box, strict=True)])
 
 
 def _box(stencil: Stencil) -> list[tuple[int, int]]:
@@ -128,9 +120,9 @@ class _Pass:
             layout = stencil.targets[0].layout
             assert layout is not None
             point = tuple(at.apply("mod", extent) for at, extent in zip(point, layout.shape, strict=True))
-        runs = _within(point, _box(stencil))
+        runs = within(point, _box(stencil))
         if last:
-            runs &= _within(local, [(self._border, n - self._border) for n in self._tiling.shape])
+            runs &= within(local, [(self._border, n - self._border) for n in self._tiling.shape])
         with builder.collect() as keep:  # outside the loop's box the array has, and keeps, its value
             for target in () if last else stencil.targets:
                 for k in map(ir.const, range(target.components)):
@@ -157,7 +149,7 @@ class _Pass:
             return self._steps(in_interior=False)
         return (
             ir.If(
-                _within(self._corner, self._interior_corners),
+                within(self._corner, self._interior_corners),
                 self._steps(in_interior=True),
                 self._steps(in_interior=False),
             ),

@@ -6,17 +6,11 @@ the second set stale exactly where B overwrites it, which the next step does wit
 runs on its own, so at the end both sets hold what they would have held, bit for bit.
 """
 
-from dataclasses import replace
-
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.cuda.map_tiles import is_small, tiling_for
 from ti_runtime.compiler.cuda.stencils import alternating_pair
 from ti_runtime.ir import nodes as ir
-from ti_runtime.ir.schedule import Node, Repeat, Schedule
-
-
-def times(body: tuple[Node, ...], count: int) -> tuple[Node, ...]:
-    return (Repeat(body, ir.const(count)),) if count > 1 else body * count
+from ti_runtime.ir.schedule import Node, Repeat, Schedule, times, with_repeats_replaced
 
 
 def _tiled(repeat: Repeat) -> tuple[Node, ...] | None:
@@ -44,12 +38,4 @@ def is_small_pair(repeat: Repeat) -> bool:
 
 
 def tile_time(schedule: Schedule, options: Options) -> Schedule:
-    done: dict[Node, tuple[Node, ...]] = {}
-
-    def sequence(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
-        for node in nodes:
-            if isinstance(node, Repeat) and node not in done:
-                done[node] = _tiled(node) or (replace(node, body=sequence(node.body)),)
-        return tuple(piece for node in nodes for piece in done.get(node, (node,)))
-
-    return replace(schedule, nodes=sequence(schedule.nodes))
+    return with_repeats_replaced(schedule, _tiled)

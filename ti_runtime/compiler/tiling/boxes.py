@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import reduce
 
+from ti_runtime.base.dtypes import u1
 from ti_runtime.ir import nodes as ir
 
 Box = tuple[tuple[int, int], ...]  # along each axis, its first index and the one after its last
@@ -18,6 +20,14 @@ def of_shape(shape: Iterable[int]) -> Box:
 
 def volume(box: Box) -> int:
     return math.prod(end - begin for begin, end in box)
+
+
+def all_of(tests: Iterable[ir.Value]) -> ir.Value:
+    return reduce(lambda a, b: a.apply("and", b, u1), tests)
+
+
+def within(point: Sequence[ir.Value], box: Sequence[tuple[int, int]]) -> ir.Value:
+    return all_of((at >= begin) & (at < end) for at, (begin, end) in zip(point, box, strict=True))
 
 
 def with_axis(box: Box, axis: int, begin: int, end: int) -> Box:

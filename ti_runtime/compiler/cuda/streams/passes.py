@@ -9,7 +9,7 @@ from ti_runtime.base.options import Options
 from ti_runtime.compiler.cuda.streams.flow import Flow
 from ti_runtime.compiler.cuda.streams.shapes import Estimates, Shape
 from ti_runtime.compiler.cuda.streams.strips import Pass
-from ti_runtime.compiler.cuda.time_tiles import is_small_pair, times
+from ti_runtime.compiler.cuda.time_tiles import is_small_pair
 from ti_runtime.compiler.optimize.simplify import simplify
 from ti_runtime.compiler.tiling.chain import Chain
 from ti_runtime.compiler.tiling.flatten import NotTileable, layout_of
@@ -17,7 +17,7 @@ from ti_runtime.compiler.tiling.search import with_chains_tiled
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import Builder
 from ti_runtime.ir.rewrite import Rewriter
-from ti_runtime.ir.schedule import Node, Repeat, Schedule
+from ti_runtime.ir.schedule import Node, Repeat, Schedule, times
 
 _FEWEST_POINTS = 1 << 14
 _MOST_TURNS, _MOST_STEPS = 12, 48  # in one pass

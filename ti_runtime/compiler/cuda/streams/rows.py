@@ -1,13 +1,12 @@
 """Emits one thread's work for one row of the walk: every step of the flow, each at its own lag."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache, reduce
+from collections.abc import Callable, Sequence
+from functools import cache
 
-from ti_runtime.base.dtypes import u1
 from ti_runtime.compiler.cuda.streams.flow import Flow, Moves, Step, Version, rows_from_other_threads
 from ti_runtime.compiler.cuda.streams.shapes import Shape, margin
 from ti_runtime.compiler.tiling import boxes
-from ti_runtime.compiler.tiling.boxes import Box
+from ti_runtime.compiler.tiling.boxes import Box, within
 from ti_runtime.compiler.tiling.flatten import existing, needed
 from ti_runtime.compiler.tiling.scalars import Values
 from ti_runtime.ir import nodes as ir
@@ -18,14 +17,6 @@ HEADER = "streams.h"
 
 Point = Sequence[ir.Value]
 Row = tuple[Version, int]  # and its age
-
-
-def all_of(tests: Iterable[ir.Value]) -> ir.Value:
-    return reduce(lambda a, b: a.apply("and", b, u1), tests)
-
-
-def within(point: Point, box: Box) -> ir.Value:
-    return all_of((at >= begin) & (at < end) for at, (begin, end) in zip(point, box, strict=True))
 
 
 class RowWork:

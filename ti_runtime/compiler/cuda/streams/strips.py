@@ -8,11 +8,11 @@ from functools import cache
 from ti_runtime.base.dtypes import i32, u1
 from ti_runtime.compiler.analysis.domain import builtin, unravel
 from ti_runtime.compiler.cuda.streams.flow import Flow, Transfer
-from ti_runtime.compiler.cuda.streams.rows import HEADER, Point, Row, RowWork, all_of, within
+from ti_runtime.compiler.cuda.streams.rows import HEADER, Point, Row, RowWork
 from ti_runtime.compiler.cuda.streams.shapes import Shape, margin
 from ti_runtime.compiler.optimize.simplify import simplify
 from ti_runtime.compiler.tiling import boxes
-from ti_runtime.compiler.tiling.boxes import Box
+from ti_runtime.compiler.tiling.boxes import Box, all_of, within
 from ti_runtime.compiler.tiling.flatten import array_of, layout_of
 from ti_runtime.compiler.tiling.scalars import Values
 from ti_runtime.ir import nodes as ir
