@@ -5,6 +5,7 @@ import pytest
 
 import ti_runtime as ti
 from tests.runtime.compiler.stages import dialect_of, schedule_of, stages, tasks
+from tests.runtime.graph.helpers import sequence
 from ti_runtime.compiler import abi
 from ti_runtime.compiler.cpu import wavefronts
 from ti_runtime.compiler.cuda.streams import shapes
@@ -205,3 +206,32 @@ def summing(u: Grid, other: Grid):
 def test_what_is_no_chain_keeps_its_tasks_and_explain_says_why(cpu, machine, kernel, reason):
     notes = "\n".join(built(machine, [(laplacian, "u other"), (kernel, "u other")]).notes)
     assert "at once" not in notes and f"{kernel.name} {reason}" in notes
+
+
+def test_fields_that_are_interleaved_or_start_below_zero_are_tiled_too(eager, noise):
+    n, m = 130, 136
+    u, v, ghosted = ti.field(ti.f32), ti.field(ti.f32), ti.field(ti.f32, (n + 2, m + 2), offset=(-1, -1))
+    ti.root.dense(ti.ij, (n, m)).place(u, v)
+    time = ti.field(ti.f32, ())
+
+    @ti.kernel
+    def step():
+        for i, j in u:
+            ghosted[i, j] = u[i, j]
+        for j in range(m):
+            ghosted[-1, j], ghosted[n, j] = ghosted[n - 1, j], ghosted[0, j]
+        time[None] += 0.25
+        for i, j in u:
+            u[i, j] = 0.3 * (ghosted[i - 1, j] + ghosted[i + 1, j] + ghosted[i, j + 1]) + time[None] * v[i, j]
+
+    expected, forcing = noise(n, m), noise(n, m)[::-1] - 0.5
+    u.from_numpy(expected), v.from_numpy(forcing.copy())
+    builder = ti.graph.GraphBuilder()
+    builder.repeat(sequence(builder, (step,)), 9)
+    (graph := builder.compile()).run({})
+    for turn in range(1, 10):
+        right = np.pad(expected[:, 1:], ((0, 0), (0, 1)))
+        expected = 0.3 * (np.roll(expected, 1, 0) + np.roll(expected, -1, 0) + right) + 0.25 * turn * forcing
+    assert "turns at once" in graph.explain() and time[None] == 2.25
+    np.testing.assert_allclose(u.to_numpy(), expected, atol=1e-5)
+    np.testing.assert_array_equal(v.to_numpy(), forcing)
