@@ -118,11 +118,14 @@ def device_name() -> str:
 
 
 def free_memory() -> int:
-    return program.current().backend.free_memory()
+    with (owner := program.current()).lock:
+        return owner.backend.free_memory()
 
 
 def marker() -> Marker:
-    return program.current().backend.marker()
+    """It comes after every call so far."""
+    with (owner := program.current()).lock:
+        return owner.backend.marker()
 
 
 def set_random_seed(seed: int) -> None:

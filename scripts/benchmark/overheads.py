@@ -71,6 +71,30 @@ def host_costs() -> None:
         print(f"{name}: {median:.1f} us (quartiles {low:.1f} and {high:.1f})")
 
 
+def recorded_costs(arch: Any) -> None:
+    """Of each call in a frame that ends in a read: with all that launching it takes, and the read's share."""
+    weights = [step / 1e4 for step in range(500)]
+    for turns, changes in ((10, False), (50, False), (500, False), (500, True)):
+        costs = []
+        for records in (False, True):
+            ti.init(arch=arch, enable_fallback=False, offline_cache=False, record_calls=records)
+            frame = partial(frame_of_calls, weights if changes else [0.5] * turns, *list(arguments(32).values())[1:])
+            while records and "Recorded" not in ti.graph.explain_recorded():
+                microseconds(frame, 100)
+            microseconds(frame, 100)
+            rounds = [microseconds(frame, 1000 // turns) / (2 * turns) for _ in range(100)]
+            costs.append(f"{statistics.median(rounds):.1f} us (least {min(rounds):.1f})")
+        scalar = "a new scalar in each turn" if changes else "one scalar"
+        print(f"call in a frame of {2 * turns}, with {scalar}: {costs[0]} one by one, and {costs[1]} recorded")
+
+
+def frame_of_calls(weights: list[float], a: Any, b: Any) -> None:
+    for weight in weights:
+        smooth(weight, a, b)
+        smooth(weight, b, a)
+    a[0]
+
+
 def growth() -> None:
     for turns in (100, 1000, 10_000, 100_000):
         tracemalloc.start()
@@ -100,12 +124,13 @@ def main() -> None:
     parser.add_argument("--arch", choices=["cpu", "cuda"], default="cuda")
     parser.add_argument("--runs", type=int, default=1_000_000, help="over which device memory must stay flat")
     options = parser.parse_args()
-    ti.init(arch=getattr(ti, options.arch), enable_fallback=False, offline_cache=False)
+    ti.init(arch=getattr(ti, options.arch), enable_fallback=False, offline_cache=False, record_calls=False)
     print(tooling.device_name())
     host_costs()
     growth()
     if options.arch == "cuda":
         device_memory(options.runs)
+    recorded_costs(getattr(ti, options.arch))
 
 
 if __name__ == "__main__":

@@ -194,7 +194,7 @@ def _allocate_together(top: Node) -> None:
     size, _, positions = top._arrange(fitting.__contains__)
     if layouts := {storage: layout for storage in fitting if (layout := storage.layout_at(positions))}:
         owner = next(iter(layouts)).program
-        memory = owner.backend.allocate(size)
+        memory = owner.allocate(size)
         for storage, layout in layouts.items():
             pointer = memory.pointer + positions[storage.leaves[0]][0]
             storage.adopt(View(owner, memory, pointer, storage.dtype, storage.element_shape, layout))

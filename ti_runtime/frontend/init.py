@@ -8,6 +8,7 @@ from ti_runtime.base.dtypes import DataType
 from ti_runtime.runtime import program
 from ti_runtime.runtime.config import Arch, Config
 from ti_runtime.runtime.logs import forget_logging_level, set_logging_level
+from ti_runtime.runtime.recording.recorder import Recorder
 from ti_runtime.runtime.startup import choose_config
 
 
@@ -31,5 +32,5 @@ def init(
     forget_logging_level()
     if names_log_level:
         set_logging_level(config.log_level)
-    program.start(config, DenseArrays())
+    program.start(config, DenseArrays(), Recorder)
     return None

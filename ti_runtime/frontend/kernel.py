@@ -29,7 +29,8 @@ from ti_runtime.ir.schedule import External, Schedule, fields_of
 from ti_runtime.runtime import program
 from ti_runtime.runtime.environment import Environment
 from ti_runtime.runtime.launcher import Launcher
-from ti_runtime.runtime.shortcuts import Shortcuts
+from ti_runtime.runtime.recording.calls import Results
+from ti_runtime.runtime.shortcuts import MISSED, Shortcuts
 from ti_runtime.values import trace
 from ti_runtime.values.conversion import convert, require_returnable, value_type
 from ti_runtime.values.matrix import Matrix, is_sequence
@@ -58,6 +59,7 @@ class _Compiled:
         self.program, self.parameters, self.arity = owner, parameters, len(parameters)
         self.instances: dict[Key, Instance] = {}
         self.shortcuts = Shortcuts(owner, [p.dtype if isinstance(p, ScalarParameter) else None for p in parameters])
+        self.launch = self.shortcuts.launch
         owner.resources.add(self)
         owner.kernel_shortcuts.add(self.shortcuts)
 
@@ -221,8 +223,11 @@ class Kernel(PickledAsFunction):
                 f"Kernels cannot call other kernels. I.e., nested kernels are not allowed. Make {self.name} a @ti.func."
             )
         compiled = self._compiled
-        if compiled and not kwargs and len(args) == compiled.arity and compiled.shortcuts.launch(args):
-            return None
+        if not compiled or kwargs or len(args) != compiled.arity or (results := compiled.launch(args)) is MISSED:
+            results = self._check_and_launch(args, kwargs)
+        return self.result._build(chain.from_iterable(results)) if results and self.result else None
+
+    def _check_and_launch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Results:
         compiled = self._for_program()
         parameters, values = compiled.parameters, Values()
         if kwargs or len(args) != len(parameters):
@@ -232,11 +237,11 @@ class Kernel(PickledAsFunction):
         if instance.captures.watched:
             instance.captures.check()
         if values.has_foreign:
-            results = instance.launcher.run_foreign(values)
-        elif (results := instance.launcher.run(values)) is None:  # A launch that is waited for has no shortcut.
-            checks = [instance.captures.check] if instance.captures.watched else []
-            compiled.shortcuts.remember(instance.launcher, args, values, checks)
-        return self.result._build(chain.from_iterable(results or ())) if self.result else None
+            return instance.launcher.run_foreign(values)
+        results = instance.launcher.call(values)
+        checks = [instance.captures.check] if instance.captures.watched else []
+        compiled.shortcuts.remember(instance.launcher, args, values, checks)
+        return results
 
     def __repr__(self) -> str:
         return f"<ti.kernel {self.name}>"

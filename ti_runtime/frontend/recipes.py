@@ -30,7 +30,7 @@ _PLAIN_DATA = (Template, TextureType, RWTextureType, Reference, MatrixType)
 # The others are about this machine, or are the job's to choose.
 _PORTABLE_OPTIONS = (
     *("default_fp", "default_ip", "debug", "check_out_of_bound", "fast_math", "advanced_optimization"),
-    *("short_circuit_operators", "print_full_traceback", "unrolling_limit", "cuda_stack_limit"),
+    *("short_circuit_operators", "print_full_traceback", "unrolling_limit", "cuda_stack_limit", "record_calls"),
 )
 
 

@@ -16,7 +16,7 @@ from ti_runtime.ir.schedule import Use, distinct, fields_of
 from ti_runtime.runtime import program
 from ti_runtime.runtime.launcher import Launcher, nothing_known
 from ti_runtime.runtime.plan import Plan
-from ti_runtime.runtime.shortcuts import Shortcuts
+from ti_runtime.runtime.shortcuts import MISSED, Shortcuts
 
 
 class CompiledGraph:
@@ -67,7 +67,7 @@ class CompiledGraph:
         """Checks the arguments of every dispatch, and then launches them all. A refused run changes nothing."""
         is_complete = type(args) is dict and len(args) == self._arity
         try:
-            if is_complete and self._shortcuts.launch(args):
+            if is_complete and self._shortcuts.launch(args) is not MISSED:
                 return
         except KeyError:  # a name is missing, and the checks say which
             pass

@@ -1,7 +1,5 @@
 """From a graph's nodes to a schedule of kernels. Stretches that repeat are rolled into loops, which compile once."""
 
-from collections.abc import Sequence
-
 from ti_runtime.base.dtypes import i32
 from ti_runtime.frontend.captures import Captures
 from ti_runtime.frontend.parameter_kinds import parameter_for
@@ -10,6 +8,7 @@ from ti_runtime.graph.nodes import Dispatch, LoopNode, Node, first_uses
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import schedule
 from ti_runtime.runtime.environment import Environment
+from ti_runtime.runtime.periods import runs, spelled
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.view import ArrayType
 
@@ -19,22 +18,6 @@ _FEWEST_TURNS = 3
 
 def arguments_of(root: Node) -> dict[str, Arg]:
     return {arg.name: arg for node in first_uses(root) for arg in node.symbolic_args}
-
-
-def _best_period(nodes: Sequence[schedule.Node], start: int) -> tuple[int, int]:
-    """The period and the turns of the longest repetition that begins at `start`."""
-    best = (1, 1)
-    for period in range(1, min(_LONGEST_PERIOD, (len(nodes) - start) // _FEWEST_TURNS) + 1):
-        if nodes[start + period] is nodes[start] and not (
-            best[1] > 1 and period % best[0] == 0 and period <= best[0] * best[1] // 2
-        ):
-            end = start + period
-            while end < len(nodes) and nodes[end] is nodes[end - period]:
-                end += 1
-            turns = (end - start) // period
-            if turns >= _FEWEST_TURNS and turns * period > best[0] * best[1]:
-                best = (period, turns)
-    return best
 
 
 class Lowering:
@@ -88,10 +71,7 @@ class Lowering:
 
     def _roll(self, nodes: list[schedule.Node]) -> tuple[schedule.Node, ...]:
         out: list[schedule.Node] = []
-        start = 0
-        while start < len(nodes):
-            period, turns = _best_period(nodes, start)
+        for start, period, turns in runs(spelled(nodes), _FEWEST_TURNS, _LONGEST_PERIOD):
             stretch = nodes[start : start + period]
             out += self._loop(self._roll(stretch), turns) if turns > 1 else stretch
-            start += period * turns
         return tuple(out)

@@ -58,8 +58,8 @@ class Guest:
         if ended is None:
             return
         ended.alive = False
-        if ended.lock.acquire(timeout=_LOCK_SECONDS):
-            ended.lock.release()
+        if ended.queue.mutex.acquire(timeout=_LOCK_SECONDS):
+            ended.queue.mutex.release()
             ended.end()
         else:
             threading.Thread(target=ended.end, daemon=True).start()

@@ -74,6 +74,7 @@ class Config:
     check_out_of_bound: bool = False  # `debug` implies it
     fast_math: bool = True
     advanced_optimization: bool = True
+    record_calls: bool = True  # `debug` and `kernel_profiler` turn it off
     random_seed: int = 0
     cpu_max_num_threads: int = 0  # 0: every usable core. TI_NUM_THREADS sets it too
     kernel_profiler: bool = False

@@ -33,7 +33,13 @@ def _view_of(program: Program, array: interop.ForeignArray, element_ndim: int) -
 
 
 def export(view: View) -> Export:
-    view.program.require_alive("The array")
+    """From now on, no call that takes the array waits in the queue."""
+    program = view.program
+    with program.queue.mutex, program.lock:
+        program.require_alive("The array")
+        if not view.is_exported:
+            view.is_exported = True
+            program.forget_shortcuts()
     shape, ordinal = view.shape + view.element_shape, view.program.backend.gpu_ordinal
     return Export(view.base, view.pointer, view.dtype, shape, view.byte_strides, ordinal)
 

@@ -4,12 +4,13 @@ Calls of kernels, graphs, the code of modules, hand-written CUDA and the runtime
 schedules, and each launch of one passes through `Launcher.submit`.
 """
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from ti_runtime.base.dtypes import Number
 from ti_runtime.base.errors import TaichiCompilationError, TaichiRuntimeError
 from ti_runtime.compiler.emit.assemble import Assembly
 from ti_runtime.compiler.emit.dialects import Dialect
@@ -21,6 +22,8 @@ from ti_runtime.runtime.aliasing import facts_of
 from ti_runtime.runtime.environment import Environment
 from ti_runtime.runtime.plan import Binding, Plan, finish
 from ti_runtime.runtime.program import Program
+from ti_runtime.runtime.recording.calls import Call, Results
+from ti_runtime.runtime.scalars import Packing
 from ti_runtime.runtime.staging import staged
 from ti_runtime.runtime.view import View
 
@@ -29,7 +32,6 @@ _MOST_BINDINGS = 64
 _SHARE_FOR_SHADOWS = 0.25  # of the device's free memory
 
 AllFacts = tuple[Facts | None, ...]
-Results = list[tuple[Number, ...]] | None  # the numbers of each result, if a launch is waited for
 
 
 def nothing_known(params: Sequence[ir.Param], may_overlap: bool) -> AllFacts:
@@ -44,7 +46,7 @@ class Launcher:
         self, program: Program, name: str, schedule: Schedule, environment: Environment, as_kernel: bool
     ) -> None:
         self.program, self.name, self.schedule, self._as_kernel = program, name, schedule, as_kernel
-        self.environment = environment
+        self.environment, self.packing = environment, Packing(schedule.params)
         arrays = {k: param for k, param in enumerate(schedule.params) if isinstance(param, ir.Buffer)}
         self._arrays = list(arrays)
         self._textures = {k for k, param in arrays.items() if param.kind is not ir.Kind.NDARRAY}
@@ -78,12 +80,17 @@ class Launcher:
         else:
             self.plan(facts)
 
+    def dialect_now(self) -> Dialect:
+        """The device's, with the memory that a plan may take at this moment."""
+        dialect = self.program.backend.compiler.dialect
+        spare = 0 if self._as_kernel else int(_SHARE_FOR_SHADOWS * self.program.backend.free_memory())
+        return type(dialect)(replace(dialect.options, spare_memory=spare))
+
     def compile(self, facts: AllFacts) -> Plan:
         self._require_runnable()
         is_external = self._as_kernel and bool(self.environment.builds)  # its builds are ready
         compiler = self.program.backend.compiler
-        spare = 0 if self._as_kernel else int(_SHARE_FOR_SHADOWS * self.program.backend.free_memory())
-        assembly = self.assemble(facts, type(compiler.dialect)(replace(compiler.dialect.options, spare_memory=spare)))
+        assembly = self.assemble(facts, self.dialect_now())
         if is_external and (loaded := [plan for plan in self._plans.values() if plan.build is assembly.build]):
             return loaded[0]
         roots = [self.environment.fields[slot] for slot in assembly.roots]
@@ -97,7 +104,9 @@ class Launcher:
                 overlaps = facts != nothing_known(self.schedule.params, may_overlap=False)
                 facts = nothing_known(self.schedule.params, overlaps)
             if facts not in self._plans:
-                self._plans[facts] = self.compile(facts)
+                start = time.perf_counter()
+                plan = self._plans[facts] = self.compile(facts)
+                plan.compile_seconds = time.perf_counter() - start
             self.latest = self._plans[facts]
             return self.latest
 
@@ -117,11 +126,43 @@ class Launcher:
         binding = self._bindings.get(key)
         if binding is None:
             facts = facts_of({k: values[k] for k in self._arrays}, self._textures)
-            binding = Binding(self.plan(tuple(facts.get(k) for k in range(len(values)))), values)
+            binding = Binding(self.plan(tuple(facts.get(k) for k in range(len(values)))), values, self.packing)
+            binding.call = self._as_call(binding.plan, [values[k] for k in self._arrays])
             if len(self._bindings) >= _MOST_BINDINGS:
                 del self._bindings[next(iter(self._bindings))]
             self._bindings[key] = binding
         return binding
+
+    def _as_call(self, plan: Plan, arrays: Sequence[View]) -> Call | None:
+        """None for what is never recorded: graphs, compiled code, and kernels that print, check or use textures."""
+        match self.schedule.nodes:
+            case (Use(ir.Kernel() as kernel),) if self._as_kernel and not self.program.why_not_recording:
+                if not (plan.has_messages or self._textures or any(view.foreign for view in arrays)):
+                    fields = {slot: view.footprint for slot, view in self.environment.fields.items()}
+                    footprints = [view.footprint for view in arrays]
+                    return Call(kernel, footprints, fields, plan.compile_seconds, self.program.queue.policy.at_once)
+        return None
+
+    def bind_call(self, values: Sequence[Any]) -> tuple[Binding, Call | None]:
+        """As `bind`, for the program's own arrays, and with the call if it may wait in the queue."""
+        binding = self.bind(values)
+        for k in self._arrays:
+            if values[k].is_exported:  # Others may look at it at any time.
+                return binding, None
+        return binding, binding.call
+
+    def call(self, values: Sequence[Any]) -> Results:
+        """As `run`, for an ordinary call of a kernel, which may wait in the queue."""
+        with self.program.queue.mutex:
+            if not self.program.alive:
+                self.program.require_alive(self.name)
+            binding, call = self.bind_call(values)
+            return self.program.queue.submit(call, self.packing.pack(values), partial(self.launch, binding), values)
+
+    def launch(self, binding: Binding, scalars: bytes) -> Results:
+        if scalars != binding.scalars:
+            binding.fill(scalars)
+        return self.submit(binding)
 
     def submit(self, binding: Binding) -> Results:
         """The one door to the device. The arguments are checked and in `binding`, and the caller holds the lock."""
@@ -134,9 +175,7 @@ class Launcher:
         with self.program.lock:
             if not self.program.alive:
                 self.program.require_alive(self.name)
-            binding = self.bind(values)
-            binding.fill(values)
-            return self.submit(binding)
+            return self.launch(self.bind(values), self.packing.pack(values))
 
     def run_foreign(self, values: Sequence[Any]) -> Results:
         """As `run`, where some arrays belong to another library: they may be on the host, or read-only."""
@@ -145,8 +184,7 @@ class Launcher:
             self.program.require_alive(self.name)
             binding = self._bind_foreign(values, placed)
             written.update(binding.plan.build.written)
-            binding.fill(placed)
-            return self.submit(binding)
+            return self.launch(binding, self.packing.pack(placed))
 
     def prepare(self, values: Sequence[Any]) -> None:
         """Checks the arrays, ours or not, and makes their plan the `latest`. It launches nothing."""

@@ -96,7 +96,7 @@ def warn_of_view(view: View, dtype: DataType, subject: str, components: int | No
     with view.program.lock:
         view.program.require_alive("The array")
         if view.on_host:  # with no kernel, so that a loaded module needs no compiler
-            numbers = view.arrange(view.host_bytes()).reshape(*view.shape, -1)
+            numbers = view.host_array.reshape(*view.shape, -1)
             warn_of_range(numbers[..., :components], dtype, subject)
         elif number := _outlier(view, components, limits):
             warn_of_number(number, dtype, subject)

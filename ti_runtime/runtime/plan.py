@@ -1,9 +1,11 @@
 """A build that is loaded on the device, and its bindings to arrays."""
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ti_runtime.backends.protocol import Compiler
 from ti_runtime.base.dtypes import Number
@@ -11,10 +13,14 @@ from ti_runtime.compiler import abi
 from ti_runtime.compiler.emit.assemble import Assembly
 from ti_runtime.ir import nodes as ir
 from ti_runtime.runtime import reports
+from ti_runtime.runtime.footprint import Footprint
 from ti_runtime.runtime.program import Program
+from ti_runtime.runtime.recording.calls import Call
+from ti_runtime.runtime.scalars import Packing
 from ti_runtime.runtime.view import View
 
 _SHARED = {abi.BufferType.Random: ir.RANDOM_STATE, abi.BufferType.Log: ir.LOG, abi.BufferType.Fault: ir.FAULT}
+_MOST_SINGLE_COPIES = 8  # NumPy is quicker for more
 
 
 def finish(assembly: Assembly, compiler: Compiler) -> abi.Build:
@@ -24,7 +30,9 @@ def finish(assembly: Assembly, compiler: Compiler) -> abi.Build:
 
 
 class Plan:
-    def __init__(self, program: Program, name: str, build: abi.Build, roots: Sequence[View]) -> None:
+    compile_seconds = 0.0
+
+    def __init__(self, program: Program, name: str, build: abi.Build, roots: Sequence[View | Footprint]) -> None:
         self.program, self.build, self.roots = program, build, tuple(roots)
         self.executable = program.backend.load(build, name)
         self._rets = [ret for frame in build.frames for ret in frame.context.rets]
@@ -34,6 +42,7 @@ class Plan:
         bound = {bind.buffer.type for frame in build.frames for bind in frame.context.binds}
         self._channels = {_SHARED[kind] for kind in bound & {abi.BufferType.Log, abi.BufferType.Fault}}
         self._messages = {message.key: message for message in build.messages}
+        self.has_messages = bool(self._channels)
         self.has_outcome = bool(self._rets or self._channels)
 
     def address(self, bind: abi.BufferBind) -> int:
@@ -56,55 +65,54 @@ class Plan:
         if not self._rets or self._scratch is None:
             return []
         data = self.program.backend.read(self._scratch.pointer + self.build.tmp_size, self._rets_size)
-        return [
-            struct.unpack_from(f"={ret.stride // ret.dtype.size}{ret.dtype.code}", data, ret.offset_in_mem)
-            for ret in self._rets
-        ]
+        return results_in(data, self._rets)
 
 
-class ScalarSlot:
-    """The places of one scalar in an args buffer, and the value that they hold."""
-
-    __slots__ = ("_args", "places", "value")
-
-    def __init__(self, args: bytearray) -> None:
-        self._args = args
-        self.places: list[tuple[Callable[..., None], int]] = []
-        self.value: object = self  # which is no number
-
-    def set(self, value: Number) -> None:
-        for pack, offset in self.places:
-            pack(self._args, offset, value)
-        self.value = value
+def results_in(data: bytes, rets: Sequence[abi.RetAttributes]) -> list[tuple[Number, ...]]:
+    return [
+        struct.unpack_from(f"={ret.stride // ret.dtype.size}{ret.dtype.code}", data, ret.offset_in_mem) for ret in rets
+    ]
 
 
 class Binding:
     """A plan's args buffer, filled in for some arrays. It does not keep them alive."""
 
-    def __init__(self, plan: Plan, values: Sequence[Any]) -> None:
+    call: Call | None = None  # what a launch of it is to the recorder, if it can be recorded
+
+    def __init__(self, plan: Plan, values: Sequence[Any], packing: Packing) -> None:
         self.plan = plan
         self.args = bytearray(max(plan.build.args_size, abi.POINTER))
-        self.slots = {k: ScalarSlot(self.args) for k, value in enumerate(values) if not isinstance(value, View)}
+        self.scalars: bytes | None = None  # those that it holds
+        self._copies: list[tuple[slice, slice]] = []  # to the args, from the packed scalars
         for frame in plan.build.frames:
             for arg, source in zip(frame.context.args, frame.sources, strict=True):
                 if arg.is_array:
                     self._place(values[source], frame.offset, arg)
                 else:
-                    pack = struct.Struct("=" + arg.dtype.code).pack_into
-                    self.slots[source].places.append((pack, frame.offset + arg.offset_in_mem))
+                    start = frame.offset + arg.offset_in_mem
+                    self._copies.append((slice(start, start + arg.dtype.size), packing.places[source]))
             for bind in frame.context.binds:
                 struct.pack_into("=Q", self.args, frame.offset + bind.binding, plan.address(bind))
+        self._scatter = None
+        if len(self._copies) > _MOST_SINGLE_COPIES:
+            targets, sources = (np.r_[places] for places in zip(*self._copies, strict=True))
+            self._scatter = np.frombuffer(self.args, np.uint8), targets, sources
         profile = plan.program.profile
         self.launch = plan.executable.bind(self.args, profile.record if profile else None)
 
-    def _place(self, view: View, base: int, arg: abi.ArgAttributes) -> None:
+    def _place(self, view: View | Footprint, base: int, arg: abi.ArgAttributes) -> None:
         struct.pack_into(
             "=Q", self.args, base + arg.offset_in_mem, view.pointer if view.handle is None else view.handle
         )
-        numbers = (*view.shape, *view.layout.strides, view.layout.component_stride)
+        numbers = (*view.layout.shape, *view.layout.strides, view.layout.component_stride)
         struct.pack_into(f"={len(numbers)}q", self.args, base + arg.shape_offset, *numbers)
 
-    def fill(self, values: Sequence[Any]) -> None:
-        """Writes the scalars."""
-        for position, slot in self.slots.items():
-            slot.set(values[position])
+    def fill(self, scalars: bytes) -> None:
+        self.scalars = None  # in case it is interrupted
+        if self._scatter:
+            args, targets, sources = self._scatter
+            args[targets] = np.frombuffer(scalars, np.uint8)[sources]
+        else:
+            for target, source in self._copies:
+                self.args[target] = scalars[source]
+        self.scalars = scalars

@@ -34,6 +34,11 @@ def fixed_arch_and_seed(arch: Arch, seed: int) -> Iterator[None]:
         _fixed = before
 
 
+def is_for_a_job() -> bool:
+    """Of a program that starts now."""
+    return _fixed is not None
+
+
 def why_unavailable(arch: Arch) -> str | None:
     if arch is Arch.cuda:
         return "TI_ENABLE_CUDA is 0" if os.environ.get("TI_ENABLE_CUDA") == "0" else devices.why_no_cuda()

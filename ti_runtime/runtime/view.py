@@ -13,6 +13,7 @@ from ti_runtime.backends.protocol import HostArray
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.compiler import abi
 from ti_runtime.ir.nodes import FieldSlot, Layout
+from ti_runtime.runtime.footprint import Footprint
 from ti_runtime.runtime.program import Program
 
 _WIDEST_INTERLEAVED = 4  # components; no single load fetches more, so wider elements go component by component
@@ -40,6 +41,7 @@ class View:
     name = ""  # of a field: the same in every process that runs the same program
     is_component = False  # it shows one component of the matrices of a field
     read_only = False
+    is_exported = False  # another library has been given its memory
     needs_staging = False  # it is not on the program's device
     handle: int | None = None  # what kernels get in place of the pointer, for a texture
     foreign: ForeignArray | None = None  # if it is another library's array
@@ -76,7 +78,7 @@ class View:
         components = math.prod(element_shape)
         layout = layout or best_layout(shape, components)
         with program.lock:
-            memory = program.backend.allocate(layout.span(components) * dtype.size)
+            memory = program.allocate(layout.span(components) * dtype.size)
             view = View(program, memory, memory.pointer, dtype, element_shape, layout)
             program.resources.add(view)
         return view
@@ -85,6 +87,11 @@ class View:
     def slot(self) -> FieldSlot:
         """What the IR knows a field by."""
         return FieldSlot()
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        slot = self.slot if self.name else None
+        return Footprint(self.pointer, self.dtype, self.element_shape, self.layout, self.token, self.name, slot)
 
     def _release(self) -> None:
         self.base = None
@@ -109,3 +116,8 @@ class View:
     def host_bytes(self) -> HostArray:
         """The memory itself, if it is `on_host`. The caller keeps the view alive."""
         return np.frombuffer(memoryview((ctypes.c_char * self.size).from_address(self.pointer)), np.uint8)
+
+    @cached_property
+    def host_array(self) -> HostArray:
+        """The same memory, with this layout."""
+        return self.arrange(self.host_bytes())

@@ -1,15 +1,18 @@
-"""Runs the examples of docs/graphs.md as one program. A `text` block is what the example before it prints."""
+"""Runs the examples of a page as one program. A `text` block is what the example before it prints."""
 
 import re
 import runpy
 from pathlib import Path
 
-PAGE = Path(__file__).parents[3] / "docs/graphs.md"
+import pytest
+
+DOCS = Path(__file__).parents[3] / "docs"
 
 
-def test_the_examples_print_what_the_page_says(arch, tmp_path, capsys):
+@pytest.mark.parametrize("page", ["graphs.md", "recording.md"])
+def test_the_examples_print_what_the_page_says(arch, tmp_path, capsys, page):
     def blocks(language):
-        return "".join(re.findall(rf"^```{language}\n(.*?)^```", PAGE.read_text(), re.MULTILINE | re.DOTALL))
+        return "".join(re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.MULTILINE | re.DOTALL))
 
     assert "arch=ti.gpu" in blocks("python")
     program = tmp_path / "examples.py"

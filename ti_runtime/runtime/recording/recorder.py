@@ -1,0 +1,329 @@
+"""Decides which stretches of calls become graphs, and launches a stretch by the graphs that there are.
+
+Nobody knows how long a program will go on, except that one which has run for long is likely to. So a graph is compiled
+when the calls that it would replace have taken a few times as long as compiling it will. That bounds the share of any
+program's time that can be lost to compiling in vain.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from ti_runtime.runtime.logs import LOGGER
+from ti_runtime.runtime.plan import Binding
+from ti_runtime.runtime.program import Program
+from ti_runtime.runtime.recording.calls import Call, Launch, Policy, Results
+from ti_runtime.runtime.recording.compiling import Compilation
+from ti_runtime.runtime.recording.graphs import RecordedGraph, name_of
+from ti_runtime.runtime.recording.pieces import Form, Piece, Stretch
+from ti_runtime.runtime.recording.queue import WIDTH, Entries, Launches
+
+_MOST_GRAPHS, _MOST_CANDIDATES, _MOST_ROUTES = 64, 256, 256
+_MOST_SAMPLES, _SAMPLE_SECONDS = 16, 0.02  # A review comes after this many stretches, or after calls that took so long.
+_TRAIL_SECONDS = 1.5e-6  # what it costs to follow one call
+_LEAST_COMPILE_SECONDS = 0.05
+_FURTHER_USE = 0.25  # what it costs to compile, as a share of the kernel's first
+_SLOW_SECONDS = 2e-4  # calls that take so long may gain by fusing, however few they are
+# Of the time between two calls, so much may be theirs: on a GPU that of the kernel, and on the CPU that of the checks.
+_GPU_UNSEEN_SECONDS, _CPU_UNSEEN_SECONDS = 1e-3, 5e-6
+_PART_HANDICAP = 3  # the whole stretch is the better graph, so it gets this many chances to pay first
+_MOST_MISSES = 8
+_LONGEST_REST_SECONDS = 2.0
+_REPAYS_ANALYSIS = 64  # calls
+
+Calls = tuple[Call, ...]
+Trail = Sequence[tuple[Call, bytes]]
+
+
+@dataclass
+class _Candidate:
+    piece: Piece
+    paid: float = 0.0  # 1 when it is time to compile it
+    turns: int = 0
+    failure: str = ""
+
+
+class _Leg(NamedTuple):
+    """Some calls of a stretch: one graph, or else one by one."""
+
+    start: int
+    stop: int
+    recorded: tuple[Piece, RecordedGraph, Binding] | None = None
+
+
+@dataclass
+class _Route:
+    """How to launch a stretch. If graphs take all its calls, it keeps the launches for the latest scalars."""
+
+    legs: list[_Leg]
+    in_graphs: int  # calls
+    scalars: list[bytes] | None = None
+    launches: Launches = 0, ()
+
+
+def _compile_seconds(piece: Piece) -> float:
+    """A guess, from what its kernels took. It is lower if those came from the disk cache, as the graph then may."""
+    firsts = {call.kernel: call.compile_seconds for call in piece.calls}
+    further = sum(call.compile_seconds for call in piece.calls) - sum(firsts.values())
+    return max(_LEAST_COMPILE_SECONDS, sum(firsts.values()) + _FURTHER_USE * further)
+
+
+def _one_by_one(call: Call, scalars: bytes, launch: Launch) -> Results:
+    start = perf_counter()
+    results = launch(scalars)
+    call.seconds = perf_counter() - start
+    return results
+
+
+def _make_room(table: dict[Any, Any], most: int) -> None:
+    if len(table) >= most:
+        del table[next(iter(table))]
+
+
+class Recorder:
+    """The `Planner` of a program's queue."""
+
+    def __init__(self, program: Program, policy: Policy) -> None:
+        self._program, self._policy = program, policy
+        self._graphs: dict[Form, RecordedGraph] = {}
+        self._candidates: dict[Form, _Candidate] = {}
+        self._compiling: tuple[Form, Compilation] | None = None
+        self._routes: dict[tuple[Calls, bool], _Route] = {}  # only a cache
+        self._samples = Counter[tuple[tuple[tuple[Call, bytes], ...], bool]]()
+        self._sampled, self._sampled_seconds = 0, 0.0  # their calls, and the time of those
+        self._reviewed, self._launched = perf_counter(), 0  # when the last review was, and the calls before it
+        self._in_graphs = 0  # calls since then, of stretches that graphs took whole
+
+    def plan_if_recorded(self, entries: Entries, is_cut: bool = False) -> Launches | None:
+        calls = tuple(entries[::WIDTH])
+        route = self._routes.get((calls, is_cut))
+        if route is None or route.in_graphs < len(calls):
+            return None
+        if (scalars := entries[1::WIDTH]) != route.scalars:
+            if not (actions := self._actions(route, entries)):
+                return None
+            route.scalars, route.launches = scalars, (len(calls), actions)
+        self._in_graphs += len(calls)
+        first = calls[0]
+        first.misses, first.expects = 0, 0 if is_cut or calls[-1].has_results else len(calls)
+        return route.launches
+
+    def plan(self, entries: Entries, is_cut: bool = False, may_leave: bool = False) -> Launches:
+        if launches := self.plan_if_recorded(entries, is_cut):
+            return launches
+        calls, scalars = tuple(entries[::WIDTH]), entries[1::WIDTH]
+        route = self._routes.get((calls, is_cut))
+        actions = route and self._actions(route, entries)
+        is_new = not actions
+        if not (route and actions):
+            _make_room(self._routes, _MOST_ROUTES)
+            route = self._routes[calls, is_cut] = self._route(Stretch(calls, scalars), is_cut)
+            actions = self._actions(route, entries)
+            assert actions
+        count, last = len(calls), route.legs[-1]
+        if may_leave and not last.recorded and last.start > count // 2:
+            actions, count = actions[: last.start - count], last.start
+        calls[0].expects = 0
+        if not self._policy.at_once:
+            self._judge(calls[0], 2 * route.in_graphs >= count and not (is_new and count < _REPAYS_ANALYSIS))
+        if route.in_graphs == count:
+            self._in_graphs += count
+        elif perf_counter() >= self._program.queue.rest_until:
+            self.note(list(zip(calls[:count], scalars, strict=False)), is_cut)
+        return count, actions
+
+    def _judge(self, opener: Call, has_paid: bool) -> None:
+        """Waiting costs a little, so a call stops opening stretches that are not recorded."""
+        opener.misses = 0 if has_paid else opener.misses + 1
+        if opener.misses >= _MOST_MISSES:
+            opener.opens, opener.misses = False, 0
+
+    def _actions(self, route: _Route, entries: Entries) -> list[Callable[[], Results]] | None:
+        """One for each graph, and for each other call. None if the scalars do not fit the graphs."""
+        actions: list[Callable[[], Results]] = []
+        for start, stop, recorded in route.legs:
+            start, stop = WIDTH * start, WIDTH * stop
+            if recorded is None:
+                actions += [partial(_one_by_one, *entries[k : k + 3]) for k in range(start, stop, WIDTH)]
+                continue
+            piece, graph, binding = recorded
+            if (packed := piece.scalars(b"".join(entries[start + 1 : stop : WIDTH]))) is None:
+                return None
+            actions.append(partial(graph.launch, binding, packed, entries[start:stop:WIDTH]))
+        return actions
+
+    def _pieces(self, stretch: Stretch, is_cut: bool) -> tuple[Piece | None, list[Piece]]:
+        """The whole stretch, if that could be a graph, and the pieces by which to launch it now."""
+        whole = None if is_cut else stretch.whole()
+        if whole and self._policy.at_once:
+            self._compile_now(whole)
+        if whole and whole.form in self._graphs:
+            return whole, [whole]
+        parts = stretch.parts()
+        for part in parts if self._policy.at_once else ():
+            self._compile_now(part)
+        return whole, parts
+
+    def _route(self, stretch: Stretch, is_cut: bool) -> _Route:
+        legs: list[_Leg] = []
+        for piece in self._pieces(stretch, is_cut)[1]:
+            if recorded := self._bound(piece):
+                legs.append(_Leg(piece.start, piece.stop, recorded))
+            else:
+                legs.append(_Leg(legs.pop().start if legs and not legs[-1].recorded else piece.start, piece.stop))
+        return _Route(legs, sum(leg.stop - leg.start for leg in legs if leg.recorded))
+
+    def _bound(self, piece: Piece) -> tuple[Piece, RecordedGraph, Binding] | None:
+        if (graph := self._graphs.get(piece.form)) is None:
+            return None
+        try:
+            return piece, graph, graph.bind(piece)
+        except MemoryError as error:
+            del self._graphs[piece.form]
+            self._routes.clear()
+            self._give_up(piece.form, piece, error)
+            return None
+
+    def note(self, trail: Trail, is_cut: bool) -> None:
+        self._samples[tuple(trail), is_cut] += 1
+        self._sampled += len(trail)
+        self._sampled_seconds += sum([call.seconds for call, _ in trail])
+        if (
+            self._sampled >= self._policy.most_calls
+            or self._sampled_seconds >= _SAMPLE_SECONDS
+            or self._samples.total() >= _MOST_SAMPLES
+        ):
+            self._review()
+
+    def _review(self) -> None:
+        """Takes the samples to stand for all calls since the last time, and then lets the calls be for a while."""
+        self._collect()
+        queue, began = self._program.queue, perf_counter()
+        samples, sampled, calls = self._samples, self._sampled, max(queue.launched - self._launched, self._sampled)
+        times = max(calls - self._in_graphs, sampled) / sampled
+        most_unseen = _CPU_UNSEEN_SECONDS if self._program.backend.is_host else _GPU_UNSEEN_SECONDS
+        unseen = min((began - self._reviewed) / calls, most_unseen)
+        self._samples, self._sampled, self._sampled_seconds = Counter(), 0, 0.0
+        self._reviewed, self._launched, self._in_graphs = began, queue.launched, 0
+        for (trail, is_cut), count in samples.items():
+            if len(trail) > 1:
+                self._credit(Stretch(*zip(*trail, strict=True)), is_cut, count * times, unseen)
+        spent = perf_counter() - began + sampled * _TRAIL_SECONDS
+        queue.rest_until = began + min(spent / self._policy.watching_share, _LONGEST_REST_SECONDS)
+        self._compile_the_best()
+
+    def _credit(self, stretch: Stretch, is_cut: bool, times: float, unseen: float) -> None:
+        """The stretch has run so many times. Its calls that no graph took pay towards the graphs that could."""
+        whole, pieces = self._pieces(stretch, is_cut)
+        lasting = range(len(stretch.calls))
+        if is_cut:  # What lies before its first loop and after its last is an accident of where it was cut.
+            lasting = range(stretch.loops[0].start, stretch.loops[-1].stop) if stretch.loops else range(0)
+        spent: dict[Piece, float] = {}
+        for piece in pieces:
+            calls = stretch.calls[piece.start : piece.stop]
+            if piece.form in self._graphs:
+                calls[0].opens = True
+            elif piece.start in lasting:
+                spent[piece] = max(sum([call.seconds for call in calls]), unseen * len(calls))
+        self._routes.pop((tuple(stretch.calls), is_cut), None)  # It may be from a time when the scalars fitted less.
+        least_price = 0.0
+        if whole and spent and (candidate := self._pay(whole, sum(spent.values()), times, 0.0)):
+            if self._compiling and self._compiling[0] == whole.form:
+                return
+            least_price = 0.0 if candidate.failure else _PART_HANDICAP * _compile_seconds(whole)
+        for piece, seconds in spent.items():
+            if not (whole and piece.form == whole.form):
+                self._pay(piece, seconds, times, least_price)
+
+    def _is_worth_a_graph(self, piece: Piece, seconds: float) -> bool:
+        count = piece.stop - piece.start
+        # A program that has only loaded its kernels may have no compiler, and fills and copies on the CPU need none.
+        has_compiled = any(call.compile_seconds for call in piece.calls)
+        return has_compiled and (count >= self._policy.fewest_calls or (count > 1 and seconds >= _SLOW_SECONDS))
+
+    def _pay(self, piece: Piece, seconds: float, times: float, least_price: float) -> _Candidate | None:
+        candidate = self._candidates.pop(piece.form, None) or _Candidate(piece)
+        if not (candidate.failure or self._is_worth_a_graph(piece, seconds)):
+            return None  # and what it has paid is forgotten, as its calls may only have been held up
+        _make_room(self._candidates, _MOST_CANDIDATES)
+        self._candidates[piece.form] = candidate
+        price = self._policy.patience * max(_compile_seconds(piece), least_price)
+        candidate.paid += seconds * times / price
+        candidate.turns += round(times) * (piece.turns or 1)
+        return candidate
+
+    def _compile_the_best(self) -> None:
+        fewest = self._policy.fewest_turns
+        ready = [each for each in self._candidates.values() if each.paid >= 1 and each.turns >= fewest]
+        if self._compiling is None and (ready := [each for each in ready if not each.failure]):
+            self._compile(max(ready, key=lambda each: each.paid).piece)
+
+    def _compile_now(self, piece: Piece) -> None:
+        if piece.form not in self._graphs and self._is_worth_a_graph(piece, 0.0):
+            self._candidates[piece.form] = _Candidate(piece)
+            self._compile(piece)
+
+    def _compile(self, piece: Piece) -> None:
+        graph, compiler = RecordedGraph(self._program, piece), self._program.backend.compiler
+        self._compiling = piece.form, Compilation(graph, compiler, self._policy.in_background)
+        self._collect()
+
+    def _collect(self) -> None:
+        """Takes the graph that was being compiled, if it is ready."""
+        if self._compiling is None or not self._compiling[1].is_done:
+            return
+        (form, compilation), self._compiling = self._compiling, None
+        candidate = self._candidates.pop(form, None)
+        try:
+            compilation.load()
+        except Exception as error:
+            if self._policy.at_once:
+                raise
+            if candidate:
+                self._give_up(form, candidate.piece, error)
+            return
+        if len(self._graphs) >= _MOST_GRAPHS:
+            del self._graphs[min(self._graphs, key=lambda each: self._graphs[each].last_used)]
+        self._graphs[form], compilation.graph.last_used = compilation.graph, perf_counter()
+        self._routes.clear()
+        for other in self._candidates.values():  # Their calls may be the ones that this graph now takes.
+            other.paid = min(other.paid, 0.9)
+
+    def _give_up(self, form: Form, piece: Piece, error: Exception) -> None:
+        """The calls are as good without a graph, so this is no error of theirs."""
+        self._candidates[form] = _Candidate(piece, failure=f"{type(error).__name__}: {error}")
+        LOGGER.warning("The calls of %s stay apart, as no graph could be made of them: %s", name_of(piece), error)
+
+    def release_memory(self) -> bool:
+        if released := any([graph.unload_if_large() for graph in self._graphs.values()]):
+            self._routes.clear()
+        return released
+
+    def settle(self) -> None:
+        if compiling := self._compiling:
+            compiling[1].wait()
+
+    def explain(self) -> str:
+        lines = []
+        for graph in self._graphs.values():
+            lines.append(f"Recorded {graph.name}: {graph.launches:,} launch(es) for {graph.calls:,} calls.")
+            lines += [f"  {line}" for line in graph.build.notes]
+        if self._compiling:
+            lines.append(f"Compiling {self._compiling[1].graph.name}.")
+        lines += [f"Gave up {name_of(c.piece)}: {c.failure}" for c in self._candidates.values() if c.failure]
+        hopeful = [each for each in self._candidates.values() if not each.failure]
+        if hopeful and not lines:
+            best = max(hopeful, key=lambda each: each.paid)
+            share = f"{min(best.paid, 0.99):.0%}"
+            lines.append(f"Nothing is recorded yet. {name_of(best.piece)} has run for {share} of the time it needs.")
+        return "\n".join(lines) or "Nothing is recorded: no stretch of calls has been seen that is worth a graph."
+
+    def end(self) -> None:
+        if self._compiling:
+            self._compiling[1].is_wanted = False
+        self._compiling = None
+        for table in (self._graphs, self._candidates, self._routes, self._samples):
+            table.clear()
