@@ -7,6 +7,7 @@ import pytest
 import ti_runtime as ti
 from tests.runtime.compiler.stages import functions, schedule_of, stages, statements, tasks
 from ti_runtime.compiler import pipeline
+from ti_runtime.compiler.cpu.partition import CHOICES
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 
@@ -135,6 +136,26 @@ def has_the_points_inside_the_turns(schedule):
     return any(isinstance(inner, ir.For) for each in turns for inner in each.body)
 
 
+@ti.kernel
+def halvings(a: Array, b: Array):
+    for i in a:
+        left = a[i]
+        while ti.sqrt(left * left) > 0.5:
+            left /= 2
+            b[i] += 1
+
+
+@ti.kernel
+def sum_those_near(a: Array, b: Array):
+    for i in a:
+        found = 0.0
+        for cell in range(i % 7, i % 7 + 3):
+            for j in range(int(b[cell]), int(b[cell + 1])):
+                if abs(a[i] - a[j]) < 0.1:
+                    found += a[j]
+        b[10 + i] = found
+
+
 @dataclass
 class Case:
     name: str
@@ -215,6 +236,18 @@ CASES = [
         lambda s: not any(getattr(each, "name", "") == "b" for each in walk.written(s.nodes[0].body[0].body)), 20,
     ),
     Case(
+        "lockstep", "cpu", [(halvings, "a b")], {"a": LINE, "b": LINE},
+        lambda s: ir.Hint.LOCKSTEP in [each.hint for each in statements(s, ir.For)], after="partition",
+    ),
+    Case(
+        "squares", "cpu", [(halvings, "a b")], {"a": LINE, "b": LINE},
+        lambda s: "sqrt" not in operations(functions(s)[0].main), after="partition",
+    ),
+    Case(
+        "sift", "cpu", [(sum_those_near, "a b")], {"a": LINE, "b": (1010,)},
+        lambda s: [each.name for each in statements(s, ir.Call)] == ["ti_enqueue"], after="partition",
+    ),
+    Case(
         "time_tiles", "cuda", [(blur, "a b"), (blur, "b a")], {"a": (99, 99), "b": (99, 99)},
         lambda s: any(isinstance(each, ir.TiledTask) for each in tasks(s)), 20,
     ),
@@ -273,13 +306,13 @@ CASES = [
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.name}-{case.machine}")
 def test_a_pass_does_its_job_and_no_earlier_one_does_it_instead(cpu, case):
     assert case.is_met()
-    if case.name in pipeline.OPTIMISATIONS:
+    if case.name in {*pipeline.OPTIMISATIONS, *CHOICES}:
         assert not case.is_met(skipped=frozenset([case.name]))
 
 
 def test_every_pass_has_a_case():
     of_kernels = {"trace", *dict(pipeline.KERNEL_PASSES)}
-    assert {case.name for case in CASES} == (pipeline.NAMES | pipeline.OPTIMISATIONS) - of_kernels
+    assert {case.name for case in CASES} == {*pipeline.NAMES, *pipeline.OPTIMISATIONS, *CHOICES} - of_kernels
 
 
 def test_a_kernels_own_passes_split_its_vectors_and_forward_what_they_hold(cpu):

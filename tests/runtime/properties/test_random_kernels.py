@@ -20,7 +20,10 @@ def random_input(rng, dtype):
 def test_a_random_kernel_gives_the_same_bits_as_python(arch, seed, tmp_path):
     floats = seed % 2 == 1  # fast_math may change how floats round, so those kernels go without
     ti.init(arch=arch, enable_fallback=False, fast_math=not floats, advanced_optimization=seed % 7 != 6)
-    program = Program(seed, floats)
+    check_against_python(Program(seed, floats), tmp_path)
+
+
+def check_against_python(program, tmp_path):
     inputs = [random_input(program.rng, dtype) for dtype in program.inputs]
     scalars = [awkward_number(program.rng, dtype) for dtype in program.scalars.values()]
     expected, actual = ([np.zeros((ROWS, program.columns), kind) for kind in (np.int64, np.float64)] for _ in range(2))

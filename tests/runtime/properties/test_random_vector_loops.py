@@ -20,7 +20,10 @@ def test_random_vector_loops_give_what_python_does(arch, seed, tmp_path, monkeyp
     ti.init(arch=arch, enable_fallback=False, fast_math=seed % 5 != 4)
     if seed % 7 == 1:  # shapes and strides are then read at run time
         monkeypatch.setattr("ti_runtime.runtime.launcher.Launcher.plan", unspecialised)
-    rng = random.Random(seed)
+    check_loops(random.Random(seed), tmp_path)
+
+
+def check_loops(rng, tmp_path):
     for number in range(4):
         loop = Loop(rng)
         arrays, namespace = loop.arrays(), {}

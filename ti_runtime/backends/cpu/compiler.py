@@ -29,6 +29,8 @@ class _Toolchain:
     identity: str
     libraries: tuple[str, ...] = ("-lm",)
     level_prefix: tuple[str, ...] = ()
+    # The instructions that gather and scatter are slower than plain loads on many processors, and never much faster.
+    no_gathers: tuple[str, ...] = ()
     hyphen: str = "-"  # as it is written in the name of a processor
 
 
@@ -48,7 +50,9 @@ def _zig() -> _Toolchain:
     # Kernels need nothing of zig's run-time library, which it would take seconds to build on each new machine.
     command = zig, "cc", "-g0", "-fno-sanitize=all", "-fomit-frame-pointer", "-rtlib=none"
     # The level goes past zig to clang. Zig reads -O3 as -O2, and at -O0 it builds a sanitizer's library.
-    return _Toolchain(command, _stamp(zig), level_prefix=("-O2", "-Xclang"), hyphen="_")
+    features = "+prefer-no-gather", "+prefer-no-scatter"
+    no_gathers = tuple(word for each in features for word in ("-Xclang", "-target-feature", "-Xclang", each))
+    return _Toolchain(command, _stamp(zig), level_prefix=("-O2", "-Xclang"), no_gathers=no_gathers, hyphen="_")
 
 
 @cache
@@ -109,6 +113,7 @@ class HostCompiler:
             flags += ["-DTI_FMA_AT_RUN_TIME"] * (options.fast_math and options.x86_level < 3)
         else:
             flags.append("-mcpu=generic")
+        flags += _toolchain().no_gathers if _X86 else ()
         # The IR says how each operation rounds, so the compiler may fuse, reorder and work out nothing.
         flags += ["-ffp-contract=off", "-fno-trapping-math"]
         flags += [f"-fno-builtin-{name}{suffix}" for name in _INEXACT for suffix in ("", "f")]

@@ -1,12 +1,20 @@
 """A rough price for code, in simple operations. It steers choices; of those, only `weight` affects rounding."""
 
+from collections.abc import Iterable
+
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 
-_DEAR = dict.fromkeys(["sin", "cos", "tan", "asin", "acos", "atan2", "tanh", "exp", "log", "pow"], 80)
+TRANSCENDENTAL = frozenset(["sin", "cos", "tan", "asin", "acos", "atan2", "tanh", "exp", "log", "pow"])
+_DEAR = dict.fromkeys(TRANSCENDENTAL, 80)
 _DEAR |= dict.fromkeys(["div", "ieee_div", "sqrt", "rsqrt", "quot", "rem", "floordiv", "mod"], 6)
 _UNKNOWN_TURNS = 200
 _DEAREST_LIGHT, _DEAREST_MEDIUM = 100, 6400
+
+
+def price(values: Iterable[ir.Value]) -> int:
+    """Of computing these values from their operands."""
+    return sum(_DEAR.get(value.op, 1) for value in values if value.args)
 
 
 def cost(block: ir.Block, seen: set[ir.Value] | None = None) -> int:
@@ -16,7 +24,7 @@ def cost(block: ir.Block, seen: set[ir.Value] | None = None) -> int:
     for statement in block:
         new = walk.postorder(walk.operands(statement), seen)
         seen.update(new)
-        total += 1 + sum(_DEAR.get(value.op, 1) for value in new if value.args)
+        total += 1 + price(new)
         inner = sum(cost(body, seen) for body in walk.blocks(statement))
         if isinstance(statement, ir.For):
             inner *= (walk.extents([statement.axis]) or [_UNKNOWN_TURNS])[0]

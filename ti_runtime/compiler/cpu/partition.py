@@ -12,8 +12,11 @@ from ti_runtime.base.dtypes import i32, i64, u1
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import domain
 from ti_runtime.compiler.analysis.cost import cost, size
+from ti_runtime.compiler.cpu import lockstep
 from ti_runtime.compiler.cpu.peel import interior
+from ti_runtime.compiler.cpu.sift import sift
 from ti_runtime.compiler.cpu.split_sums import GROUP, run_groups
+from ti_runtime.compiler.cpu.squares import compare_squares
 from ti_runtime.compiler.optimize.demote_atomics import demote
 from ti_runtime.compiler.optimize.jam import jam
 from ti_runtime.compiler.optimize.partial_sums import combine_pairwise, through_slots
@@ -24,6 +27,8 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.builder import Builder
 from ti_runtime.ir.rewrite import Rewriter
+
+CHOICES = "privatize", "interchange", "peel", "jam", "squares", "lockstep", "sift"
 
 _Indices = dict[ir.Value, ir.Value]
 
@@ -165,12 +170,15 @@ class _Rows:
                 index = ir.select(edge < before, begin + edge, resume + (edge - before))
                 builder.emit(*Rewriter(outer | {axis.index: index}).block(body))
             outer, begin, end = inner, low, end.apply("min", middle[1])
-        if self._options.runs("jam") and not self._task.ordered and _has_long_loop(body):
+        side_by_side = self._options.runs("lockstep") and not self._task.ordered and lockstep.is_wide_enough(self._task)
+        jams = self._options.runs("jam") and not self._task.ordered and _has_long_loop(body)
+        if jams and not (side_by_side and lockstep.pays(ir.For(axis, body), self._options)):
+            side_by_side = False
             with builder.loop(ir.ZERO, (end.cast(i64) - begin).apply("max", 0) // _JAMMED) as group:
                 first = begin + group * _JAMMED
                 builder.emit(*jam(body, [outer | {axis.index: first + k} for k in range(_JAMMED)]))
             begin = begin + (end.cast(i64) - begin).apply("max", 0) // _JAMMED * _JAMMED
-        with builder.loop(begin, end) as index:
+        with builder.loop(begin, end, hint=ir.Hint.LOCKSTEP if side_by_side else None) as index:
             builder.emit(*Rewriter(outer | {axis.index: index}).block(body))
 
 
@@ -236,9 +244,14 @@ def _finish(task: ir.LoopTask, partials: list[ir.Buffer]) -> ir.Block:
     return builder.finish() + Rewriter(totals).block(task.epilogue)
 
 
+def _tuned(block: ir.Block, options: Options) -> ir.Block:
+    block = lockstep.where_it_pays(compare_squares(block) if options.runs("squares") else block, options)
+    return sift(block) if options.runs("sift") else block
+
+
 def _function(task: ir.LoopTask, parts: ir.Value, options: Options) -> ir.Function:
     partials = partial_results(task, _MOST_PARTS)
-    main = simplify(_main(task, parts if parts.op == "const" else PARTS, partials, options))
+    main = _tuned(simplify(_main(task, parts if parts.op == "const" else PARTS, partials, options)), options)
     sizing = () if walk.is_uniform(parts) else task.prologue
     return ir.Function(main, simplify(_finish(task, partials)), sizing, parts)
 

@@ -10,6 +10,7 @@ from ti_runtime.base.dtypes import i32, i64
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import domain
 from ti_runtime.compiler.analysis.carried import float_sums
+from ti_runtime.compiler.cpu.sift import is_search
 from ti_runtime.compiler.optimize.partial_sums import combine_pairwise, through_slots
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
@@ -57,11 +58,16 @@ def split_loop(loop: ir.For) -> ir.Block:
     return builder.finish()
 
 
-def _split(block: ir.Block) -> ir.Block:
+def _split(block: ir.Block, is_in_loop: bool = False) -> ir.Block:
+    """A search through several lists is left to `sift`: its lists are short, and most of their entries add nothing."""
     out: list[ir.Statement] = []
     for statement in block:
-        statement = with_blocks(statement, [_split(inner) for inner in walk.blocks(statement)])
-        out += split_loop(statement) if isinstance(statement, ir.For) else (statement,)
+        is_deeper = is_in_loop or isinstance(statement, ir.For)
+        statement = with_blocks(statement, [_split(inner, is_deeper) for inner in walk.blocks(statement)])
+        if isinstance(statement, ir.For) and not (is_in_loop and is_search(statement)):
+            out += split_loop(statement)
+        else:
+            out.append(statement)
     return tuple(out)
 
 

@@ -10,6 +10,7 @@ from typing import ClassVar, Protocol
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.emit.emitter import Emitter, Traits
 from ti_runtime.compiler.emit.frame import FrameView, Member
+from ti_runtime.compiler.emit.lockstep import LockstepEmitter
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 
@@ -81,7 +82,7 @@ class Cpu:
         return "".join(header(name.format(arch="cpu")) for name in names)
 
     def code(self, function: ir.Function, frame: FrameView, by_value: bool) -> Code:
-        emitter = Emitter(frame, Traits())
+        emitter = LockstepEmitter(frame, Traits())
         bodies = {"main": emitter.body(function.main), "finish": emitter.body(function.finish)}
         sizing = {"parts": emitter.body(function.sizing, function.parts)}
         extra = ["i32 part", "i32 parts"]

@@ -1,0 +1,114 @@
+"""Loops whose points take different paths. On the CPU, `lockstep`, `sift` and `squares` rewrite these."""
+
+import numpy as np
+import pytest
+
+import ti_runtime as ti
+
+Floats, Ints = ti.types.ndarray(ti.f32, ndim=1), ti.types.ndarray(ti.i32, ndim=1)
+
+
+def is_in_lockstep(graph):
+    return "first += TI_LANES" in graph.source()
+
+
+def test_each_point_leaves_its_loop_at_its_own_time(arch, scene):
+    @ti.kernel
+    def collatz(start: Ints, turns: Ints, peak: Ints):
+        for i in start:
+            n = start[i]
+            while n != 1:
+                turns[i] += 1
+                if n % 2 == 0:
+                    n //= 2
+                    continue
+                n = 3 * n + 1
+                peak[i] = ti.max(peak[i], n)
+
+    start = np.arange(1, 1000, dtype=np.int32)
+    made = scene([(collatz, "start turns peak")], start=start, turns=0 * start, peak=start)
+    found = made.run()
+    assert (found["turns"][27 - 1], found["peak"][27 - 1]) == (111, 9232)
+    assert (found["turns"].argmax() + 1, found["turns"].max()) == (871, 178)
+    assert arch != ti.cpu or is_in_lockstep(made.graph)
+
+
+def test_a_point_that_skips_a_branch_reads_and_writes_nothing_there(arch, scene):
+    @ti.kernel
+    def settle(x: Floats, where: Ints, out: Floats):
+        for i in x:
+            value = x[i]
+            while value > 1:
+                value = ti.exp(ti.log(value) / 2) - ti.sin(value) ** 2
+            if where[i] < 1000:
+                out[where[i]] = x[where[i]] + (value > 1)
+            if value > 2:
+                out[i + 10**9] = x[10**9]
+
+    where = np.where(np.arange(999) % 3 == 1, np.arange(999)[::-1], 2**31 - 1).astype(np.int32)
+    x = np.arange(999, dtype=np.float32)
+    made = scene([(settle, "x where out")], x=x, where=where, out=0 * x)
+    assert np.array_equal(made.run()["out"], x * (x % 3 == 1))
+    assert arch != ti.cpu or is_in_lockstep(made.graph)
+
+
+def test_points_that_take_a_lock_in_turn_do_not_wait_for_each_other_in_one_vector(cpu, scene):
+    @ti.kernel
+    def queue_up(x: Floats, state: Ints):
+        for i in x:
+            while x[i] > 1:
+                x[i] = ti.exp(ti.log(x[i]) / 2) - 1
+            for _ in range(1 << 30):
+                if not ti.atomic_or(state[0], 1):
+                    break
+            ti.atomic_add(state[1], 1)
+            ti.atomic_and(state[0], 0)
+
+    made = scene([(queue_up, "x state")], x=np.arange(1 << 16, dtype=np.float32), state=np.zeros(2, np.int32))
+    made.graph.run(made.arrays)
+    assert made.arrays["state"].to_numpy().tolist() == [0, 1 << 16] and not is_in_lockstep(made.graph)
+
+
+@pytest.mark.parametrize("dtype", [ti.f32, ti.f64], ids=str)
+def test_a_length_is_compared_exactly_at_the_floats_around_its_bound(cpu, dtype):
+    bounds = [dtype.numpy.type(each) for each in (0.04, 1.0, 2.0, 3.3e7)]
+    ti.init(arch=cpu, default_fp=dtype, fast_math=False)
+
+    @ti.kernel
+    def compare(x: ti.types.ndarray(), y: ti.types.ndarray(), out: ti.types.ndarray()):
+        for i in x:
+            length = ti.sqrt(x[i] * x[i] + y[i] * y[i])
+            for k, bound in ti.static(enumerate(map(float, bounds))):
+                out[i, k] = (length < bound) + 2 * (length <= bound) + 4 * (length > bound) + 8 * (length >= bound)
+
+    angle = np.linspace(0, 1.5, 500)
+    x, y = (np.append(np.outer(bounds, f(angle)), [np.nan, np.inf, 0]).astype(dtype.numpy) for f in (np.cos, np.sin))
+    compare(x, y, out := np.zeros((len(x), 4), np.int32))
+    length = np.sqrt(x * x + y * y)[:, None]
+    assert np.array_equal(
+        out, (length < bounds) + 2 * (length <= bounds) + 4 * (length > bounds) + 8 * (length >= bounds)
+    )
+    assert set(out[:2000].reshape(4, 500, 4).diagonal(axis1=0, axis2=2).flat) == {3, 10, 12}
+
+
+def test_a_search_through_sorted_cells_finds_each_neighbour_once_and_in_order(arch, scene, noise):
+    @ti.kernel
+    def search(x: Floats, starts: Ints, digest: Ints):
+        for i in x:
+            home, seen = int(x[i] * 8), 0
+            for cell in range(ti.max(home - 1, 0), ti.min(home + 2, 8)):
+                for j in range(starts[cell], starts[cell + 1]):
+                    if j == i or abs(x[i] - x[j]) >= 0.125:
+                        continue
+                    seen = seen * 3 + j
+            digest[i] = seen
+
+    x = np.sort(noise(700))
+    starts = np.searchsorted(x, np.arange(9) / 8).astype(np.int32)
+    expected = np.zeros(700, np.int32)
+    for j in range(700):
+        is_near = (abs(x - x[j]) < 0.125) & (np.arange(700) != j)
+        expected[is_near] = expected[is_near] * 3 + j
+    made = scene([(search, "x starts digest")], x=x, starts=starts, digest=0 * expected)
+    assert np.array_equal(made.run()["digest"], expected)
+    assert arch != ti.cpu or "ti_enqueue(l" in made.graph.source()

@@ -1,0 +1,102 @@
+"""How the values and addresses in a loop differ between neighbouring turns, which would share a vector."""
+
+from ti_runtime.base.dtypes import i32, i64
+from ti_runtime.compiler.optimize.algebra import split_offset
+from ti_runtime.compiler.optimize.jam import element_key
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import walk
+from ti_runtime.ir.ops import EXACT
+
+Step = int | None
+"""By how much something grows from one turn to the next: 0 if it is the same in all, and None if there is no rule."""
+
+ENQUEUE = "ti_enqueue"  # the `Call` that appends a number to a queue if a test holds; lanes do so in their order
+
+_LONGEST_STEP = 1 << 20  # so that a turn which is masked off is too near the others for its index to wrap
+WIDEST_ROW = 4
+
+
+class Lanes:
+    def __init__(self, loop: ir.For) -> None:
+        self._index = loop.axis.index
+        self._steps: dict[ir.Value, Step] = {self._index: 1 if self._index.dtype in (i32, i64) else None}
+        self.own: set[ir.Storage] = set()
+        """The variables of which each turn has its own."""
+        for statement in walk.statements(loop.body):
+            match statement:
+                case ir.Declare(local):
+                    self.own.add(local)
+                case ir.Load(result, place):
+                    self._steps[result] = 0 if place.storage not in self.own and self.stride(place) == 0 else None
+                case ir.For(axis):
+                    self._steps[axis.index] = None if self.varies(axis.begin) else 0
+                case _:
+                    self._steps.update(dict.fromkeys(walk.results(statement)))
+
+    def step(self, value: ir.Value) -> Step:
+        if value not in self._steps:
+            for each in walk.postorder([value], self._steps):
+                step = self._derive(each, [self._steps[arg] for arg in each.args])
+                self._steps[each] = step if abs(step or 0) <= _LONGEST_STEP else None
+        return self._steps[value]
+
+    def varies(self, value: ir.Value) -> bool:
+        return self.step(value) != 0
+
+    def _derive(self, value: ir.Value, steps: list[Step]) -> Step:
+        if all(step == 0 for step in steps):
+            return 0
+        if value.dtype not in (i32, i64):
+            return None
+        match value.op, steps:
+            case "add", [int(a), int(b)]:
+                return a + b
+            case "sub", [int(a), int(b)]:
+                return a - b
+            case "mul", [int(a), 0] if value.args[1].op == "const":
+                return a * int(value.args[1].attr)
+            case "assume", [a]:
+                return a
+            case "cast", [a] if value.dtype is i32 or value.args[0] is self._index or value.args[0].attr == EXACT:
+                return a
+        return None
+
+    def stride(self, place: ir.Place) -> Step:
+        """Of the place's address, in numbers."""
+        steps = [self.step(coordinate) for coordinate in (*place.indices, place.component)]
+        if isinstance(place.storage, ir.Local):
+            return steps[-1]
+        if not (layout := place.storage.layout):
+            return 0 if all(step == 0 for step in steps) else None
+        total = 0
+        for step, stride in zip(steps, (*layout.strides, layout.component_stride), strict=True):
+            if step is None:
+                return None
+            total += step * stride
+        return total
+
+
+def row_at(block: ir.Block, position: int) -> ir.Block:
+    """The load at this position, and those after it that take the next components of the same element."""
+    first, end = block[position], position + 1
+    assert isinstance(first, ir.Load)
+    buffer, (base, start) = first.place.storage, split_offset(first.place.component)
+    if (
+        isinstance(buffer, ir.Buffer)
+        and buffer.layout
+        and buffer.layout.component_stride == 1
+        and buffer.dtype.size >= 4
+    ):
+        for each in block[end : position + WIDEST_ROW]:
+            is_alike = isinstance(each, ir.Load) and element_key(each) == element_key(first)
+            if not (is_alike and split_offset(walk.operands(each)[-1]) == (base, start + end - position)):
+                break
+            end += 1
+    return block[position:end]
+
+
+def escapes(*statements: ir.Statement) -> bool:
+    """Whether an exit leads out of them."""
+    inside = list(walk.statements(statements))
+    own = {each.label for each in inside if isinstance(each, ir.Scope)}
+    return any(isinstance(each, ir.Exit) and each.label not in own for each in inside)

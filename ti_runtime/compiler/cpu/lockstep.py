@@ -1,0 +1,166 @@
+"""Runs neighbouring points side by side in the lanes of vectors, through branches and inner loops, as a GPU's warp
+does.
+
+Sound because the iterations of a parallel loop may be interleaved in any way. Each keeps the order of its own
+statements and the rounding of each operation, and touches no memory that it would not touch alone. An iteration that
+waits for another could wait for ever, so a loop is left alone if an inner loop reads by atomics.
+
+This file decides where it pays. `emit/lockstep.py` writes the code.
+"""
+
+import math
+from dataclasses import replace
+
+from ti_runtime.base import dtypes
+from ti_runtime.base.options import Options
+from ti_runtime.compiler.analysis import cost
+from ti_runtime.compiler.analysis.carried import carried
+from ti_runtime.compiler.cpu.lanes import WIDEST_ROW, Lanes, escapes, row_at
+from ti_runtime.compiler.optimize.demote_atomics import demote
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import walk
+from ti_runtime.ir.rewrite import with_blocks
+
+_FEWEST_OF_A_LINE, _FEWEST_OF_A_GRID, _NARROWEST_ROW = 512, 2048, 12  # points
+_MOST_NUMBERS = 1024  # in the variables of one iteration, which are all on the stack once for each lane
+
+# Prices, in simple scalar operations.
+_BRANCH = 4  # for the times that it is not foreseen
+_GATHER, _BY_LANE = 6, 3  # for each lane: of a load from anywhere, and of a statement that lanes run in turn
+_GAIN = 8  # of a vector operation on numbers of 32 bits
+_IDLING = 1.5  # in a loop that lanes leave at different times
+_UNKNOWN_TURNS = 16
+_MARGIN = 1.25
+_MOST_UNROLLED = 9  # turns
+
+
+def is_wide_enough(task: ir.LoopTask) -> bool:
+    """Otherwise the stretches of a row that fall to one part would leave most lanes empty."""
+    shape, fewest = walk.extents(task.axes), _FEWEST_OF_A_LINE if len(task.axes) == 1 else _FEWEST_OF_A_GRID
+    return not 0 < walk.known_turns(task.axes[-1]) < _NARROWEST_ROW and (not shape or math.prod(shape) >= fewest)
+
+
+def is_possible(loop: ir.For) -> bool:
+    numbers, lanes = 0, Lanes(loop)
+    for statement in walk.statements(loop.body):
+        match statement:
+            case ir.Declare(local):
+                numbers += local.components
+            case ir.Call(name=name, target=target) if isinstance(target, ir.Local) and name.startswith("ti_fold<"):
+                pass
+            case ir.Call() | ir.Recursion() | ir.Invoke() | ir.Atomic(value=ir.Value(dtype=dtypes.u1)):
+                return False
+            case ir.Store(ir.Place(ir.Local() as local) as place) if local not in lanes.own and not lanes.stride(place):
+                return False
+            case ir.Load(place=place) | ir.Store(place=place) | ir.Atomic(place=place):
+                if (
+                    place.storage in (ir.LOG, ir.FAULT) or place.storage.dtype is dtypes.f16
+                ):  # messages keep their order
+                    return False
+            case ir.For(body=body) | ir.Forever(body):
+                if any(isinstance(each, ir.Atomic) and each.result for each in walk.statements(body)):
+                    return False
+    has_halves = any(value.dtype is dtypes.f16 for value in walk.values(loop.body))
+    return numbers <= _MOST_NUMBERS and not has_halves and not escapes(loop)
+
+
+def _vectorises_alone(loop: ir.For) -> bool:
+    """Whether the C++ compiler is likely to put this inner loop's own turns into vectors."""
+    statements, lanes = list(walk.statements(loop.body)), Lanes(loop)
+    if any(isinstance(each, ir.For | ir.Forever | ir.Atomic) for each in statements) or escapes(loop):
+        return False
+    places = [each.place for each in statements if isinstance(each, ir.Load | ir.Store)]
+    return (
+        loop.hint is not ir.Hint.SCALAR
+        and all(lanes.stride(place) in range(WIDEST_ROW + 1) for place in places)
+        and not any(local.dtype.is_float and local.components == 1 for local in carried(loop))
+    )
+
+
+class _Estimate:
+    """The prices of one iteration, when it runs alone and as one of a vector."""
+
+    def __init__(self, loop: ir.For, options: Options) -> None:
+        self._lanes, self._options = Lanes(loop), options
+        self._seen: set[ir.Value] = set()
+
+    def _is_by_lane(self, value: ir.Value) -> bool:
+        if value.op in ("quot", "rem", "floordiv", "mod", "pow") and not value.dtype.is_float:
+            return value.args[1].op != "const"
+        is_from_library = value.dtype is dtypes.f64 and value.op in ("sin", "cos", "tan", "pow")
+        return is_from_library or (value.op in cost.TRANSCENDENTAL and not self._options.fast_math)
+
+    def block(self, block: ir.Block) -> tuple[float, float]:
+        alone = together = 0.0
+        in_rows: set[ir.Statement] = set()
+        for position, statement in enumerate(block):
+            new = walk.postorder(walk.operands(statement), self._seen)
+            self._seen.update(new)
+            for value in (value for value in new if value.args and self._lanes.varies(value)):
+                price = cost.price([value])
+                alone += price
+                together += price * _IDLING if self._is_by_lane(value) else price * max(value.dtype.size / 4, 1) / _GAIN
+            own, shared = self._statement(statement)
+            alone, together = alone + own, together + (1 / _GAIN if statement in in_rows else shared)
+            if isinstance(statement, ir.Load) and statement not in in_rows:
+                in_rows.update(row_at(block, position))
+        return alone, together
+
+    def _statement(self, statement: ir.Statement) -> tuple[float, float]:
+        lanes = self._lanes
+        match statement:
+            case ir.Load(place=place) | ir.Store(place=place) if place.storage in lanes.own:
+                return (1, _GATHER) if lanes.varies(place.component) else (0, 0.5 / _GAIN)
+            case ir.Load(place=place):
+                stride = lanes.stride(place)
+                return 1, _GATHER if stride is None or not 0 <= stride <= WIDEST_ROW else max(stride**2, 1) / _GAIN
+            case ir.Store(place=place):
+                return 1, 1 / _GAIN if lanes.stride(place) == 1 else _BY_LANE
+            case ir.Atomic(place=place):
+                price = 20 if isinstance(place.storage, ir.Buffer) else 1
+                return price, price + _BY_LANE
+            case ir.If(condition, then, otherwise):
+                alone, together = map(sum, zip(self.block(then), self.block(otherwise), strict=True))
+                if not lanes.varies(condition):
+                    return alone / 2, together / 2
+                return alone / 2 + _BRANCH, together + _BRANCH / _GAIN
+            case ir.For(axis, body):
+                alone, together = self.block(body)
+                is_ragged = lanes.varies(axis.begin) or lanes.varies(axis.end) or escapes(statement)
+                turns = walk.known_turns(axis) or _UNKNOWN_TURNS
+                alone = (alone + 1) / (_GAIN if _vectorises_alone(statement) else 1)
+                return turns * alone, turns * (together + 1 / _GAIN) * (_IDLING if is_ragged else 1)
+            case ir.Forever(body):
+                alone, together = self.block(body)
+                return _UNKNOWN_TURNS * alone, _UNKNOWN_TURNS * together * _IDLING
+            case ir.Scope(_, body):
+                return self.block(body)
+        return 0, 0
+
+
+def _stays_a_loop(statement: ir.Statement) -> bool:
+    """The C++ compiler unrolls the others, and can then put the points into vectors by itself."""
+    if isinstance(statement, ir.For):
+        return not 0 < walk.known_turns(statement.axis) <= _MOST_UNROLLED or escapes(statement)
+    return isinstance(statement, ir.Forever)
+
+
+def pays(loop: ir.For, options: Options) -> bool:
+    """For a loop whose turns are independent."""
+    if not (any(map(_stays_a_loop, walk.statements(loop.body))) and is_possible(loop)):
+        return False
+    alone, together = _Estimate(loop, options).block(loop.body)
+    return together * _MARGIN < alone
+
+
+def where_it_pays(block: ir.Block, options: Options) -> ir.Block:
+    """Takes the hint from the other loops that have it. By now the code is simplified, and its addresses are plain."""
+    out: list[ir.Statement] = []
+    for statement in block:
+        if isinstance(statement, ir.For) and statement.hint is ir.Hint.LOCKSTEP:
+            own = {each.local for each in walk.statements(statement.body) if isinstance(each, ir.Declare)}
+            loop = replace(statement, body=demote(statement.body, own.__contains__))
+            out.append(loop if pays(loop, options) else replace(statement, hint=None))
+        else:
+            out.append(with_blocks(statement, [where_it_pays(inner, options) for inner in walk.blocks(statement)]))
+    return tuple(out)
