@@ -23,6 +23,7 @@ from typing import Any
 from branchy import BRANCHY
 from examples import EXAMPLES
 from others import OTHERS
+from stencils import STENCILS
 from workloads import SUITE
 
 OURS, LANGUAGES = "ti_runtime", ("warp", "jax")
@@ -41,6 +42,7 @@ class Group:
 GROUPS = {
     "suite": Group(list(SUITE), PEERS),
     "others": Group(list(OTHERS)),
+    "stencils": Group(list(STENCILS)),
     "branchy": Group(list(BRANCHY), ["taichi"]),
     "examples": Group(EXAMPLES, ["taichi"], tolerance=0.02),  # most start from each engine's own random numbers
 }

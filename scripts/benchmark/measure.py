@@ -22,9 +22,10 @@ from typing import Any
 import numpy as np
 from branchy import BRANCHY
 from others import OTHERS
+from stencils import STENCILS
 from workloads import SUITE, Prepared, Workload, ti
 
-WORKLOADS = SUITE | OTHERS | BRANCHY
+WORKLOADS = SUITE | OTHERS | STENCILS | BRANCHY
 
 Arrays = dict[str, Any]
 Run = Callable[[], object]

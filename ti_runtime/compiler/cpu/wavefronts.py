@@ -16,7 +16,8 @@ from dataclasses import dataclass
 from ti_runtime.base.dtypes import i32, i64, u1
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import cost
-from ti_runtime.compiler.cpu.partition import PART, _Rows
+from ti_runtime.compiler.cpu.partition import PART
+from ti_runtime.compiler.cpu.rows import Rows
 from ti_runtime.compiler.optimize.simplify import simplify
 from ti_runtime.compiler.tiling import boxes
 from ti_runtime.compiler.tiling.chain import Chain
@@ -170,7 +171,7 @@ class _Sweep:
         self, builder: Builder, number: int, row: ir.Value, block: ir.Value, turn: ir.Value, given: Values
     ) -> None:
         stage = self._chain.stages[number]
-        rows = _Rows(builder, ir.LoopTask((), stage.axes, body=Rewriter(given).block(stage.body())), self._options, {})
+        rows = Rows(builder, ir.LoopTask((), stage.axes, body=Rewriter(given).block(stage.body())), self._options, {})
         outer, (low, high) = {stage.axes[0].index: row}, stage.box[-1]
         with self._stretches(builder, number, block, turn) as (begin, end):
             if len(stage.axes) == 2:
