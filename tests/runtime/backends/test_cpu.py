@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import ti_runtime as ti
+from ti_runtime.backends.cpu import compiler
 from ti_runtime.backends.cpu.backend import usable_cores
 
 Ints = ti.types.ndarray(ti.i32, ndim=1)
@@ -166,6 +167,28 @@ def test_each_compiler_builds_the_driver_and_the_kernels(start, output_of, envir
         print(sines(np.arange(100_000.0)))
     """
     assert float(output_of(start(source, **environment))) == pytest.approx(np.sin(np.arange(100_000.0)).sum())
+
+
+def test_the_tasks_of_one_kernel_are_compiled_by_several_processes(cpu, monkeypatch):
+    monkeypatch.setattr(compiler, "allowed_cores", lambda: 6)
+    monkeypatch.delenv("TI_CXX", raising=False)
+    commands, run = [], compiler._run
+    monkeypatch.setattr(compiler, "_run", lambda folder, *more: (commands.extend(more), run(folder, *more)))
+    ti.init(arch=cpu, offline_cache=False)
+
+    @ti.kernel
+    def turn(x: ti.types.ndarray(ti.f64, ndim=1)):
+        for stage in ti.static(range(5)):
+            for i in range(stage, 100, 5):
+                for k in ti.static(range(40)):
+                    x[i] = ti.sin(x[i] + k * stage)
+
+    turn(x := np.zeros(100))
+    expected = np.zeros(100)
+    for k in range(40):
+        expected = np.sin(expected + k * (np.arange(100) % 5))
+    assert x == pytest.approx(expected)
+    assert sum("-c" in command for command in commands) == 3
 
 
 def test_a_new_machine_builds_none_of_zigs_own_libraries(cpu, tmp_path, monkeypatch):

@@ -29,7 +29,7 @@ def sources(monkeypatch, seed):
     monkeypatch.setattr(HostCompiler, "compile", noted)
     if seed % 3 == 1 and "avx512f" in _processor():
         narrow = {"-march=native": "-march=haswell"}
-        monkeypatch.setattr(HostCompiler, "_flags", lambda compiler: [narrow.get(f, f) for f in flags(compiler)])
+        monkeypatch.setattr(HostCompiler, "_flags", lambda *args: [narrow.get(each, each) for each in flags(*args)])
     return found
 
 

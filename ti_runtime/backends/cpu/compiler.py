@@ -3,22 +3,25 @@
 import importlib.util
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from ti_runtime.backends.cache import DiskCache, default_folder
+from ti_runtime.backends.cpu.limits import allowed_cores
 from ti_runtime.base.errors import TaichiCompilationError
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.emit.dialects import Cpu, Dialect
 
 _LONGEST_VECTORISED = 6000  # lines
+_LINES_FOR_A_CORE = 100  # of tasks; fewer are compiled in the time that it takes to read the prelude
 _INEXACT = "sin", "cos", "tan", "asin", "acos", "tanh", "exp", "log", "pow", "atan2"
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
 
@@ -29,9 +32,8 @@ class _Toolchain:
     identity: str
     libraries: tuple[str, ...] = ("-lm",)
     level_prefix: tuple[str, ...] = ()
-    # The instructions that gather and scatter are slower than plain loads on many processors, and never much faster.
-    no_gathers: tuple[str, ...] = ()
     hyphen: str = "-"  # as it is written in the name of a processor
+    linker: tuple[str, ...] = ()  # if the command does not link
 
 
 def _stamp(path: str) -> str:
@@ -39,7 +41,14 @@ def _stamp(path: str) -> str:
     return f"{os.path.realpath(path)} {status.st_size} {status.st_mtime_ns}"
 
 
-def _zig() -> _Toolchain:
+@cache
+def _c_libraries() -> tuple[str, ...]:
+    """The files of those that this process has loaded."""
+    maps = Path("/proc/self/maps").read_text(errors="surrogateescape")
+    return tuple(sorted(set(re.findall(r" (/.*/lib[cm](?:-[\d.]+)?\.so[\d.]*)$", maps, re.MULTILINE))))
+
+
+def _zig(needs_headers: bool) -> _Toolchain:
     spec = importlib.util.find_spec("ziglang")
     if spec is None or spec.origin is None:
         raise TaichiCompilationError(
@@ -47,12 +56,16 @@ def _zig() -> _Toolchain:
             "Run `pip install ziglang`, or name another C++ compiler in TI_CXX."
         )
     zig = str(Path(spec.origin).with_name("zig"))
+    if not needs_headers and _X86 and sys.platform == "linux" and len(_c_libraries()) == 2:
+        # `zig cc` takes as long to look for a C library as its clang takes to compile a small kernel.
+        # The instructions that gather and scatter are slower than plain loads on many processors.
+        clang = zig, "clang", "--no-default-config", "-nostdinc", "-mno-gather", "-mno-scatter"
+        linker = zig, "ld.lld", "-shared", "-s", "-znow", "--eh-frame-hdr", "--as-needed"
+        return _Toolchain(clang, _stamp(zig), _c_libraries(), linker=linker)
     # Kernels need nothing of zig's run-time library, which it would take seconds to build on each new machine.
     command = zig, "cc", "-g0", "-fno-sanitize=all", "-fomit-frame-pointer", "-rtlib=none"
     # The level goes past zig to clang. Zig reads -O3 as -O2, and at -O0 it builds a sanitizer's library.
-    features = "+prefer-no-gather", "+prefer-no-scatter"
-    no_gathers = tuple(word for each in features for word in ("-Xclang", "-target-feature", "-Xclang", each))
-    return _Toolchain(command, _stamp(zig), level_prefix=("-O2", "-Xclang"), no_gathers=no_gathers, hyphen="_")
+    return _Toolchain(command, _stamp(zig), level_prefix=("-O2", "-Xclang"), hyphen="_")
 
 
 @cache
@@ -73,9 +86,9 @@ def _named(name: str) -> _Toolchain:
     return _Toolchain(command, _stamp(path), libraries)
 
 
-def _toolchain() -> _Toolchain:
+def _toolchain(needs_headers: bool) -> _Toolchain:
     name = os.environ.get("TI_CXX", "").strip()
-    return _zig() if name in ("", "ziglang") else _named(name)
+    return _zig(needs_headers) if name in ("", "ziglang") else _named(name)
 
 
 @cache
@@ -98,9 +111,9 @@ class HostCompiler:
         self.dialect: Dialect = Cpu(options)
         self._cache = disk_cache
 
-    def _flags(self) -> list[str]:
+    def _flags(self, toolchain: _Toolchain) -> list[str]:
         options = self.dialect.options
-        flags = ["-std=c++17", "-fPIC", "-shared", "-s", "-w", "-fno-exceptions", "-fno-rtti"]
+        flags = ["-std=c++17", "-fPIC", "-w", "-fno-exceptions", "-fno-rtti"]
         flags += ["-fno-strict-aliasing", "-fno-math-errno"]
         flags.append("-fno-finite-loops")  # or a loop that never ends may be left out, and the run seem to succeed
         if sys.platform == "linux":
@@ -108,23 +121,22 @@ class HostCompiler:
         if not options.portable:
             flags += ["-march=native", "-mprefer-vector-width=512"] if _X86 else ["-mcpu=native"]
         elif _X86:  # Unless it is told a processor, zig compiles for this one.
-            processor = f"x86-64-v{options.x86_level}".removesuffix("-v1").replace("-", _toolchain().hyphen)
+            processor = f"x86-64-v{options.x86_level}".removesuffix("-v1").replace("-", toolchain.hyphen)
             flags += [f"-march={processor}", "-mprefer-vector-width=512"]
             flags += ["-DTI_FMA_AT_RUN_TIME"] * (options.fast_math and options.x86_level < 3)
         else:
             flags.append("-mcpu=generic")
-        flags += _toolchain().no_gathers if _X86 else ()
         # The IR says how each operation rounds, so the compiler may fuse, reorder and work out nothing.
         flags += ["-ffp-contract=off", "-fno-trapping-math"]
         flags += [f"-fno-builtin-{name}{suffix}" for name in _INEXACT for suffix in ("", "f")]
         return flags + ["-DTI_FAST_MATH"] * options.fast_math
 
     def compile(self, source: str, hastily: bool = False) -> bytes:
-        toolchain = _toolchain()
+        toolchain = _toolchain(needs_headers="#include" in source)
         level = *toolchain.level_prefix, "-O0" if hastily else _level(source)
-        command = [*toolchain.command, *level, *self._flags(), "kernels.cpp", "-o", "kernels.so", *toolchain.libraries]
-        key = [source, toolchain.identity, _processor(), platform.platform(), *command]
-        return self._cache.fetch(key, lambda: _run(command, source))
+        command = [*toolchain.command, *level, *self._flags(toolchain)]
+        key = [source, toolchain.identity, _processor(), platform.platform(), *command, *toolchain.libraries]
+        return self._cache.fetch(key, lambda: _build(toolchain, command, source))
 
 
 def _level(source: str) -> str:
@@ -142,11 +154,40 @@ def _zig_caches(scratch: str) -> dict[str, str]:
     return {"ZIG_LOCAL_CACHE_DIR": scratch, "ZIG_GLOBAL_CACHE_DIR": shared}
 
 
-def _run(command: list[str], source: str) -> bytes:
+def _shares(source: str) -> list[str]:
+    """The source once for each process that is to compile it, with some of the entry points. The rest is never used."""
+    pieces = re.split(r"^(TI_ENTRY\(\w+\))$", source, flags=re.MULTILINE)
+    lines = {k: pieces[k - 1].rpartition("struct alignas(8)")[2].count("\n") for k in range(1, len(pieces), 2)}
+    count = max(1, min(len(lines), sum(lines.values()) // _LINES_FOR_A_CORE, allowed_cores() // 2))
+    owners = {k: rank % count for rank, k in enumerate(sorted(lines, key=lines.__getitem__, reverse=True))}
+    return ["".join(piece for k, piece in enumerate(pieces) if owners.get(k, share) == share) for share in range(count)]
+
+
+def _run(folder: str, *commands: list[str]) -> None:
+    """All at once."""
+    settings, pipe = os.environ | _zig_caches(folder), subprocess.PIPE
+    with ExitStack() as stack:
+        started = []
+        for command in commands:
+            started.append(
+                stack.enter_context(subprocess.Popen(command, cwd=folder, env=settings, stdout=pipe, stderr=pipe))
+            )
+            stack.callback(started[-1].kill)
+        for command, process in zip(commands, started, strict=True):
+            errors = process.communicate()[1].decode(errors="replace")
+            if process.returncode:
+                raise TaichiCompilationError(f"The C++ compiler failed: {shlex.join(command)}\n{errors[:4000]}")
+
+
+def _build(toolchain: _Toolchain, command: list[str], source: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="ti-runtime-") as folder:
-        Path(folder, "kernels.cpp").write_text(source)
-        settings = os.environ | _zig_caches(folder)
-        done = subprocess.run(command, cwd=folder, env=settings, capture_output=True, text=True, errors="replace")
-        if done.returncode:
-            raise TaichiCompilationError(f"The C++ compiler failed: {shlex.join(command)}\n{done.stderr[:4000]}")
+        shares = _shares(source) if toolchain.linker else [source]
+        inputs = [f"kernels{k or ''}.cpp" for k in range(len(shares))]
+        for name, share in zip(inputs, shares, strict=True):
+            Path(folder, name).write_text(share)
+        if toolchain.linker:
+            _run(folder, *([*command, "-c", name, "-o", f"{name}.o"] for name in inputs))
+            inputs = [f"{name}.o" for name in inputs]
+        linker = toolchain.linker or (*command, "-shared", "-s")
+        _run(folder, [*linker, *inputs, "-o", "kernels.so", *toolchain.libraries])
         return Path(folder, "kernels.so").read_bytes()
