@@ -8,7 +8,7 @@ from tests.runtime.compiler.stages import dialect_of, schedule_of, stages, tasks
 from tests.runtime.graph.helpers import sequence
 from ti_runtime.compiler import abi
 from ti_runtime.compiler.cpu import wavefronts
-from ti_runtime.compiler.cuda.streams import shapes
+from ti_runtime.compiler.cuda.streams import shapes, strips
 from ti_runtime.compiler.pipeline import compile_schedule
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
@@ -23,7 +23,10 @@ PLENTY = 1 << 32
 def eager(arch, monkeypatch):
     """Small grids are tiled as large ones are."""
     monkeypatch.setattr(wavefronts, "_FEWEST_BYTES", 0)
+    monkeypatch.setattr(wavefronts, "_SHORTEST_ROW", 0)
+    monkeypatch.setattr(wavefronts, "_CACHE", 48 << 10)
     monkeypatch.setattr(shapes, "_LAUNCH", 30)
+    monkeypatch.setattr(strips, "_FEWEST_IN_INTERIOR", 1e-9)
     ti.init(arch=arch, cpu_max_num_threads=2)
 
 
@@ -43,18 +46,31 @@ def electric(e: Grid, hx: Grid, hy: Grid):
         e[0, j] = e[e.shape[0] - 2, j]
 
 
-def test_a_staggered_chain_in_place_with_an_edge_loop_ends_as_numpy_says(eager, scene, noise):
-    n, m = 130, 132
-    e, hx, hy = noise(n, m), np.zeros((n, m + 1), np.float32), np.zeros((n + 1, m), np.float32)
-    counted = scene([(magnetic, "hx hy e"), (electric, "e hx hy")], None, e=e.copy(), hx=hx.copy(), hy=hy.copy())
-    for _ in range(23):
+@ti.kernel
+def absorb_and_note(e: Grid, profile: ti.types.ndarray(ndim=1), crests: Grid):
+    for i, j in ti.ndrange(e.shape[0], 3):
+        e[i, j] *= profile[(j - 1) % 5]
+    for i, j in e:
+        if e[i, j] > 0.75:
+            crests[i, j] = 1
+
+
+def test_a_staggered_chain_in_place_with_edge_loops_ends_as_numpy_says(eager, scene, noise):
+    n, m = 64, 300
+    e, hx, hy, crests = noise(n, m), *(np.zeros(shape, np.float32) for shape in [(n, m + 1), (n + 1, m), (n, m)])
+    arrays = {"e": e, "hx": hx, "hy": hy, "crests": crests, "profile": noise(5)}
+    steps = [(magnetic, "hx hy e"), (electric, "e hx hy"), (absorb_and_note, "e profile crests")]
+    counted = scene(steps, None, **{name: array.copy() for name, array in arrays.items()})
+    for _ in range(17):
         hx[:, 1:-1] -= 0.5 * np.diff(e, axis=1)
         hy[1:-1] += 0.5 * np.diff(e, axis=0)
         e += 0.5 * np.diff(hy, axis=0) - 0.5 * np.diff(hx, axis=1)
         e[0] = e[-2]
-    whole, in_pieces = counted.run(23), counted.run(0, 1, 17, 5)
+        e[:, :3] *= arrays["profile"][[4, 0, 1]]
+        crests[e > 0.75] = 1
+    whole, in_pieces = counted.run(17), counted.run(0, 1, 13, 3)
     assert "turns at once" in counted.graph.explain()
-    for name, expected in {"e": e, "hx": hx, "hy": hy}.items():
+    for name, expected in arrays.items():
         np.testing.assert_allclose(whole[name], expected, atol=2e-5)
         np.testing.assert_array_equal(in_pieces[name], whole[name])
 
