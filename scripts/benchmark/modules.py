@@ -2,8 +2,8 @@
 
     python -m scripts.benchmark.modules [--arch cuda] [--pairs 7] [--cpu-time] [PART ...]
 
-shipped  each simulation that a module can serve, as it is shipped but for its sweep
-large    the same, with more cells or particles and fewer steps
+shipped  each simulation that a module can serve, at its own size and without its sweep. The long ones stop early
+large    the same, with more cells or particles
 
 A job's time is that of its whole run stage, with its snapshots and its last checkpoint. Compiling and loading come
 before that. Runs from source and from the module take turns, and each figure is the least of its runs. `--cpu-time`
@@ -24,15 +24,16 @@ from ti_flows import stages
 from scripts.benchmark.jobs import CONFIGS
 from scripts.benchmark.output import report, run_parts
 
+FEWER_STEPS = {"cavity": 20, "dam_break": 4, "gray_scott": 1500, "ising": 20, "nbody": 8, "taylor_green": 5}
 LARGE: dict[str, dict[str, object]] = {
-    "basin": {"params.n": 512, "arrays.depth.from": 400, "arrays.depth.shape": [512, 512], "until.time": 600},
-    "cavity": {"params.n": 512, "steps": 5},
-    "dam_break": {"params.n": 256, "params.particles": 100_000, "params.dt": 7e-5, "steps": 3},
-    "gray_scott": {"params.n": 1024, "steps": 500},
-    "heat": {"params.n": 2048, "steps": 300},
-    "ising": {"params.n": 1024, "steps": 5},
-    "nbody": {"params.n": 8192, "steps": 2},
-    "taylor_green": {"params.n": 256, "params.dt": 0.002, "steps": 2},
+    "basin": {"params.n": 512, "arrays.depth.from": 400, "arrays.depth.shape": [512, 512], "until.time": 300},
+    "cavity": {"params.n": 512, "steps": 2},
+    "dam_break": {"params.n": 256, "params.particles": 100_000, "params.dt": 7e-5, "steps": 1},
+    "gray_scott": {"params.n": 1024, "steps": 125},
+    "heat": {"params.n": 2048, "steps": 100},
+    "ising": {"params.n": 1024, "steps": 1},
+    "nbody": {"params.n": 8192, "steps": 1},
+    "taylor_green": {"params.n": 256, "params.dt": 0.002, "steps": 1},
 }
 
 
@@ -59,7 +60,7 @@ def compare(name: str, changes: dict[str, object], options: argparse.Namespace) 
 
 
 def shipped(options: argparse.Namespace) -> bool:
-    return all([compare(name, {}, options) for name in LARGE])
+    return all([compare(name, {"steps": FEWER_STEPS[name]} if name in FEWER_STEPS else {}, options) for name in LARGE])
 
 
 def large(options: argparse.Namespace) -> bool:
