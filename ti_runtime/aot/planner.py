@@ -1,7 +1,9 @@
 """Compiles a module's plans: kernels and whole graphs, for given arrays and for each kind of machine."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
+from itertools import pairwise
 
 from ti_runtime.aot import contents, patterns
 from ti_runtime.aot.build_records import BuildRecord
@@ -9,6 +11,7 @@ from ti_runtime.aot.plans import ArrayRecord, MachineCode, Pattern, PlanRecord
 from ti_runtime.aot.substitution import Optimiser
 from ti_runtime.aot.target import Machine, machines_for
 from ti_runtime.backends.protocol import Compiler
+from ti_runtime.compiler.emit.assemble import Assembly
 from ti_runtime.compiler.lower.link import Facts
 from ti_runtime.compiler.pipeline import compile_schedule
 from ti_runtime.ir import nodes as ir
@@ -20,6 +23,9 @@ from ti_runtime.runtime.launcher import AllFacts
 from ti_runtime.runtime.plan import finish
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.view import View
+
+_ANY_MEMORY = 1 << 62  # whether a plan's shadows fit is decided where it runs
+_LITTLE_MEMORY = 1 << 16  # bytes of scratch, which any device can spare
 
 
 def _sums(block: ir.Block, indices: frozenset[ir.Value] = frozenset()) -> Iterator[ir.Atomic]:
@@ -33,6 +39,17 @@ def _sums(block: ir.Block, indices: frozenset[ir.Value] = frozenset()) -> Iterat
 
 def _has_loops(kernel: ir.Kernel) -> bool:
     return any(isinstance(each, ir.Parallel | ir.For | ir.Forever) for each in walk.statements(kernel.body))
+
+
+def _needed(compilers: Sequence[Compiler], assemblies: Callable[[Compiler], list[Assembly]]) -> list[Compiler]:
+    """Code for more threads serves fewer too, so a compiler is needed only if the next one gives other code."""
+
+    def code(compiler: Compiler) -> object:
+        return [(each.build.source, BuildRecord.of(each.build)) for each in assemblies(compiler)]
+
+    if code(compilers[0]) == code(compilers[-1]):  # as for most plans, which then need no look at those between
+        return [compilers[-1]]
+    return [*(fewer for fewer, more in pairwise(compilers) if code(fewer) != code(more)), compilers[-1]]
 
 
 class Planner:
@@ -65,7 +82,7 @@ class Planner:
         apart = {each.place.storage for each in sums}.intersection(arrays)
         if apart and len(arrays) > 1 and any(each.value.dtype.is_float for each in sums):
             facts = tuple(Facts(overlap=None if p in apart else 0) if p in arrays else None for p in kernel.params)
-            self._add(Schedule.of_call(kernel), environment, facts, [Machine({}, self._compiler)])
+            self._add(Schedule.of_call(kernel), environment, facts, [Machine({}, [self._compiler])])
 
     def add(self, schedule: Schedule, environment: Environment, facts: AllFacts) -> None:
         """Does nothing where some shape is not known, or there is nothing to gain."""
@@ -82,21 +99,35 @@ class Planner:
         schedule, facts = Schedule(params, whole.nodes), patterns.facts_among(params, whole, facts)
         arrays = tuple(ArrayRecord.of(known) if known else None for known in facts)
         if self._compiler.dialect.options.optimize and (pattern, arrays) not in self._plans:
-            choices: list[MachineCode] = []
-            for choice in (self._compiled(schedule, environment, facts, machine) for machine in machines):
-                if choices and replace(choices[-1], most_threads=choice.most_threads) == choice:
-                    choices.pop()  # The number of threads made no difference.
-                choices.append(choice)
-            self._plans[pattern, arrays] = PlanRecord(pattern, arrays, tuple(choices))
+            assemblies: Callable[..., list[Assembly]] = cache(partial(self._assemblies, schedule, environment, facts))
+            choices = tuple(
+                self._compiled(machine.caps, compiler, assembly, environment)
+                for machine in machines
+                for compiler in _needed(machine.compilers, assemblies)
+                for assembly in assemblies(compiler)
+            )
+            self._plans[pattern, arrays] = PlanRecord(pattern, arrays, choices)
 
-    def _compiled(self, schedule: Schedule, environment: Environment, facts: AllFacts, machine: Machine) -> MachineCode:
-        compiler = machine.compiler
-        as_kernel = len(schedule.nodes) == 1 and isinstance(schedule.nodes[0], Use)  # so that it serves calls too
+    def _assemblies(
+        self, schedule: Schedule, environment: Environment, facts: AllFacts, compiler: Compiler
+    ) -> list[Assembly]:
+        """With all the shadows that it can use and, if it does use some, without them for a device that is full."""
         builds = {kernel: self._code[self._positions[kernel]].build.restore() for kernel in environment.builds}
-        assembly = compile_schedule(schedule, facts, compiler.dialect, as_kernel, builds=builds)
+        if len(schedule.nodes) == 1 and isinstance(schedule.nodes[0], Use):  # It must serve calls too.
+            return [compile_schedule(schedule, facts, compiler.dialect, as_kernel=True, builds=builds)]
+        ample = type(compiler.dialect)(replace(compiler.dialect.options, spare_memory=_ANY_MEMORY))
+        best = compile_schedule(schedule, facts, ample, as_kernel=False, builds=builds)
+        if best.build.tmp_size < _LITTLE_MEMORY:
+            return [best]
+        frugal = compile_schedule(schedule, facts, compiler.dialect, as_kernel=False, builds=builds)
+        return [best, frugal] if frugal.build.tmp_size < best.build.tmp_size else [best]
+
+    def _compiled(
+        self, caps: dict[str, int], compiler: Compiler, assembly: Assembly, environment: Environment
+    ) -> MachineCode:
         roots = tuple(self._regions[environment.fields[slot]] for slot in assembly.roots)
         build = BuildRecord.of(finish(assembly, compiler))
-        return MachineCode(machine.caps, compiler.dialect.options.threads, build, roots)
+        return MachineCode(caps, compiler.dialect.options.threads, build, roots)
 
     def _carried_over(self, optimiser: Optimiser) -> Iterator[PlanRecord]:
         """The plans of a loaded module whose kernels are all in this one."""

@@ -18,7 +18,7 @@ from ti_runtime.runtime.launcher import AllFacts
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.view import View
 
-_SHARE_OF_MEMORY = 0.5  # of what is free, the most that a plan's scratch arrays may take
+_SHARE_OF_MEMORY = 0.25  # of what is free, the most that a plan's scratch arrays may take, as from source
 
 
 def _mismatch(wanted: ArrayRecord, known: Facts, has_twin: bool) -> str:

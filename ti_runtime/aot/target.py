@@ -23,6 +23,7 @@ _X86_FEATURES = {  # what each level adds, as /proc/cpuinfo names it
     4: "avx512f avx512bw avx512cd avx512dq avx512vl",
 }
 _OPTIMISED_LEVELS = 4, 3
+_THREAD_COUNTS = 4, 16, 64  # scatters and tiles are laid out for a number of threads, and are slower with far fewer
 _EARLY_STARTS = 90  # the compute capability from which tasks start early, and generated code is any different
 
 
@@ -69,7 +70,7 @@ class Machine:
     """A kind of machine that optimised code is compiled for. It has these caps, besides those of the module."""
 
     caps: dict[str, int]
-    compiler: Compiler
+    compilers: Sequence[Compiler]  # for more and more threads
 
 
 def machines_for(owner: Program, arch: Arch, general: Compiler) -> list[Machine]:
@@ -77,19 +78,18 @@ def machines_for(owner: Program, arch: Arch, general: Compiler) -> list[Machine]
     options, disk_cache = general.dialect.options, cache_of(owner.config)
     if arch is Arch.cuda:
         if options.compute_capability >= _EARLY_STARTS:
-            return [Machine({}, general)]
+            return [Machine({}, [general])]
         newer = devices.portable_target(name_of(arch), options, disk_cache, _EARLY_STARTS)
-        return [Machine({COMPUTE_CAPABILITY: _EARLY_STARTS}, newer.compiler), Machine({}, general)]
-    # A scatter has a copy of its array for each thread, so code for few threads is the quicker where there are few.
-    counts = dict.fromkeys([min(owner.config.cpu_max_num_threads, options.threads), options.threads])
-    return [
-        Machine(
-            {X86_LEVEL: level} if level > 1 else {},
-            devices.portable_target(name_of(arch), replace(options, x86_level=level), disk_cache, None, count).compiler,
-        )
-        for level in (_OPTIMISED_LEVELS if "cpu_x86_64" in _host() else [1])
-        for count in counts
-    ]
+        return [Machine({COMPUTE_CAPABILITY: _EARLY_STARTS}, [newer.compiler]), Machine({}, [general])]
+    counts = sorted({owner.config.cpu_max_num_threads, *_THREAD_COUNTS, options.threads})
+
+    def compilers(level: int) -> list[Compiler]:
+        leveled = replace(options, x86_level=level)
+        return [devices.portable_target(name_of(arch), leveled, disk_cache, None, count).compiler for count in counts]
+
+    if "cpu_x86_64" not in _host():
+        return [Machine({}, compilers(options.x86_level))]
+    return [Machine({X86_LEVEL: level}, compilers(level)) for level in _OPTIMISED_LEVELS]
 
 
 def required_caps(compiler: Compiler, images: Iterable[bytes]) -> dict[str, int]:

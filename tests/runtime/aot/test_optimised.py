@@ -13,6 +13,8 @@ from ti_runtime import tooling
 from ti_runtime.aot import target
 from ti_runtime.backends import devices
 from ti_runtime.compiler import abi
+from ti_runtime.compiler.cpu import wavefronts
+from ti_runtime.compiler.cuda.streams import shapes
 from ti_runtime.runtime import program
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the levels are those of x86-64")
@@ -44,6 +46,10 @@ def arrays(shape=SHAPE):
     made = {"u": ti.ndarray(ti.f32, shape), "v": ti.ndarray(ti.f32, shape), "total": ti.ndarray(ti.f32, ())}
     made["u"].from_numpy(np.random.default_rng(0).random(shape, np.float32))
     return made
+
+
+def pair(shape=SHAPE):
+    return {name: array for name, array in arrays(shape).items() if name != "total"}
 
 
 def bits(args):
@@ -131,7 +137,6 @@ def test_optimised_code_serves_graphs_that_are_built_later_and_is_saved_again(st
 
 def test_a_graph_is_optimised_for_the_arrays_that_it_has_run_on(arch, tmp_path):
     source, module = repeated(graph_of((blur, U, V), (blur, V, U)), 4), ti.aot.Module()
-    pair = lambda: {name: array for name, array in arrays().items() if name != "total"}  # noqa: E731
     once = after(source, pair())
     module.add_graph("blur", source)
     graph = loaded(module, tmp_path).blur
@@ -250,7 +255,7 @@ def test_code_is_chosen_by_the_processor_and_each_gives_the_same_bits(cpu, tmp_p
 def test_code_has_only_the_instructions_of_its_level(cpu):
     general = target.target_for(program.current(), cpu, ()).compiler
     compilers = {
-        machine.caps["x86_64_level"]: machine.compiler
+        machine.caps["x86_64_level"]: machine.compilers[0]
         for machine in target.machines_for(program.current(), cpu, general)
     }
     for level, compiler in (compilers | {1: general}).items():
@@ -281,7 +286,9 @@ def test_code_for_one_thread_is_not_run_by_several_nor_code_whose_scratch_does_n
     assert "bytes of scratch memory, and too little is free" in counted(3, free=copies[1]).explain()
 
 
-def test_a_gpus_tiled_and_guarded_loops_run_from_a_module(request, tmp_path, monkeypatch):
+@pytest.fixture
+def gpu(request, monkeypatch):
+    """A real one, or else the emulator, for which a module's code is then compiled."""
     if HAS_GPU:
         request.addfinalizer(ti.reset)
         ti.init(arch=ti.cuda, enable_fallback=False)
@@ -289,14 +296,53 @@ def test_a_gpus_tiled_and_guarded_loops_run_from_a_module(request, tmp_path, mon
         request.getfixturevalue("emulator")
         monkeypatch.setattr(devices, "portable_target", lambda *_: devices.Target(program.current().backend.compiler))
 
+
+@ti.kernel
+def swing(u: Grid, v: Grid):
+    for i, j in ti.ndrange((1, u.shape[0]), u.shape[1]):
+        v[i, j] += 0.5 * (u[i, j] - u[i - 1, j])
+    for i, j in ti.ndrange(u.shape[0] - 1, u.shape[1]):
+        u[i, j] += 0.5 * (v[i + 1, j] - v[i, j])
+
+
+def swings(graph):
+    """The bits after some turns, and what `explain` says."""
+    return after(graph, pair((130, 132)), count=23), graph.explain()
+
+
+def test_a_chain_is_tiled_for_as_many_threads_as_load_it(cpu, tmp_path, monkeypatch):
+    monkeypatch.setattr(wavefronts, "_FEWEST_BYTES", 20_000)
+    ti.init(arch=cpu, cpu_max_num_threads=1)
+    expected, _ = swings(source := repeated(graph_of((swing, U, V)), COUNT))
+    module = ti.aot.Module()
+    module.add_graph("swings", source)
+    module.save(tmp_path)
+    for threads in (1, 3, 17):
+        ti.init(arch=cpu, cpu_max_num_threads=threads)
+        found, said = swings(ti.aot.load(tmp_path).swings)
+        assert found == expected and OPTIMISED in said and ("turns at once" in said) == (threads < 17)
+
+
+def test_a_chain_has_shadows_only_where_they_fit(gpu, tmp_path, monkeypatch):
+    monkeypatch.setattr(shapes, "_LAUNCH", 30)
+    expected, _ = swings(source := repeated(graph_of((swing, U, V)), COUNT))
+    module = ti.aot.Module()
+    module.add_graph("swings", source)
+    module.save(tmp_path)
+    for free, has_shadows in ((1 << 30, True), (100_000, False)):
+        monkeypatch.setattr(program.current().backend, "free_memory", lambda free=free: free)
+        found, said = swings(ti.aot.load(tmp_path).swings)
+        assert found == expected and OPTIMISED in said and ("into a shadow of" in said) == has_shadows
+
+
+def test_a_gpus_tiled_and_guarded_loops_run_from_a_module(gpu, tmp_path):
     @ti.kernel
     def tick(left: ti.types.ndarray(ti.i32, 0)):
         left[None] -= 1
 
     def args():
-        made = arrays((300, 200))
         (left := ti.ndarray(ti.i32, ())).fill(21)
-        return {"u": made["u"], "v": made["v"], "left": left}
+        return pair((300, 200)) | {"left": left}
 
     builder, module, flag = ti.graph.GraphBuilder(), ti.aot.Module(), array_arg("left", ti.i32, 0)
     builder.repeat(sequence(builder, (blur, U, V), (blur, V, U)), COUNT)
