@@ -16,6 +16,7 @@ from tests.runtime.recording.helpers import AT_ONCE, calls_wait, record, watch_l
 from ti_runtime import tooling
 from ti_runtime.runtime.aside import Guest
 from ti_runtime.runtime.launcher import Launcher
+from ti_runtime.runtime.recording.recorder import Recorder
 
 
 @pytest.fixture
@@ -180,6 +181,26 @@ def test_an_interrupt_waits_until_the_queue_is_launched(at_once, monkeypatch, be
     finally:
         signal.signal(signal.SIGINT, usual)
     assert seen == listed(x) == [2]
+
+
+@pytest.mark.parametrize("moment", [(Recorder, "plan"), (Launcher, "launch")], ids=["planning", "launching"])
+def test_a_finalizer_may_use_the_device_while_the_queue_is_launched(at_once, monkeypatch, moment):
+    @ti.kernel
+    def first(x: Ints) -> ti.i32:
+        return x[0]
+
+    x, other, original, seen = ints([0]), ints([7]), getattr(*moment), []
+    first(x), first(other), add(x, 1)
+
+    def and_then_a_finalizer(*args):
+        monkeypatch.setattr(*moment, original)
+        outcome = original(*args)
+        seen.extend([first(other), x[0]])
+        return outcome
+
+    monkeypatch.setattr(*moment, and_then_a_finalizer)
+    add(x, 1)
+    assert (first(x), seen, listed(x)) == (2, [7, 2], [2])
 
 
 def test_the_end_of_a_program_and_a_visit_of_another_launch_what_waits(at_once, monkeypatch):

@@ -85,6 +85,7 @@ class CallQueue:
         self.rest_until = 0.0
         """Before this time, calls that do not wait leave no trail. They are only counted, in `launched`."""
         self.launched = 0
+        self._results: list[Results] = []  # for their calls to take, as a finalizer may be the one that launches them
         self._trail: list[tuple[Call, bytes]] = []
         self._trail_room = policy.most_seconds
         self._trail_from = 0  # what `launched` was when the last trail ended
@@ -98,7 +99,7 @@ class CallQueue:
     def submit(self, call: Call | None, scalars: bytes, launch: Launch, keep: Any) -> Results:
         """Without a `call` it cannot be recorded. `keep` holds the arrays. `shortcuts` has two cases written out."""
         waiting = self.waiting
-        if call is None:
+        if call is None or (call.has_results and self._is_flushing):  # A stretch has one call with results.
             if waiting or self.is_open:
                 self.close()
             return launch(scalars)
@@ -107,8 +108,9 @@ class CallQueue:
         if not waiting:
             self._open(call)
         if call.has_results:
+            self._flush_the_rest((call, scalars, launch, keep))
             self.is_open, self._guessed = False, None
-            return self._flush_the_rest((call, scalars, launch, keep))
+            return self._results.pop()
         waiting += call, scalars, launch, keep
         self.room -= call.seconds
         if len(waiting) >= self.limit or self.room < 0:
@@ -178,27 +180,31 @@ class CallQueue:
             self._was_cut = True
             self._flush(partial(self.planner.plan, is_cut=True, may_leave=self._is_watched and not self._is_exiting))
 
-    def _flush_the_rest(self, last: Sequence[Any] = ()) -> Results:
+    def _flush_the_rest(self, last: Sequence[Any] = ()) -> None:
         was_cut, self._was_cut = self._was_cut, False
-        return self._flush(partial(self.planner.plan, is_cut=True) if was_cut else self.planner.plan, last)
+        self._flush(partial(self.planner.plan, is_cut=True) if was_cut else self.planner.plan, last)
 
-    def _flush(self, plan: Plan, last: Sequence[Any] = ()) -> Results:
-        """Gives the results of the call `last`, which joins the queue only when no handler can take them away."""
+    def _flush(self, plan: Plan, last: Sequence[Any] = ()) -> None:
+        """The call `last` joins the queue only when no handler can come between."""
         # An exception from outside could come just before a launch or just after it, and nobody could tell which.
-        results = undisturbed(self._launch, plan, last)
+        undisturbed(self._launch, plan, last)
         if self._unmarked >= self.policy.most_calls:
             # A graph is one entry of the driver's queue, so that alone would let the host run minutes ahead.
             earlier, self._marker, self._unmarked = self._marker, self._backend.marker(), 0
             if earlier:
                 earlier.wait()
-        return results
 
-    def _launch(self, plan: Plan, last: Sequence[Any]) -> Results:
-        waiting, pending, results = self.waiting, self.pending, None
+    def _launch_pending(self) -> None:
+        while self.pending:
+            if (results := self.pending.popleft()()) is not None:
+                self._results.append(results)
+
+    def _launch(self, plan: Plan, last: Sequence[Any]) -> None:
+        waiting, pending = self.waiting, self.pending
         was_flushing, self._is_flushing = self._is_flushing, True
         try:
-            while pending:
-                pending.popleft()()
+            if pending:
+                self._launch_pending()
             waiting += last
             entries, before = waiting[:], self.launched  # The copy keeps the arrays alive.
             if entries and (launches := plan(entries)) and self.launched == before:  # or a finalizer has launched them
@@ -208,8 +214,7 @@ class CallQueue:
                 self.launched = self._trail_from = before + count
                 self._unmarked += count
                 self.limit, self.room = self._longest, self.policy.most_seconds
-                while pending:
-                    results = pending.popleft()()
+                self._launch_pending()
                 for call in waiting[::WIDTH]:
                     self.room -= call.seconds
         except BaseException:  # Called one by one, the program would not have got any further either.
@@ -218,7 +223,6 @@ class CallQueue:
             raise
         finally:
             self._is_flushing = was_flushing
-        return results
 
     def flush_quietly(self, seconds: float = -1) -> None:
         """Takes the mutex, unless that takes more than these seconds. A failure is kept for whoever comes next."""
