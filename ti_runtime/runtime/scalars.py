@@ -22,7 +22,8 @@ class Packing:
         ends = itertools.pairwise(itertools.accumulate((dtype.size for dtype in dtypes.values()), initial=0))
         self.places = {k: slice(*pair) for k, pair in zip(dtypes, ends, strict=True)}
         """By the position of each scalar parameter."""
-        self._pack = codec_of(dtypes.values()).pack
+        codec = codec_of(dtypes.values())
+        self._pack, self.size = codec.pack, codec.size
 
     def pack(self, values: Sequence[Any]) -> bytes:
         """`values` has one for each parameter."""

@@ -179,6 +179,8 @@ def test_recorded_calls_give_the_bits_of_calls_one_by_one(arch, monkeypatch, see
 
     rules = QUICK_TO_LEARN | {"fewest_turns": 8, "in_background": seed % 4 == 3} if seed % 2 else AT_ONCE
     record(monkeypatch, arch, tick=0.002 if seed % 4 == 3 else 1000, **rules, most_calls=[1024, 50, 200][seed % 3])
+    if seed % 4 in (1, 2):  # Scalars that change then come from tables.
+        monkeypatch.setattr("ti_runtime.runtime.recording.pieces._LARGE_GRID", 0)
     work = Program(seed)
     found = beside_another_thread(lambda: work.run(frames)) if seed % 8 == 7 else work.run(frames)
     assert [k for k, (mine, right) in enumerate(zip(found, expected, strict=True)) if mine != right] == []

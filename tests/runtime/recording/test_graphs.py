@@ -78,6 +78,46 @@ def test_a_scalar_that_changes_at_every_call_needs_no_further_graph(learning):
     assert graphs() == compiled
 
 
+def test_a_loop_over_a_large_grid_takes_its_changing_scalars_from_a_table_and_is_tiled(arch, monkeypatch):
+    Grid = ti.types.ndarray(ti.f32, ndim=2)
+
+    @ti.kernel
+    def slope(h: Grid, e: Grid, rate: ti.f32):
+        for i, j in ti.ndrange(h.shape[0] - 1, h.shape[1] - 1):
+            h[i, j] += rate * (e[i + 1, j] + e[i, j + 1] - 2 * e[i, j])
+
+    @ti.kernel
+    def drive(e: Grid, h: Grid, sign: ti.i8, time: ti.f64):
+        for i, j in ti.ndrange((1, e.shape[0]), (1, e.shape[1])):
+            e[i, j] += 0.3 * (2 * h[i, j] - h[i - 1, j] - h[i, j - 1]) + 1e-3 * sign * ti.sin(ti.f32(time) * i)
+
+    @ti.kernel
+    def mark(e: Grid, row: ti.i32):
+        e[row, 5] += 1
+
+    def waves():
+        e, h, found = ti.ndarray(ti.f32, (1024, 1024)), ti.ndarray(ti.f32, (1024, 1024)), []
+        slope(h, e, 0.0), drive(e, h, 0, 0.0), mark(e, 0), ti.sync()
+        for turns, rate, marks in [(13, 0.3, False), (6, 0.2, False), (4, 0.2, True)]:
+            for step in range(turns):
+                slope(h, e, rate)
+                drive(e, h, step % 5 - 2, step / 10)
+                if marks:
+                    mark(e, step)
+            found.append(e.to_numpy().tobytes())
+        return found
+
+    ti.init(arch=arch, record_calls=False)
+    apart = waves()
+    monkeypatch.setenv("TI_NUM_THREADS", "2")  # so that the grid is more than the threads' caches hold
+    record(monkeypatch, arch, **AT_ONCE)
+    assert waves() == apart
+    *_, repeated, written_out = ti.graph.explain_recorded().split("Recorded ")
+    assert repeated.startswith("slope, drive: 2 launch(es) for 38 calls.") and "repeat n" in repeated
+    assert arch == ti.cuda or "turns at once" in repeated
+    assert written_out.startswith("slope, drive, mark: 1 launch") and "repeat" not in written_out
+
+
 def test_scalars_that_come_round_make_a_repeat_and_zero_keeps_its_sign(cpu, monkeypatch):
     @ti.kernel
     def push(x: Ints, value: ti.f32):

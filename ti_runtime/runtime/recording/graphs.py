@@ -1,10 +1,11 @@
 """A recorded graph: its schedule, its compilation, and its launches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
+from ti_runtime.backends.protocol import Memory
 from ti_runtime.base.dtypes import i32
 from ti_runtime.compiler import abi
 from ti_runtime.compiler.emit.assemble import Assembly
@@ -19,6 +20,7 @@ from ti_runtime.runtime.plan import Binding, Plan, results_in
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.recording.calls import Call, Results
 from ti_runtime.runtime.recording.pieces import Piece, Repeat, Use
+from ti_runtime.runtime.recording.tables import Column, Table
 
 _MOST_BINDINGS = 16
 _SMALL_BYTES = 1 << 20
@@ -46,6 +48,7 @@ class _Lowering:
         self._arrays: dict[int, ir.Buffer] = {}
         self._lowered: dict[Use | Repeat, schedule.Node] = {}
         self.results: list[ir.Buffer] = []
+        self.table = Table(piece.form.row_bytes) if piece.form.row_bytes else None
         nodes = tuple(map(self._node, piece.form.nodes))
         scalars = [*[self._count] * (piece.turns is not None), *(each for _, each in sorted(self._scalars.items()))]
         arrays = sorted(self._arrays)
@@ -58,25 +61,34 @@ class _Lowering:
                 self._lowered[node] = self._use(node)
             else:
                 count = self._count if node.turns is None else ir.const(node.turns)
-                self._lowered[node] = schedule.Repeat(tuple(map(self._node, node.body)), count)
+                body = tuple(map(self._node, node.body))
+                if self.table and node.turns is None:
+                    body += (schedule.Use(self.table.next_turn(), ()),)
+                self._lowered[node] = schedule.Repeat(body, count)
         return self._lowered[node]
 
     def _use(self, use: Use) -> schedule.Use:
         kernel, arrays, scalars = use.kernel, iter(use.arrays), iter(use.scalars)
         args: dict[ir.Param, ir.Param] = {}
+        columns: dict[ir.Value, Column] = {}
         # A graph throws results away, so they go to fields. And only by its slot can the compiler tell that a field
         # which is filled or copied is the one that other kernels use.
         self.results += (_as_field(r.name, r.dtype, r.element_shape, _SINGLE, ir.FieldSlot()) for r in kernel.results)
         fields: dict[ir.Storage, ir.Storage] = dict(zip(kernel.results, self.results, strict=False))
         for param in kernel.params:
             if isinstance(param, ir.Value):
-                args[param] = self._scalars.setdefault(next(scalars), replace(param))
+                if isinstance(scalar := next(scalars), Column):
+                    columns[param] = scalar
+                else:
+                    args[param] = self._scalars.setdefault(scalar, replace(param))
             elif (array := self._piece.arrays[number := next(arrays)]).slot:
                 fields[param] = _as_field(array.name, array.dtype, array.element_shape, array.layout, array.slot)
             else:
                 args[param] = self._arrays.setdefault(number, replace(param))
         if fields:
             kernel = ir.Kernel(kernel.name, tuple(args), (), Rewriter(storages=fields).block(kernel.body))
+        if self.table and columns:
+            kernel = self.table.read_by(kernel, columns)
         return schedule.Use(kernel, tuple(args.values()))
 
 
@@ -85,7 +97,7 @@ class RecordedGraph:
 
     def __init__(self, program: Program, piece: Piece) -> None:
         lowering, self._program, self.name = _Lowering(piece), program, name_of(piece)
-        self._facts, self._results = lowering.facts, lowering.results
+        self._facts, self._results, self._table = lowering.facts, lowering.results, lowering.table
         self._launcher = Launcher(program, f"the calls of {self.name}", lowering.schedule, Environment(), False)
         self._dialect = self._launcher.dialect_now()
         self._fields = {slot: each for call in piece.calls for slot, each in call.fields.items()}
@@ -102,8 +114,14 @@ class RecordedGraph:
     def adopt(self, build: abi.Build, roots: Sequence[ir.FieldSlot]) -> None:
         context = abi.KernelContextAttributes.lay_out((), self._results)
         self._rets, self._rets_size = context.rets, context.rets_bytes
-        self._memory = self._program.backend.allocate(self._rets_size) if self._rets else None
-        fields = self._fields | dict(self._result_fields())
+        # A loop has no results, so the graph's own memory holds either those or a table.
+        offsets = {buffer: ret.offset_in_mem for buffer, ret in zip(self._results, self._rets, strict=True)}
+        offsets, size = (self._table.offsets, self._table.size) if self._table else (offsets, self._rets_size)
+        self._memory = self._program.backend.allocate(size) if size else Memory(0, 0, None)
+        fields: dict[Any, Footprint] = dict(self._fields)
+        for buffer, offset in offsets.items():
+            assert buffer.layout is not None
+            fields[buffer.owner] = Footprint(self._memory.pointer + offset, buffer.dtype, (), buffer.layout, "")
         self.build, self._roots = build, [fields[slot] for slot in roots]
         self._loaded()
 
@@ -119,12 +137,6 @@ class RecordedGraph:
             self._bindings.clear()
         return is_large
 
-    def _result_fields(self) -> Iterator[tuple[ir.FieldSlot, Footprint]]:
-        for buffer, ret in zip(self._results, self._rets, strict=True):
-            assert self._memory and isinstance(buffer.owner, ir.FieldSlot)
-            pointer = self._memory.pointer + ret.offset_in_mem
-            yield buffer.owner, Footprint(pointer, buffer.dtype, buffer.element_shape, _SINGLE, "")
-
     def bind(self, piece: Piece) -> Binding:
         arrays = [each for each in piece.arrays if not each.slot]
         if (key := tuple([each.token for each in arrays])) not in self._bindings:
@@ -136,6 +148,10 @@ class RecordedGraph:
 
     def launch(self, binding: Binding, scalars: bytes, calls: Sequence[Call]) -> Results:
         start = perf_counter()
+        if self._table:
+            size = self._launcher.packing.size
+            self._program.backend.write(self._memory.pointer, scalars[size:])
+            scalars = scalars[:size]
         self._launcher.launch(binding, scalars)
         self.last_used = end = perf_counter()
         self.launches += 1
@@ -145,6 +161,6 @@ class RecordedGraph:
             scale = (end - start) / sum([call.seconds for call in calls])
             for call in set(calls):
                 call.seconds *= scale
-        if self._memory is None:
+        if not self._rets:
             return None
         return results_in(self._program.backend.read(self._memory.pointer, self._rets_size), self._rets)

@@ -4,7 +4,8 @@ The best is one graph for the whole stretch, as a person would build it. But tha
 length, so the stretch is also divided into parts that others may share:
 
 - a loop whose turns have the same scalars is a repeat, whose count is an argument;
-- a loop whose scalars change is written out for some turns, and each call has scalars of its own;
+- so is a loop over large grids whose scalars change, which then come from a table. Tiling needs a repeat;
+- any other loop whose scalars change is written out for some turns, and each call has scalars of its own;
 - what lies between the loops is written out likewise.
 
 Scalars are always arguments, so new values never need a new graph. Only a new pattern of equal values may.
@@ -12,6 +13,7 @@ Scalars are always arguments, so new values never need a new graph. Only a new p
 
 from __future__ import annotations
 
+import math
 import struct
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -22,24 +24,27 @@ from typing import NamedTuple
 import numpy as np
 
 from ti_runtime.base.dtypes import DataType
+from ti_runtime.compiler import abi
 from ti_runtime.ir import nodes as ir
 from ti_runtime.runtime.footprint import Footprint
 from ti_runtime.runtime.periods import Run, run_of, runs, spelled
 from ti_runtime.runtime.recording.calls import Call
+from ti_runtime.runtime.recording.tables import HEAD_BYTES, MOST_ROWS, Column, steering_scalars
 
 _MOST_WRITTEN_OUT = 32  # calls in one part
 _MOST_EXTRA_USES = 48  # beyond the first of each kernel; every use goes through the passes by itself
 _SHORTEST_LOOP = 8  # calls
 _SHORTEST_STEADY = 32  # calls with the same scalars, within a loop whose scalars change now and then
-_FEWEST_TURNS = 3  # of a repeat within a graph
+_FEWEST_TURNS = 3  # of a repeat within a graph, or of one with a table
+_LARGE_GRID = 1 << 17  # points; beside a pass over so many, reading a table costs nothing
 
 
 class Use(NamedTuple):
-    """The numbers are positions among the arrays and the scalars of the form."""
+    """The integers are positions among the arrays and the scalars of the form."""
 
     kernel: ir.Kernel
     arrays: tuple[int, ...]
-    scalars: tuple[int, ...]
+    scalars: tuple[int | Column, ...]
 
 
 class Repeat(NamedTuple):
@@ -59,6 +64,7 @@ class Form(NamedTuple):
 
     nodes: tuple[Use | Repeat, ...]
     arrays: tuple[Array, ...]
+    row_bytes: int  # of its table, if it has one
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,24 +77,33 @@ class Piece:
     arrays: tuple[Footprint, ...]
     calls: tuple[Call, ...]  # one for each distinct use
     turns: int | None  # the count, if the form takes one
-    sources: Sequence[Sequence[int]]  # for each call of one turn, where each byte of its scalars is in the graph's
+    places: Sequence[Sequence[int]]
+    """For each call of a turn, where each byte of its scalars goes: among the graph's, or as `~byte` in a row."""
 
     @cached_property
-    def _tables(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """Where to find the graph's bytes among those of the calls, and the reverse. None if they are the same."""
-        spread = np.array([byte for each in self.sources for byte in each] * (self.turns or 1), np.intp)
-        gather = np.unique(spread, return_index=True)[1]
-        return None if len(gather) == len(spread) else (gather, spread)
+    def _spread(self) -> tuple[np.ndarray, int] | None:
+        """The same for all turns, with the table after the scalars, and the size of both. None if no byte moves."""
+        places = np.array([byte for each in self.places for byte in each], np.intp)
+        size, turns = int(places.max(initial=-1)) + 1, self.turns or 1
+        if row_bytes := self.form.row_bytes:
+            rows = size + HEAD_BYTES + row_bytes * np.arange(turns)[:, None]
+            return np.where(places < 0, rows + ~places, places).ravel(), int(rows[-1, 0]) + row_bytes
+        return None if size == len(places) * turns else (np.tile(places, turns), size)
 
     def scalars(self, given: bytes) -> bytes | None:
-        """Those of the graph, from those of its calls, joined. None if two that it takes as one are not equal."""
-        if self._tables:
-            gather, spread = self._tables
-            found = np.frombuffer(given, np.uint8).take(gather)
-            if found.take(spread).tobytes() != given:
+        """Those of the graph and its table, from those of its calls. None if two that it takes as one differ."""
+        if self._spread:
+            places, size = self._spread
+            found = np.zeros(size, np.uint8)
+            found[places] = np.frombuffer(given, np.uint8)
+            if found.take(places).tobytes() != given:
                 return None
             given = found.tobytes()
         return given if self.turns is None else struct.pack("=i", self.turns) + given
+
+
+_Given = tuple[bytes, ...] | int
+"""The scalars of a call, in one turn or in each. A number in their place says that they are this call's alone."""
 
 
 class _Uses:
@@ -97,26 +112,48 @@ class _Uses:
     def __init__(self) -> None:
         self.arrays: dict[Hashable, tuple[int, Footprint]] = {}
         self.calls: dict[Use, Call] = {}
-        self._scalars: dict[Hashable, tuple[int, range]] = {}
-        self._size = 0
+        self.row_bytes = 0
+        self._scalars: dict[Hashable, tuple[int | Column, Sequence[int]]] = {}
+        self._count = self._size = 0
 
-    def add(self, call: Call, scalars: bytes | int) -> tuple[Use, list[int]]:
-        """Scalars of the same name and value are one. Given a number in their place, they are this call's alone."""
+    def add(self, call: Call, given: _Given) -> tuple[Use, list[int]]:
+        """Scalars of the same name and values are one."""
         arrays = [self.arrays.setdefault(each.key, (len(self.arrays), each))[0] for each in call.arrays]
-        numbers, sources, names = [], list[int](), Counter[str]()
+        scalars, places, names = [], list[int](), Counter[str]()
         for param in call.kernel.params:
             if isinstance(param, ir.Value):
-                size, at = param.dtype.size, len(sources)
                 names[param.attr] += 1  # the components of a vector have one name
-                value = scalars[at : at + size] if isinstance(scalars, bytes) else scalars
-                if (key := (param.attr, names[param.attr], param.dtype, value)) not in self._scalars:
-                    self._scalars[key] = len(self._scalars), range(self._size, self._size + size)
-                    self._size += size
-                numbers.append(self._scalars[key][0])
-                sources += self._scalars[key][1]
-        use = Use(call.kernel, tuple(arrays), tuple(numbers))
+                span = slice(len(places), len(places) + param.dtype.size)
+                values: tuple[Hashable, ...] = (given,) if isinstance(given, int) else tuple([t[span] for t in given])
+                changes = len(set(values)) > 1
+                key = param.attr, names[param.attr], param.dtype, values if changes else values[0]
+                if key not in self._scalars:
+                    self._scalars[key] = (self._column if changes else self._argument)(param.dtype)
+                scalars.append(self._scalars[key][0])
+                places += self._scalars[key][1]
+        use = Use(call.kernel, tuple(arrays), tuple(scalars))
         self.calls.setdefault(use, call)
-        return use, sources
+        return use, places
+
+    def _argument(self, dtype: DataType) -> tuple[int | Column, Sequence[int]]:
+        self._count, self._size = self._count + 1, self._size + dtype.size
+        return self._count - 1, range(self._size - dtype.size, self._size)
+
+    def _column(self, dtype: DataType) -> tuple[int | Column, Sequence[int]]:
+        offset = abi.align(self.row_bytes, dtype.size)
+        self.row_bytes = offset + dtype.size
+        return Column(dtype, offset), [~byte for byte in range(offset, self.row_bytes)]
+
+
+def _may_use_its_table(use: Use) -> bool:
+    params = (param for param in use.kernel.params if isinstance(param, ir.Value))
+    tabled = [param for param, each in zip(params, use.scalars, strict=True) if isinstance(each, Column)]
+    return not tabled or steering_scalars(use.kernel).isdisjoint(tabled)
+
+
+def _has_a_large_grid(call: Call) -> bool:
+    shapes = (each.layout.shape for each in (*call.arrays, *call.fields.values()))
+    return any(len(shape) > 1 and math.prod(shape) >= _LARGE_GRID for shape in shapes)
 
 
 def _rolled(text: str, uses: Sequence[Use]) -> tuple[Use | Repeat, ...]:
@@ -130,29 +167,33 @@ class Stretch:
     def __init__(self, calls: Sequence[Call], scalars: Sequence[bytes]) -> None:
         self.calls, self._scalars = calls, scalars
 
-    def _piece(self, start: int, period: int, turns: int | None, shares_scalars: bool) -> Piece | None:
-        """None if it would be too much to compile."""
-        calls, given = self.calls[start : start + period], self._scalars[start : start + period]
-        tags = given if shares_scalars else [k if scalars else b"" for k, scalars in enumerate(given)]
-        items = list(zip(calls, tags, strict=True))
+    def _piece(self, start: int, turns: int | None, given: Sequence[_Given]) -> Piece | None:
+        """`given` has an entry for each call of a turn. None if it cannot be a graph, or is too much to compile."""
+        items = list(zip(self.calls[start : start + len(given)], given, strict=True))
         distinct, numbering = dict.fromkeys(items), _Uses()
         if len(distinct) > len({call.kernel for call, _ in distinct}) + _MOST_EXTRA_USES:
             return None
-        uses, sources = zip(*[numbering.add(*item) for item in distinct], strict=True)
+        uses, places = zip(*[numbering.add(*item) for item in distinct], strict=True)
+        if numbering.row_bytes and not all(map(_may_use_its_table, uses)):
+            return None
         nodes = _rolled(text := spelled(items), uses)
         arrays = tuple(each for _, each in numbering.arrays.values())
         kinds = tuple(Array(each.dtype, each.element_shape, each.layout, each.slot) for each in arrays)
-        form = Form(nodes if turns is None else (Repeat(nodes, None),), kinds)
-        stop, in_order = start + period * (turns or 1), [sources[ord(letter)] for letter in text]
+        form = Form(nodes if turns is None else (Repeat(nodes, None),), kinds, abi.align(numbering.row_bytes, 8))
+        stop, in_order = start + len(given) * (turns or 1), [places[ord(letter)] for letter in text]
         return Piece(start, stop, form, arrays, tuple(numbering.calls.values()), turns, in_order)
 
     def whole(self) -> Piece | None:
-        return self._piece(0, len(self.calls), None, shares_scalars=True)
+        """None also if it would write out a loop that a table keeps as a repeat."""
+        if any(map(_has_a_large_grid, set(self.calls))) and any(part.form.row_bytes for part in self.parts):
+            return None
+        return self._piece(0, None, list(zip(self._scalars)))
 
     @cached_property
     def loops(self) -> list[Run]:
         return list(self._loops(spelled(self.calls), 0, min(_SHORTEST_LOOP, len(self.calls) // 2)))
 
+    @cached_property
     def parts(self) -> list[Piece]:
         """One after the other, they make up the stretch."""
         return list(_filled(self.loops, 0, len(self.calls), self._loop, self._written_out))
@@ -180,15 +221,29 @@ class Stretch:
         def changing(start: int, stop: int) -> Iterator[Piece]:
             begin = min(stop, start + (loop.start - start) % loop.period)
             yield from self._written_out(start, begin)
-            yield from self._turns(Run(begin, loop.period, (stop - begin) // loop.period), stop)
+            run = Run(begin, loop.period, (stop - begin) // loop.period)
+            if piece := self._with_a_table(run):
+                yield piece
+                run = Run(run.stop, run.period, 0)
+            yield from self._turns(run, stop)
 
         return _filled(steady, loop.start, loop.stop, self._steady, changing)
 
     def _steady(self, loop: Run) -> Iterator[Piece]:
-        if piece := self._piece(*loop, shares_scalars=True):
+        if piece := self._piece(
+            loop.start, loop.turns, list(zip(self._scalars[loop.start : loop.start + loop.period]))
+        ):
             yield piece
         else:
             yield from self._turns(loop, loop.stop)
+
+    def _with_a_table(self, loop: Run) -> Piece | None:
+        start, period, turns = loop
+        if not (
+            _FEWEST_TURNS <= turns <= MOST_ROWS and any(map(_has_a_large_grid, self.calls[start : start + period]))
+        ):
+            return None
+        return self._piece(start, turns, [tuple(self._scalars[start + k : loop.stop : period]) for k in range(period)])
 
     def _turns(self, loop: Run, stop: int) -> Iterator[Piece]:
         """In powers of two, so that few forms serve for any number of turns. Then comes what is left up to `stop`."""
@@ -201,7 +256,8 @@ class Stretch:
 
     def _written_out(self, start: int, stop: int) -> Iterator[Piece]:
         for begin in range(start, stop, _MOST_WRITTEN_OUT):
-            piece = self._piece(begin, min(_MOST_WRITTEN_OUT, stop - begin), None, shares_scalars=False)
+            scalars = self._scalars[begin : min(begin + _MOST_WRITTEN_OUT, stop)]
+            piece = self._piece(begin, None, [k if each else (b"",) for k, each in enumerate(scalars)])
             assert piece is not None
             yield piece
 

@@ -162,7 +162,7 @@ class Recorder:
             self._compile_now(whole)
         if whole and whole.form in self._graphs:
             return whole, [whole]
-        parts = stretch.parts()
+        parts = stretch.parts
         for part in parts if self._policy.at_once else ():
             self._compile_now(part)
         return whole, parts
