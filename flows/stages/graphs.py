@@ -26,6 +26,7 @@ from ti_flows.job.model import (
 )
 from ti_flows.messages import Where, counted, suggest
 from ti_flows.results import OutlineEntry
+from ti_flows.stages import modules
 from ti_flows.stages.arguments import Arguments, moments_in, path_of, unknown
 from ti_flows.stages.kernels import Kernels, Kind, users_code
 from ti_flows.stages.layouts import ArrayLayout
@@ -123,7 +124,8 @@ class Graphs:
                 if isinstance(item, Repeat):
                     self._repeat(target, body, item)
                 else:
-                    target.dispatch(watching.is_turn, watching.CONTROL, watching.DUE, self._count_arg(item))
+                    is_turn = modules.is_turn(self._kernels)
+                    target.dispatch(is_turn, watching.CONTROL, watching.DUE, self._count_arg(item))
                     target.repeat_while(body, watching.DUE, 1)
 
     def _count_arg(self, item: Repeat | Every) -> Any:

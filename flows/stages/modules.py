@@ -1,15 +1,14 @@
-"""What a saved module keeps of a job besides its kernels: its fields' paths, its seed, and the step loop's graphs."""
+"""What a saved module keeps of a job besides its kernels: its fields' paths, its seed, and the step loop's kernels."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import xxhash
 from ti_flows.job import Job
-from ti_flows.job.describe import describe
 from ti_flows.stages.fields import NamedField
-from ti_flows.stages.graphs import Graphs
 from ti_flows.stages.kernels import Kernels
+from ti_flows.stepping import watching
 from ti_flows.stepping.simulation import NotSaved
 
 import ti_runtime as ti
@@ -17,6 +16,7 @@ from ti_runtime import tooling
 
 LOADING = "ti-flows loading"
 """A field with the seed and the random state, in a module whose values depend on them."""
+IS_TURN = "ti-flows is_turn"
 
 
 def add_fields(module: Any, kernels: Kernels, used: Iterable[NamedField]) -> None:
@@ -44,17 +44,23 @@ def restore_loading(job: Job, kernels: Kernels) -> None:
         tooling.set_random_state(field[1])
 
 
-def form_name(job: Job, calls: Graphs, builder: Any) -> str:
-    """What a module calls a graph of the step loop's. Fingerprints are blind to prints, so the job's words count."""
-    computed = tooling.fingerprint(builder).digest(lambda thing: f"{isinstance(thing, tooling.View)} {thing.name}")
-    words = describe(job)["step"], sorted(calls.baked.items()), job.clock, job.until and job.until.flag
-    return f"ti-flows steps {xxhash.xxh3_128_hexdigest(json.dumps([computed, *words]).encode())}"
+def is_turn(kernels: Kernels) -> Any:
+    """The kernel that an `every` needs. Modules that earlier releases saved lack it."""
+    return kernels.module.kernels.get(IS_TURN, watching.is_turn) if kernels.is_saved else watching.is_turn
 
 
-def saved_form(job: Job, kernels: Kernels, calls: Graphs, builder: Any) -> Any:
-    if (graph := kernels.find(form_name(job, calls, builder), "graphs")) is None:
+def watch_name(job: Job, watch: Any) -> str:
+    """What a module calls a graph of the step loop's own kernels. It says what they compute, and from what."""
+    computed = tooling.fingerprint(watch).digest(lambda thing: f"{isinstance(thing, tooling.View)} {thing.name}")
+    text = json.dumps([computed, job.clock, job.until and job.until.flag])  # Two fields can have one name.
+    return f"ti-flows watch {xxhash.xxh3_128_hexdigest(text.encode())}"
+
+
+def saved_form(job: Job, kernels: Kernels, watch: Any, whole: Callable[[Any], Any]) -> Any:
+    """See `stepping.Simulation.saved_form`."""
+    if tooling.arguments(watch) and (watch := kernels.find(watch_name(job, watch), "graphs")) is None:
         raise NotSaved
-    return graph
+    return whole(watch).compile()
 
 
 def digest(kernels: Kernels) -> str:

@@ -259,7 +259,7 @@ class Session:
             bound = {phase: calls.bound(phase, job, self.arrays) for phase in calls.graphs}
             common |= {"optional": self.traced.optional, "graphs": calls.graphs.values()}
             if self.kernels.is_saved:
-                common["saved_form"] = partial(modules.saved_form, job, self.kernels, calls)
+                common["saved_form"] = partial(modules.saved_form, job, self.kernels)
             return stepping.Simulation(arrays, reset, bound.get("init"), bound["step"], **common)
         assert self.python
         self.python.starts = starts

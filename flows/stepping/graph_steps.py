@@ -86,21 +86,27 @@ class GraphSteps:
         key = self._pauses, patience, tests, tuple((column.key, *rest) for column, *rest in columns)
         forms = self._bound.graph.forms
         if key not in forms:
-            builder, saved_form = self._builder(columns, patience), self._simulation.saved_form
-            forms[key] = saved_form(builder) if saved_form else builder.compile()
+            watch, saved_form = self._watch(columns, patience), self._simulation.saved_form
+            forms[key] = saved_form(watch, self._builder) if saved_form else self._builder(watch).compile()
         return forms[key]
 
-    def _builder(self, columns: list[tuple[Watched, str, int]], patience: int) -> Any:
+    def _watch(self, columns: list[tuple[Watched, str, int]], patience: int) -> Any:
+        """What the step loop does after each step."""
+        watch = ti.graph.GraphBuilder()
+        for column, name, every in sorted(columns, key=lambda entry: entry[0].is_tiny):
+            column.add_gathering(watch, name, every)
+        if columns or self._clock or self._flag or CONTROL.name in tooling.arguments(self._bound.graph.builder):
+            watch.dispatch(watching.count_step, CONTROL)
+        if self._clock:
+            self._clock.add_clock_test(watch, patience)
+        if self._flag:
+            self._flag.add_flag_test(watch)
+        return watch
+
+    def _builder(self, watch: Any) -> Any:
         step = ti.graph.GraphBuilder()
         tooling.append(step.seq(), self._bound.graph.builder)
-        for column, name, every in sorted(columns, key=lambda entry: entry[0].is_tiny):
-            column.add_gathering(step, name, every)
-        if self._clock or self._flag or CONTROL.name in tooling.arguments(step):
-            step.dispatch(watching.count_step, CONTROL)
-        if self._clock:
-            self._clock.add_clock_test(step, patience)
-        if self._flag:
-            self._flag.add_flag_test(step)
+        tooling.append(step.seq(), watch)
         if not self._pauses:
             return looped(step)
         whole = ti.graph.GraphBuilder()

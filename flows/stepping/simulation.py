@@ -17,7 +17,7 @@ Action = Callable[[int, float], object]
 
 
 class NotSaved(Exception):
-    """A saved module has the step loop's graphs only as the job that saved it needed them."""
+    """A saved module has the step loop's kernels only as the job that saved it needed them."""
 
 
 class Graph:
@@ -115,9 +115,9 @@ class Simulation:
     """All that `init` and `step` run. It may grow as they do."""
     capped: Mapping[str, int] = field(default_factory=dict)
     """By flag, how often a loop that Python runs has ended at its `max`."""
-    saved_form: Callable[[Any], Any] | None = None
-    """A saved module must run where there is no compiler. This gives its graph for a builder of the step loop's, or
-    raises `NotSaved`."""
+    saved_form: Callable[[Any, Callable[[Any], Any]], Any] | None = None
+    """Makes the step loop's graph from a saved module, which must run where there is no compiler, or raises `NotSaved`.
+    It takes a builder of the loop's own kernels, and a function that builds the whole loop around those."""
 
     def getter(self, name: str) -> Callable[[], Any]:
         return self.followed[name].get if name in self.followed else lambda: self.arrays[name]

@@ -72,7 +72,7 @@ class Launcher:
     def check_compiles(self) -> None:
         """Compiles to machine code, so that any error shows now. Optimising is left until the arrays are known."""
         facts, compiler = nothing_known(self.schedule.params, may_overlap=False), self.program.backend.compiler
-        if self._arrays:
+        if self._arrays or self.environment.optimisers:  # A module's graph takes no scratch memory until it runs.
             self._require_runnable()
             plain = type(compiler.dialect)(replace(compiler.dialect.options, optimize=False))
             if source := self.assemble(facts, plain).build.source:

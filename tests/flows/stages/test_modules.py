@@ -38,10 +38,6 @@ def weigh(x: Line, y: Line, total: ti.types.ndarray(ti.f32, 0), done: ti.types.n
 def halve(big: ti.types.ndarray(ti.f32, 2)):
     for i, j in big:
         big[i, j] /= 2
-
-@ti.kernel
-def greet():
-    print("hello")
 """
 JOB = """
 kernels: line.py
@@ -122,20 +118,22 @@ def test_other_shapes_run_the_same_loop_in_general_code(module, compare):
     )
 
 
-def test_a_job_that_differs_still_has_the_optimised_step(module, compare):
+def test_a_job_that_repeats_the_step_and_adds_an_every_still_has_the_optimised_step(module, compare):
     plain = {"clock": None, "until": None, "steps": 9, "save.0.every": 3}
-    _, from_module = compare(module, plain | {"step": [{"repeat": 2, "do": STEP}]})
+    _, from_module = compare(module, plain | {"step": [{"repeat": 2, "do": STEP}, {"every": 4, "do": "seed(x)"}]})
     assert from_module.startswith("repeat __steps__ times:\n  repeat 2 times:\n    optimised code 1")
-    assert GENERAL not in from_module
 
 
-def test_an_entry_that_only_prints_is_not_taken_for_part_of_the_saved_loop(home, compare, capsys):
-    module = saved(home, "greeting.tcm", {"step": [*STEP, "greet()"], "save.1.every": 20})
-    compare(module, {"save.1.every": 20})
-    assert "hello" not in capsys.readouterr().out
+def test_the_device_tests_until_after_another_step_too(module, compare):
+    _, from_module = compare(module, {"step": [{"repeat": 2, "do": STEP}]})
+    assert from_module.startswith("repeat __steps__ times while __control__:\n  repeat 2 times:\n    optimised code 1")
 
 
-def test_a_step_with_an_every_needs_no_compiler(home, compare):
+def test_the_host_tests_an_until_that_the_module_was_not_saved_for(module, compare):
+    assert compare(module, {"until.flag": None, "until.time": 7})[1].startswith("optimised code 1")
+
+
+def test_a_step_with_an_every_is_optimised_as_a_whole(home, compare):
     changes = {"step": [*STEP, {"every": "often", "do": ["seed(x)"]}], "until.time": 10, "save.1.every": 20}
     assert GENERAL not in compare(saved(home, "every.tcm", changes), changes | {"params.often": 3})[1]
 
