@@ -6,8 +6,11 @@ import numpy as np
 from workloads import F1, Workload, ti, uniform, vectors, zeros
 
 
-def sph(side: int, repeat: int) -> Workload:
-    """Weakly compressible SPH for a cube of side³ particles, which find their neighbours through lists by cell."""
+def sph(side: int, is_sorted: bool, repeat: int) -> Workload:
+    """Weakly compressible SPH for a cube of side³ particles, which search the 27 cells around them for neighbours.
+
+    Either each cell lists its particles, or the particles themselves are sorted by cell at each step.
+    """
     spacing, capacity = 0.02, 24
     h = 2 * spacing  # the reach of the cubic spline, and the width of a cell
     cells = side // 2 + 4
@@ -38,6 +41,17 @@ def sph(side: int, repeat: int) -> Workload:
                 result = -6 * scale * (1 - q) ** 2 * direction
         return result
 
+    @ti.func
+    def span(count: ti.template(), members: ti.template(), cell):
+        first, last = 0, ti.min(count[cell], capacity)
+        if ti.static(is_sorted):
+            first, last = members[cell[0], cell[1], cell[2], 0], members[cell[0], cell[1], cell[2], 1]
+        return first, last
+
+    @ti.func
+    def member(members: ti.template(), cell, slot):
+        return slot if ti.static(is_sorted) else members[cell[0], cell[1], cell[2], slot]
+
     def clear(count: counts):
         for cell in ti.grouped(count):
             count[cell] = 0
@@ -49,14 +63,46 @@ def sph(side: int, repeat: int) -> Workload:
             if slot < capacity:
                 members[cell[0], cell[1], cell[2], slot] = p
 
+    def tally(x: points, v: points, old: vectors(6, 1), count: counts):
+        for p in x:
+            old[p] = ti.Vector([x[p][0], x[p][1], x[p][2], v[p][0], v[p][1], v[p][2]])
+            ti.atomic_add(count[ti.cast(x[p] / h, ti.i32)], 1)
+
+    def scan(count: counts, members: lists):
+        """Both of a cell's numbers in `members` become the place of its first particle."""
+        for i, j in ti.ndrange(cells, cells):
+            column = 0
+            for k in range(cells):
+                column += count[i, j, k]
+            members[i, j, 0, 2] = column
+        for i in range(cells):
+            slab = 0
+            for j in range(cells):
+                slab += members[i, j, 0, 2]
+            members[i, 0, 0, 3] = slab
+        for i, j in ti.ndrange(cells, cells):
+            before = 0
+            for k in range(cells):
+                before += members[k, 0, 0, 3] * (k < i) + members[i, k, 0, 2] * (k < j)
+            for k in range(cells):
+                members[i, j, k, 0] = members[i, j, k, 1] = before
+                before += count[i, j, k]
+
+    def reorder(x: points, v: points, old: vectors(6, 1), members: lists):
+        for p in old:
+            cell = ti.cast(old[p][0:3] / h, ti.i32)
+            place = ti.atomic_add(members[cell[0], cell[1], cell[2], 1], 1)
+            x[place], v[place] = old[p][0:3], old[p][3:6]
+
     def weigh(x: points, density: F1, pressure: F1, count: counts, members: lists):
         for p in x:
             home, total = ti.cast(x[p] / h, ti.i32), 0.0
             for offset in ti.grouped(ti.ndrange((-1, 2), (-1, 2), (-1, 2))):
                 cell = home + offset
                 if cell.min() >= 0 and cell.max() < cells:
-                    for slot in range(ti.min(count[cell], capacity)):
-                        distance = (x[p] - x[members[cell[0], cell[1], cell[2], slot]]).norm()
+                    first, last = span(count, members, cell)
+                    for slot in range(first, last):
+                        distance = (x[p] - x[member(members, cell, slot)]).norm()
                         if distance < h:
                             total += mass * spline(distance)
             density[p] = ti.max(total, rest)
@@ -68,8 +114,9 @@ def sph(side: int, repeat: int) -> Workload:
             for offset in ti.grouped(ti.ndrange((-1, 2), (-1, 2), (-1, 2))):
                 cell = home + offset
                 if cell.min() >= 0 and cell.max() < cells:
-                    for slot in range(ti.min(count[cell], capacity)):
-                        other = members[cell[0], cell[1], cell[2], slot]
+                    first, last = span(count, members, cell)
+                    for slot in range(first, last):
+                        other = member(members, cell, slot)
                         r = x[p] - x[other]
                         if other != p and r.norm() < h:
                             gradient = spline_gradient(r)
@@ -96,11 +143,15 @@ def sph(side: int, repeat: int) -> Workload:
         "density": (zeros(n), ()),
         "pressure": (zeros(n), ()),
         "count": (np.zeros((cells,) * 3, np.int32), ()),
-        "members": (np.zeros((cells,) * 3 + (capacity,), np.int32), ()),
+        "members": (np.zeros((cells,) * 3 + (4 if is_sorted else capacity,), np.int32), ()),
     }
+    binning = [(enlist, "x count members")]
+    if is_sorted:
+        arrays["old"] = zeros(n, 6), (6,)
+        binning = [(tally, "x v old count"), (scan, "count members"), (reorder, "x v old members")]
     steps = [
         (clear, "count"),
-        (enlist, "x count members"),
+        *binning,
         (weigh, "x density pressure count members"),
         (push, "x v a density pressure count members"),
         (move, "x v a"),
@@ -190,6 +241,7 @@ def ray_march(width: int, height: int, repeat: int) -> Workload:
 
 # name -> (function, arguments on CUDA, arguments on the CPU)
 BRANCHY = {
-    "sph": (sph, (100, 5), (32, 2)),
+    "sph": (sph, (100, False, 5), (32, False, 2)),
+    "sph_sorted": (sph, (100, True, 5), (32, True, 2)),
     "ray_march": (ray_march, (3840, 2160, 1), (640, 360, 1)),
 }

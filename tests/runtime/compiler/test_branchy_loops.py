@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ti_runtime as ti
+from ti_runtime.compiler.cpu import lockstep
 
 Floats, Ints = ti.types.ndarray(ti.f32, ndim=1), ti.types.ndarray(ti.i32, ndim=1)
 
@@ -112,3 +113,31 @@ def test_a_search_through_sorted_cells_finds_each_neighbour_once_and_in_order(ar
     made = scene([(search, "x starts digest")], x=x, starts=starts, digest=0 * expected)
     assert np.array_equal(made.run()["digest"], expected)
     assert arch != ti.cpu or "ti_enqueue(l" in made.graph.source()
+
+
+@pytest.mark.parametrize("shape", [(70, 61), (9, 1000)], ids=["short rows", "long rows"])
+def test_sums_have_the_same_bits_whether_or_not_their_points_run_in_lockstep(cpu, scene, noise, monkeypatch, shape):
+    Plane = ti.types.ndarray(ti.f32, ndim=2)
+
+    @ti.kernel
+    def roughness(x: Plane, sums: Floats):
+        for i, j in x:
+            if 0 < j < x.shape[1] - 1:
+                sums[0] += (x[i, j - 1] - x[i, j + 1]) ** 2
+
+    @ti.kernel
+    def halvings(x: Plane, sums: Floats):
+        for i, j in ti.ndrange(x.shape[0], x.shape[1] - 1):
+            left = x[i, j]
+            while left > 0.01:
+                left = ti.sqrt(left * left / 4)
+            sums[1] += left
+
+    x, found = noise(*shape), []
+    for is_wide in False, True:
+        monkeypatch.setattr(lockstep, "is_wide_enough", lambda task, is_wide=is_wide: is_wide)
+        made = scene([(roughness, "x sums"), (halvings, "x sums")], x=x, sums=np.zeros(2, np.float32))
+        found.append(made.run()["sums"].tolist())
+        assert (made.graph.source().count("first += TI_LANES") >= 2) == is_wide
+    left = x[:, :-1] / 2 ** np.ceil(np.log2(x[:, :-1] / 0.01)).clip(0)
+    assert found[0] == found[1] == pytest.approx([((x[:, :-2] - x[:, 2:]) ** 2).sum(), left.sum()], rel=1e-3)

@@ -36,7 +36,7 @@ def sources(monkeypatch, seed):
 @pytest.fixture
 def wherever_possible(monkeypatch):
     monkeypatch.setattr(lockstep, "is_wide_enough", lambda task: True)
-    monkeypatch.setattr(lockstep, "pays", lambda loop, options: lockstep.is_possible(loop))
+    monkeypatch.setattr(lockstep, "has_dear_loops", lambda loop, options: lockstep.is_possible(loop))
 
 
 def has_lanes(sources):

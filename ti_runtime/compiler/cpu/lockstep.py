@@ -22,6 +22,7 @@ from ti_runtime.ir import walk
 from ti_runtime.ir.rewrite import with_blocks
 
 _FEWEST_OF_A_LINE, _FEWEST_OF_A_GRID, _NARROWEST_ROW = 512, 2048, 12  # points
+_SHORTEST_LONG_ROW = 256
 _MOST_NUMBERS = 1024  # in the variables of one iteration, which are all on the stack once for each lane
 
 # Prices, in simple scalar operations.
@@ -31,6 +32,7 @@ _GAIN = 8  # of a vector operation on numbers of 32 bits
 _IDLING = 1.5  # in a loop that lanes leave at different times
 _UNKNOWN_TURNS = 16
 _MARGIN = 1.25
+_LARGEST_UNROLLED = 60  # statements and values
 _MOST_UNROLLED = 9  # turns
 
 
@@ -145,12 +147,43 @@ def _stays_a_loop(statement: ir.Statement) -> bool:
     return isinstance(statement, ir.Forever)
 
 
-def pays(loop: ir.For, options: Options) -> bool:
-    """For a loop whose turns are independent."""
+def is_plain(loop: ir.For) -> bool:
+    """Whether it is simple arithmetic on floats that lie side by side."""
+    lanes = Lanes(loop)
+    for each in walk.statements(loop.body):
+        if isinstance(each, ir.Load | ir.Store | ir.Atomic):
+            storage, stride = each.place.storage, lanes.stride(each.place)
+            if isinstance(each, ir.Load) or isinstance(storage, ir.Local):
+                is_quick = stride in (0, 1)
+            else:
+                is_quick = isinstance(each, ir.Store) and stride == 1
+            if not (is_quick and (storage.dtype.is_float or storage in lanes.own)):
+                return False
+        elif not isinstance(each, ir.Declare | ir.If):
+            return False
+    return not any(value.op in cost.TRANSCENDENTAL for value in walk.values(loop.body)) and is_possible(loop)
+
+
+def has_dear_loops(loop: ir.For, options: Options) -> bool:
+    """Whether it has inner loops, and its points would get through them sooner together."""
     if not (any(map(_stays_a_loop, walk.statements(loop.body))) and is_possible(loop)):
         return False
     alone, together = _Estimate(loop, options).block(loop.body)
     return together * _MARGIN < alone
+
+
+def pays(loop: ir.For, options: Options) -> bool:
+    """The C++ compiler would spend much of a short row on the points that are left over from its vectors."""
+    has_slots = any(local.components > 1 for local in carried(loop))  # a partial sum for each point, so few points
+    is_short = has_slots or _NARROWEST_ROW <= walk.known_turns(loop.axis) < _SHORTEST_LONG_ROW
+    return (is_short and is_plain(loop)) or has_dear_loops(loop, options)
+
+
+def _usual_hint(loop: ir.For) -> ir.Hint | None:
+    """A series is one long chain of operations, which leaves room for a second vector."""
+    is_straight = not any(walk.blocks(each) for each in loop.body) and cost.size(loop.body) <= _LARGEST_UNROLLED
+    has_series = any(value.op in cost.TRANSCENDENTAL for value in walk.values(loop.body))
+    return ir.Hint.UNROLLED if is_straight and has_series and not carried(loop) else None
 
 
 def where_it_pays(block: ir.Block, options: Options) -> ir.Block:
@@ -160,7 +193,7 @@ def where_it_pays(block: ir.Block, options: Options) -> ir.Block:
         if isinstance(statement, ir.For) and statement.hint is ir.Hint.LOCKSTEP:
             own = {each.local for each in walk.statements(statement.body) if isinstance(each, ir.Declare)}
             loop = replace(statement, body=demote(statement.body, own.__contains__))
-            out.append(loop if pays(loop, options) else replace(statement, hint=None))
+            out.append(loop if pays(loop, options) else replace(statement, hint=_usual_hint(statement)))
         else:
             out.append(with_blocks(statement, [where_it_pays(inner, options) for inner in walk.blocks(statement)]))
     return tuple(out)

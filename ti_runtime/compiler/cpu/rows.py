@@ -60,6 +60,7 @@ class Rows:
         self._builder, self._task, self._options, self._slots = builder, task, options, slots
         self._axis = task.axes[-1]
         self._offers_lockstep = offers_lockstep and options.runs("lockstep") and not task.ordered
+        self._offers_lockstep &= lockstep.is_wide_enough(task)
 
     def emit(self, outer: _Indices, first: ir.Value, last: ir.Value) -> None:
         builder, axis = self._builder, self._axis
@@ -108,15 +109,18 @@ class Rows:
         axis = ir.Axis(index, begin, end)
         anywhere = whole = ir.For(axis, Rewriter(outer | {self._axis.index: index}).block(body))
         count, first, last = (domain.extent(axis) + GROUP - 1) // GROUP, zero, domain.extent(axis) // GROUP
+        is_dear = self._offers_lockstep and lockstep.has_dear_loops(anywhere, self._options)
+        of_whole = ir.Hint.LOCKSTEP if is_dear else ir.Hint.ROLLED
+        of_edges = ir.Hint.LOCKSTEP if self._offers_lockstep and lockstep.is_plain(anywhere) else of_whole
         if found := self._interior(body, outer):
             middle, in_interior, inner = found
             whole = ir.For(axis, Rewriter(inner | {self._axis.index: within(index, middle)}).block(body))
             low, high = (domain.extent(ir.Axis(index, begin, end.apply("min", bound))) for bound in middle)
             first = ir.select(in_interior, (low + GROUP - 1) // GROUP, count)
             last = first.apply("max", high // GROUP)
-            run_groups(self._builder, anywhere, self._slots, zero, first, are_whole=False)
-        run_groups(self._builder, whole, self._slots, first, last, are_whole=True)
-        run_groups(self._builder, anywhere, self._slots, last, count, are_whole=False)
+            run_groups(self._builder, anywhere, self._slots, zero, first, are_whole=False, hint=of_edges)
+        run_groups(self._builder, whole, self._slots, first, last, are_whole=True, hint=of_whole)
+        run_groups(self._builder, anywhere, self._slots, last, count, are_whole=False, hint=of_edges)
 
     def _stretch(self, body: ir.Block, outer: _Indices, begin: ir.Value, end: ir.Value) -> None:
         builder, axis = self._builder, self._axis
@@ -129,9 +133,9 @@ class Rows:
                 index = ir.select(edge < before, begin + edge, resume + (edge - before))
                 builder.emit(*Rewriter(outer | {axis.index: index}).block(body))
             outer, begin, end = inner, low, end.apply("min", middle[1])
-        side_by_side = self._offers_lockstep and lockstep.is_wide_enough(self._task)
+        side_by_side = self._offers_lockstep
         jams = self._options.runs("jam") and not self._task.ordered and _has_long_loop(body)
-        if jams and not (side_by_side and lockstep.pays(ir.For(axis, body), self._options)):
+        if jams and not (side_by_side and lockstep.has_dear_loops(ir.For(axis, body), self._options)):
             side_by_side = False
             with builder.loop(ir.ZERO, (end.cast(i64) - begin).apply("max", 0) // _JAMMED) as group:
                 first = begin + group * _JAMMED

@@ -32,14 +32,20 @@ def _can_vectorise(loop: ir.For) -> bool:
 
 
 def run_groups(
-    builder: Builder, loop: ir.For, slots: dict[ir.Local, ir.Local], first: ir.Value, last: ir.Value, are_whole: bool
+    builder: Builder,
+    loop: ir.For,
+    slots: dict[ir.Local, ir.Local],
+    first: ir.Value,
+    last: ir.Value,
+    are_whole: bool,
+    hint: ir.Hint = ir.Hint.ROLLED,
 ) -> None:
     """Runs these groups of the loop's turns. A group becomes one vector operation, and the slots stay in a register."""
     axis = loop.axis
     with builder.loop(first, last) as group:
         start = axis.begin + group * GROUP
         turns = ir.const(GROUP) if are_whole else (domain.extent(axis) - group * GROUP).apply("min", GROUP).cast(i32)
-        with builder.loop(ir.ZERO, turns, hint=ir.Hint.ROLLED) as slot:
+        with builder.loop(ir.ZERO, turns, hint=hint) as slot:
             index = ir.Value("add", start.dtype, (start, slot.cast(start.dtype)), EXACT)
             builder.emit(*through_slots(Rewriter({axis.index: index}).block(loop.body), slots, slot))
 

@@ -1,9 +1,11 @@
 
 #ifdef __clang__
 #define TI_ROLLED _Pragma("clang loop unroll(disable)")
+#define TI_UNROLLED _Pragma("clang loop interleave_count(2)")
 #define TI_SCALAR _Pragma("clang loop unroll(disable) vectorize(disable)")
 #else
 #define TI_ROLLED
+#define TI_UNROLLED
 #define TI_SCALAR
 #endif
 enum { TI_BEGIN = -1, TI_FINISH = -2 };
