@@ -51,7 +51,7 @@ def main(folder: Path) -> None:
     import measure
 
     folder.mkdir(parents=True, exist_ok=True)
-    for name, (build, on_cuda, on_cpu) in (measure.SUITE | measure.OTHERS).items():
+    for name, (build, on_cuda, on_cpu) in (measure.WORKLOADS).items():
         for suffix, sizes in {"cu": on_cuda, "cpp": on_cpu}.items():
             ti.init(arch=ti.cpu)
             work = build(*sizes)

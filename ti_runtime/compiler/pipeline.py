@@ -18,7 +18,7 @@ from typing import Any
 from ti_runtime.base.errors import TaichiRuntimeError, within_recursion_limit
 from ti_runtime.base.options import Options
 from ti_runtime.compiler import abi
-from ti_runtime.compiler.cpu.partition import partition
+from ti_runtime.compiler.cpu.partition import CHOICES, partition
 from ti_runtime.compiler.cpu.split_sums import split_loop, split_sums
 from ti_runtime.compiler.cpu.wavefronts import sweep_wavefronts
 from ti_runtime.compiler.cuda.alternate import alternate
@@ -109,7 +109,7 @@ ARRANGING = {
 
 # These lay each task onto the machine. Afterwards all tasks are `MappedTask`s, which the emitter turns into C++.
 MAPPING = {
-    "cpu": (Pass("partition", _on(_CODE, partition), False, choices=("privatize", "interchange", "peel", "jam")),),
+    "cpu": (Pass("partition", _on(_CODE, partition), False, choices=CHOICES),),
     "cuda": (
         Pass("split_epilogue", _on(ir.LoopTask, split_epilogue), False),
         Pass("lanes", _on(ir.LoopTask, spread_over_lanes)),

@@ -44,6 +44,8 @@ def electric(e: Grid, hx: Grid, hy: Grid):
         e[i, j] += 0.5 * (hy[i + 1, j] - hy[i, j]) - 0.5 * (hx[i, j + 1] - hx[i, j])
     for j in range(e.shape[1]):
         e[0, j] = e[e.shape[0] - 2, j]
+    for i in range(e.shape[0]):
+        e[i, e.shape[1] - 1] = e[i, e.shape[1] - 2]
 
 
 @ti.kernel
@@ -66,6 +68,7 @@ def test_a_staggered_chain_in_place_with_edge_loops_ends_as_numpy_says(eager, sc
         hy[1:-1] += 0.5 * np.diff(e, axis=0)
         e += 0.5 * np.diff(hy, axis=0) - 0.5 * np.diff(hx, axis=1)
         e[0] = e[-2]
+        e[:, -1] = e[:, -2]
         e[:, :3] *= arrays["profile"][[4, 0, 1]]
         crests[e > 0.75] = 1
     whole, in_pieces = counted.run(17), counted.run(0, 1, 13, 3)

@@ -7,7 +7,6 @@ import pytest
 import ti_runtime as ti
 from tests.runtime.compiler.stages import functions, schedule_of, stages, statements, tasks
 from ti_runtime.compiler import pipeline
-from ti_runtime.compiler.cpu.partition import CHOICES
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 
@@ -306,13 +305,13 @@ CASES = [
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.name}-{case.machine}")
 def test_a_pass_does_its_job_and_no_earlier_one_does_it_instead(cpu, case):
     assert case.is_met()
-    if case.name in {*pipeline.OPTIMISATIONS, *CHOICES}:
+    if case.name in pipeline.OPTIMISATIONS:
         assert not case.is_met(skipped=frozenset([case.name]))
 
 
 def test_every_pass_has_a_case():
     of_kernels = {"trace", *dict(pipeline.KERNEL_PASSES)}
-    assert {case.name for case in CASES} == {*pipeline.NAMES, *pipeline.OPTIMISATIONS, *CHOICES} - of_kernels
+    assert {case.name for case in CASES} == (pipeline.NAMES | pipeline.OPTIMISATIONS) - of_kernels
 
 
 def test_a_kernels_own_passes_split_its_vectors_and_forward_what_they_hold(cpu):

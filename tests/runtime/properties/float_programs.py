@@ -25,7 +25,6 @@ class FloatProgram:
         self.shape = rng.choice(_SHAPES[self.ndim])
         self.indices = "ijk"[: self.ndim]
         self.at = ", ".join(self.indices)
-        self.suits_modules = True
         kinds = [self.update, self.update, self.fill, self.stencil, self.reduction, self.reduction, self.row_sum]
         if seed % 6 == 2:  # a GPU takes several steps of such a pair at once
             bodies = [self.stencil("a", "b", depth=1), self.stencil("b", "a", depth=1)]
@@ -108,7 +107,6 @@ class FloatProgram:
         at = ["j", "i, j", "i, 1, j"][self.ndim - 1]
         term = f"abs({self.expression([f'{source}[{at}]', f'{target}[{at}]'], 1)}) * {source}[{at}] ** 2 / {turns}"
         if rng.random() < 0.25:
-            self.suits_modules = False  # which cannot know that `rows` is none of the arrays that the loop reads
             return [
                 "for i in rows:",
                 "    rows[i] *= 0.1",

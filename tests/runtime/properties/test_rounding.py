@@ -74,7 +74,7 @@ def test_a_random_program_gives_the_same_bits_however_it_is_run(arch, seed, tmp_
     with monkeypatch.context() as patch:
         patch.setattr(launcher, "MOST_SPECIALISATIONS", 0)
         found["with run-time shapes"] = ways.graph(cpu_max_num_threads=5)
-    if program.suits_modules and "emulated" not in request.node.name:
+    if "emulated" not in request.node.name:
         found["from a module"] = ways.module()
     story = f"{program.shape}\n{program.source}"
     for way, arrays in found.items():
