@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from tests.runtime.graph.helpers import Ints, add, ints, listed, rotate
 from tests.runtime.recording.helpers import AT_ONCE, QUICK_TO_LEARN, calls_wait, graphs, record, watch_launches
 from ti_runtime.backends.cpu.compiler import HostCompiler
 from ti_runtime.runtime import program
+from ti_runtime.runtime.launcher import Launcher
 from ti_runtime.runtime.recording.graphs import RecordedGraph
 
 Floats = ti.types.ndarray(ti.f32, ndim=1)
@@ -212,6 +214,19 @@ def test_a_short_program_and_one_that_never_repeats_compile_nothing_and_never_wa
             assert not calls_wait()
         ti.sync()
     assert graphs() == []
+
+
+def test_a_few_calls_become_a_graph_if_they_are_always_slow_and_not_if_they_were_once_held_up(cpu, monkeypatch):
+    record(monkeypatch, **QUICK_TO_LEARN | {"fewest_turns": 4, "fewest_calls": 16})
+    monkeypatch.setattr("ti_runtime.runtime.recording.recorder._SLOW_SECONDS", 0.03)
+    x, y, submit, delays = ints([0] * 4), ints([0] * 4), Launcher.submit, []
+    monkeypatch.setattr(Launcher, "submit", lambda *args: time.sleep(delays.pop() if delays else 0) or submit(*args))
+    for slow_frames, made in (1, 0), (1, 0), (5, 1):
+        delays += [0.04, 0] * slow_frames
+        for _ in range(40):
+            swap(x, y, 1)
+            ti.sync()
+        assert len(graphs()) == made
 
 
 def test_calls_go_on_while_their_graph_is_compiled(cpu, monkeypatch):

@@ -31,7 +31,7 @@ _SLOW_SECONDS = 2e-4  # calls that take so long may gain by fusing, however few 
 _GPU_UNSEEN_SECONDS, _CPU_UNSEEN_SECONDS = 1e-3, 5e-6
 _PART_HANDICAP = 3  # the whole stretch is the better graph, so it gets this many chances to pay first
 _MOST_MISSES = 8
-_LONGEST_REST_SECONDS = 2.0
+_LONGEST_REST_SECONDS = 5.0
 _REPAYS_ANALYSIS = 64  # calls
 
 Calls = tuple[Call, ...]
@@ -42,8 +42,18 @@ Trail = Sequence[tuple[Call, bytes]]
 class _Candidate:
     piece: Piece
     paid: float = 0.0  # 1 when it is time to compile it
-    turns: int = 0
+    turns: int = 0  # that have been seen
+    last_review: float = 0.0
     failure: str = ""
+
+
+class _Weight(NamedTuple):
+    """What a sample stands for."""
+
+    seen: int  # how often it came
+    times: float  # how often it is taken to have run since the last review
+    unseen: float  # the seconds that each call took at least, though the host may not have waited for it
+    elapsed: float  # since the last review
 
 
 class _Leg(NamedTuple):
@@ -205,38 +215,40 @@ class Recorder:
         samples, sampled, calls = self._samples, self._sampled, max(queue.launched - self._launched, self._sampled)
         times = max(calls - self._in_graphs, sampled) / sampled
         most_unseen = _CPU_UNSEEN_SECONDS if self._program.backend.is_host else _GPU_UNSEEN_SECONDS
-        unseen = min((began - self._reviewed) / calls, most_unseen)
+        elapsed = began - self._reviewed
+        unseen = min(elapsed / calls, most_unseen)
         self._samples, self._sampled, self._sampled_seconds = Counter(), 0, 0.0
         self._reviewed, self._launched, self._in_graphs = began, queue.launched, 0
         for (trail, is_cut), count in samples.items():
-            if len(trail) > 1:
-                self._credit(Stretch(*zip(*trail, strict=True)), is_cut, count * times, unseen)
+            stretch = Stretch(*zip(*trail, strict=True))
+            if len(trail) > 1 and (not is_cut or stretch.loops):
+                self._credit(stretch, is_cut, _Weight(count, count * times, unseen, elapsed))
         spent = perf_counter() - began + sampled * _TRAIL_SECONDS
         queue.rest_until = began + min(spent / self._policy.watching_share, _LONGEST_REST_SECONDS)
         self._compile_the_best()
 
-    def _credit(self, stretch: Stretch, is_cut: bool, times: float, unseen: float) -> None:
-        """The stretch has run so many times. Its calls that no graph took pay towards the graphs that could."""
+    def _credit(self, stretch: Stretch, is_cut: bool, weight: _Weight) -> None:
+        """The calls of the stretch that no graph took pay towards the graphs that could."""
         whole, pieces = self._pieces(stretch, is_cut)
         lasting = range(len(stretch.calls))
         if is_cut:  # What lies before its first loop and after its last is an accident of where it was cut.
-            lasting = range(stretch.loops[0].start, stretch.loops[-1].stop) if stretch.loops else range(0)
+            lasting = range(stretch.loops[0].start, stretch.loops[-1].stop)
         spent: dict[Piece, float] = {}
         for piece in pieces:
             calls = stretch.calls[piece.start : piece.stop]
             if piece.form in self._graphs:
                 calls[0].opens = True
             elif piece.start in lasting:
-                spent[piece] = max(sum([call.seconds for call in calls]), unseen * len(calls))
+                spent[piece] = max(sum([call.seconds for call in calls]), weight.unseen * len(calls))
         self._routes.pop((tuple(stretch.calls), is_cut), None)  # It may be from a time when the scalars fitted less.
         least_price = 0.0
-        if whole and spent and (candidate := self._pay(whole, sum(spent.values()), times, 0.0)):
+        if whole and spent and (candidate := self._pay(whole, sum(spent.values()), weight, 0.0)):
             if self._compiling and self._compiling[0] == whole.form:
                 return
             least_price = 0.0 if candidate.failure else _PART_HANDICAP * _compile_seconds(whole)
         for piece, seconds in spent.items():
             if not (whole and piece.form == whole.form):
-                self._pay(piece, seconds, times, least_price)
+                self._pay(piece, seconds, weight, least_price)
 
     def _is_worth_a_graph(self, piece: Piece, seconds: float) -> bool:
         count = piece.stop - piece.start
@@ -244,15 +256,18 @@ class Recorder:
         has_compiled = any(call.compile_seconds for call in piece.calls)
         return has_compiled and (count >= self._policy.fewest_calls or (count > 1 and seconds >= _SLOW_SECONDS))
 
-    def _pay(self, piece: Piece, seconds: float, times: float, least_price: float) -> _Candidate | None:
+    def _pay(self, piece: Piece, seconds: float, weight: _Weight, least_price: float) -> _Candidate | None:
         candidate = self._candidates.pop(piece.form, None) or _Candidate(piece)
         if not (candidate.failure or self._is_worth_a_graph(piece, seconds)):
             return None  # and what it has paid is forgotten, as its calls may only have been held up
         _make_room(self._candidates, _MOST_CANDIDATES)
         self._candidates[piece.form] = candidate
         price = self._policy.patience * max(_compile_seconds(piece), least_price)
-        candidate.paid += seconds * times / price
-        candidate.turns += round(times) * (piece.turns or 1)
+        candidate.paid += min(seconds * weight.times, weight.elapsed) / price
+        if piece.stop - piece.start >= self._policy.fewest_calls:
+            candidate.turns += weight.seen * (piece.turns or 1)
+        elif candidate.last_review != self._reviewed:  # Only its time speaks for it, and one timing may be a mishap.
+            candidate.turns, candidate.last_review = candidate.turns + 1, self._reviewed
         return candidate
 
     def _compile_the_best(self) -> None:
