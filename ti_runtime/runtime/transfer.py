@@ -15,7 +15,7 @@ from ti_runtime.ir.schedule import Schedule, Use
 from ti_runtime.runtime.environment import Environment
 from ti_runtime.runtime.launcher import Launcher
 from ti_runtime.runtime.program import Program
-from ti_runtime.runtime.recording.calls import Call, Launch
+from ti_runtime.runtime.recording.calls import Call, Launch, make_room
 from ti_runtime.runtime.view import ArrayType, View
 
 _WORTH_A_KERNEL = 1 << 22  # bytes
@@ -150,8 +150,7 @@ def _assign(target: View, source: View | None, numbers: Sequence[Number], on_hos
             return program.require_alive("The array")
         known = program.builtin_calls
         if (found := known.get(key := (target.footprint.key, source and source.footprint.key))) is None:
-            if len(known) >= _MOST_CALLS:
-                del known[next(iter(known))]
+            make_room(known, _MOST_CALLS)
             launcher = _launcher(program, _assignment, (target.type, source and source.dtype))
             found = known[key] = launcher, _as_call(launcher, views)
         (launcher, call), values = found, [*views, *numbers]

@@ -218,7 +218,7 @@ def test_a_short_program_and_one_that_never_repeats_compile_nothing_and_never_wa
 
 def test_a_few_calls_become_a_graph_if_they_are_always_slow_and_not_if_they_were_once_held_up(cpu, monkeypatch):
     record(monkeypatch, **QUICK_TO_LEARN | {"fewest_turns": 4, "fewest_calls": 16})
-    monkeypatch.setattr("ti_runtime.runtime.recording.recorder._SLOW_SECONDS", 0.03)
+    monkeypatch.setattr("ti_runtime.runtime.recording.candidates._SLOW_SECONDS", 0.03)
     x, y, submit, delays = ints([0] * 4), ints([0] * 4), Launcher.submit, []
     monkeypatch.setattr(Launcher, "submit", lambda *args: time.sleep(delays.pop() if delays else 0) or submit(*args))
     for slow_frames, made in (1, 0), (1, 0), (5, 1):
@@ -227,6 +227,24 @@ def test_a_few_calls_become_a_graph_if_they_are_always_slow_and_not_if_they_were
             swap(x, y, 1)
             ti.sync()
         assert len(graphs()) == made
+
+
+def test_a_graph_that_is_slower_than_its_calls_is_put_aside_and_later_tried_again(cpu, monkeypatch):
+    record(monkeypatch, **QUICK_TO_LEARN, most_calls=64)
+    x, y, launch, launches = ints([0] * 4), ints([0] * 4), Launcher.launch, watch_launches(monkeypatch)
+
+    def slow_if_recorded(launcher, *args):
+        if launcher.name == "the calls of rotate":
+            time.sleep(0.05)
+        return launch(launcher, *args)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Launcher, "launch", slow_if_recorded)
+        while launches.count("the calls of rotate") < 6:
+            swap(x, y, 1)
+    assert ti.graph.explain_recorded().startswith("Recorded rotate, and put it aside")
+    swap(x, y, 200)
+    assert graphs() == [["repeat n times:", *PAIR]]
 
 
 def test_calls_go_on_while_their_graph_is_compiled(cpu, monkeypatch):

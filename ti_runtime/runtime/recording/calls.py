@@ -4,6 +4,7 @@ import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ti_runtime.base.dtypes import Number
 from ti_runtime.ir import nodes as ir
@@ -11,6 +12,12 @@ from ti_runtime.runtime.footprint import Footprint
 
 Results = list[tuple[Number, ...]] | None  # the numbers of each result, if a launch is waited for
 Launch = Callable[[bytes], Results]  # of one call by itself, given its packed scalars
+
+
+def make_room(table: dict[Any, Any], most: int) -> None:
+    """For one more entry, by dropping the oldest."""
+    if len(table) >= most:
+        del table[next(iter(table))]
 
 
 class Call:

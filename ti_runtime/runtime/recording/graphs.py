@@ -1,6 +1,6 @@
 """A recorded graph: its schedule, its compilation, and its launches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
@@ -18,13 +18,14 @@ from ti_runtime.runtime.footprint import Footprint
 from ti_runtime.runtime.launcher import Launcher
 from ti_runtime.runtime.plan import Binding, Plan, results_in
 from ti_runtime.runtime.program import Program
-from ti_runtime.runtime.recording.calls import Call, Results
+from ti_runtime.runtime.recording.calls import Call, Results, make_room
 from ti_runtime.runtime.recording.pieces import Piece, Repeat, Use
 from ti_runtime.runtime.recording.tables import Column, Table
 
 _MOST_BINDINGS = 16
 _SMALL_BYTES = 1 << 20
 _WORTH_TIMING_SECONDS = 0.002
+_TRIAL_LAUNCHES = 6
 _SINGLE = ir.Layout((), ())
 
 
@@ -95,7 +96,9 @@ class _Lowering:
 class RecordedGraph:
     """It holds no array's memory. Only a stretch of calls that keep their arrays alive can lead to it."""
 
-    def __init__(self, program: Program, piece: Piece) -> None:
+    def __init__(self, program: Program, piece: Piece, judge: Callable[[float], None]) -> None:
+        """After its first few launches, `judge` is told the least that a call has taken in it, if they were long."""
+        self._judge, self._least = judge, float("inf")
         lowering, self._program, self.name = _Lowering(piece), program, name_of(piece)
         self._facts, self._results, self._table = lowering.facts, lowering.results, lowering.table
         self._launcher = Launcher(program, f"the calls of {self.name}", lowering.schedule, Environment(), False)
@@ -140,8 +143,7 @@ class RecordedGraph:
     def bind(self, piece: Piece) -> Binding:
         arrays = [each for each in piece.arrays if not each.slot]
         if (key := tuple([each.token for each in arrays])) not in self._bindings:
-            if len(self._bindings) >= _MOST_BINDINGS:
-                del self._bindings[next(iter(self._bindings))]
+            make_room(self._bindings, _MOST_BINDINGS)
             values = [*[None] * (len(self._facts) - len(arrays)), *arrays]
             self._bindings[key] = Binding(self._loaded(), values, self._launcher.packing)
         return self._bindings[key]
@@ -161,6 +163,10 @@ class RecordedGraph:
             scale = (end - start) / sum([call.seconds for call in calls])
             for call in set(calls):
                 call.seconds *= scale
+        if self.launches <= _TRIAL_LAUNCHES:
+            self._least = min(self._least, (end - start) / len(calls) if end - start > _WORTH_TIMING_SECONDS else 0.0)
+            if self.launches == _TRIAL_LAUNCHES:
+                self._judge(self._least)
         if not self._rets:
             return None
         return results_in(self._program.backend.read(self._memory.pointer, self._rets_size), self._rets)

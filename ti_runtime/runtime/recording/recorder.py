@@ -1,59 +1,33 @@
-"""Decides which stretches of calls become graphs, and launches a stretch by the graphs that there are.
-
-Nobody knows how long a program will go on, except that one which has run for long is likely to. So a graph is compiled
-when the calls that it would replace have taken a few times as long as compiling it will. That bounds the share of any
-program's time that can be lost to compiling in vain.
-"""
+"""Samples the calls that run one by one, has graphs compiled, and launches a stretch by the graphs that there are."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ti_runtime.runtime.logs import LOGGER
 from ti_runtime.runtime.plan import Binding
 from ti_runtime.runtime.program import Program
-from ti_runtime.runtime.recording.calls import Call, Launch, Policy, Results
+from ti_runtime.runtime.recording.calls import Call, Launch, Policy, Results, make_room
+from ti_runtime.runtime.recording.candidates import Candidate, Candidates, Weight
 from ti_runtime.runtime.recording.compiling import Compilation
-from ti_runtime.runtime.recording.graphs import RecordedGraph, name_of
+from ti_runtime.runtime.recording.graphs import RecordedGraph
 from ti_runtime.runtime.recording.pieces import Form, Piece, Stretch
 from ti_runtime.runtime.recording.queue import WIDTH, Entries, Launches
 
-_MOST_GRAPHS, _MOST_CANDIDATES, _MOST_ROUTES = 64, 256, 256
+_MOST_GRAPHS, _MOST_ROUTES = 64, 256
 _MOST_SAMPLES, _SAMPLE_SECONDS = 16, 0.02  # A review comes after this many stretches, or after calls that took so long.
 _TRAIL_SECONDS = 1.5e-6  # what it costs to follow one call
-_LEAST_COMPILE_SECONDS = 0.05
-_FURTHER_USE = 0.25  # what it costs to compile, as a share of the kernel's first
-_SLOW_SECONDS = 2e-4  # calls that take so long may gain by fusing, however few they are
+_LONGEST_REST_SECONDS = 5.0
 # Of the time between two calls, so much may be theirs: on a GPU that of the kernel, and on the CPU that of the checks.
 _GPU_UNSEEN_SECONDS, _CPU_UNSEEN_SECONDS = 1e-3, 5e-6
-_PART_HANDICAP = 3  # the whole stretch is the better graph, so it gets this many chances to pay first
 _MOST_MISSES = 8
-_LONGEST_REST_SECONDS = 5.0
 _REPAYS_ANALYSIS = 64  # calls
+_SLOWER = 1.08
 
 Calls = tuple[Call, ...]
 Trail = Sequence[tuple[Call, bytes]]
-
-
-@dataclass
-class _Candidate:
-    piece: Piece
-    paid: float = 0.0  # 1 when it is time to compile it
-    turns: int = 0  # that have been seen
-    last_review: float = 0.0
-    failure: str = ""
-
-
-class _Weight(NamedTuple):
-    """What a sample stands for."""
-
-    seen: int  # how often it came
-    times: float  # how often it is taken to have run since the last review
-    unseen: float  # the seconds that each call took at least, though the host may not have waited for it
-    elapsed: float  # since the last review
 
 
 class _Leg(NamedTuple):
@@ -74,23 +48,11 @@ class _Route:
     launches: Launches = 0, ()
 
 
-def _compile_seconds(piece: Piece) -> float:
-    """A guess, from what its kernels took. It is lower if those came from the disk cache, as the graph then may."""
-    firsts = {call.kernel: call.compile_seconds for call in piece.calls}
-    further = sum(call.compile_seconds for call in piece.calls) - sum(firsts.values())
-    return max(_LEAST_COMPILE_SECONDS, sum(firsts.values()) + _FURTHER_USE * further)
-
-
 def _one_by_one(call: Call, scalars: bytes, launch: Launch) -> Results:
     start = perf_counter()
     results = launch(scalars)
     call.seconds = perf_counter() - start
     return results
-
-
-def _make_room(table: dict[Any, Any], most: int) -> None:
-    if len(table) >= most:
-        del table[next(iter(table))]
 
 
 class Recorder:
@@ -99,8 +61,8 @@ class Recorder:
     def __init__(self, program: Program, policy: Policy) -> None:
         self._program, self._policy = program, policy
         self._graphs: dict[Form, RecordedGraph] = {}
-        self._candidates: dict[Form, _Candidate] = {}
-        self._compiling: tuple[Form, Compilation] | None = None
+        self._candidates = Candidates(policy)
+        self._compiling: tuple[Piece, Compilation] | None = None
         self._routes: dict[tuple[Calls, bool], _Route] = {}  # only a cache
         self._samples = Counter[tuple[tuple[tuple[Call, bytes], ...], bool]]()
         self._sampled, self._sampled_seconds = 0, 0.0  # their calls, and the time of those
@@ -129,7 +91,7 @@ class Recorder:
         actions = route and self._actions(route, entries)
         is_new = not actions
         if not (route and actions):
-            _make_room(self._routes, _MOST_ROUTES)
+            make_room(self._routes, _MOST_ROUTES)
             route = self._routes[calls, is_cut] = self._route(Stretch(calls, scalars), is_cut)
             actions = self._actions(route, entries)
             assert actions
@@ -192,9 +154,8 @@ class Recorder:
         try:
             return piece, graph, graph.bind(piece)
         except MemoryError as error:
-            del self._graphs[piece.form]
-            self._routes.clear()
-            self._give_up(piece.form, piece, error)
+            self._drop(piece.form)
+            self._candidates.give_up(piece, error)
             return None
 
     def note(self, trail: Trail, is_cut: bool) -> None:
@@ -222,95 +183,67 @@ class Recorder:
         for (trail, is_cut), count in samples.items():
             stretch = Stretch(*zip(*trail, strict=True))
             if len(trail) > 1 and (not is_cut or stretch.loops):
-                self._credit(stretch, is_cut, _Weight(count, count * times, unseen, elapsed))
+                self._credit(stretch, is_cut, Weight(count, count * times, began - elapsed, elapsed), unseen)
         spent = perf_counter() - began + sampled * _TRAIL_SECONDS
         queue.rest_until = began + min(spent / self._policy.watching_share, _LONGEST_REST_SECONDS)
-        self._compile_the_best()
+        if self._compiling is None and (best := self._candidates.best()):
+            self._compile(best)
 
-    def _credit(self, stretch: Stretch, is_cut: bool, weight: _Weight) -> None:
-        """The calls of the stretch that no graph took pay towards the graphs that could."""
+    def _credit(self, stretch: Stretch, is_cut: bool, weight: Weight, unseen: float) -> None:
+        """Its calls that no graph took pay towards the graphs that could. Each took the `unseen` seconds at least."""
         whole, pieces = self._pieces(stretch, is_cut)
-        lasting = range(len(stretch.calls))
-        if is_cut:  # What lies before its first loop and after its last is an accident of where it was cut.
-            lasting = range(stretch.loops[0].start, stretch.loops[-1].stop)
+        # What lies before the first loop of a stretch that was cut, and after its last, is an accident of the cut.
+        lasting = range(stretch.loops[0].start, stretch.loops[-1].stop) if is_cut else range(len(stretch.calls))
         spent: dict[Piece, float] = {}
         for piece in pieces:
             calls = stretch.calls[piece.start : piece.stop]
             if piece.form in self._graphs:
                 calls[0].opens = True
             elif piece.start in lasting:
-                spent[piece] = max(sum([call.seconds for call in calls]), weight.unseen * len(calls))
+                spent[piece] = max(sum([call.seconds for call in calls]), unseen * len(calls))
         self._routes.pop((tuple(stretch.calls), is_cut), None)  # It may be from a time when the scalars fitted less.
-        least_price = 0.0
-        if whole and spent and (candidate := self._pay(whole, sum(spent.values()), weight, 0.0)):
-            if self._compiling and self._compiling[0] == whole.form:
-                return
-            least_price = 0.0 if candidate.failure else _PART_HANDICAP * _compile_seconds(whole)
-        for piece, seconds in spent.items():
-            if not (whole and piece.form == whole.form):
-                self._pay(piece, seconds, weight, least_price)
-
-    def _is_worth_a_graph(self, piece: Piece, seconds: float) -> bool:
-        count = piece.stop - piece.start
-        # A program that has only loaded its kernels may have no compiler, and fills and copies on the CPU need none.
-        has_compiled = any(call.compile_seconds for call in piece.calls)
-        return has_compiled and (count >= self._policy.fewest_calls or (count > 1 and seconds >= _SLOW_SECONDS))
-
-    def _pay(self, piece: Piece, seconds: float, weight: _Weight, least_price: float) -> _Candidate | None:
-        candidate = self._candidates.pop(piece.form, None) or _Candidate(piece)
-        if not (candidate.failure or self._is_worth_a_graph(piece, seconds)):
-            return None  # and what it has paid is forgotten, as its calls may only have been held up
-        _make_room(self._candidates, _MOST_CANDIDATES)
-        self._candidates[piece.form] = candidate
-        price = self._policy.patience * max(_compile_seconds(piece), least_price)
-        candidate.paid += min(seconds * weight.times, weight.elapsed) / price
-        if piece.stop - piece.start >= self._policy.fewest_calls:
-            candidate.turns += weight.seen * (piece.turns or 1)
-        elif candidate.last_review != self._reviewed:  # Only its time speaks for it, and one timing may be a mishap.
-            candidate.turns, candidate.last_review = candidate.turns + 1, self._reviewed
-        return candidate
-
-    def _compile_the_best(self) -> None:
-        fewest = self._policy.fewest_turns
-        ready = [each for each in self._candidates.values() if each.paid >= 1 and each.turns >= fewest]
-        if self._compiling is None and (ready := [each for each in ready if not each.failure]):
-            self._compile(max(ready, key=lambda each: each.paid).piece)
+        if spent and not (whole and self._compiling and self._compiling[0].form == whole.form):
+            self._candidates.credit(whole, spent, weight)
 
     def _compile_now(self, piece: Piece) -> None:
-        if piece.form not in self._graphs and self._is_worth_a_graph(piece, 0.0):
-            self._candidates[piece.form] = _Candidate(piece)
-            self._compile(piece)
+        if piece.form not in self._graphs and self._candidates.is_worth_a_graph(piece, 0.0):
+            self._compile(Candidate(piece))
 
-    def _compile(self, piece: Piece) -> None:
-        graph, compiler = RecordedGraph(self._program, piece), self._program.backend.compiler
-        self._compiling = piece.form, Compilation(graph, compiler, self._policy.in_background)
+    def _compile(self, candidate: Candidate) -> None:
+        graph = RecordedGraph(self._program, candidate.piece, partial(self._drop_if_slower, candidate))
+        compilation = Compilation(graph, self._program.backend.compiler, self._policy.in_background)
+        self._compiling = candidate.piece, compilation
         self._collect()
 
     def _collect(self) -> None:
         """Takes the graph that was being compiled, if it is ready."""
         if self._compiling is None or not self._compiling[1].is_done:
             return
-        (form, compilation), self._compiling = self._compiling, None
-        candidate = self._candidates.pop(form, None)
+        (piece, compilation), self._compiling = self._compiling, None
         try:
             compilation.load()
         except Exception as error:
             if self._policy.at_once:
                 raise
-            if candidate:
-                self._give_up(form, candidate.piece, error)
-            return
+            return self._candidates.give_up(piece, error)
         if len(self._graphs) >= _MOST_GRAPHS:
-            del self._graphs[min(self._graphs, key=lambda each: self._graphs[each].last_used)]
-        self._graphs[form], compilation.graph.last_used = compilation.graph, perf_counter()
+            self._drop(min(self._graphs, key=lambda each: self._graphs[each].last_used))
+        self._graphs[piece.form], compilation.graph.last_used = compilation.graph, perf_counter()
         self._routes.clear()
-        for other in self._candidates.values():  # Their calls may be the ones that this graph now takes.
-            other.paid = min(other.paid, 0.9)
+        self._candidates.compiled(piece)
 
-    def _give_up(self, form: Form, piece: Piece, error: Exception) -> None:
-        """The calls are as good without a graph, so this is no error of theirs."""
-        self._candidates[form] = _Candidate(piece, failure=f"{type(error).__name__}: {error}")
-        LOGGER.warning("The calls of %s stay apart, as no graph could be made of them: %s", name_of(piece), error)
+    def _drop(self, form: Form) -> None:
+        self._graphs.pop(form, None)
+        self._routes.clear()
+
+    def _drop_if_slower(self, candidate: Candidate, seconds: float) -> None:
+        """Fusing can cost more than it saves. But timings mislead too, so the graph gets another try, ever later.
+
+        Only on the CPU does the host see how long a launch takes.
+        """
+        if self._program.backend.is_host and seconds > _SLOWER * candidate.least:
+            self._drop(candidate.piece.form)
+            self._candidates.set_back(candidate)
 
     def release_memory(self) -> bool:
         if released := any([graph.unload_if_large() for graph in self._graphs.values()]):
@@ -328,17 +261,12 @@ class Recorder:
             lines += [f"  {line}" for line in graph.build.notes]
         if self._compiling:
             lines.append(f"Compiling {self._compiling[1].graph.name}.")
-        lines += [f"Gave up {name_of(c.piece)}: {c.failure}" for c in self._candidates.values() if c.failure]
-        hopeful = [each for each in self._candidates.values() if not each.failure]
-        if hopeful and not lines:
-            best = max(hopeful, key=lambda each: each.paid)
-            share = f"{min(best.paid, 0.99):.0%}"
-            lines.append(f"Nothing is recorded yet. {name_of(best.piece)} has run for {share} of the time it needs.")
-        return "\n".join(lines) or "Nothing is recorded: no stretch of calls has been seen that is worth a graph."
+        return "\n".join(lines + self._candidates.troubles()) or self._candidates.prospects()
 
     def end(self) -> None:
         if self._compiling:
             self._compiling[1].is_wanted = False
         self._compiling = None
-        for table in (self._graphs, self._candidates, self._routes, self._samples):
+        self._candidates = Candidates(self._policy)
+        for table in (self._graphs, self._routes, self._samples):
             table.clear()
