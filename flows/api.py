@@ -31,14 +31,16 @@ CLOSING_SECONDS = 30
 @contextmanager
 def public_errors() -> Iterator[None]:
     """Sort the stages' errors into the two that users know."""
-    from ti_flows.stepping import RunFailed
-
     try:
         yield
     except store.Refused as error:
         raise JobError(str(error)) from None
-    except (store.StoreError, RunFailed) as error:
-        raise RunError(str(error)) from None
+    except Exception as error:
+        from ti_flows.stepping import RunFailed  # It brings the compiler, which reading results does not need.
+
+        if isinstance(error, store.StoreError | RunFailed):
+            raise RunError(str(error)) from None
+        raise
 
 
 @contextmanager
@@ -55,9 +57,13 @@ def _on_device(job: Job) -> Iterator[None]:
 
 def _as_given(result: Result, job: Job) -> Result:
     warnings = tuple(in_memory.as_given(warning, job) for warning in result.warnings)
-    points = tuple(_as_given(point, job) for point in result.points)
+    points, ends = (tuple(_as_given(part, job) for part in parts) for parts in (result.points, result.stages))
     return replace(
-        result, error=result.error and in_memory.as_given(result.error, job), warnings=warnings, points=points
+        result,
+        error=result.error and in_memory.as_given(result.error, job),
+        warnings=warnings,
+        points=points,
+        stages=ends,
     )
 
 
@@ -92,6 +98,10 @@ def check(job: JobSource, overrides: Overrides = (), *, resume: bool = False) ->
 
     check_schedule(loaded := load(job, overrides))
     with _on_device(loaded):
+        if loaded.is_pipeline:
+            from ti_flows.pipelines.checking import check_pipeline
+
+            return check_pipeline(loaded, resume=resume)
         compiled = stages.compile(check_job(loaded).built)
         stages.end_call()  # The runs that follow need its memory.
         warnings = tuple(in_memory.as_given(warning, loaded) for warning in compiled.warnings)
@@ -109,6 +119,7 @@ def run(
     dask: str | None = None,
     progress: bool = False,
     max_time: float | str | timedelta | None = None,
+    shard: str | None = None,
 ) -> Result:
     """Start, resume or extend a job, as a Prefect flow run or, with `local`, without Prefect.
 
@@ -117,16 +128,19 @@ def run(
 
     With `max_time`, in seconds or as in "3h50m", the run checkpoints and stops so as to return within that time. As
     after any stop, it raises a `RunError` whose `result` has the status "stopped".
+
+    With `shard`, as in "3/8", it runs only that part of the sweep, while other processes may run the rest.
     """
     ends_by = deadline(max_time, "max_time")
     from ti_flows import stages
     from ti_flows.batch.placement import Placement
+    from ti_flows.batch.shards import WHOLE, Shard
     from ti_flows.launch import launch
     from ti_flows.progress import Bar
     from ti_flows.stepping import Stopped
     from ti_flows.stepping.stop import StopRequest
 
-    jobs, placement = [load(job, overrides)], Placement(workers, dask)
+    jobs, placement = [load(job, overrides)], Placement(workers, dask, WHOLE if shard is None else Shard.parse(shard))
     with in_memory.discarding(jobs[0], job), _on_device(jobs[0]), Bar(jobs, placement.is_single(jobs)) as bar:
         options = stages.Options(
             overwrite=overwrite, accept_changes=accept_changes, progress=bar.show if progress else None
@@ -144,7 +158,7 @@ def run(
 def open(output: str | os.PathLike[str], name: str = "series") -> "xarray.Dataset":
     """The snapshots of a run or of a whole sweep, unread, with swept params and `status` as coordinates.
 
-    `name` is that of an entry of `save`.
+    `name` is that of an entry of `save`, or "after" for the Dataset that the job's `after` returned.
     """
     from ti_flows.batch.dataset import open_output
 

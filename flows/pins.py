@@ -1,7 +1,7 @@
 """What a command found when it first read a job's files. Every later reading, in any process, must agree with it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 from ti_flows.store import Branch
 
@@ -22,3 +22,14 @@ class Pins:
     """A store that this job may have begun. It knows which checkpoints the job started from."""
     is_recalled: bool = False
     """Whether some input is as that store recorded it, and not as a new run would find it."""
+    variants: Mapping[tuple[str, ...], "Pins"] = field(default_factory=dict)
+    """Of a sweep over inputs: for each combination of their labels, what was found of the inputs."""
+
+    def without(self, arrays: Collection[str]) -> "Pins":
+        digests = {name: digest for name, digest in self.digests.items() if name not in arrays}
+        return replace(self, digests=digests, branches={k: v for k, v in self.branches.items() if k not in arrays})
+
+    def of_variant(self, labels: tuple[str, ...]) -> "Pins":
+        if (found := self.variants.get(labels)) is None:
+            return self
+        return replace(found, time=self.time, sources=self.sources, module=self.module)

@@ -5,6 +5,7 @@ import sys
 import time
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from ti_flows import cards
@@ -55,24 +56,33 @@ def _cell_bar() -> _CellBar | None:
 
 
 class Bar:
-    def __init__(self, jobs: Sequence[Job], is_single: bool) -> None:
-        self.name = jobs[0].name if len(jobs) == 1 else f"{len(jobs)} jobs"
+    def __init__(self, jobs: Sequence[Job], is_single: bool, name: str = "") -> None:
+        self.name = name or (jobs[0].name if len(jobs) == 1 else f"{len(jobs)} jobs")
         self.unit = "step" if is_single else "point"
         self.bar: Any = None
         self.cell = _cell_bar()
         self.last: Progress | None = None
         self.line_time = 0.0
+        self.stages: dict[str, Bar] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        for stage in self.stages.values():
+            stage.__exit__()
         if self.bar is not None:
             self.bar.close()
         if self.cell:
             self.cell.flush()
 
     def show(self, progress: Progress) -> None:
+        if progress.stage:
+            name, unit = progress.stage
+            if name not in self.stages:
+                self.stages[name] = Bar([], is_single=unit == "step", name=name)
+            self.stages[name].show(replace(progress, stage=None))
+            return
         is_done = progress.fraction == 1
         if self.last and is_done and self.last.step == progress.step:
             return

@@ -1,20 +1,23 @@
 """What the stages report. Plain data, so it can pass between processes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from ti_flows import cards
 from ti_flows.job import Job
 from ti_flows.messages import counted, in_bytes, with_units
+from ti_flows.store import Head
 
 if TYPE_CHECKING:
     import xarray
 
-Status = Literal["completed", "unchanged", "failed", "stopped"]
+Status = Literal["completed", "unchanged", "failed", "stopped", "skipped"]
 Ending = Literal["steps", "time", "flag"]
 
-_STATUSES = {"completed": "completed", "unchanged": "already finished", "failed": "failed", "stopped": "stopped"}
+_STATUSES = {"completed": "completed", "unchanged": "already finished"} | {
+    status: status for status in ("failed", "stopped", "skipped")
+}
 _ENDINGS = {"steps": "its count of steps", "time": "until.time", "flag": "until.flag", None: ""}
 
 
@@ -71,9 +74,11 @@ class Compiled(Built):
     """What the compiler fused, and why it left the rest."""
     resuming: str = field(default="", kw_only=True)
     """What a check of resuming found, if one was asked for."""
+    plan: str = field(default="", kw_only=True)
+    """Of a pipeline: its stages, and what a run would do with each."""
 
     def _facts(self) -> dict[str, object]:
-        return super()._facts() | {"Resuming": self.resuming}
+        return super()._facts() | {"Plan": self.plan, "Resuming": self.resuming}
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,12 @@ class Result:
     time_units: str | None = field(default=None, kw_only=True)
     ended_by: Ending | None = field(default=None, kw_only=True)
     """Which of `steps`, `until.time` and `until.flag` ended a run that finished."""
+    stages: tuple["Result", ...] = field(default=(), kw_only=True)
+    """Of a pipeline: how each of its stages ended, the job's own run among them."""
+    _is_busy: bool = field(default=False, kw_only=True, compare=False)
+    """Whether it failed because another process has its store."""
+    _note: str = field(default="", kw_only=True, compare=False)
+    """Says how it ended, for what has neither steps nor points."""
     _opener: ClassVar[Callable[[str, str], "xarray.Dataset"]]
     """`ti_flows.open`, which lies in a later layer and supplies itself."""
 
@@ -103,7 +114,14 @@ class Result:
         return cls(job.title, job.output, status, error=error)
 
     @classmethod
+    def _of_finished(cls, job: Job, head: Head, warnings: tuple[str, ...]) -> "Result":
+        result = cls(job.title, job.output, "unchanged", head.step, head.step, warnings=warnings)
+        return replace(result, time=head.time, time_units=head.time_units, ended_by=head.reason)
+
+    @classmethod
     def of_points(cls, name: str, output: str, points: list["Result"], seconds: float) -> "Result":
+        if not points:
+            return cls(name, output, "unchanged", _note="it has no points, so there is nothing to do.")
         statuses = {point.status for point in points}
         status: Status = "unchanged" if statuses == {"unchanged"} else "completed"
         return cls(
@@ -123,10 +141,15 @@ class Result:
         return Result._opener(self.output, name)
 
     def __repr__(self) -> str:
-        how = self._tally() if self.points else f"{_STATUSES[self.status]}{f' at {self._place()}' * self.ok}"
+        place = f" at {self._place()}" * (self.ok and not self._note)
+        how = self._tally() if self.points or self.stages else f"{_STATUSES[self.status]}{place}"
         return f"<Result {self.name}: {how}, in {self.output}>"
 
     def _repr_html_(self) -> str:
+        if self.stages or self._note:
+            ends = [(each.name, _STATUSES[each.status], str(each)) for each in self.stages or [self]]
+            title = f"{self.name}: {_STATUSES[self.status]}"
+            return cards.card(title, {"Output": self.output}, ("Stage", "Status", "Notes"), ends)
         if self.points:
             facts = {"Points": self._tally(), "Took": f"{self.seconds:.3g} s", "Output": self.output}
             rows = [
@@ -154,15 +177,21 @@ class Result:
         return f"step {self.step:,}" if self.time is None else f"t = {self._clock()}, step {self.step:,}"
 
     def _tally(self) -> str:
-        counts = {word: sum(point.status == status for point in self.points) for status, word in _STATUSES.items()}
+        parts = self.stages or self.points
+        counts = {word: sum(part.status == status for part in parts) for status, word in _STATUSES.items()}
         return ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
 
     def __str__(self) -> str:
+        if self.stages:
+            lines = [f"  {line}" for stage in self.stages for line in str(stage).splitlines()]
+            return "\n".join([f"{self.name}: {counted(len(self.stages), 'stage')}: {self._tally()}.", *lines])
         return "\n".join([self._summary(), *(f"Warning: {warning}" for warning in self.warnings)])
 
     def _summary(self) -> str:
         if self.points:
             return self._sweep_summary()
+        if self._note:
+            return f"{self.name}: {self._note}"
         if self.status == "unchanged":
             return f"{self.name}: already finished at {self._place()}, nothing to do. Results are in {self.output}"
         if not self.ok:

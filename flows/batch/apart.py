@@ -5,9 +5,11 @@ A context lasts as long as its process. It takes memory, and on a GPU in exclusi
 
 import contextlib
 import logging
+import os
 import queue
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from logging.handlers import QueueHandler
@@ -53,10 +55,18 @@ def in_a_new_process(work: Callable[[], T]) -> T:
     return _in_child(work, threading.Event(), None)[0]
 
 
+def in_a_stoppable_process(work: Callable[[], T], stop: threading.Event, env: Mapping[str, str], did: str) -> T:
+    """`did` follows "The process that"."""
+    try:
+        return _in_child(work, stop, env, did)[0]
+    except Stopped:
+        raise Stopped(f"Stopped by {reason_of(stop)}.") from None
+
+
 def _in_child(
-    work: Callable[[], T], stop: threading.Event, env: Mapping[str, str] | None
+    work: Callable[[], T], stop: threading.Event, env: Mapping[str, str] | None, did: str = "checked the job"
 ) -> tuple[T, list[logging.LogRecord]]:
-    pool, is_done = ProcessPoolExecutor(1, env=env), False
+    pool, is_done = ProcessPoolExecutor(1, initializer=_end_with, initargs=(os.getpid(),), env=env), False
     try:
         with signals_held_back():
             future = pool.submit(_logged, work)
@@ -66,10 +76,19 @@ def _in_child(
         is_done = True
         result: tuple[T, list[logging.LogRecord]] = future.result()
     except BrokenProcessPool:
-        raise RunFailed("The process that checked the job died: it was killed, or the kernels crashed it.") from None
+        raise RunFailed(f"The process that {did} died: it was killed, or the job's code crashed it.") from None
     finally:
         pool.shutdown(kill_workers=not is_done)  # One that is killed leaves its semaphores behind.
     return result
+
+
+def _end_with(parent: int) -> None:
+    def follow() -> None:
+        while os.getppid() == parent:
+            time.sleep(POLL_SECONDS)
+        os._exit(1)
+
+    threading.Thread(target=follow, daemon=True).start()
 
 
 def _logged(work: Callable[[], T]) -> tuple[T, list[logging.LogRecord]]:

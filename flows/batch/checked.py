@@ -1,12 +1,14 @@
 """Everything that can be said of a job, and of all its points, before anything is written."""
 
 import contextlib
+import itertools
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ti_flows import stages, store
 from ti_flows.batch.manifest import Manifest, new_manifest, read_manifest
+from ti_flows.batch.shards import WHOLE, Shard
 from ti_flows.job import Job
 from ti_flows.job.model import SEED, Point
 from ti_flows.results import Built, Result
@@ -24,32 +26,46 @@ class Checked:
     manifest: Manifest | None = None
     finished: Mapping[str, Result] = field(default_factory=dict)
     """By output, the points that need no run."""
+    variants: tuple[Job, ...] = ()
+    """A built point for each combination of inputs that the sweep has, or else the built job."""
+    shard: Shard = WHOLE
 
     @property
     def size(self) -> int:
-        return self.job.sweep.size if self.job.sweep else 1
+        return len(self.shard.of(self.job.sweep.size)) if self.job.sweep else 1
+
+    def points(self) -> list[tuple[str, Point]]:
+        """The folders and values of the shard's."""
+        points = list(self.manifest.points()) if self.manifest else []
+        return [points[number] for number in self.shard.of(len(points))]
+
+    def check_inputs_outside(self, outputs: Sequence[str], whose: str = "its own output") -> None:
+        for variant in self.variants:
+            stages.check_inputs_outside(variant, outputs, whose)
 
     def runs(self) -> Iterator[Job]:
         if self.manifest is None:
             yield self.job
         else:
-            yield from (_point(self.job, folder, values) for folder, values in self.manifest.points())
+            yield from (_point(self.job, folder, values) for folder, values in self.points())
 
 
 def _point(job: Job, folder: str, values: Point) -> Job:
     return replace(job.with_values(values), output=store.join(job.output, folder))
 
 
-def check_all(jobs: Sequence[Job], options: stages.Options, *, here: bool = True) -> list[Checked]:
+def check_all(
+    jobs: Sequence[Job], options: stages.Options, *, here: bool = True, shard: Shard = WHOLE
+) -> list[Checked]:
     """Every check of a command. Nothing may be written or deleted until it has returned."""
     check_apart(jobs)
     batch = []
     for job in [_stamped(job, options.overwrite) for job in jobs]:
-        batch.append(check_output(check_job(job, here=here), options))
+        batch.append(check_output(replace(check_job(job, here=here), shard=shard), options))
         for other in jobs if options.overwrite else ():
             if other.output != job.output:
                 replaced = _stores(other, read_manifest(other.output))
-                stages.check_inputs_outside(batch[-1].built.job, replaced, "an output that this command replaces")
+                batch[-1].check_inputs_outside(replaced, "an output that this command replaces")
     return batch
 
 
@@ -62,24 +78,37 @@ def _stores(job: Job, manifest: Manifest | None) -> list[str]:
 
 def _stamped(job: Job, overwrite: bool) -> Job:
     """A sweep's points all start from the checkpoints from which its first did."""
-    has_inputs = any(isinstance(array.source, str) for array in job.arrays.values())
+    has_inputs = job.swept_inputs or any(isinstance(array.source, str) for array in job.arrays.values())
     earlier = "" if overwrite or not has_inputs else job.output
     if job.sweep and earlier and not job.reading:
-        with contextlib.suppress(store.StoreError):  # The check of the output reports that.
-            old = read_manifest(job.output)
-            outputs = (store.join(job.output, folder) for folder in (old.folders if old else ()))
-            earlier = next(filter(store.read_head, outputs), "")
+        earlier = _first_store(job.output, [folder for folder, _ in _old_points(job)])
     return stages.stamped(job, earlier=earlier)
+
+
+def _old_points(job: Job) -> list[tuple[str, Point]]:
+    with contextlib.suppress(store.StoreError):  # The check of the output reports that.
+        return list(old.points()) if (old := read_manifest(job.output)) else []
+    return []
+
+
+def _first_store(output: str, folders: Sequence[str]) -> str:
+    with contextlib.suppress(store.StoreError):
+        return next(filter(store.read_head, (store.join(output, folder) for folder in folders)), "")
+    return ""
 
 
 def check_job(job: Job, *, here: bool = True) -> Checked:
     """Check the job itself, whatever its output holds. The job in the result is pinned to its files as they are."""
     job = _stamped(job, overwrite=False)
-    built = stages.build(job.with_values(next(job.sweep.points())) if job.sweep else job, here=here)
+    builds = _built_variants(job, here) if job.sweep else {(): stages.build(job, here=here)}
+    built = next(iter(builds.values()))
     job = replace(job, pins=built.job.pins)
+    if job.swept_inputs:
+        variants = {labels: replace(each.job.pins, sources={}) for labels, each in builds.items()}
+        job = replace(job, pins=replace(job.pins, variants=variants))
     if job.sweep:
-        memory = max(stages.check_point(built.job, job.with_values(point), here=here) for point in job.sweep.points())
-        built = replace(built, memory=memory)
+        warnings = tuple(dict.fromkeys(warning for each in builds.values() for warning in each.warnings))
+        built = replace(built, memory=max(each.memory for each in builds.values()), warnings=warnings)
         if SEED in job.sweep.names and stages.ignores_seed(built.job):
             same = (
                 f"{job.where('sweep.seeds')}: the kernels draw no random numbers, so all seeds give the same results."
@@ -87,7 +116,27 @@ def check_job(job: Job, *, here: bool = True) -> Checked:
             built = replace(built, warnings=(*built.warnings, same))
     for warning in built.warnings:
         log.warning("Warning: %s", warning)
-    return Checked(job, built)
+    return Checked(job, built, variants=tuple(each.job for each in builds.values()))
+
+
+def _built_variants(job: Job, here: bool) -> dict[tuple[str, ...], Built]:
+    """By the labels of its inputs, the first point that has them, with the memory of the largest."""
+    assert job.sweep
+    groups: dict[tuple[str, ...], list[Point]] = {}
+    for point in job.sweep.points():
+        groups.setdefault(job.input_labels(point), []).append(point)
+    begun: dict[tuple[object, ...], list[str]] = {}
+    for folder, point in _old_points(job) if job.swept_inputs and job.pins.earlier else ():
+        begun.setdefault(tuple(map(point.get, job.swept_inputs)), []).append(folder)
+    builds, pins = {}, job.pins
+    for labels, points in groups.items():
+        if job.swept_inputs:
+            pins = replace(pins, earlier=_first_store(job.output, begun.get(labels, [])))
+        built = stages.build(replace(job, pins=pins).with_values(points[0]), here=here)
+        memory = max(stages.check_point(built.job, job.with_values(point), here=here) for point in points)
+        builds[labels] = replace(built, memory=memory)
+        pins = built.job.pins.without({each.array for each in job.swept_inputs.values()})
+    return builds
 
 
 def check_output(checked: Checked, options: stages.Options) -> Checked:
@@ -104,30 +153,36 @@ def check_output(checked: Checked, options: stages.Options) -> Checked:
             raise store.DifferentJob(f"{job.output} holds a sweep, and this job is a single run. {_WAY_OUT}")
         stages.dry_run(job, options)
         return checked
-    stages.check_inputs_outside(checked.built.job, [point.output for point in checked.runs()])
+    checked.check_inputs_outside([point.output for point in checked.runs()])
     if (head := store.read_head(job.output)) and head.identity.facts:
         raise store.DifferentJob(f"{job.output} holds a single run, and this job is a sweep. {_WAY_OUT}")
     if old is None:
-        if job.continue_from:
-            stages.dry_run(next(checked.runs()), options)
+        for first in itertools.islice(checked.runs(), bool(job.continue_from)):
+            stages.dry_run(first, options)
         return checked
     if not options.accept_changes:
         _check_same_job(job, old)
     finished, listed = {}, {store.join(job.output, folder) for folder in (*old.folders, *old.earlier)}
-    for point in checked.runs():
+    for point in _by_inputs(checked):
         if point.output in listed and (head := _finished(point, options)):
-            result = Result(point.title, point.output, "unchanged", head.step, head.step, warnings=head.warnings)
-            finished[point.output] = replace(result, time=head.time, time_units=head.time_units, ended_by=head.reason)
+            finished[point.output] = Result._of_finished(point, head, head.warnings)
     return replace(checked, finished=finished)
+
+
+def _by_inputs(checked: Checked) -> Iterable[Job]:
+    """Other inputs mean loading the kernels again."""
+    if not checked.job.swept_inputs:
+        return checked.runs()
+    return sorted(checked.runs(), key=lambda run: [str(array.source) for array in run.arrays.values()])
 
 
 def _check_replaceable(checked: Checked, old: Manifest | None) -> None:
     """Whatever would keep a point from running is found while the old results are still there."""
     stores = _stores(checked.job, old)
-    stages.check_inputs_outside(checked.built.job, stores)
+    checked.check_inputs_outside(stores)
     for output in stores:
         store.check_removable(output)
-    for run in checked.runs():
+    for run in _by_inputs(checked):
         stages.check_graphs(run)
         if run.continue_from:
             stages.dry_run(run, stages.Options(overwrite=True))
@@ -154,7 +209,12 @@ def _check_same_job(job: Job, old: Manifest) -> None:
         if head is None or not head.identity.facts:
             continue
         then = {name: old.fixed[name] for name in job.sweep.names if name in old.fixed} | dict(values)
-        if differences := store.differences_from(output, head, stages.identity(job.with_values(then))):
+        # A point whose inputs the sweep no longer has is compared in all else.
+        unknown = {name: each for name, each in job.swept_inputs.items() if then.get(name) not in each.locations}
+        then |= {name: next(iter(each.locations)) for name, each in unknown.items()}
+        ignored = tuple(f"arrays.{each.array}{end}" for each in unknown.values() for end in ".:")
+        found = store.differences_from(output, head, stages.identity(job.with_values(then)))
+        if differences := [line for line in found if not line.startswith(ignored)]:
             lines = "".join(f"  {line}\n" for line in differences)
             raise store.DifferentJob(f"{job.output} holds a sweep of a different job:\n{lines}{_WAY_ON} {_WAY_OUT}")
         return

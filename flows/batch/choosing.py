@@ -9,6 +9,7 @@ from ti_flows import store
 from ti_flows.batch.dataset import open_output
 from ti_flows.batch.manifest import Manifest, read_manifest
 from ti_flows.messages import JobError, suggest
+from ti_flows.store.format.after import AFTER
 from ti_flows.store.format.series import MAIN
 
 DIRECTIONS = {"x": 0, "lon": 0, "longitude": 0, "y": 1, "lat": 1, "latitude": 1, "z": 2}
@@ -31,6 +32,11 @@ def series_of(location: str, manifest: Manifest | None) -> list[str]:
             if head := store.read_head(output):
                 return store.series_names(head)
     return [MAIN]
+
+
+def check_is_series(name: str | None) -> None:
+    if name == AFTER:
+        raise JobError('What `after` returned is no series of snapshots. Read it with ti_flows.open(OUTPUT, "after").')
 
 
 def check_saved(names: Iterable[str], saved: Collection[str]) -> None:

@@ -3,6 +3,7 @@
 The job's files travel in a worker plugin, which also reaches workers that join later.
 """
 
+import hashlib
 import itertools
 import os
 import shutil
@@ -41,8 +42,8 @@ class Shipment(distributed.WorkerPlugin):
         self.files: dict[str, bytes] = {}
         self.kernels: dict[str, str] = {}
         self.folder = Path()
-        for checked in batch:
-            self._pack(checked.built.job)
+        for variant in (variant for checked in batch for variant in checked.variants):
+            self._pack(variant)
 
     def _pack(self, job: Job) -> None:
         sources, inputs = stages.files(job)
@@ -51,14 +52,14 @@ class Shipment(distributed.WorkerPlugin):
             self.files |= {f"{job.reading}/kernels/{name}": data for name, data in sources.items()}
             self.kernels[job.reading] = f"{job.reading}/kernels/{main}"
         for key, source in inputs.items():
-            if "://" in source.location:
+            if "://" in source.location or (name := _copy_name(job, key)) in self.files:
                 continue
             size = sum(map(len, self.files.values())) + int(np.prod(source.shape)) * source.dtype.itemsize
             if size > limits.SHIPPED_BYTES:
                 raise source.where.error(
                     f"local inputs over {in_bytes(limits.SHIPPED_BYTES)} are not sent to workers. Put them on S3."
                 )
-            self.files[f"{job.reading}/{key}.npz"] = source.pack()
+            self.files[name] = source.pack()
 
     def setup(self, worker: Any) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="ti-flows-", dir=worker.local_directory))
@@ -71,12 +72,16 @@ class Shipment(distributed.WorkerPlugin):
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def localised(self, job: Job) -> Job:
-        keys = [*(f"arrays.{name}.from" for name in job.arrays), *(f"coords.{dim}.from" for dim in job.coords)]
-        copies = {key: f"{job.reading}/{key}.npz" for key in keys}
+        copies = {key: _copy_name(job, key) for key, _ in job.locations()}
         copies = {key: name for key, name in copies.items() if name in self.files}
         if job.reading in self.kernels:
             copies["kernels"] = self.kernels[job.reading]
         return replace(job, copies={key: str(self.folder / name) for key, name in copies.items()})
+
+
+def _copy_name(job: Job, key: str) -> str:
+    """The points of a sweep may have different inputs under one key."""
+    return f"{job.reading}/{key}-{hashlib.sha256(os.fsencode(dict(job.locations())[key])).hexdigest()[:16]}.npz"
 
 
 def run_on_worker(job: Job, runner: PointRunner, shipment: str) -> Result | None:

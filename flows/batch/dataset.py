@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,14 @@ import xarray
 from numpy.typing import NDArray
 from ti_flows import store
 from ti_flows.batch.manifest import Manifest, read_manifest
-from ti_flows.batch.stacking import Point, Stacked, common_to, padded, read_point
+from ti_flows.batch.points import Point
+from ti_flows.batch.stacking import Stacked, common_to, padded
+from ti_flows.batch.summary import read_points, result_stamp
 from ti_flows.job.model import SweepAxis, spell
+from ti_flows.store.format.after import AFTER
 from ti_flows.store.format.arrays import ArraySpec
 from ti_flows.store.format.series import MAIN, STEP
+from ti_flows.store.reading.after import open_after
 from ti_flows.store.reading.series import no_such_series
 from xarray.backends import BackendEntrypoint
 from xarray.core import indexing
@@ -30,9 +33,19 @@ def open_output(
     Each point then has its own `time`, which is NaN at the steps of which it has no snapshot.
     """
     location = store.absolute(output)
+    if name == AFTER:
+        return _indexed(open_after(location, result_stamp(location), **options))
     if (manifest := read_manifest(location)) is None:
         return store.open_series(location, name, **options).assign_coords(status=store.status(location).state)
     return xarray.open_dataset(location, engine=_SweepBackend, sweep=(manifest, name, by_step), cache=False)
+
+
+def _indexed(data: xarray.Dataset) -> xarray.Dataset:
+    """So that `.sel` works on zipped params, as it did in the Dataset that `after` was given."""
+    for name, label in list(data.coords.items()):
+        if label.dims == ("point",) and name != "status" and name not in data.xindexes:
+            data = data.set_xindex([name])
+    return data
 
 
 class _SweepBackend(BackendEntrypoint):
@@ -44,11 +57,7 @@ class _SweepBackend(BackendEntrypoint):
 
 
 def open_sweep(location: str, manifest: Manifest, name: str = MAIN, *, by_step: bool = False) -> xarray.Dataset:
-    def read(folder: str) -> Point:
-        return read_point(store.join(location, folder), name, failed=folder in manifest.errors)
-
-    with ThreadPoolExecutor(16 if "://" in location else 1) as pool:
-        points = list(pool.map(read, manifest.folders))
+    points = read_points(location, manifest, name)
     if (names := {each: None for point in points for each in point.series_names}) and name not in names:
         raise no_such_series(location, name, names)
     axes = manifest.sweep.axes
@@ -95,11 +104,13 @@ def _line_up(
     points: Sequence[Point], grid: Mapping[str, int], by_step: bool
 ) -> tuple[str, list[NDArray[np.int64]], xarray.Variable]:
     """The dimension of the snapshots, where each point's lie along it, and their steps."""
-    longest = max((point.steps for point in points), key=len)
-    are_in_step = all(np.array_equal(point.steps, longest[: len(point.steps)]) for point in points)
+    distinct = {id(point.steps): point.steps for point in points}  # The summary has one array for all that are equal.
+    longest = max(distinct.values(), key=len)
+    are_in_step = all(np.array_equal(each, longest[: len(each)]) for each in distinct.values())
     if by_step or are_in_step or not any(point.is_timed for point in points):
-        steps = np.unique(np.concatenate([point.steps for point in points]))
-        return STEP, [np.searchsorted(steps, point.steps) for point in points], xarray.Variable(STEP, steps)
+        steps = np.unique(np.concatenate(list(distinct.values())))
+        found = {key: np.searchsorted(steps, each) for key, each in distinct.items()}
+        return STEP, [found[id(point.steps)] for point in points], xarray.Variable(STEP, steps)
     places = [np.arange(len(point.steps)) for point in points]
     table = padded([point.steps for point in points], places, len(longest))
     return SNAPSHOT, places, xarray.Variable((*grid, SNAPSHOT), table.reshape(*grid.values(), -1))
@@ -118,7 +129,8 @@ def _label(
 ) -> xarray.Variable:
     """A coordinate. It has the sweep's dimensions too, unless it is true of every value that some point has."""
     values = [point.labels.get(name, np.empty(0)) for point in points]
-    where = [places[k][: len(each)] if places else np.arange(len(each)) for k, each in enumerate(values)]
+    counting = {length: np.arange(length) for length in set(map(len, values))}
+    where = [places[k] if places and len(each) else counting[len(each)] for k, each in enumerate(values)]
     is_everywhere = all(name in point.labels for point in points if len(point.steps))
     if may_share and is_everywhere and (common := common_to(values, where, size)) is not None:
         return xarray.Variable(dim, common, attributes)

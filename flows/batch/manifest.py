@@ -1,12 +1,12 @@
 """`sweep.json`: which points a sweep has, and the folder of each. The points' own stores say how far they have got."""
 
-import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from ti_flows import store
-from ti_flows.job.model import SEED, Job, Point, Sweep, Value, canonical, spell
+from ti_flows.job.folders import folder_name
+from ti_flows.job.model import SEED, Job, Point, Sweep, Value, canonical
 from ti_flows.store.format import records
 
 FILE = "sweep.json"
@@ -41,7 +41,7 @@ def read_manifest(output: str) -> Manifest | None:
         return None
     try:
         manifest = records.loads(Manifest, data, newest_format=FORMAT)
-        are_plain = all(re.fullmatch(r"\w[^/]*", name) for name in manifest.folders + manifest.earlier)
+        are_plain = all(map(re.compile(r"\w[^/]*").fullmatch, manifest.folders + manifest.earlier))
         if len(manifest.folders) != manifest.sweep.size or not are_plain:  # --overwrite deletes stores at these names.
             raise records.Malformed("its folders do not match its points")
     except records.TooNew as error:
@@ -57,24 +57,7 @@ def new_manifest(job: Job, sweep: Sweep, old: Manifest | None) -> Manifest:
     """A point that `old` has keeps its folder, even if other params are swept now."""
     fixed = {name: canonical(value) for name, value in job.params.items()} | {SEED: job.seed}
     known = {frozenset({**old.fixed, **point}.items()): folder for folder, point in old.points()} if old else {}
-    folders = tuple(known.get(frozenset({**fixed, **point}.items())) or _folder(point) for point in sweep.points())
+    folders = tuple(known.get(frozenset({**fixed, **point}.items())) or folder_name(point) for point in sweep.points())
     earlier = {*old.folders, *old.earlier} - set(folders) if old else set()
-    has_text = any(isinstance(value, str) for value in fixed.values())  # Only a text param is swept over text.
+    has_text = any(isinstance(value, str) for value in (*fixed.values(), *next(sweep.points()).values()))
     return Manifest(job.name, sweep, fixed, folders, earlier=tuple(sorted(earlier)), format=2 if has_text else 1)
-
-
-def _spelled(value: Value | str) -> str:
-    """Other text than a word in lower case gets a hash, since a disk may ignore case and refuses some signs."""
-    if not isinstance(value, str):
-        return spell(value).replace(", ", "_")
-    if re.fullmatch(r"[a-z0-9_-]+", value):
-        return value
-    return f"{re.sub(r'[^A-Za-z0-9-]+', '_', value)[:32]}.{hashlib.sha256(value.encode()).hexdigest()[:12]}"
-
-
-def _folder(point: Point) -> str:
-    name = ",".join(f"{name}={_spelled(value)}" for name, value in sorted(point.items()))
-    plain = name.replace("[", "").replace("]", "")
-    if len(plain.encode()) <= 120:
-        return plain
-    return f"{plain.encode()[:100].decode(errors='ignore')}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"

@@ -3,6 +3,7 @@
 Even a lone worker is another process, so a kernel that crashes it, or spoils its CUDA context, costs one point.
 """
 
+import collections
 import contextlib
 import gc
 import logging
@@ -22,20 +23,37 @@ from ti_flows.batch.apart import STOPPING_SIGNALS, signals_held_back
 from ti_flows.batch.running import PointRunner, Stages, Tally
 from ti_flows.job import Job
 from ti_flows.results import Result
-from ti_flows.stepping.stop import WARNING_SIGNALS, StopRequest
+from ti_flows.stepping.stop import POLL_SECONDS, WARNING_SIGNALS, StopRequest
 
 from ti_runtime.backends.devices import usable_cores
 
+DIED = "Its process died: it was killed, ran out of memory, or a kernel wrote outside an array."
 ORPHAN_SECONDS = 600
 """How long a worker whose parent has died goes on trying to reach a checkpoint."""
 
 
-def _devices(jobs: Sequence[Job]) -> list[str]:
+def devices_for(jobs: Sequence[Job]) -> list[str]:
     return gpus.visible() if any(job.arch != "cpu" for job in jobs) else []
 
 
 def worker_count(jobs: Sequence[Job], wanted: int | None) -> int:
-    return wanted or len(_devices(jobs)) or 1
+    return wanted or len(devices_for(jobs)) or 1
+
+
+class Slots:
+    """The places for workers, which stages that run side by side share. With GPUs, each place has one of them."""
+
+    def __init__(self, count: int, cores: int | None = None) -> None:
+        self.threads = max((cores or usable_cores()) // count, 1)
+        self._free = collections.deque(range(count))
+
+    def take(self) -> int | None:
+        with contextlib.suppress(IndexError):
+            return self._free.popleft()
+        return None
+
+    def give_back(self, slot: int) -> None:
+        self._free.append(slot)
 
 
 @dataclass(frozen=True)
@@ -43,11 +61,12 @@ class Processes:
     run: Stages
     count: int | None = None
     """By default, one for each GPU, which then takes turns with other commands' workers."""
+    slots: Slots | None = None
 
     def __call__(self, tally: Tally, options: stages.Options) -> None:
         jobs = [checked.job for checked in tally.batch]
-        devices, count = _devices(jobs), worker_count(jobs, self.count)
-        threads = os.environ.get("TI_NUM_THREADS") or str(max(usable_cores() // count, 1))
+        devices, slots = devices_for(jobs), self.slots or Slots(worker_count(jobs, self.count))
+        threads = os.environ.get("TI_NUM_THREADS") or str(slots.threads)
         listening, telling = Pipe(duplex=False)
         arguments = (PointRunner(self.run, options, tally.stop.deadline), self.count is None, listening, os.getpid())
         pools: dict[int, ProcessPoolExecutor] = {}
@@ -59,39 +78,47 @@ class Processes:
             with signals_held_back():
                 running[pools[slot].submit(_work, job)] = slot, job
 
+        def free(slot: int, *, kill: bool = False) -> None:
+            pools.pop(slot).shutdown(kill_workers=kill)
+            slots.give_back(slot)
+
         def collect() -> None:
             for future in wait(running, timeout=0.2, return_when=FIRST_COMPLETED).done:
                 slot, job = running.pop(future)
                 result, is_sound = _outcome(future, job)
                 if not is_sound:
-                    pools.pop(slot).shutdown()
+                    free(slot)
                 tally.add(result)
 
         try:
+            job = next(tally.pending, None)
             while True:
-                for slot in set(range(count)) - {slot for slot, _ in running.values()}:
-                    if job := next(tally.pending, None):
-                        submit(slot, job)
-                    elif slot in pools:  # Its GPU is free for others.
-                        pools.pop(slot).shutdown()
-                if not running:
+                idle = pools.keys() - {slot for slot, _ in running.values()}
+                while job and (slot := idle.pop() if idle else slots.take()) is not None:
+                    submit(slot, job)
+                    job = next(tally.pending, None)
+                for slot in idle:  # Its GPU is free for others.
+                    free(slot)
+                if running:
+                    collect()
+                elif job:
+                    time.sleep(POLL_SECONDS)
+                else:
                     return
-                collect()
                 tally.check()
         finally:
             telling.close()
             while running and not tally.stop.is_abandoned:
                 collect()
-            for pool in pools.values():
-                pool.shutdown(kill_workers=bool(running))
+            for slot in list(pools):
+                free(slot, kill=bool(running))
 
 
 def _outcome(future: Future[tuple[Result, bool]], job: Job) -> tuple[Result, bool]:
     try:
         return future.result()
     except BrokenProcessPool:
-        cause = "Its process died: it was killed, ran out of memory, or a kernel wrote outside an array."
-        return Result.failure(job, cause), False
+        return Result.failure(job, DIED), False
 
 
 class _Worker:

@@ -9,13 +9,16 @@ from dataclasses import dataclass, replace
 
 from ti_flows import stages, stepping, store
 from ti_flows.batch.checked import Checked
-from ti_flows.batch.manifest import FILE, Manifest, read_manifest
+from ti_flows.batch.manifest import FILE, read_manifest
+from ti_flows.batch.shards import WHOLE, Shard
+from ti_flows.batch.summary import summarising
 from ti_flows.job import Job
 from ti_flows.results import Result
 from ti_flows.stepping.stop import OUT_OF_TIME, StopRequest
 from ti_flows.store.backends.locations import open_backend
 from ti_flows.store.backends.process import new_holder
 from ti_flows.store.backends.protocol import Backend
+from ti_flows.store.writing import summaries
 
 Log = Callable[[int, str], None]
 Stages = Callable[[Job, stages.Options], Result]
@@ -45,7 +48,7 @@ class PointRunner:
             with turn(job.arch, stop, log.info):
                 return self.run(job, replace(self.options, stop=stop))
         except stages.FAILURES as error:
-            return Result.failure(job, str(error))
+            return replace(Result.failure(job, str(error)), _is_busy=isinstance(error, store.StoreBusy))
         except Exception as error:
             log.exception("%s failed", job.title)
             return Result.failure(job, f"{type(error).__name__}: {error}")
@@ -54,11 +57,15 @@ class PointRunner:
 
 
 @contextlib.contextmanager
-def _holding(output: str, run_id: str | None) -> Iterator[Backend]:
+def _holding(output: str, run_id: str | None, shard: Shard = WHOLE) -> Iterator[Backend]:
+    """Shards keep out a command that would take the whole sweep, and not each other."""
     with contextlib.ExitStack() as stack:
         backend = open_backend(output)
         stack.callback(backend.release)
-        backend.acquire(new_holder(run_id))
+        if shard.is_whole:
+            backend.acquire(new_holder(run_id))
+        else:
+            backend.share()
         yield backend
 
 
@@ -66,12 +73,13 @@ def clear_sweep(output: str) -> None:
     """Remove the stores of the sweep at `output`, if there is one, and then its manifest."""
     if old := read_manifest(output):
         with _holding(output, None) as backend:
+            summaries.forget(output)
             for folder in (*old.folders, *old.earlier):
                 store.remove(store.join(output, folder))
             backend.delete([FILE])
 
 
-def _clear(checked: Checked) -> None:
+def clear(checked: Checked) -> None:
     """All at once, or an interrupted sweep would show old points beside new ones."""
     clear_sweep(checked.job.output)
     for output in {checked.job.output, *(run.output for run in checked.runs())}:
@@ -79,14 +87,29 @@ def _clear(checked: Checked) -> None:
 
 
 @contextlib.contextmanager
-def _recorded(output: str, manifest: Manifest, results: dict[str, Result]) -> Iterator[None]:
-    manifest.write(output)
-    try:
-        yield
-    finally:
-        ended = {folder: results.get(store.join(output, folder)) for folder in manifest.folders}
-        if errors := {folder: end.error for folder, end in ended.items() if end and end.status == "failed"}:
-            replace(manifest, errors=errors).write(output)
+def _recorded(checked: Checked, tally: "Tally") -> Iterator[None]:
+    assert checked.manifest
+    output, manifest, folders = checked.job.output, checked.manifest, {folder for folder, _ in checked.points()}
+
+    def result(folder: str) -> Result | None:
+        return tally.results.get(store.join(output, folder))
+
+    def write(errors: dict[str, str]) -> None:
+        """The errors of other shards stay."""
+        old, others = read_manifest(output), set(manifest.folders) - folders
+        kept = {folder: error for folder, error in old.errors.items() if folder in others} if old else {}
+        if (new := replace(manifest, errors=kept | errors)) != old:
+            new.write(output)
+
+    with _holding(output, tally.options.run_id, checked.shard):
+        write({})
+        try:
+            with summarising(output, manifest, checked.shard, lambda f: bool((r := result(f)) and r.ok), tally.stop):
+                yield
+        finally:
+            ended = {folder: result(folder) for folder in manifest.folders}
+            if errors := {folder: end.error for folder, end in ended.items() if end and end.status == "failed"}:
+                write(errors)
 
 
 class Tally:
@@ -134,10 +157,9 @@ def run_batch(tally: Tally, executor: Executor) -> list[Result]:
         with contextlib.ExitStack() as stack:
             for checked in tally.batch:
                 if options.overwrite:
-                    _clear(checked)
+                    clear(checked)
                 if checked.manifest:
-                    stack.enter_context(_holding(checked.job.output, options.run_id))
-                    stack.enter_context(_recorded(checked.job.output, checked.manifest, tally.results))
+                    stack.enter_context(_recorded(checked, tally))
             # A retry of the flow run must not add steps to the points that it has already extended.
             executor(
                 tally,
@@ -152,8 +174,17 @@ def run_batch(tally: Tally, executor: Executor) -> list[Result]:
     return [_gathered(checked, tally.results, time.perf_counter() - tally.began) for checked in tally.batch]
 
 
+def complete_summary(checked: Checked, stop: threading.Event) -> Result:
+    """The result of a job that is finished. A kill may have kept its last points out of the summary."""
+    if checked.manifest:
+        with summarising(checked.job.output, checked.manifest, checked.shard, lambda _: True, stop):
+            pass
+    return _gathered(checked, dict(checked.finished), 0.0)
+
+
 def _gathered(checked: Checked, results: dict[str, Result], seconds: float) -> Result:
     job = checked.job
     if checked.manifest is None:
         return results[job.output]
-    return Result.of_points(job.name, job.output, [results[run.output] for run in checked.runs()], seconds)
+    name = job.name if checked.shard.is_whole else f"{job.name}, shard {checked.shard}"
+    return Result.of_points(name, job.output, [results[run.output] for run in checked.runs()], seconds)

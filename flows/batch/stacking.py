@@ -1,58 +1,18 @@
 """One array of every point of a sweep, as one. It is NaN where a point has no such snapshot, or has a smaller array."""
 
-import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from ti_flows import store
-from ti_flows.store.format.arrays import ArraySpec
-from ti_flows.store.format.series import MAIN, STEP, TIME
+from ti_flows.batch.points import Point
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
 ROUNDING = 1e-12
 """Clocks that land on the same stop by different steps may differ by this part of their value."""
-
-
-@dataclass(frozen=True)
-class Point:
-    """One series of a point's store."""
-
-    output: str
-    status: str
-    series: str = MAIN
-    series_names: Sequence[str] = ()
-    steps: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
-    arrays: Mapping[str, ArraySpec] = field(default_factory=dict)
-    """All but `step`."""
-    labels: Mapping[str, NDArray[Any]] = field(default_factory=dict)
-    """The values of those that are coordinates."""
-    is_timed: bool = False
-
-
-def read_point(output: str, name: str, *, failed: bool) -> Point:
-    try:
-        status = store.status(output)
-    except store.NotAStore:
-        return Point(output, "failed" if failed else "pending")
-    except store.Damaged:
-        return Point(output, "damaged")
-    state, names = "failed" if failed and status.state != "finished" else status.state, store.series_names(status.head)
-    if (series := status.head.groups.get(name)) is None or STEP not in series.variables:
-        return Point(output, state, name, names if status.head.identity.facts else ())
-    arrays = series.published
-
-    def read(array: str) -> NDArray[Any]:
-        (length,), dtype = arrays[array].shape, arrays[array].dtype
-        return np.asarray(store.open_series_array(output, array, name)[:length]) if length else np.empty(0, dtype)
-
-    coordinates = [key for key, each in series.fixed.items() if each.is_coordinate] + [TIME] * series.has_clock
-    labels, steps = {key: read(key) for key in coordinates if key in arrays}, read(STEP)
-    del arrays[STEP]
-    return Point(output, state, name, names, steps, arrays, labels, series.is_timed)
 
 
 def padded(rows: Sequence[NDArray[Any]], places: Sequence[NDArray[np.int64]], size: int) -> NDArray[Any]:
@@ -67,14 +27,35 @@ def padded(rows: Sequence[NDArray[Any]], places: Sequence[NDArray[np.int64]], si
 
 def common_to(rows: Sequence[NDArray[Any]], places: Sequence[NDArray[np.int64]], size: int) -> NDArray[Any] | None:
     """The one row of which all these are parts, if there is one."""
-    dtype = np.result_type(*[row for row in rows if len(row)] or rows)
+    pairs = {(id(row), id(where)): (row, where) for row, where in zip(rows, places, strict=True)}
+    dtype = np.result_type(*{row.dtype for row in rows if len(row)} or [rows[0].dtype])
     common, is_known = np.zeros(size, dtype), np.zeros(size, bool)
-    for row, where in zip(rows, places, strict=True):
+    for row, where in pairs.values():
         seen, tolerance = is_known[where], ROUNDING * (dtype.kind == "f")
         if not np.allclose(common[where[seen]], row[seen], rtol=tolerance, atol=0, equal_nan=True):
             return None
         common[where[~seen]], is_known[where] = row[~seen], True
     return common if is_known.all() else None
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """What a read takes of a point's array, as Zarr and as NumPy index it, and where that goes."""
+
+    selection: tuple[Any, ...]
+    mesh: tuple[Any, ...]
+    into: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, indices: list[NDArray[Any]], shape: tuple[int, ...], places: NDArray[Any] | None) -> "_Cut | None":
+        present = [index < size for index, size in zip(indices, shape, strict=True)]
+        if places is not None:
+            present[0] = np.isin(indices[0], places)
+            indices = [np.searchsorted(places, indices[0]), *indices[1:]]
+        if not all(mask.any() for mask in present):
+            return None
+        taken = [index[mask] for index, mask in zip(indices, present, strict=True)]
+        return cls(tuple(map(compact, taken)), np.ix_(*taken), np.ix_(*present))
 
 
 class Stacked(BackendArray):
@@ -100,26 +81,27 @@ class Stacked(BackendArray):
 
     def _read(self, key: tuple[Any, ...]) -> NDArray[Any]:
         wanted = [np.atleast_1d(np.arange(size)[index]) for size, index in zip(self.shape, key, strict=True)]
-        values = np.full([len(indices) for indices in wanted], np.nan if self.dtype.kind == "f" else 0, self.dtype)
         outer, inner = wanted[: len(self.grid)], wanted[len(self.grid) :]
-        for at in itertools.product(*(range(len(indices)) for indices in outer)):
-            index = [indices[i] for indices, i in zip(outer, at, strict=True)]
-            of_point: Any = (*at, ...)  # A view, even of a scalar.
-            self._read_point(int(np.ravel_multi_index(index, self.grid)), inner, values[of_point])
-        return values.reshape([n for n, index in zip(values.shape, key, strict=True) if not np.isscalar(index)])
+        numbers = np.ravel_multi_index(np.ix_(*outer), self.grid).ravel().tolist()
+        values = np.full([len(numbers), *map(len, inner)], np.nan if self.dtype.kind == "f" else 0, self.dtype)
+        cuts: dict[object, _Cut | None] = {}
+        for row, number in enumerate(numbers):
+            point, places = self.points[number], self.places[number] if self.places else None
+            if self.name not in point.arrays:
+                continue
+            shape = point.arrays[self.name].shape
+            if (kind := (shape, id(places))) not in cuts:
+                cuts[kind] = _Cut.of(inner, shape, places)
+            if cut := cuts[kind]:
+                values[row, *cut.into] = self._read_point(point, cut)
+        lengths = [len(indices) for indices, index in zip(wanted, key, strict=True) if not np.isscalar(index)]
+        return values.reshape(lengths)
 
-    def _read_point(self, number: int, indices: list[NDArray[Any]], into: NDArray[Any]) -> None:
-        point = self.points[number]
-        if self.name not in point.arrays:
-            return
-        present = [index < size for index, size in zip(indices, point.arrays[self.name].shape, strict=True)]
-        if self.places:
-            present[0] = np.isin(indices[0], self.places[number])
-            indices = [np.searchsorted(self.places[number], indices[0]), *indices[1:]]
-        selection = tuple(compact(index[mask]) for index, mask in zip(indices, present, strict=True))
-        if all(mask.any() for mask in present):
-            array = store.open_series_array(point.output, self.name, point.series)
-            into[np.ix_(*present)] = array.oindex[selection] if selection else array[...]
+    def _read_point(self, point: Point, cut: _Cut) -> Any:
+        if self.name in point.values:
+            return point.values[self.name][cut.mesh]
+        array = store.open_series_array(point.output, self.name, point.series)
+        return array.oindex[cut.selection] if cut.selection else array[...]
 
 
 def compact(indices: NDArray[Any]) -> slice | NDArray[Any]:

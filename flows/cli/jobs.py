@@ -36,6 +36,7 @@ def register(commands: Any) -> None:
     )
     run.add_argument("--workers", type=int, metavar="N", help="points to run at once (default: one for each GPU)")
     run.add_argument("--dask", metavar="ADDRESS", help="run on the Dask cluster whose scheduler is there")
+    run.add_argument("--shard", default="1/1", metavar="I/N", help="run every Nth point of a sweep, from the Ith")
     run.add_argument("--max-time", metavar="TIME", help="checkpoint and exit with 75 within this time, such as 3h50m")
     check = add("check", _check, "validate and compile jobs, and show their dispatches, memory and points")
     check.add_argument("--resume", action="store_true", help="also run a few steps whole and resumed, and compare them")
@@ -61,12 +62,14 @@ def _run(arguments: Namespace) -> int:
     deadline, jobs = api.deadline(arguments.max_time, "--max-time"), _jobs(arguments)
     from ti_flows import stages
     from ti_flows.batch.placement import Placement
+    from ti_flows.batch.shards import Shard
     from ti_flows.launch import launch
     from ti_flows.progress import Bar
     from ti_flows.stepping import Stopped
     from ti_flows.stepping.stop import OUT_OF_TIME, StopRequest
 
-    placement, stop = Placement(arguments.workers, arguments.dask), StopRequest(deadline=deadline)
+    placement = Placement(arguments.workers, arguments.dask, Shard.parse(arguments.shard))
+    stop = StopRequest(deadline=deadline)
     with api.public_errors(), Bar(jobs, placement.is_single(jobs)) as bar:
         options = stages.Options(
             overwrite=arguments.overwrite, accept_changes=arguments.accept_changes, progress=bar.show
@@ -87,6 +90,10 @@ def _check(arguments: Namespace) -> int:
 
 def _described(compiled: Compiled) -> str:
     job, phase = compiled.job, ""
+    if not compiled.device:
+        return "\n".join(
+            filter(None, [f"{job.name} is valid, as far as can be told yet.", compiled.plan, compiled.resuming])
+        )
     lines = [f"{job.name} is valid, and compiles for {compiled.device}."]
     for dispatch in compiled.dispatches:
         if dispatch.phase != phase:
@@ -98,7 +105,7 @@ def _described(compiled: Compiled) -> str:
     if job.sweep:
         lines.append(f"sweep, {counted(job.sweep.size, 'point')}:")
         lines += [f"  {job.with_values(point).label}" for point in job.sweep.points()]
-    return "\n".join([*lines, compiled.resuming] if compiled.resuming else lines)
+    return "\n".join(filter(None, [*lines, compiled.plan, compiled.resuming]))
 
 
 def _how_long(job: Job) -> str:
@@ -133,15 +140,26 @@ def _deployable(arguments: Namespace, *, here: bool) -> list[tuple[Job, dict[str
         check_schedule(job)
         if job.name in [other.name for other in jobs[:index]]:
             raise job.where("name").error(f"another job is named '{job.name}', and one would replace the other.")
-    return list(zip(jobs, without_cuda_here(jobs, partial(_forms, jobs, here=here)), strict=True))
+    return list(
+        zip(
+            jobs,
+            without_cuda_here([each for job in jobs for each in job.family()], partial(_forms, jobs, here=here)),
+            strict=True,
+        )
+    )
 
 
 def _forms(jobs: list[Job], *, here: bool) -> list[dict[str, Any]]:
     from ti_flows import stages
     from ti_flows.batch.checked import check_job
     from ti_flows.job.form import form
+    from ti_flows.pipelines.plan import check_stages
 
-    return [form(job, stages.whole_params(check_job(job, here=here).built.job)) for job in jobs]
+    def whole_params(job: Job) -> set[str]:
+        checked = check_stages(job, here=here) if job.is_pipeline else check_job(job, here=here)
+        return stages.whole_params(checked.built.job) if checked else set()
+
+    return [form(job, whole_params(job)) for job in jobs]
 
 
 def _serve(arguments: Namespace) -> int:

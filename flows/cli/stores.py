@@ -7,7 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ti_flows.store import NotAStore, Refused, Status, StoreError, absolute, find_stores, status
+from ti_flows.store.format.after import RECORD, AfterRecord
 from ti_flows.store.format.head import SERIES
+from ti_flows.store.reading.after import damaged_files, read_after
 
 PROBLEMS_SHOWN = 50
 
@@ -58,7 +60,20 @@ def _status(arguments: Namespace) -> int:
         print(json.dumps([each.record() for each in found], indent=2))
     elif found:
         print("\n".join(f"{each.output}: {each.line()}" for each in found))
+    if found and not as_json and (record := read_after(location := _named(output))):
+        print(f"{location}/{RECORD}: {_after_line(location, record)}")
     return code
+
+
+def _after_line(location: str, record: AfterRecord) -> str:
+    from ti_flows.batch.summary import result_stamp
+
+    if not record.is_finished:
+        return f"{record.function} was interrupted"
+    needs = "".join(f", {name} (stamp {need.stamp})" for name, need in record.needs.items())
+    since = "" if record.results == result_stamp(location) else ". The results have changed since"
+    made = ", ".join(record.names) or "nothing"
+    return f"{record.function} made {made} from the results (stamp {record.results}){needs}{since}"
 
 
 def _verify(arguments: Namespace) -> int:
@@ -75,4 +90,9 @@ def _verify(arguments: Namespace) -> int:
             print(f"  and {len(verdict.problems) - PROBLEMS_SHOWN} more")
         return 1
 
-    return _for_each_store(arguments.output, visit)
+    code = _for_each_store(arguments.output, visit)
+    if code < 2 and (record := read_after(location := _named(arguments.output))):
+        problems = damaged_files(location, record)[:PROBLEMS_SHOWN]
+        print("\n  ".join([f"{location}/{RECORD}: {'damaged' if problems else 'ok'}.", *problems]))
+        code = max(code, bool(problems))
+    return code

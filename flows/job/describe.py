@@ -1,6 +1,7 @@
 """A `Job` as the data of a job file again. Loading that data gives an equal job, from any folder."""
 
 import io
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -24,9 +25,18 @@ from ti_flows.job.model import (
 )
 from ti_flows.job.numbers import plain as plain
 from ti_flows.job.numbers import typed
+from ti_flows.job.values import by_need
+
+_Source = Callable[[Any], Any]
 
 
 def describe(job: Job) -> dict[str, Any]:
+    """The jobs that it needs stand within it."""
+    outputs = {name: need.output for name, need in job.needs.items()}
+
+    def source(given: Any) -> Any:
+        return by_need(given, outputs) if isinstance(given, str) else given
+
     values = {name: typed(value, job.param_types.get(name)) for name, value in job.params.items()}
     return _present(
         {
@@ -38,8 +48,8 @@ def describe(job: Job) -> dict[str, Any]:
             "params": {name: _param(value) for name, value in values.items()} or None,
             "derived": dict(job.derived) or None,
             "model": job.model and str(job.model),
-            "arrays": {name: _array(array) for name, array in job.arrays.items()} or None,
-            "coords": {dim: _coordinate(coordinate) for dim, coordinate in job.coords.items()} or None,
+            "arrays": {name: _array(array, source) for name, array in job.arrays.items()} or None,
+            "coords": {dim: _coordinate(coordinate, source) for dim, coordinate in job.coords.items()} or None,
             "init": [_item(item) for item in job.init] or None,
             "step": [_item(item) for item in job.step],
             "steps": job.steps_formula or step_limit(job),
@@ -48,9 +58,11 @@ def describe(job: Job) -> dict[str, Any]:
             "save": _saves(job),
             "checkpoint": _checkpoint(job.checkpoint),
             "output": job.output,
-            "continue_from": job.continue_from,
-            "sweep": job.sweep and _sweep(job.sweep),
+            "continue_from": source(job.continue_from),
+            "sweep": job.sweep and _sweep(job, job.sweep, source),
             "schedule": job.schedule and _present(vars(job.schedule)),
+            "needs": {name: describe(need) for name, need in job.needs.items()} or None,
+            "after": job.after and str(job.after),
         }
     )
 
@@ -92,7 +104,7 @@ def _present(record: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in record.items() if value is not None}
 
 
-def _array(array: Array) -> dict[str, Any]:
+def _array(array: Array, source: _Source) -> dict[str, Any]:
     return _present(
         {
             "is": array.path,
@@ -102,7 +114,7 @@ def _array(array: Array) -> dict[str, Any]:
             "element": list(array.element) or None,
             "dims": list(array.dims) or None,
             "units": array.units,
-            "from": array.source if array.is_filled else array.source or None,
+            "from": source(array.source if array.is_filled else array.source or None),
         }
     )
 
@@ -118,9 +130,9 @@ def _item(item: Item) -> str | dict[str, Any]:
     return {**head, "do": [_item(inner) for inner in item.body]}
 
 
-def _coordinate(coordinate: Coordinate) -> dict[str, Any]:
+def _coordinate(coordinate: Coordinate, source: _Source) -> dict[str, Any]:
     spacing = {"start": coordinate.start, "step": coordinate.step}
-    return _present(spacing | {"from": coordinate.source, "units": coordinate.units})
+    return _present(spacing | {"from": source(coordinate.source), "units": coordinate.units})
 
 
 def _saves(job: Job) -> dict[str, Any] | list[dict[str, Any]]:
@@ -150,9 +162,17 @@ def _checkpoint(checkpoint: CheckpointSettings) -> dict[str, Any] | bool:
     return {"every": every, "keep": checkpoint.keep}
 
 
-def _sweep(sweep: Sweep) -> dict[str, Any]:
+def _sweep(job: Job, sweep: Sweep, source: _Source) -> dict[str, Any]:
     entries: dict[str, Any] = {}
     for axis in sweep.axes:
-        columns = {name: [plain(row[i]) for row in axis.rows] for i, name in enumerate(axis.names)}
+        if isinstance(sample := job.sweep_recipes.get(axis.names[0]), dict):
+            entries["sample"] = sample
+            continue
+        columns = {}
+        for i, name in enumerate(axis.names):
+            if swept := job.swept_inputs.get(name):
+                columns[f"arrays.{swept.array}.from"] = list(map(source, job.sweep_recipes[name]))
+            else:
+                columns[name] = [plain(row[i]) for row in axis.rows]
         entries |= {"zip": columns} if len(columns) > 1 else columns
     return entries

@@ -6,13 +6,14 @@ Scalars stay text until a key says what they are, so no YAML version can turn `n
 import math
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ti_flows.job import limits
 from ti_flows.messages import JobError, Where, suggest
 
 Number = int | float
+NEEDS, JOB = "needs", "job"
 
 _INTEGER = re.compile(r"[-+]?\d{1,30}")
 _REAL = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
@@ -115,6 +116,17 @@ class Node:
         for key, child in children.items():
             places |= {prefix + key: child.where, **child.places(f"{prefix}{key}.")}
         return places
+
+
+def with_long_needs(root: Node) -> Node:
+    """With `{job: FILE}` for each entry of `needs` that is only a file, so that other keys can join it."""
+    if not (isinstance(root.value, dict) and (needs := root.value.get(NEEDS)) and isinstance(needs.value, dict)):
+        return root
+    entries = {
+        name: replace(entry, value={JOB: entry}) if isinstance(entry.value, str) else with_long_needs(entry)
+        for name, entry in needs.value.items()
+    }
+    return replace(root, value=root.value | {NEEDS: replace(needs, value=entries)})
 
 
 def too_deep(where: Where) -> JobError:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ti_flows.job import limits, values
 from ti_flows.job.comments import comments
-from ti_flows.job.document import Node
+from ti_flows.job.document import Node, with_long_needs
 from ti_flows.job.text import read_text
 from ti_flows.job.yaml_reader import from_yaml
 from ti_flows.messages import Where
@@ -35,42 +35,52 @@ def with_bases(document: Document) -> Document:
     chain = [document]
     while (node := chain[-1].root.mapping("the job").get(KEY)) and node.value is not None:
         chain.append(_base(node, chain))
-    merged = chain.pop()
+    whole = chain.pop()
     for each in reversed(chain):
         # A base's comment on a param still says what it means. One on a count of steps described the old count.
         given = each.root.places()
-        kept = {key: said for key, said in merged.comments.items() if key.startswith("params.") or key not in given}
-        merged = Document(_merged(merged.root, each.root), each.path, {**kept, **each.comments})
-    entries = {key: node for key, node in merged.root.mapping("the job").items() if key != KEY}
-    return replace(merged, root=replace(merged.root, value=entries))
+        kept = {key: said for key, said in whole.comments.items() if key.startswith("params.") or key not in given}
+        whole = Document(merged(whole.root, each.root), each.path, {**kept, **each.comments})
+    entries = {key: node for key, node in whole.root.mapping("the job").items() if key != KEY}
+    return replace(whole, root=replace(whole.root, value=entries))
 
 
 def _base(node: Node, chain: list[Document]) -> Document:
-    if isinstance(node.value, list | dict):
-        raise node.expected(KEY, "the path of one job file")
-    location = values.FileFinder(chain[-1].path.parent).locate(node, KEY)
-    if "://" in location:
-        raise node.where.error("extends must name a job file on this machine.")
-    path = Path(location)
+    base = named_document(node, KEY, chain[-1].path.parent)
     for index, earlier in enumerate(chain):
-        if os.path.realpath(earlier.path) == os.path.realpath(path):
+        if os.path.realpath(earlier.path) == os.path.realpath(base.path):
             cycle = " extends ".join(each.root.where.source for each in (*chain[index:], earlier))
             raise node.where.error(f"extends has a cycle: {cycle}.")
     if len(chain) > limits.BASES:
         raise node.where.error(f"the chain of extends is longer than the limit of {limits.BASES} base jobs.")
+    return base
+
+
+def named_document(node: Node, what: str, folder: Path) -> Document:
+    """The job file that a key of another names. Its values keep their own folder."""
+    if not isinstance(node.value, str):
+        raise node.expected(what, "the path of one job file")
+    location = values.FileFinder(folder).locate(node, what)
+    if "://" in location:
+        raise node.where.error(f"{what} must name a job file on this machine.")
+    path = Path(location)
     source = str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else location
-    base = read_document(path, source, node.where)
-    if base.root.value is None:
+    document = read_document(path, source, node.where)
+    if document.root.value is None:
         raise node.where.error(f"{source} is empty.")
-    return replace(base, root=_within(base.root, path.parent))
+    return replace(document, root=within(document.root, path.parent))
 
 
-def _within(node: Node, folder: Path) -> Node:
+def within(node: Node, folder: Path) -> Node:
     if isinstance(node.value, dict):
-        return replace(node, value={key: _within(child, folder) for key, child in node.value.items()})
+        return replace(node, value={key: within(child, folder) for key, child in node.value.items()})
     if isinstance(node.value, list):
-        return replace(node, value=[_within(child, folder) for child in node.value])
-    return replace(node, folder=folder)
+        return replace(node, value=[within(child, folder) for child in node.value])
+    return replace(node, folder=node.folder or folder)
+
+
+def merged(base: Node, own: Node) -> Node:
+    return _merged(with_long_needs(base), own)
 
 
 def _merged(base: Node, own: Node) -> Node:

@@ -3,6 +3,7 @@
 import glob
 import itertools
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from ti_flows.job import limits, values
@@ -33,10 +34,15 @@ def _matches(node: Node, finder: values.FileFinder) -> tuple[str, list[str]]:
         raise node.where.error(f"{location} is a folder. For the files in it, write {text.rstrip('/')}/*.")
     if glob.escape(text) == text:
         raise node.where.error(no_such_file(Path(location)))
+    return globbed(node, finder, os.path.isfile)
+
+
+def globbed(node: Node, finder: values.FileFinder, is_wanted: Callable[[str], bool]) -> tuple[str, list[str]]:
+    """The absolute pattern, and what it matches. That is cut short just past the limit."""
     # The job's own folder may have brackets in its name.
     folder = Path(glob.escape(str(node.folder or finder.folder)))
     pattern = values.location(node, "files", folder).replace("\\", "/")
-    found = sorted(itertools.islice(filter(os.path.isfile, glob.iglob(pattern, recursive=True)), limits.FILES + 1))
+    found = sorted(itertools.islice(filter(is_wanted, glob.iglob(pattern, recursive=True)), limits.FILES + 1))
     if not found:
-        raise node.where.error(f"no file matches {location}.")
+        raise node.where.error(f"no file matches {finder.locate(node, 'files')}.")
     return pattern, found

@@ -10,7 +10,7 @@ from typing import Any
 
 from ti_flows.job import limits
 from ti_flows.job.describe import plain
-from ti_flows.job.model import SEED, Job, Param, step_limit
+from ti_flows.job.model import SEED, STEPS, Job, Param, step_limit
 from ti_flows.markdown import literal
 from ti_flows.messages import JobError, counted
 
@@ -30,6 +30,8 @@ def form(job: Job, whole: Collection[str]) -> Schema:
     """`whole` names the params that take only whole numbers."""
     swept = job.sweep.names if job.sweep else ()
     sweep = f"This job is a sweep of {counted(job.sweep.size, 'point')} over {', '.join(swept)}." if job.sweep else ""
+    if job.needs:
+        sweep = f"{sweep} It needs {', '.join(job.needs)}. The values here change nothing that it needs.".lstrip()
     fields: dict[str, Schema] = {}
     if params := {name: value for name, value in job.params.items() if name not in swept}:
         fields["params"] = _params(job, params, whole) | _help(sweep, _HOW_TO_TYPE)
@@ -52,7 +54,8 @@ def _ends(job: Job) -> dict[str, tuple[Schema, str]]:
     going_on = job.schedule and job.schedule.mode == "continue"
     each = f" {'to' if going_on else 'in'} each point" if job.sweep else ""
     ends = {}
-    if not job.steps_formula and step_limit(job) is not None:
+    are_swept = job.sweep and STEPS in job.sweep.names and STEPS not in job.params
+    if not (job.steps_formula or are_swept) and step_limit(job) is not None:
         meaning = f"{'The most steps' if job.until else 'Steps'} to {'add' if going_on else 'run'}{each}."
         ends["steps"] = _count(job.steps, limits.STEPS), meaning if going_on or job.sweep or job.until else ""
     if job.until and isinstance(job.until.time, int | float):

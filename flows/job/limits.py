@@ -13,6 +13,9 @@ SWEEP_TERMS = 500_000
 TEXT_CHARACTERS = 1_000
 BASES = 8
 """In a chain of `extends`."""
+NEEDS = 100
+"""The entries of `needs` in a pipeline. Those of a job that is needed twice count twice."""
+NEEDS_DEPTH = 16
 SAVES = 32
 FILES = 10_000
 RANK = 8

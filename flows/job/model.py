@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ti_flows import cards
 from ti_flows.job import expressions, limits
@@ -18,9 +19,11 @@ from ti_flows.job.numbers import spell as spell
 from ti_flows.job.temporary import is_temporary
 from ti_flows.messages import Where, counted
 from ti_flows.pins import Pins
+from ti_flows.store import ArraySpec, Need
 
 SEED = "seed"
 """The name under which a sweep varies the job's seed."""
+STEPS = "steps"
 SERIES = "series"
 """The name of the entry of `save` that is given none."""
 MOMENT = ("step", "next_stop")
@@ -169,6 +172,22 @@ class Schedule:
 
 
 @dataclass(frozen=True)
+class After:
+    file: str
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.function}"
+
+
+@dataclass(frozen=True)
+class SweptInput:
+    array: str
+    locations: Mapping[str, str]
+    """By the labels that a sweep's points have in their place."""
+
+
+@dataclass(frozen=True)
 class SweepAxis:
     """Names that vary together: one, or those of a `zip` or a `table`."""
 
@@ -251,6 +270,41 @@ class Job(Numbers):
     """The expression that gave `steps`."""
     param_types: Mapping[str, type] = field(default_factory=dict, compare=False, repr=False)
     """`bool`, `int`, `float` or `str`, as the job file's own value has it. A vector has that of its elements."""
+    needs: Mapping[str, "Job"] = field(default_factory=dict)
+    after: After | None = None
+    made_from: Mapping[str, Need] = field(default_factory=dict, compare=False, repr=False)
+    """Of a stage that is about to run: the results of the jobs that it needs."""
+    stand_ins: Mapping[tuple[str, str], ArraySpec] = field(default_factory=dict, compare=False, repr=False)
+    """Of a stage that is checked before those have run: what each input will be, by its location and its array."""
+    swept_inputs: Mapping[str, SweptInput] = field(default_factory=dict)
+    """By the name under which the sweep varies each, `ARRAY_from`."""
+    sweep_recipes: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The entries of the sweep whose values are found anew at each loading, a sample or globs, by their first name."""
+
+    @property
+    def is_pipeline(self) -> bool:
+        return bool(self.needs or self.after)
+
+    def family(self) -> Iterator["Job"]:
+        """The job and all that it needs, directly or not. One that is needed twice comes twice."""
+        yield self
+        for need in self.needs.values():
+            yield from need.family()
+
+    def locations(self) -> Iterator[tuple[str, str]]:
+        """The data that it, or some point of it, starts from, each with the key that names it."""
+        swept = {each.array for each in self.swept_inputs.values()}
+        for name, array in self.arrays.items():
+            if isinstance(array.source, str) and name not in swept:
+                yield f"arrays.{name}.from", array.source
+        for name, each in self.swept_inputs.items():
+            yield from ((f"sweep.{name}", location) for location in each.locations.values())
+        yield from ((f"coords.{dim}.from", each.source) for dim, each in self.coords.items() if each.source)
+        if self.continue_from:
+            yield "continue_from", self.continue_from
+
+    def input_labels(self, point: Point) -> tuple[str, ...]:
+        return tuple(str(point[name]) for name in self.swept_inputs)
 
     @property
     def saves(self) -> tuple[Save, ...]:
@@ -275,6 +329,8 @@ class Job(Numbers):
             "Arrays": ", ".join(self.arrays),
             "Length": self._length(),
             "Sweep": f"{counted(self.sweep.size, 'point')}, of {', '.join(self.sweep.names)}" if self.sweep else "",
+            "Needs": ", ".join(self.needs),
+            "After": self.after or "",
             "Arch": self.arch,
             "Seed": self.seed,
             "Output": self.output,
@@ -296,16 +352,31 @@ class Job(Numbers):
         values = dict(point)
         seed = values.pop(SEED, self.seed)
         assert isinstance(seed, int)
+        single = self._with_inputs(point) if self.swept_inputs else self
+        values = {name: value for name, value in values.items() if name not in self.swept_inputs}
+        if STEPS in values and STEPS not in self.params:
+            steps = values.pop(STEPS)
+            assert isinstance(steps, int)
+            single = replace(single, steps=steps, steps_formula=None)
         single = replace(
-            self,
+            single,
             params={**self.params, **values},
             seed=seed,
             sweep=None,
+            sweep_recipes={},
             swept=tuple(point),
             label=", ".join(f"{name}={spell(value)}" for name, value in point.items()),
-            places={**self.places, **{f"params.{name}": self.where(f"sweep.{name}") for name in values}},
+            places={**single.places, **{f"params.{name}": self.where(f"sweep.{name}") for name in values}},
         )
         return single.worked_out()
+
+    def _with_inputs(self, point: Point) -> "Job":
+        arrays, places = dict(self.arrays), dict(self.places)
+        for name, each in self.swept_inputs.items():
+            arrays[each.array] = replace(arrays[each.array], source=each.locations[str(point[name])], is_filled=True)
+            places[f"arrays.{each.array}.from"] = self.where(f"sweep.{name}")
+        pins = self.pins.of_variant(self.input_labels(point))
+        return replace(self, arrays=arrays, places=places, pins=pins, swept_inputs={})
 
     def worked_out(self) -> "Job":
         """With the counts of steps that its expressions give."""

@@ -14,13 +14,15 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 from ti_flows.job import in_memory, limits
-from ti_flows.job.document import Node, too_deep
+from ti_flows.job.describe import describe
+from ti_flows.job.document import NEEDS, Node, too_deep
+from ti_flows.job.model import Job
 from ti_flows.messages import Where
 
 
 def from_python(given: object, where: Where, path: tuple[str, ...] = (), *, key: str = "") -> Node:
     """`path` has the keys that lead to the value, from the dotted `key` if it is in an override."""
-    if len(path) > limits.DEPTH:
+    if len(path) > limits.DEPTH + 2 * min(path.count(NEEDS), limits.NEEDS_DEPTH):  # A job may hold those it needs.
         raise too_deep(where)
     if held := in_memory.held(given, where, (*filter(None, key.split(".")), *path)):
         return held
@@ -42,6 +44,8 @@ def _plain(value: Any) -> dict[str, Any] | list[Any] | str | float | None:
         return _plain(value.value)
     if value is None or isinstance(value, str | int | float):
         return value
+    if isinstance(value, Job):  # As an entry of `needs`.
+        return describe(value)
     if isinstance(value, Mapping):
         return {str(_plain(key)): value[key] for key in value}
     if isinstance(value, Sequence | MappingView) and not isinstance(value, bytes | bytearray):

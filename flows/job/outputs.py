@@ -80,7 +80,7 @@ def _coordinate(dim: str, node: Node, scope: Scope, finder: values.FileFinder) -
     if "from" in keys and is_spaced:
         raise node.where.error(f"{what} has either 'start' and 'step', or 'from', not both.")
     if "from" in keys:
-        return Coordinate(source=finder.locate(keys["from"], f"{what}.from"), units=units)
+        return Coordinate(source=finder.source(keys["from"], f"{what}.from"), units=units)
     if not is_spaced and units:
         return Coordinate(units=units)
     step = node.record(what, COORDINATE_KEYS, required=["step"])["step"]

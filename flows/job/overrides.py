@@ -1,10 +1,11 @@
 """Dotted overrides, such as `params.alpha=0.1`, applied to a job's tree before it is checked."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ti_flows.job import limits
-from ti_flows.job.document import Node
+from ti_flows.job.document import Node, with_long_needs
 from ti_flows.job.objects import from_python
 from ti_flows.job.yaml_reader import from_yaml
 from ti_flows.messages import Where, suggest
@@ -24,12 +25,19 @@ def parse(overrides: Overrides) -> list[Change]:
 
 def apply(root: Node, changes: Iterable[Change]) -> Node:
     for key, value in changes:
-        path = key.split(".")
+        path = _path(key)
         if not all(path) or len(path) > limits.DEPTH:
             raise value.where.error("expected a key such as `steps` or `params.alpha`.")
         _check_declared(root, path, value)
-        root = _put(root, path, value)
+        root = _put(with_long_needs(root), path, value)
     return root
+
+
+def _path(key: str) -> list[str]:
+    """A sweep's entry for an input has dots in its own name."""
+    if match := re.fullmatch(r"((?:.+\.)?sweep(?:\.zip)?)\.(arrays\.[^.]+\.from)(\.\d+)?", key):
+        return [*match[1].split("."), match[2], *([match[3][1:]] if match[3] else [])]
+    return key.split(".")
 
 
 def _parse(text: str) -> Change:

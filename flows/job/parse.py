@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ti_flows import store
-from ti_flows.job import calls, extends, in_memory, limits, outputs, overrides, values
+from ti_flows.job import calls, extends, in_memory, limits, needs, outputs, overrides, swept_inputs, values
 from ti_flows.job.amounts import Scope, parse_derived
 from ti_flows.job.describe import describe
 from ti_flows.job.document import Node
@@ -17,14 +17,15 @@ from ti_flows.job.model import Array, Every, Job, Param, Until, entries
 from ti_flows.job.objects import from_python
 from ti_flows.job.params import own_params, parse_params
 from ti_flows.job.schedule import parse_schedule
-from ti_flows.job.sweep import parse_sweep
+from ti_flows.job.sweep import varies_steps, with_sweep
 from ti_flows.messages import Where
 
 JobSource = str | os.PathLike[str] | Mapping[str, object] | Job
 
 KEYS = (
     *("extends", "name", "arch", "seed", "kernels", "files", "params", "derived", "model", "arrays", "coords"),
-    *("init", "step", "steps", "clock", "until", "save", "checkpoint", "output", "continue_from", "sweep", "schedule"),
+    *("init", "step", "steps", "clock", "until", "save", "checkpoint", "output", "continue_from"),
+    *("needs", "after", "sweep", "schedule"),
 )
 ARRAY_KEYS = ("is", "dtype", "shape", "element", "texture", "dims", "units", "from")
 
@@ -36,12 +37,21 @@ def load(job: JobSource, changes: overrides.Overrides = ()) -> Job:
     # Another base comes first, since the other overrides apply to the merged job.
     bases = [change for change in parsed if change[0] == extends.KEY]
     document = extends.with_bases(replace(document, root=overrides.apply(document.root, bases)))
+    rest = [change for change in parsed if change[0] != extends.KEY]
+    trail = needs.Trail(changes=tuple(change for change in parsed if change[0] == "arch"))
+    return _changed(document, rest, trail, job if isinstance(job, Job) else None)
+
+
+def _changed(
+    document: extends.Document, changes: list[overrides.Change], trail: needs.Trail, job: Job | None = None
+) -> Job:
+    """`job` is the one that the document describes, if it was loaded before."""
     own: Mapping[str, Param | None]
     own, types = own_params(document.root)
-    if isinstance(job, Job):
+    if job:
         own, types = {**job.params, **job.overridden}, types | dict(job.param_types)
-    root = overrides.apply(document.root, [change for change in parsed if change[0] != extends.KEY])
-    loaded = _job(in_memory.written(root), document.path, types)
+    root = in_memory.written(overrides.apply(document.root, changes))
+    loaded = _job(replace(document, root=root), types, trail)
     overridden = {name: own.get(name) for name, value in loaded.params.items() if value != own.get(name)}
     return replace(loaded, comments=document.comments, overridden=overridden)
 
@@ -54,17 +64,23 @@ def _document(job: JobSource) -> extends.Document:
     return extends.Document(from_python(given, Where("job")), Path.cwd() / "job", comments)
 
 
-def _job(root: Node, path: Path, own_types: Mapping[str, type]) -> Job:
+def _job(document: extends.Document, own_types: Mapping[str, type], trail: needs.Trail) -> Job:
+    root, path = document.root, document.path
     given = root.record("the job", KEYS, required=["kernels", "step"])
     keys = dict.fromkeys(KEYS, Node(None, root.where)) | given
-    finder = values.FileFinder(path.parent)
+    needed = needs.parse_needs(keys["needs"], document, trail, _changed)
+    finder = values.FileFinder(path.parent, needs.outputs_of(needed))
     name = _name(keys["name"]) if "name" in given else re.sub(r"[^\w.-]+", "-", path.stem)
     params, types = parse_params(keys["params"], own_types)
     scope = Scope({**params, **keys["derived"].mapping("derived")}, keys["arrays"].mapping("arrays"))
     derived = parse_derived(keys["derived"], params, scope)
-    arrays = {key: _array(key, node, scope, finder) for key, node in keys["arrays"].mapping("arrays").items()}
+    swept = swept_inputs.arrays_in(keys["sweep"])
+    arrays = {
+        key: _array(key, node, scope, finder, is_swept=key in swept)
+        for key, node in keys["arrays"].mapping("arrays").items()
+    }
     until = _until(keys["until"], scope)
-    if "steps" not in given and not until:
+    if "steps" not in given and not until and not varies_steps(keys["sweep"], params):
         raise root.where.error("the job needs the key 'steps' or 'until', to say when it ends.")
     steps = scope.count(keys["steps"], "steps", 0, limits.STEPS) if "steps" in given else limits.STEPS
     save, named_saves = outputs.parse_saves(keys["save"], scope)
@@ -92,14 +108,17 @@ def _job(root: Node, path: Path, own_types: Mapping[str, type]) -> Job:
         named_saves=named_saves,
         checkpoint=outputs.parse_checkpoint(keys["checkpoint"], scope),
         output=_output(given.get("output", Node(f"runs/{name}", root.where))),
-        continue_from=finder.locate(keys["continue_from"], "continue_from") if "continue_from" in given else None,
+        continue_from=finder.source(keys["continue_from"], "continue_from") if "continue_from" in given else None,
         schedule=parse_schedule(keys["schedule"]) if "schedule" in given else None,
+        needs=needed,
+        after=needs.parse_after(keys["after"], finder) if "after" in given else None,
         places={"": Where(root.where.source), **root.places()},
     )
     _check_together(job)
     outputs.check_names(job)
-    sweep, places = parse_sweep(keys["sweep"], job, finder)
-    return evaluated(replace(job, sweep=sweep, places={**job.places, **places}))
+    job = with_sweep(keys["sweep"], job, finder)
+    needs.check_reading(job)
+    return evaluated(job)
 
 
 def _check_together(job: Job) -> None:
@@ -177,7 +196,7 @@ def _kernels(node: Node, finder: values.FileFinder) -> str:
     return location if Path(location).exists() else text
 
 
-def _array(name: str, node: Node, scope: Scope, finder: values.FileFinder) -> Array:
+def _array(name: str, node: Node, scope: Scope, finder: values.FileFinder, *, is_swept: bool) -> Array:
     values.identifier(name, "an array", node.where)
     if name in scope.numbers:
         raise node.where.error(f"'{name}' names both an array and a param.")
@@ -186,10 +205,10 @@ def _array(name: str, node: Node, scope: Scope, finder: values.FileFinder) -> Ar
     source: int | float | str = 0
     if "from" in keys:
         number = keys["from"].maybe_number()
-        source = finder.locate(keys["from"], f"{what}.from") if number is None else number
+        source = finder.source(keys["from"], f"{what}.from") if number is None else number
     if "is" in keys and "texture" in keys:
         raise keys["texture"].where.error(f"{what} names something that exists, so it cannot be made a texture.")
-    if not isinstance(source, str) and "is" not in keys:
+    if not isinstance(source, str) and "is" not in keys and not is_swept:
         node.record(what, ARRAY_KEYS, required=["shape"] if "texture" in keys else ["dtype", "shape"])
     if "texture" in keys and (clash := keys.keys() & {"dtype", "element"}):
         raise node.where.error(f"a texture's format gives its {clash.pop()}, so {what} may not have both.")

@@ -1,12 +1,14 @@
 """The `sweep` key."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from ti_flows.job import limits, params, values
+from ti_flows.job import limits, params, samples, swept_inputs, values
 from ti_flows.job.document import Node
-from ti_flows.job.model import SEED, Job, Param, Sweep, SweepAxis, canonical, shape_of, spell
+from ti_flows.job.model import SEED, STEPS, Job, Param, Sweep, SweepAxis, SweptInput, canonical, shape_of, spell
 from ti_flows.job.table import read_table
 from ti_flows.messages import Where, suggest
 
@@ -14,22 +16,40 @@ _SPECIAL: tuple[str, ...] = ("seeds", SEED, "zip", "table")
 _Rows = Iterable[tuple[Where, tuple[Param, ...]]]
 
 
-def parse_sweep(node: Node, job: Job, finder: values.FileFinder) -> tuple[Sweep | None, dict[str, Where]]:
-    """The sweep, and where each of its names was given."""
+@dataclass
+class _Found:
+    """What the entries give besides their axes."""
+
+    finder: values.FileFinder
+    inputs: dict[str, SweptInput] = field(default_factory=dict)
+    recipes: dict[str, Any] = field(default_factory=dict)
+
+
+def with_sweep(node: Node, job: Job, finder: values.FileFinder) -> Job:
     axes: list[SweepAxis] = []
     places: dict[str, Where] = {}
+    found = _Found(finder)
     for key, entry in node.mapping("sweep").items():
         if entry.value is None:
             continue
-        axis = _axis(key, entry, job, finder)
+        axis = _axis(key, entry, job, found)
         if len(axis.names) > 1 and any(len(other.names) > 1 for other in axes):
-            raise entry.where.error("a sweep may have a zip or a table, not both.")
+            raise entry.where.error("a sweep may have a zip or a table, not both, and a sample counts as one of those.")
         for name in axis.names:
-            _check_name(name, entry.where, job, places)
+            _check_name(name, entry.where, job, places, found)
             places[f"sweep.{name}"] = entry.where
         axes.append(axis)
         _check_size(Sweep(tuple(axes)).size, node.where)
-    return (Sweep(tuple(axes)) if axes else None), places
+    sweep, places = Sweep(tuple(axes)) if axes else None, {**job.places, **places}
+    return replace(job, sweep=sweep, places=places, swept_inputs=found.inputs, sweep_recipes=found.recipes)
+
+
+def varies_steps(node: Node, params: Collection[str]) -> bool:
+    """Whether an entry stands in for the job's `steps`."""
+    entries = node.mapping("sweep")
+    inner = [entries[key].value for key in ("zip", samples.KEY) if key in entries]
+    groups = [entries, *(each for each in inner if isinstance(each, dict))]
+    return STEPS not in params and any(STEPS in group and group[STEPS].value is not None for group in groups)
 
 
 def _check_size(size: float, where: Where) -> None:
@@ -37,48 +57,81 @@ def _check_size(size: float, where: Where) -> None:
         raise where.error(f"the sweep has at least {size:,.0f} points, and the limit is {limits.SWEEP_POINTS:,}.")
 
 
-def _check_name(name: str, where: Where, job: Job, places: Mapping[str, Where]) -> None:
+def _check_name(name: str, where: Where, job: Job, places: Mapping[str, Where], found: _Found) -> None:
     if f"sweep.{name}" in places:
         raise where.error(f"'{name}' is swept twice.")
     taken = ("step", "status", "point", *(["time"] if job.clock else []))
     if name in taken or any(name in array.dims for array in job.arrays.values()):
         raise where.error(f"a swept param becomes a coordinate, and '{name}' already names one. Rename the param.")
-    key = name if name == SEED else f"params.{name}"
+    key = f"params.{name}" if name in job.params else name
+    key = f"arrays.{found.inputs[name].array}.from" if name in found.inputs else key
     if (given := job.where(key)).source == f"override {key}":
         raise given.error(f"'{name}' is swept, so this has no effect. Override the sweep, or add sweep=null.")
 
 
-def _axis(key: str, node: Node, job: Job, finder: values.FileFinder) -> SweepAxis:
+def _axis(key: str, node: Node, job: Job, found: _Found) -> SweepAxis:
     if key == "table":
         _name(key, node.where, job, _SPECIAL)
         texts = [name for name, value in job.params.items() if isinstance(value, str)]
-        table = read_table(Path(finder.locate(node, "sweep.table")), [*job.params, SEED], texts, node.where)
-        return _checked(tuple(_name(name, node.where, job, [SEED]) for name in table.names), table.rows, job)
-    entries, special = {key: node}, _SPECIAL
+        path = Path(found.finder.locate(node, "sweep.table"))
+        table = read_table(path, [*job.params, SEED, STEPS], texts, node.where)
+        return _checked(tuple(_name(name, node.where, job, [SEED, STEPS]) for name in table.names), table.rows, job)
+    # A param may have that name, and its range has no method.
+    if key == samples.KEY and (key not in job.params or (isinstance(node.value, dict) and "method" in node.value)):
+        return _sample(node, job, found)
+    entries, special = {key: node}, (*_SPECIAL, STEPS, samples.KEY)
     if key == "zip":
         _name(key, node.where, job, _SPECIAL)
-        entries, special = node.mapping("sweep.zip"), _SPECIAL[:2]
+        entries, special = node.mapping("sweep.zip"), (*_SPECIAL[:2], STEPS)
     names = tuple(_name(name, entry.where, job, special) for name, entry in entries.items())
-    columns = [_column(name, entry, job) for name, entry in entries.items()]
+    columns = [_column(name, entry, job, found) for name, entry in entries.items()]
     if len({len(column) for column in columns}) != 1:
         lengths = ", ".join(f"{name} has {len(column)}" for name, column in zip(names, columns, strict=True))
         raise node.where.error(f"zip needs lists of one length: {lengths or 'it has none'}.")
     return _checked(names, ((node.where, row) for row in zip(*columns, strict=True)), job)
 
 
+def _sample(node: Node, job: Job, found: _Found) -> SweepAxis:
+    names = []
+    for key, entry in samples.sampled(node).items():
+        names.append(name := _name(key, entry.where, job, [STEPS, *samples.SETTINGS]))
+        if isinstance(job.params.get(name), str | tuple) or swept_inputs.array_of(key):
+            raise entry.where.error(f"a sample gives numbers, and {key} is not one. List its values in the sweep.")
+    rows, recipe = samples.parse_sample(node, job)
+    sizes = {size for array in job.arrays.values() for size in array.shape or ()} | {job.steps_formula}
+    for (key, entry), name in zip(samples.sampled(node).items(), names, strict=True):
+        if name in sizes and not recipe[key]["whole"]:
+            raise entry.where.error(f"{name} is a size or a count, so add `whole: true` to its range.")
+    found.recipes[names[0]] = recipe
+    return _checked(tuple(names), ((node.where, row) for row in rows), job)
+
+
 def _name(key: str, where: Where, job: Job, special: Iterable[str]) -> str:
+    if array := swept_inputs.array_of(key):
+        if array not in job.arrays:
+            raise where.error(f"the sweep names '{array}', which is no array.{suggest(array, job.arrays)}")
+        if job.has_number(name := f"{array}_from") or name in job.arrays:
+            raise where.error(f"the inputs of {array} become the coordinate '{name}', which names something else.")
+        return name
     name = key.removeprefix("params.")
     if name in _SPECIAL and name in job.params:
         raise where.error(f"'{name}' has a meaning of its own in a sweep. Rename the param.")
-    if name in job.derived and name not in special:
+    if name in job.derived and (name not in special or name == STEPS):
         raise where.error(f"'{name}' is derived, and a sweep varies params. Sweep those from which it is derived.")
     if name not in job.params and name not in special:
-        raise where.error(f"the sweep names '{name}', which is no param.{suggest(name, [*job.params, *special])}")
+        array = name.removeprefix("arrays.").removesuffix("_from").partition(".")[0]
+        hint = f" To vary an input, write `arrays.{array}.from: [...]`." if array in job.arrays else ""
+        hint = hint or suggest(name, [*job.params, *special])
+        raise where.error(f"the sweep names '{name}', which is no param.{hint}")
     return SEED if name == "seeds" else name
 
 
-def _column(key: str, node: Node, job: Job) -> list[Param]:
+def _column(key: str, node: Node, job: Job, found: _Found) -> list[Param]:
     what = f"sweep.{key}"
+    if array := swept_inputs.array_of(key):
+        inputs, found.recipes[f"{array}_from"] = swept_inputs.parse_inputs(node, what, found.finder)
+        found.inputs[f"{array}_from"] = SweptInput(array, dict(inputs))
+        return [label for label, _ in inputs]
     name = key.removeprefix("params.")
     is_text = isinstance(job.params.get(name), str)
     if isinstance(node.value, dict):
@@ -127,7 +180,11 @@ def _checked(names: tuple[str, ...], rows: _Rows, job: Job) -> SweepAxis:
             if name == SEED:
                 if not isinstance(value, int) or not 0 <= value <= limits.SEED:
                     raise where.error(f"a seed must be a whole number from 0 to {limits.SEED:,}, not {spell(value)}.")
-            elif shape_of(value) != shape_of(job.params[name]):
+            elif name == STEPS and name not in job.params:
+                if not isinstance(value, int) or not 0 <= value <= limits.STEPS:
+                    hint = " In a sample, add `whole: true`." * isinstance(value, float)
+                    raise where.error(f"steps must be a whole number from 0, not {spell(value)}.{hint}")
+            elif name in job.params and shape_of(value) != shape_of(job.params[name]):
                 raise where.error(f"the value {spell(value)} is not shaped like {name}: {spell(job.params[name])}.")
         if row in seen:
             point = ", ".join(f"{name}={spell(value)}" for name, value in zip(names, row, strict=True))

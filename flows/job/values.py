@@ -1,14 +1,16 @@
 """The kinds of value that several keys share."""
 
+import difflib
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ti_flows import store
 from ti_flows.job import expressions, limits
 from ti_flows.job.document import Node
 from ti_flows.job.model import Value, shape_of
-from ti_flows.messages import Where
+from ti_flows.messages import Where, suggest
 
 _UNITS = {
     spelling: seconds
@@ -72,11 +74,39 @@ def location(node: Node, what: str, base: Path) -> str:
         raise node.where.error(str(error)) from None
 
 
+def is_within(location: str, output: str) -> bool:
+    return f"{location}/".startswith(f"{output}/")
+
+
+def by_need(location: str, needs: Mapping[str, str]) -> str:
+    """With the name of a needed job in place of its output."""
+    named = (name + location.removeprefix(output) for name, output in needs.items() if is_within(location, output))
+    return next(named, location)
+
+
 @dataclass(frozen=True)
 class FileFinder:
     """Finds the files that a job names, which are relative to its own folder."""
 
     folder: Path
+    needs: Mapping[str, str] = field(default_factory=dict)
+    """The outputs of the jobs that it needs, by their names."""
+
+    def need_of(self, text: str) -> str | None:
+        name = re.split(r"[/\\]", text)[0]
+        return name if name in self.needs else None
+
+    def source(self, node: Node, what: str) -> str:
+        """The location of an input, which may begin with the name of a needed job."""
+        if name := self.need_of(text := node.text(what)):
+            return location(
+                Node(self.needs[name] + text[len(name) :].replace("\\", "/"), node.where), what, self.folder
+            )
+        found = self.locate(node, what)
+        is_mistyped = text.isidentifier() and difflib.get_close_matches(text.lower(), map(str.lower, self.needs))
+        if is_mistyped and not Path(found).exists():
+            raise node.where.error(f"'{text}' is neither a file nor a needed job.{suggest(text, self.needs)}")
+        return found
 
     def locate(self, node: Node, what: str) -> str:
         folder = node.folder or self.folder

@@ -18,11 +18,14 @@ from ti_flows import gpus, stages, stepping, store
 from ti_flows.batch.checked import Checked
 from ti_flows.batch.placement import Placement, check_batch
 from ti_flows.job import Job, form, load
+from ti_flows.job.describe import describe
 from ti_flows.messages import JobError
 from ti_flows.orchestration import continuing, internals
 from ti_flows.orchestration.ending import Ending, Skipped
 from ti_flows.orchestration.flows import run_points, run_stages
+from ti_flows.orchestration.pipelines import run_pipeline
 from ti_flows.orchestration.unfinished import end_unfinished
+from ti_flows.pipelines.plan import planned
 from ti_flows.results import Result
 from ti_flows.stepping.stop import POLL_SECONDS, WARNING_SIGNALS, StopRequest, on_signals
 from ti_flows.store.backends.locations import open_backend
@@ -93,16 +96,22 @@ def _run(given: dict[str, Any], stop: StopRequest) -> list[Result]:
         if (output := continuing.output_for(job, usual)) != job.output:
             log.warning("These are not the deployment's values, so they have a store of their own.")
     else:
-        output = _fresh_output(job, run)
+        output = store.join(job.output, _mark(run))
     job, options = replace(job, output=output), stages.Options(more=more, run_id=str(run.id), stop=stop)
     log.info("The results go to %s.", job.output)
     try:
+        if job.is_pipeline:
+            return _run_pipeline(job, options, stop, run, is_later_try=is_later_try)
         return _run_job(job, options, stop, is_later_try=is_later_try)
     except store.StoreBusy as error:
         raise Skipped(f"An earlier run is still going. {error}") from None
     except store.DifferentJob as error:
         raise store.DifferentJob(
-            re.sub(r"(To go on from (its|each)|Choose another output, or pass --overwrite).*", _WAY_OUT, str(error))
+            re.sub(
+                r"(To go on from (its|each)|To redo these stages|Choose another output, or pass --overwrite).*",
+                _WAY_OUT,
+                str(error),
+            )
         ) from None
 
 
@@ -119,6 +128,30 @@ def _run_job(job: Job, options: stages.Options, stop: StopRequest, *, is_later_t
     gpus.hold(job.arch, stop, log.info)
     checked, options = _checked(job, options)
     return run_stages(checked.job, options)
+
+
+def _run_pipeline(
+    job: Job, options: stages.Options, stop: StopRequest, run: FlowRun, *, is_later_try: bool
+) -> list[Result]:
+    """A deployment replaces no result. In `fresh` mode, a needed stage that is stale gets a new store instead."""
+    _wait_for_earlier_try(job.output, str(run.id), stop)
+    plan = planned([job], options, Placement())
+    if not options.more and (stale := {stage.job.output for stage in plan.stale if not stage.is_asked}):
+        moved = {output: f"{output}-{_mark(run)}" for output in sorted(stale)}
+        for old, new in moved.items():
+            log.warning(
+                "%s is stale, so this run makes %s. To keep the new result for later runs, move the old away.", old, new
+            )
+        job = replace(load(_moved(describe(job), moved)), overridden=job.overridden)
+        plan = planned([job], options, Placement())
+    empty = frozenset(stage.name for stage in plan.stale if continuing.holds_no_results(stage.job.output))
+    (plan := replace(plan, replaceable=empty)).check_not_stale()
+    return run_pipeline(plan, options, Placement(), is_later_try=is_later_try)
+
+
+def _moved(job: Mapping[str, Any], outputs: Mapping[str, str]) -> dict[str, Any]:
+    needs = {name: _moved(need, outputs) for name, need in job.get("needs", {}).items()}
+    return {**job, "output": outputs.get(job["output"], job["output"]), "needs": needs}
 
 
 def _wait_for_earlier_try(output: str, run_id: str, stop: StopRequest) -> None:
@@ -144,8 +177,8 @@ def _checked(job: Job, options: stages.Options) -> tuple[Checked, stages.Options
     return check_batch([job], options, Placement())[0], options
 
 
-def _fresh_output(job: Job, run: FlowRun) -> str:
+def _mark(run: FlowRun) -> str:
     """The same for each try of a flow run, so that a retry resumes, and different for each run."""
-    planned = run.expected_start_time or run.created
-    assert planned
-    return store.join(job.output, f"{planned.astimezone(UTC):%Y%m%dT%H%M%SZ}-{run.id.hex[-8:]}")
+    start = run.expected_start_time or run.created
+    assert start
+    return f"{start.astimezone(UTC):%Y%m%dT%H%M%SZ}-{run.id.hex[-8:]}"

@@ -25,6 +25,14 @@ def stopped_state(reason: str | None, message: str) -> State[Any]:
     return (Crashed if reason == signal.SIGTERM.name else Cancelled)(message=without_credentials(message))
 
 
+def _summary(result: Result) -> str:
+    """The UI runs a message's lines together, so that of a pipeline leaves out the stages that went well."""
+    if not result.stages:
+        return str(result)
+    faults = [str(stage) for stage in result.stages if not stage.ok]
+    return "\n".join([str(result).partition("\n")[0], *(faults or [f"Results are in {result.output}"])])
+
+
 @dataclass
 class Ending:
     """Runs a flow's body, out of reach of the signals that Prefect would call a crash.
@@ -35,6 +43,8 @@ class Ending:
     body: Callable[[], list[Result]]
     stop: StopRequest
     is_point: bool = False
+    is_stage: bool = False
+    """Whether the body's one result says how it ended, even if it was stopped or skipped."""
     results: list[Result] = field(default_factory=list)
     error: BaseException | None = None
     """What the body raised."""
@@ -82,5 +92,12 @@ class Ending:
             raise error
         if not self.results:
             return stopped_state(reason, f"Stopped by {reason}, without waiting for a checkpoint.")
-        message = without_credentials("\n".join(map(str, self.results)))
+        message = without_credentials("\n".join(map(_summary, self.results)))
+        status = self.results[0].status if self.is_stage else None
+        if status == "skipped":
+            return Cancelled(name="Skipped", message=message)
+        if status == "stopped":
+            return stopped_state(reason, message)
+        if status == "unchanged":
+            return Completed(name="Cached", message=message)
         return Completed(message=message) if all(result.ok for result in self.results) else Failed(message=message)

@@ -7,6 +7,7 @@ import signal
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
+from uuid import UUID
 
 import httpx
 from prefect import Flow, flow, get_run_logger, tags
@@ -16,7 +17,8 @@ from prefect.states import Cancelled, Crashed
 from ti_flows import stages, stepping
 from ti_flows.batch.checked import Checked
 from ti_flows.batch.placement import Placement
-from ti_flows.batch.running import Executor, Tally, run_batch, run_here
+from ti_flows.batch.processes import Slots
+from ti_flows.batch.running import Executor, Stages, Tally, run_batch, run_here
 from ti_flows.job import Job
 from ti_flows.job.describe import plain
 from ti_flows.job.model import step_limit
@@ -54,12 +56,19 @@ def run_stages(job: Job, options: stages.Options) -> list[Result]:
     return [result]
 
 
-def run_points(batch: Sequence[Checked], options: stages.Options, placement: Placement) -> list[Result]:
+def run_tasks(job: Job, options: stages.Options) -> Result:
+    """A run as tasks of the flow run that sent it here."""
+    return run_stages(job, options)[0]
+
+
+def run_points(
+    batch: Sequence[Checked], options: stages.Options, placement: Placement, slots: Slots | None = None
+) -> list[Result]:
     """The body of a batch's flow."""
     with Watch(options, _batch_name(batch), "point") as watch:
         tally = Tally(batch, watch.options, get_run_logger().log)
         try:
-            return run_batch(tally, _executor(placement))
+            return run_batch(tally, executor(placement, _point_flow, slots))
         finally:
             ended: State[Any] = Cancelled(message="Its sweep was stopped.")
             unfinished.end_unfinished_points(ended if tally.stop.is_set() else Crashed(message="Its process died."))
@@ -67,10 +76,13 @@ def run_points(batch: Sequence[Checked], options: stages.Options, placement: Pla
             watch.publish("points", table, patient=not tally.stop.is_set())
 
 
-def _links() -> dict[str, str]:
+def link_to(flow_run: UUID) -> str:
     """The embedded server has no UI, but a later `serve` shows its runs, so there a link has no host."""
-    ui = get_current_settings().ui_url or ""
-    return {str(run.parameters.get("output")): f"{ui}/runs/flow-run/{run.id}" for run in unfinished.points()}
+    return f"{get_current_settings().ui_url or ''}/runs/flow-run/{flow_run}"
+
+
+def _links() -> dict[str, str]:
+    return {str(run.parameters.get("output")): link_to(run.id) for run in unfinished.points()}
 
 
 # The flow's parameters are only for the UI to show. The job itself can exceed their limit of 512 KiB.
@@ -93,7 +105,9 @@ def _flow(name: str) -> Flow[..., Any]:
     )
 
 
-def _in_flow(name: str, job: Job | None, ending: Ending) -> list[Result]:
+def in_flow(
+    name: str, job: Job | None, ending: Ending, *, title: str = "", wait_for: Sequence[internals.Dependency] = ()
+) -> list[Result]:
     stack = contextlib.ExitStack()
 
     def impatient_body() -> State[Any]:
@@ -107,7 +121,7 @@ def _in_flow(name: str, job: Job | None, ending: Ending) -> list[Result]:
                 stack.enter_context(temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}))
 
     _body.set(impatient_body)
-    _title.set(job.title if job else name)
+    _title.set(title or (job.title if job else name))
     shown: dict[str, Any] = {}
     if job:
         swept = job.sweep.names if job.sweep else ()
@@ -115,7 +129,7 @@ def _in_flow(name: str, job: Job | None, ending: Ending) -> list[Result]:
         shown = {"params": params, "steps": step_limit(job), "seed": job.seed, "output": job.output}
     try:
         with stack, tags(server.TAG):
-            state = _flow(name)(**shown, return_state=True)
+            state = _flow(name)(**shown, return_state=True, wait_for=list(wait_for) or None)
     except internals.Suspension:  # Someone else has given the run its state, or has deleted it.
         if not (ending.results or ending.error or ending.interruption):
             raise stepping.Stopped("Stopped by Suspend before the run began.") from None
@@ -140,8 +154,8 @@ def launch_under_prefect(
     job = batch[0].job if len(batch) == 1 else None
     with server.connected():
         if job and placement.is_single([job]):
-            return _in_flow(job.name, job, Ending(lambda: run_stages(job, options), stop))
-        return _in_flow(_batch_name(batch), job, Ending(lambda: run_points(batch, options, placement), stop))
+            return in_flow(job.name, job, Ending(lambda: run_stages(job, options), stop))
+        return in_flow(_batch_name(batch), job, Ending(lambda: run_points(batch, options, placement), stop))
 
 
 def _batch_name(batch: Sequence[Checked]) -> str:
@@ -153,7 +167,7 @@ def _point_flow(job: Job, options: stages.Options) -> Result:
     if server.answers():
         with contextlib.suppress(server.Unreachable):
             assert isinstance(options.stop, StopRequest)
-            return _in_flow(job.name, job, Ending(lambda: run_stages(job, options), options.stop, is_point=True))[0]
+            return in_flow(job.name, job, Ending(lambda: run_stages(job, options), options.stop, is_point=True))[0]
     log.warning("The Prefect server does not answer, so %s runs without a flow run.", job.title)
     return run_here(job, options)
 
@@ -161,8 +175,8 @@ def _point_flow(job: Job, options: stages.Options) -> Result:
 class _PointInProcess:
     """Carries the parent's flow run to a worker process, which enters it once."""
 
-    def __init__(self) -> None:
-        self.context = internals.packed_context()
+    def __init__(self, run: Stages) -> None:
+        self.run, self.context = run, internals.packed_context()
         self.entered: contextlib.ExitStack | None = None
 
     def __call__(self, job: Job, options: stages.Options) -> Result:
@@ -170,7 +184,7 @@ class _PointInProcess:
             self.entered = contextlib.ExitStack()
             self.entered.enter_context(internals.unpacked_context(self.context))
             logging.getLogger().handlers = [_own_messages()]  # The parent reports each point's end.
-        return _point_flow(job, options)
+        return self.run(job, options)
 
 
 def _own_messages() -> logging.Handler:
@@ -179,11 +193,11 @@ def _own_messages() -> logging.Handler:
     return handler
 
 
-def _executor(placement: Placement) -> Executor:
+def executor(placement: Placement, run: Stages, slots: Slots | None) -> Executor:
     if not placement.dask:
-        return placement.executor(_PointInProcess())
+        return placement.executor(_PointInProcess(run), slots)
     from prefect import task
     from ti_flows.batch.cluster import Cluster, run_on_worker
 
     entry = task(name="point", task_run_name="{job.title}", **tasks.UNCACHED)(run_on_worker)
-    return Cluster(_point_flow, placement.dask, internals.dask_client(), entry)
+    return Cluster(run, placement.dask, internals.dask_client(), entry)

@@ -11,7 +11,7 @@ from uuid import UUID
 
 from prefect._internal.control_listener import get_intent
 from prefect.client.orchestration import SyncPrefectClient, get_client
-from prefect.client.schemas.objects import FlowRun, State
+from prefect.client.schemas.objects import FlowRun, State, StateDetails
 from prefect.context import (
     FlowRunContext,
     SyncClientContext,
@@ -22,7 +22,9 @@ from prefect.context import (
 )
 from prefect.exceptions import CancelledRun, CrashedRun, FailedRun, Pause, TerminationSignal
 from prefect.runner import Runner
+from prefect.states import Completed
 from prefect.utilities.context import get_task_and_flow_run_ids
+from prefect.utilities.engine import link_state_to_flow_run_result
 
 Suspension = Pause
 """The engine raises it between tasks once a run is suspended, and proposes no state after it."""
@@ -59,6 +61,20 @@ def run_client() -> SyncPrefectClient:
 
 def without_tag(tag: str) -> contextlib.AbstractContextManager[object]:
     return TagsContext(current_tags=TagsContext.get().current_tags - {tag})
+
+
+def with_new_subflows() -> contextlib.AbstractContextManager[object]:
+    """Otherwise a retry knows a subflow by the order in which it was begun, and may take it for another."""
+    context = FlowRunContext.get()
+    assert context
+    return context.model_copy(update={"detached": True})
+
+
+class Dependency:
+    """For `wait_for`, which then draws an edge from another subflow of the current run, however that has ended."""
+
+    def __init__(self, subflow: UUID) -> None:
+        link_state_to_flow_run_result(Completed(state_details=StateDetails(flow_run_id=subflow)), self)
 
 
 def packed_context() -> dict[str, Any]:

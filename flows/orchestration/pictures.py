@@ -60,6 +60,10 @@ def sweep_picture(
     return Picture(_png(chosen, most_bytes), caption)
 
 
+def given_picture(png: bytes, caption: str, most_bytes: int) -> Picture:
+    return Picture(_fitted(Image.open(io.BytesIO(png)).convert("RGB"), most_bytes), caption)
+
+
 def _caption(chosen: selection.Selection, saved: Collection[str]) -> str:
     units = {name: units_of(each.array) for name, each in chosen.arrays.items()}
     names = ", ".join(f"{name} ({unit})" if unit else name for name, unit in units.items())
@@ -96,7 +100,10 @@ def _png(chosen: selection.Selection, most_bytes: int) -> bytes:
     figure, _ = sheet.draw(chosen, False, page_width=_INCHES)
     figure.set_dpi(_DOTS_PER_INCH)
     pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
-    image = ImageOps.expand(Image.frombuffer("RGBA", size, pixels).convert("RGB"), 12, "white")
+    return _fitted(ImageOps.expand(Image.frombuffer("RGBA", size, pixels).convert("RGB"), 12, "white"), most_bytes)
+
+
+def _fitted(image: Image.Image, most_bytes: int) -> bytes:
     while True:
         png = io.BytesIO()
         image.save(png, "PNG")

@@ -1,9 +1,8 @@
 """The artifacts, as Markdown. Every piece of text that a user chose goes through `ti_flows.markdown`."""
 
-import base64
 import random
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -12,14 +11,14 @@ from ti_flows import store
 from ti_flows.batch.checked import Checked
 from ti_flows.job import Job
 from ti_flows.job.model import Point, spell
-from ti_flows.markdown import cell, code_block, literal, message
+from ti_flows.markdown import cell, code_block
 from ti_flows.messages import counted, in_bytes, with_units
 from ti_flows.orchestration.scalars import Last, last_saved
+from ti_flows.orchestration.sections import PICTURE_BYTES, as_figure, as_line, as_sentence, as_table, outcome_of
 from ti_flows.results import Compiled, Result
 
 ROWS = 1000
 """More would make the page slow."""
-PICTURE_BYTES = 400_000
 _TABLE_BYTES = 400_000
 """With the picture, in base 64, this keeps an artifact under a megabyte."""
 BRIEF_SECONDS = 2.0
@@ -29,30 +28,13 @@ _MOST_NOTES_OF_POINTS = 6
 """More would push the figure and the table off the screen."""
 _LETTERS_IN_A_ROW = 55
 """For params and scalars, beside the other columns. A wider table would run out of the page."""
-_OUTCOMES = {"unchanged": "already finished"}
 _INDENT = "\N{RIGHTWARDS ARROW}\N{NO-BREAK SPACE}"
 _WARNING = "\N{WARNING SIGN}"
 
 
-def _line(text: object) -> str:
-    return literal(text, longest_word=40)
-
-
-def _sentence(text: object, most: int = 3000) -> str:
-    return message(str(text), most=most, longest_word=70)
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, [":--"] * len(header), *rows))
-
-
-def _outcome(result: Result | None) -> str:
-    return _OUTCOMES.get(result.status, result.status) if result else "not run"
-
-
 def _warnings(*warnings: str) -> list[str]:
     distinct = list(dict.fromkeys(warnings))
-    shown = [f"**{_WARNING} Warning.** {_sentence(warning)}" for warning in distinct[:_MOST_NOTES]]
+    shown = [f"**{_WARNING} Warning.** {as_sentence(warning)}" for warning in distinct[:_MOST_NOTES]]
     return shown + [f"And {len(distinct) - len(shown):,} more, in the log."] * (len(distinct) > len(shown))
 
 
@@ -72,30 +54,22 @@ def _last(output: str) -> Last | None:
         return None
 
 
-def _figure(draw: Callable[[], Any]) -> list[str]:
-    try:
-        picture = draw()
-    except Exception as error:  # Whatever the values do to matplotlib, the run's results stand.
-        return [f"No figure could be drawn: {_sentence(error)}"]
-    if picture is None:
-        return []
-    return [f"![](data:image/png;base64,{base64.b64encode(picture.png).decode()})", _line(picture.caption)]
-
-
 def run_report(compiled: Compiled, result: Result) -> str:
     job = compiled.job
     last = _last(job.output) if _wrote_the_store(job, result) else None
     is_driven = any(line.is_python for line in compiled.dispatches)
     sections = [
-        f"# {_line(job.title)}: {_outcome(result)}",
-        *(_sentence(line) for line in result.error.splitlines()[:_MOST_NOTES] if line.strip()),
+        f"# {as_line(job.title)}: {outcome_of(result)}",
+        *(as_sentence(line) for line in result.error.splitlines()[:_MOST_NOTES] if line.strip()),
         *_warnings(*compiled.warnings, *result.warnings),
         *(_run_figure(job, result) if last else ()),
-        _table(("Run", ""), _facts(compiled, result, last)),
+        as_table(("Run", ""), _facts(compiled, result, last)),
         "The store:",
         code_block(job.output),
         "## Dispatches",
-        _table(("Part", "Call", "Arguments") if is_driven else ("Graph", "Kernel", "Arguments"), _dispatches(compiled)),
+        as_table(
+            ("Part", "Call", "Arguments") if is_driven else ("Graph", "Kernel", "Arguments"), _dispatches(compiled)
+        ),
     ]
     return "\n\n".join(sections)
 
@@ -116,7 +90,7 @@ def _run_figure(job: Job, result: Result) -> list[str]:
         return ["The sweep's report compares its points. To draw this one, give its store to `ti-flows plot`."]
     from ti_flows.orchestration.pictures import run_picture  # Matplotlib takes a while to import.
 
-    return _figure(lambda: run_picture(job.output, PICTURE_BYTES))
+    return as_figure(lambda: run_picture(job.output, PICTURE_BYTES))
 
 
 def _facts(compiled: Compiled, result: Result, last: Last | None) -> list[tuple[str, str]]:
@@ -173,15 +147,17 @@ def points_table(batch: Sequence[Checked], results: Sequence[Result], links: Map
 
 def _points(checked: Checked, ends: Mapping[str, Result], links: Mapping[str, str], jobs: int) -> list[str]:
     job, manifest = checked.job, checked.manifest
-    outputs = [(store.join(job.output, folder), point) for folder, point in manifest.points()] if manifest else []
-    rows = [_Row(point, output, ends.get(output)) for output, point in outputs or [(job.output, {})]]
+    outputs = [(store.join(job.output, folder), point) for folder, point in checked.points()]
+    rows = [_Row(point, output, ends.get(output)) for output, point in (outputs if manifest else [(job.output, {})])]
+    if not rows:
+        return [f"# {as_line(job.name)}", f"The shard {checked.shard} has no points."]
     shown = _shown(rows, max(ROWS // jobs, 1))
     with ThreadPoolExecutor(16 if "://" in job.output else 1) as pool:
         lasts = list(pool.map(lambda row: _last(row.output) if row.end else None, shown))
-    tally = [f"{count:,} {outcome}" for outcome, count in Counter(_outcome(row.end) for row in rows).items()]
+    tally = [f"{count:,} {outcome}" for outcome, count in Counter(outcome_of(row.end) for row in rows).items()]
     if warned := sum(bool(row.end and row.end.warnings) for row in rows):
         tally.append(f"{warned:,} with warnings")
-    sections = [f"# {_line(job.name)}"]
+    sections = [f"# {as_line(job.name)}"]
     if manifest:
         sections.append(f"**{counted(len(rows), 'point')}: {', '.join(tally)}.**")
     whole = ends.get(job.output) if manifest else None
@@ -191,7 +167,7 @@ def _points(checked: Checked, ends: Mapping[str, Result], links: Mapping[str, st
         from ti_flows.orchestration.pictures import sweep_picture
 
         done = [(row.values, last) for row, last in zip(shown, lasts, strict=True) if last and row.end and row.end.ok]
-        sections += _figure(lambda: sweep_picture(job.output, manifest, done, PICTURE_BYTES // jobs))
+        sections += as_figure(lambda: sweep_picture(job.output, manifest, done, PICTURE_BYTES // jobs))
     while len((table := _rows(shown, lasts, links)).encode()) > _TABLE_BYTES // jobs and len(shown) > 1:
         shown, lasts = shown[::2], lasts[::2]
     if len(shown) < len(rows):
@@ -227,7 +203,7 @@ def _notes(rows: Sequence[_Row]) -> list[str]:
     for (kind, text), points in sorted(said.items(), key=lambda entry: entry[0][0])[:_MOST_NOTES_OF_POINTS]:
         label = ", ".join(f"{name}={spell(value)}" for name, value in points[0].items())
         more = f" and {len(points) - 1:,} more" if len(points) > 1 else ""
-        notes.append(f"- **{kind}**{f' at {_line(label)}{more}' if label else ''}: {_sentence(text, 600)}")
+        notes.append(f"- **{kind}**{f' at {as_line(label)}{more}' if label else ''}: {as_sentence(text, 600)}")
     if len(said) > len(notes):
         notes.append(f"- And {len(said) - len(notes):,} more, in the points' own reports.")
     return ["\n".join(notes)] if notes else []
@@ -247,7 +223,7 @@ def _rows(rows: Sequence[_Row], lasts: Sequence[Last | None], links: Mapping[str
     if _width(params) + _width(scalars) > _LETTERS_IN_A_ROW:
         params = _folded("Point", params)
     ends = [row.end for row in rows]
-    outcomes = [_outcome(end) + (f"\N{NO-BREAK SPACE}{_WARNING}" if end and end.warnings else "") for end in ends]
+    outcomes = [outcome_of(end) + (f"\N{NO-BREAK SPACE}{_WARNING}" if end and end.warnings else "") for end in ends]
     steps = [end if end and end.ok else last for end, last in zip(ends, lasts, strict=True)]
     times = [_time(reached) for reached in steps]
     optional = {
@@ -262,7 +238,7 @@ def _rows(rows: Sequence[_Row], lasts: Sequence[Last | None], links: Mapping[str
         *scalars.items(),
         *((heading, cells) for heading, cells in optional.items() if any(cells)),
     ]
-    return _table([heading for heading, _ in columns], zip(*(cells for _, cells in columns), strict=True))
+    return as_table([heading for heading, _ in columns], zip(*(cells for _, cells in columns), strict=True))
 
 
 def _time(reached: Result | Last | None) -> str:

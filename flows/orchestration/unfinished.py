@@ -25,9 +25,12 @@ def _all(read: Callable[..., Sequence[T]]) -> list[T]:
     return found
 
 
-def points(**conditions: Any) -> list[FlowRun]:
-    """The subflows of the current flow run, over all its tries and oldest first. None while the server is away."""
-    parent = {"parent_flow_run_id": {"any_": [internals.current_ids()[1]]}}
+def points(of: UUID | None = None, **conditions: Any) -> list[FlowRun]:
+    """The subflows of a flow run, by default the current one, over all its tries and oldest first.
+
+    There are none while the server is away.
+    """
+    parent = {"parent_flow_run_id": {"any_": [of or internals.current_ids()[1]]}}
     wanted = FlowRunFilter.model_validate(parent | conditions)
     with contextlib.suppress(httpx.HTTPError):
         found = _all(partial(internals.run_client().read_flow_runs, flow_run_filter=wanted)) if server.answers() else []
@@ -35,10 +38,11 @@ def points(**conditions: Any) -> list[FlowRun]:
     return []
 
 
-def end_unfinished_points(state: State[Any]) -> None:
+def end_unfinished_points(state: State[Any], of: UUID | None = None) -> None:
     client = internals.run_client()
     with contextlib.suppress(httpx.HTTPError, ObjectNotFound):
-        for point in points(state=_UNFINISHED):
+        for point in points(of, state=_UNFINISHED):
+            end_unfinished_points(state, point.id)  # A stage of a pipeline has points of its own.
             _end_parts(client, point.id, state)
             client.set_flow_run_state(point.id, state, force=True)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
-from ti_flows.batch.choosing import open_all
+from ti_flows.batch.choosing import check_is_series, open_all
 from ti_flows.batch.dataset import open_output
 from ti_flows.errors import JobError, RunError
 from ti_flows.plot import sheet
@@ -65,6 +65,7 @@ def plot(
         raise JobError(f"Cannot draw into {file}: its name must end with one of {', '.join(STILLS + ANIMATIONS)}.")
     if suffix == ".mp4" and not shutil.which("ffmpeg"):
         raise JobError("An .mp4 needs the program ffmpeg, which is not installed. A .gif needs nothing more.")
+    check_is_series(series)
     selection = select(
         {series: open_output(output, series, by_step=True)} if series else open_all(output), arrays, step, words, time
     )

@@ -4,6 +4,7 @@ The stages take and return plain data. What cannot leave a process, which is ker
 that process's `Session`, and a stage makes it again if it finds itself somewhere else.
 """
 
+from ti_flows.stages.functions import after_function
 from ti_flows.stages.live import check_graphs, device_is_sound, end_call, end_session, release
 from ti_flows.stages.pipeline import (
     FAILURES,
@@ -19,12 +20,14 @@ from ti_flows.stages.pipeline import (
     run,
     save_module,
     stamped,
+    state_layouts,
     whole_params,
 )
 
 __all__ = [
     "FAILURES",
     "Options",
+    "after_function",
     "build",
     "check_graphs",
     "check_inputs_outside",
@@ -41,5 +44,6 @@ __all__ = [
     "run",
     "save_module",
     "stamped",
+    "state_layouts",
     "whole_params",
 ]

@@ -19,6 +19,7 @@ from ti_flows.stages.files import JobInput, open_input, open_packed
 
 class Inputs:
     def __init__(self, job: Job) -> None:
+        self._sources = _sources(job)
         self._digests = dict(job.pins.digests)
         self._notes: list[str] = []
         self._is_recalled = job.pins.is_recalled
@@ -32,10 +33,17 @@ class Inputs:
         self.axes = {dim: _open_axis(job, dim, each.source) for dim, each in job.coords.items() if each.source}
         """The files that `coords` names, by dimension."""
 
+    def serve(self, job: Job) -> bool:
+        """Whether a point of the same sweep starts from these."""
+        return _sources(job) == self._sources
+
     def _open(self, job: Job, name: str, location: str) -> JobInput:
         where = job.where(f"arrays.{name}.from")
         if copy := job.copies.get(f"arrays.{name}.from"):
             return open_packed(copy, where)
+        if spec := job.stand_ins.get((location, name)):
+            zeros = functools.partial(np.zeros, spec.shape, spec.dtype)
+            return JobInput(store.Input(location, spec.shape, np.dtype(spec.dtype), zeros, spec.dims), where)
         if branch := job.pins.branches.get(name):
             return self._reopened(name, branch, where)
         try:
@@ -121,6 +129,10 @@ class Inputs:
                 one, other = first[dim].values, second[dim].values
                 if one.shape == other.shape and not same_labels(one, other):
                     yield f"{where}: the inputs of {a} and {b} have different coordinates along '{dim}'."
+
+
+def _sources(job: Job) -> list[object]:
+    return [array.source for array in job.arrays.values()]
 
 
 def same_labels(a: NDArray[Any], b: NDArray[Any]) -> bool:

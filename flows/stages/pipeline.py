@@ -11,7 +11,7 @@ from pathlib import Path
 from ti_flows import stepping, store
 from ti_flows.job import Job
 from ti_flows.job.describe import to_yaml
-from ti_flows.job.model import SEED, spell
+from ti_flows.job.model import spell
 from ti_flows.messages import JobError
 from ti_flows.pins import Pins
 from ti_flows.results import Built, Compiled, Result, Status
@@ -21,9 +21,11 @@ from ti_flows.stages.files import JobInput
 from ti_flows.stages.graphs import Graphs
 from ti_flows.stages.optimised import add_optimised
 from ti_flows.stages.session import Session
+from ti_flows.store.writing import summaries
 from ti_flows.store.writing.succession import check_series
 
 import ti_runtime as ti
+from ti_runtime import tooling
 
 FAILURES = (JobError, store.StoreError, stepping.RunFailed)
 """Errors whose messages say all that there is to say."""
@@ -51,9 +53,9 @@ def stamped(job: Job, *, earlier: str | None = None) -> Job:
     """
     if job.reading:
         return job
-    return replace(
-        job, reading=uuid.uuid4().hex, pins=Pins(time.time(), earlier=job.output if earlier is None else earlier)
-    )
+    code = job.pins  # A stage of a pipeline keeps the code with which it was planned.
+    pins = Pins(code.time or time.time(), code.sources, code.module, earlier=job.output if earlier is None else earlier)
+    return replace(job, reading=uuid.uuid4().hex, pins=pins)
 
 
 def build(job: Job, *, here: bool = True) -> Built:
@@ -64,13 +66,18 @@ def build(job: Job, *, here: bool = True) -> Built:
     """
     if job.sweep:
         raise job.where("sweep").error("the stages take one run, not a sweep. Pass the job to ti_flows.run.")
+    if job.is_pipeline:
+        key = "needs" if job.needs else "after"
+        raise job.where(key).error("the stages take one run, not a pipeline. Pass the job to ti_flows.run.")
     job = stamped(job)
     with live.session(job, here=here) as session:
         started = time.perf_counter() - session.loading_seconds  # It may have been loaded before Prefect started.
         check_inputs_outside(job, [job.output])
         memory = session.check(job, here=here)
         session.identity(job)  # Reads the inputs, which may hold values that do not fit.
-        unused = sorted({*job.overridden, *job.swept} - session.taken_params(job) - _params_of_output(job) - {SEED})
+        unused = sorted(
+            (job.params.keys() & {*job.overridden, *job.swept}) - session.taken_params(job) - _params_of_output(job)
+        )
         warnings = (*session.warnings(job), *(session.unused_param(job, name) for name in unused))
         outline, seconds = tuple(session.calls.outline(job, session.layouts(job))), time.perf_counter() - started
         return Built(session.pinned(job), session.device, outline, memory, seconds, warnings=warnings)
@@ -113,6 +120,17 @@ def check_point(first: Job, point: Job, *, here: bool) -> int:
     """Check a point's values against the graphs of the sweep's first, and give the memory that it needs."""
     with live.session(first, here=here) as session:
         return session.check(point, here=here)
+
+
+def state_layouts(job: Job) -> dict[str, store.ArraySpec]:
+    """Of the arrays that another job will find in this one's checkpoints."""
+    with live.session(job, here=False) as session:
+        layouts = {name: tooling.layout(field) for name, field in session.held.arrays.items()} | session.shapes(job)
+    dims = {name: array.dims for name, array in job.arrays.items()}
+    return {
+        name: store.ArraySpec.whole(shape, dtype.name, dims[name] if len(dims.get(name, ())) == len(shape) > 0 else ())
+        for name, (shape, dtype) in layouts.items()
+    }
 
 
 def identity(job: Job) -> store.Identity:
@@ -167,6 +185,8 @@ def run(compiled: Compiled, options: Options, log: Callable[[int, str], None]) -
     job = compiled.job
     if options.overwrite and job.pins.is_recalled:
         job = build(stamped(replace(job, reading=""), earlier="")).job
+    if not job.swept:
+        summaries.forget_point(job.output)
     with live.session(job) as session:
         with _compiling(job):
             simulation = session.simulation(job)
@@ -194,7 +214,13 @@ def _plan(job: Job, session: Session, options: Options, timings: Mapping[str, fl
         identity=session.identity(job),
         steps=job.steps,
         provenance=store.Provenance(
-            job.title, to_yaml(session.recorded(job)), session.sources, options.run_id, timings, job.pins.branches
+            job.title,
+            to_yaml(session.recorded(job)),
+            session.sources,
+            options.run_id,
+            timings,
+            job.pins.branches,
+            job.made_from,
         ),
         series=series.settings(job),
         checkpoints=stepping.Checkpoints(job.checkpoint.steps, job.checkpoint.seconds, job.checkpoint.keep),

@@ -96,7 +96,11 @@ class Session:
     def has_graphs_for(self, job: Job) -> bool:
         """2 and 2.0 are different templates."""
         baked = self.calls.baked.items()
-        return job.reading == self.reading and all(repr(job.params[name]) == repr(value) for name, value in baked)
+        return (
+            job.reading == self.reading
+            and self.inputs.serve(job)
+            and all(repr(job.params[name]) == repr(value) for name, value in baked)
+        )
 
     def serves(self, job: Job) -> bool:
         has_seed = job.seed == self.seed or self.is_for_any_seed

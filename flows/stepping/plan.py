@@ -92,6 +92,8 @@ class Progress:
     """The clock at `first_step`."""
     start_time: float = 0.0
     """The clock at step 0."""
+    stage: tuple[str, str] | None = None
+    """In a pipeline: the stage's name, and whether it counts by the "step" or the "point"."""
 
     @property
     def fraction(self) -> float | None:

@@ -31,10 +31,17 @@ class StopRequest(threading.Event):
         super().__init__()
         self.deadline = deadline
         """The `time.time()` by which the checkpoint must be written."""
-        self.is_abandoned = False
-        """Nobody waits for a checkpoint any longer."""
+        self._is_abandoned = False
         self._wider = wider
         self._reason: str | None = None
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Nobody waits for a checkpoint any longer."""
+        return self._is_abandoned or (isinstance(self._wider, StopRequest) and self._wider.is_abandoned)
+
+    def abandon(self) -> None:
+        self._is_abandoned = True
 
     def ask(self, reason: str) -> None:
         """`reason` follows "Stopped by". This takes no lock, so that a signal handler may call it."""
@@ -95,9 +102,8 @@ def wind_down(ask: Callable[[], None], is_done: Callable[[], bool]) -> None:
             continue
 
 
-def shielded(work: Callable[[], T], stop: StopRequest, name: Callable[[BaseException], str] = name_of) -> T:
-    """Do `work` on another thread. An exception in this one sets `stop`, and is raised again after the work."""
-    outcome: Future[T] = Future()
+def _thread_for(work: Callable[[], T], outcome: "Future[T]") -> threading.Thread:
+    """A daemon, so that work which has been abandoned does not keep the process."""
 
     def attempt() -> None:
         try:
@@ -105,7 +111,19 @@ def shielded(work: Callable[[], T], stop: StopRequest, name: Callable[[BaseExcep
         except BaseException as error:
             outcome.set_exception(error)
 
-    thread = threading.Thread(target=contextvars.copy_context().run, args=(attempt,), name="ti-flows-work", daemon=True)
+    return threading.Thread(target=contextvars.copy_context().run, args=(attempt,), name="ti-flows-work", daemon=True)
+
+
+def on_a_thread(work: Callable[[], T]) -> "Future[T]":
+    outcome: Future[T] = Future()
+    _thread_for(work, outcome).start()
+    return outcome
+
+
+def shielded(work: Callable[[], T], stop: StopRequest, name: Callable[[BaseException], str] = name_of) -> T:
+    """Do `work` on another thread. An exception in this one sets `stop`, and is raised again after the work."""
+    outcome: Future[T] = Future()
+    thread = _thread_for(work, outcome)
     try:
         thread.start()
         while not outcome.done():
@@ -115,7 +133,8 @@ def shielded(work: Callable[[], T], stop: StopRequest, name: Callable[[BaseExcep
         try:
             wind_down(lambda: stop.ask(reason), lambda: outcome.done() or thread.ident is None)
         except KeyboardInterrupt:
-            stop.is_abandoned, deadline = True, time.monotonic() + ABANDON_SECONDS
+            stop.abandon()
+            deadline = time.monotonic() + ABANDON_SECONDS
             wind_down(stop.set, lambda: outcome.done() or time.monotonic() > deadline)  # For it to kill its workers.
         raise
     return outcome.result()

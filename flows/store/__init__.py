@@ -15,8 +15,8 @@ from ti_flows.store.errors import (
     StoreUnavailable,
     Superseded,
 )
-from ti_flows.store.format.arrays import folded
-from ti_flows.store.format.head import UNLIMITED, Branch, Head, Provenance
+from ti_flows.store.format.arrays import ArraySpec, folded
+from ti_flows.store.format.head import UNLIMITED, Branch, Head, Need, Provenance
 from ti_flows.store.format.identity import Evidence, Identity, digest
 from ti_flows.store.format.series import MAIN
 from ti_flows.store.reading.heads import read_head
@@ -29,6 +29,7 @@ from ti_flows.store.writing.removal import check_removable, contains, remove
 __all__ = [
     "MAIN",
     "UNLIMITED",
+    "ArraySpec",
     "BadInput",
     "Branch",
     "Damaged",
@@ -39,6 +40,7 @@ __all__ = [
     "Identity",
     "Input",
     "Labels",
+    "Need",
     "NotAStore",
     "Provenance",
     "Refused",

@@ -14,7 +14,7 @@ ORDER = {
     "ti_flows": [
         "messages locks cards", "markdown store", "pins state",
         "stepping", "job gpus", "results progress", "errors", "stages",
-        "batch", "plot export", "orchestration", "launch tasks", "api", "cli", "__main__",
+        "batch", "pipelines plot export", "orchestration", "launch tasks", "api", "cli", "__main__",
     ],
     "ti_flows.store": ["errors", "format", "backends", "reading", "writing"],
 }  # fmt: skip

@@ -11,7 +11,7 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from ti_flows import locks
@@ -100,6 +100,20 @@ class Disk:
             self._replace(key, f"{key}.{uuid.uuid4().hex}{PARTIAL}", data, lambda: None)
             self._sync_folders()
 
+    def erase(self, keys: Collection[str]) -> None:
+        for key in keys:
+            with self._trying("delete", key):
+                (self._root / key).unlink(missing_ok=True)
+                with self._mutex:
+                    self._unsynced.add((self._root / key).parent)
+        with self._trying("write", ""):
+            self._sync_folders()
+        self._remove_empty_folders(key for key in keys if ".zarr/" in key)  # Others may be writing into the rest.
+
+    def share(self) -> None:
+        with self._trying("lock", LOCK):
+            self._take_lock(shared=True)
+
     def holder(self, head: Head | None, *, presume: bool = False) -> str | None:
         with (
             self._trying("read", LOCK),
@@ -127,17 +141,21 @@ class Disk:
             return None if root is None else decode_root(root, self.location)
 
         with self._trying("lock", LOCK):
-            self._make_folder(self._root)
-            self._lock = os.open(self._root / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
-            _locks.add(self._lock)
-            deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
-            while not self._try_lock(self._lock):
-                if time.monotonic() > deadline:
-                    raise StoreBusy.by(self.location, self.holder(None) or "another process")
-                time.sleep(0.01)
+            lock = self._take_lock(shared=False)
             head = self._lease.take(writer, read_head)
-            os.ftruncate(self._lock, os.write(self._lock, f"{writer}\n".encode()))
+            os.ftruncate(lock, os.write(lock, f"{writer}\n".encode()))
         return head
+
+    def _take_lock(self, *, shared: bool) -> int:
+        self._make_folder(self._root)
+        self._lock = os.open(self._root / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+        _locks.add(self._lock)
+        deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
+        while not self._try_lock(self._lock, shared=shared):
+            if time.monotonic() > deadline:
+                raise StoreBusy.by(self.location, self.holder(None) or "another process")
+            time.sleep(0.01)
+        return self._lock
 
     def put(self, key: str, data: bytes) -> None:
         with self._trying("write", key):
@@ -168,14 +186,16 @@ class Disk:
             self._sync_folders()
 
     def delete(self, keys: Collection[str]) -> None:
-        folders: set[Path] = set()
         for key in keys:
             with self._trying("delete", key):
                 self._confirm()
                 (self._root / key).unlink(missing_ok=True)
             if key == ROOT:
                 self._root_found = None
-            folders.update(self._root / parent for parent in Path(key).parents[:-1])
+        self._remove_empty_folders(keys)
+
+    def _remove_empty_folders(self, keys: Iterable[str]) -> None:
+        folders = {self._root / parent for key in keys for parent in Path(key).parents[:-1]}
         for folder in sorted(folders, reverse=True):
             with contextlib.suppress(OSError):  # It goes only if empty.
                 folder.rmdir()

@@ -28,6 +28,12 @@ class Backend(Protocol):
     def write(self, key: str, data: bytes) -> None:
         """Replace a file atomically, with no claim."""
 
+    def erase(self, keys: Collection[str]) -> None:
+        """Delete files durably, with no claim."""
+
+    def share(self) -> None:
+        """Keep out those who would acquire it, and no others, or raise `StoreBusy`. It takes locks to do so."""
+
     def holder(self, head: Head | None, *, presume: bool = False) -> str | None:
         """Who is known to hold the store, or with `presume`, who may."""
 

@@ -132,6 +132,13 @@ class S3:
     def write(self, key: str, data: bytes) -> None:
         self._put(key, data, "overwrite")
 
+    def erase(self, keys: Collection[str]) -> None:
+        if names := list(keys):
+            self._request("delete", names[0], lambda: obstore.delete(self._store, names))
+
+    def share(self) -> None:
+        pass
+
     def holder(self, head: Head | None, *, presume: bool = False) -> str | None:
         return self._lease.holder(head, presume=presume)
 

@@ -1,5 +1,7 @@
 """The head: all that a store has committed, kept in the attributes of `series.zarr/zarr.json`."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -45,6 +47,15 @@ class Branch:
 
 
 @dataclass(frozen=True)
+class Need:
+    """The finished result of another job, from which something was made."""
+
+    output: str
+    stamp: str
+    """A hash of its values."""
+
+
+@dataclass(frozen=True)
 class Provenance:
     """Where a run came from, as far as its caller knows."""
 
@@ -57,6 +68,7 @@ class Provenance:
     timings: Mapping[str, float] = field(default_factory=dict)
     """Seconds that earlier stages took, such as "build" and "compile"."""
     branches: Mapping[str, Branch] = field(default_factory=dict)
+    needs: Mapping[str, Need] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -188,6 +200,8 @@ class Head:
     """The arrays that its checkpoints have had or are to have: `constants.zarr/NAME` and `checkpoints/NAME`."""
     branches: Mapping[str, Branch] = field(default_factory=dict)
     """By the name of the array that started from each."""
+    needs: Mapping[str, Need] = field(default_factory=dict)
+    """By their names in the job."""
     capped: Mapping[str, int] = field(default_factory=dict)
     """By flag, how often a `repeat_while` has ended at its `max`."""
     time: float | None = None
@@ -216,6 +230,24 @@ class Head:
     @property
     def finished(self) -> bool:
         return self.state == "finished"
+
+    @property
+    def stamp(self) -> str:
+        """A hash of the values that it holds. A run that is made again and gives the same bits has the same."""
+        last = [each for each in self.checkpoints if each.step == self.step]
+        state = [
+            [
+                {name: array.hash for name, array in each.named.items()},
+                each.python and each.python.hash,
+                each.random_state,
+            ]
+            for each in last
+        ]
+        series = {
+            name: [each.mark.hashes, {array: fixed.hash for array, fixed in each.fixed.items()}]
+            for name, each in self.groups.items()
+        }
+        return stamp_of([self.step, series, state])
 
     @property
     def series(self) -> SeriesMark:
@@ -289,6 +321,10 @@ class Head:
 
     def moment(self, step: int, time: float | None) -> str:
         return f"step {step}" if time is None else f"time {self.spell(time)} (step {step})"
+
+
+def stamp_of(data: object) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def cap_warning(flag: str, count: int) -> str:

@@ -71,6 +71,10 @@ def _convert(kind: Any, value: Any, path: str, module: str) -> Any:
     if isinstance(kind, typing.ForwardRef | str):
         return _convert(getattr(sys.modules[module], getattr(kind, "__forward_arg__", str(kind))), value, path, module)
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union) and type(value) in parts:  # A sweep has thousands of such values.
+        return value
+    if origin is tuple and parts[0] is str and isinstance(value, list) and all(type(item) is str for item in value):
+        return tuple(value)
     if origin is Literal and value in parts:
         return value
     if origin is tuple and isinstance(value, list):

@@ -42,6 +42,15 @@ def read_array(backend: Backend, stored: StoredArray) -> NDArray[Any]:
     return values
 
 
+def read_small(backend: Backend, path: str, spec: ArraySpec, first_row: int = 0) -> NDArray[Any]:
+    """An array of a series, on this thread. Rows before `first_row` may have no chunks."""
+    values = np.full(spec.shape, spec.fill, spec.dtype)
+    for index in spec.grid():
+        if not first_row or index[0] >= first_row // spec.chunks[0]:
+            values[spec.region(index)] = read_chunk(backend, path, spec, index)[spec.inside(index)]
+    return values
+
+
 def read_json(backend: Backend, key: str) -> dict[str, Any]:
     try:
         return records.loads(dict[str, Any], _required(backend, key))

@@ -51,6 +51,7 @@ def succeed(backend: Backend, old: Head | None, head: Head, action: Action, cont
         end_times=old.end_times,
         parent=old.parent and head.parent and replace(old.parent, output=head.parent.output),
         lineage=old.lineage,
+        needs=head.needs or old.needs,
     )
     return replace(head, retired=tuple(sorted(old.owned - head.owned)))
 

@@ -115,6 +115,7 @@ class StoreWriter:
             origin=request.identity.hash,
             members=tuple(sorted(self._contents.members)),
             branches=self._provenance.branches,
+            needs=self._provenance.needs,
             until=decision.until,
             parent=Parent(absolute(request.parent)) if request.parent else None,
         )

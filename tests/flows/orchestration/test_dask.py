@@ -7,7 +7,7 @@ import pytest
 import ti_flows
 from ti_flows import store
 
-from tests.flows.helpers import assert_counter, eventually, free_port, wait_for_checkpoint
+from tests.flows.helpers import assert_counter, eventually, free_port, heat_after, wait_for_checkpoint
 
 pytestmark = pytest.mark.xdist_group("prefect")
 
@@ -66,3 +66,10 @@ def test_a_point_whose_worker_is_killed_resumes_on_the_other_without_the_jobs_fi
 
     result = ti_flows.run("heat.yaml", local=True, dask=address)
     assert store.read_head(result.output).attempt.writer.pid == second.writer.pid
+
+    # Each point of a pipeline's sweep is sent its own input, of which one is made on the cluster.
+    np.save("flat.npy", np.zeros((16, 16)))
+    overrides = ["name=spread", "output=spread", "init=null", "needs.warm=heat.yaml", "needs.warm.steps=6"]
+    result = ti_flows.run("heat.yaml", [*overrides, "sweep.arrays.u.from=[warm, flat.npy]"], dask=address)
+    assert store.read_head(result.stages[0].output).attempt.writer.pid == second.writer.pid
+    np.testing.assert_allclose(result.open().u.sel(step=4), [heat_after(10, 16), np.zeros((16, 16))], atol=1e-4)
