@@ -17,9 +17,20 @@ def register(commands: Any) -> None:
     new.set_defaults(command=_new)
 
 
+def _files_of(job: str) -> list[str]:
+    """The job file, and the shipped files that it names, directly or not."""
+    shipped, files = resources.files("ti_flows.configs"), [job]
+    for file in files:
+        words = re.findall(r"\w+\.\w+", (shipped / file).read_text()) if file.endswith(".yaml") else []
+        files += [word for word in dict.fromkeys(words) if word not in files and (shipped / word).is_file()]
+    return files
+
+
 def _new(arguments: Namespace) -> int:
     shipped, name, folder = resources.files("ti_flows.configs"), arguments.name, Path(arguments.folder)
-    names = sorted(file.name.removesuffix(".yaml") for file in shipped.iterdir() if file.name.endswith(".yaml"))
+    jobs = {file.name: _files_of(file.name) for file in shipped.iterdir() if file.name.endswith(".yaml")}
+    parts = {file for files in jobs.values() for file in files[1:]}
+    names = sorted(job.removesuffix(".yaml") for job in jobs.keys() - parts)
     if name is None:
         for name in names:
             summary = (shipped / f"{name}.yaml").read_text().partition("\n")[0].removeprefix("# ")
@@ -27,8 +38,7 @@ def _new(arguments: Namespace) -> int:
         return 0
     if name not in names:
         raise JobError(f"There is no simulation named '{name}'.{suggest(name, names)}")
-    job, words = folder / f"{name}.yaml", re.findall(r"\w+\.\w+", (shipped / f"{name}.yaml").read_text())
-    targets = [job, *(folder / word for word in dict.fromkeys(words) if (shipped / word).is_file())]
+    job, targets = folder / f"{name}.yaml", [folder / file for file in jobs[f"{name}.yaml"]]
     try:
         for target in targets:
             if target.exists() or target.is_symlink():

@@ -4,7 +4,7 @@ import pytest
 import ti_flows
 from ti_flows.cli import main
 
-NAMES = ["basin", "cavity", "dam_break", "gray_scott", "heat", "ising", "nbody", "plate", "taylor_green"]
+NAMES = ["basin", "binder", "cavity", "dam_break", "gray_scott", "heat", "ising", "nbody", "plate", "taylor_green"]
 
 
 @pytest.fixture(autouse=True)

@@ -95,3 +95,14 @@ def test_gray_scott_settles_forms_patterns_or_dies_as_its_rates_say(run):
     assert patterned.min() < 0.1 and patterned.max() > 0.3
     assert dead.max() < 1e-6
     assert ti_flows.load("gray_scott.yaml").schedule.mode == "continue"
+
+
+def test_the_binder_cumulants_cross_at_onsagers_temperature(run):
+    small = {"steps": 40, "sweep.temperature": [2.17, 2.22, 2.27, 2.32, 2.37]}
+    needs = {f"needs.{name}.{key}": value for name in ("small", "medium") for key, value in small.items()}
+    run("binder", small | needs | {"needs.medium.params.n": 10}, n=16)
+    found = ti_flows.open("runs/binder", "after")
+    assert found.critical_temperature.item() == pytest.approx(2.269, rel=0.01)
+    assert 0 < found.critical_temperature_error < 0.015
+    assert (found.cumulant.sel(temperature=2.17).diff("lattice") > 0).all()
+    assert (found.cumulant.sel(temperature=2.37).diff("lattice") < 0).all()
