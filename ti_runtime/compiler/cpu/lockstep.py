@@ -1,5 +1,4 @@
-"""Runs neighbouring points side by side in the lanes of vectors, through branches and inner loops, as a GPU's warp
-does.
+"""Runs neighbouring points side by side in the lanes of vectors, through branches and loops, as a GPU's warp does.
 
 Sound because the iterations of a parallel loop may be interleaved in any way. Each keeps the order of its own
 statements and the rounding of each operation, and touches no memory that it would not touch alone. An iteration that
@@ -32,7 +31,8 @@ _GAIN = 8  # of a vector operation on numbers of 32 bits
 _IDLING = 1.5  # in a loop that lanes leave at different times
 _UNKNOWN_TURNS = 16
 _MARGIN = 1.25
-_LARGEST_UNROLLED = 60  # statements and values
+
+_LARGEST_DOUBLED = 60  # statements and values
 _MOST_UNROLLED = 9  # turns
 
 
@@ -55,9 +55,8 @@ def is_possible(loop: ir.For) -> bool:
             case ir.Store(ir.Place(ir.Local() as local) as place) if local not in lanes.own and not lanes.stride(place):
                 return False
             case ir.Load(place=place) | ir.Store(place=place) | ir.Atomic(place=place):
-                if (
-                    place.storage in (ir.LOG, ir.FAULT) or place.storage.dtype is dtypes.f16
-                ):  # messages keep their order
+                # Messages keep their order.
+                if place.storage in (ir.LOG, ir.FAULT) or place.storage.dtype is dtypes.f16:
                     return False
             case ir.For(body=body) | ir.Forever(body):
                 if any(isinstance(each, ir.Atomic) and each.result for each in walk.statements(body)):
@@ -181,7 +180,7 @@ def pays(loop: ir.For, options: Options) -> bool:
 
 def _usual_hint(loop: ir.For) -> ir.Hint | None:
     """A series is one long chain of operations, which leaves room for a second vector."""
-    is_straight = not any(walk.blocks(each) for each in loop.body) and cost.size(loop.body) <= _LARGEST_UNROLLED
+    is_straight = not any(walk.blocks(each) for each in loop.body) and cost.size(loop.body) <= _LARGEST_DOUBLED
     has_series = any(value.op in cost.TRANSCENDENTAL for value in walk.values(loop.body))
     return ir.Hint.UNROLLED if is_straight and has_series and not carried(loop) else None
 

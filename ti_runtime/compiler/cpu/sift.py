@@ -1,4 +1,4 @@
-"""Takes the branch out of a search for neighbours, which the processor guesses wrong for most of those that it finds.
+"""Takes the branch out of a search for neighbours, whose outcome the processor cannot foresee.
 
 The search is a nest of loops whose only effects lie under one test of floats. It now tests its candidates in vectors
 and just queues those that pass. The effects follow in a loop of their own, in the same order. Sound if the search reads
