@@ -34,6 +34,7 @@ class _Toolchain:
     level_prefix: tuple[str, ...] = ()
     hyphen: str = "-"  # as it is written in the name of a processor
     linker: tuple[str, ...] = ()  # if the command does not link
+    haste: tuple[str, ...] = ()
 
 
 def _stamp(path: str) -> str:
@@ -61,7 +62,7 @@ def _zig(needs_headers: bool) -> _Toolchain:
         # The instructions that gather and scatter are slower than plain loads on many processors.
         clang = zig, "clang", "--no-default-config", "-nostdinc", "-mno-gather", "-mno-scatter"
         linker = zig, "ld.lld", "-shared", "-s", "-znow", "--eh-frame-hdr", "--as-needed"
-        return _Toolchain(clang, _stamp(zig), _c_libraries(), linker=linker)
+        return _Toolchain(clang, _stamp(zig), _c_libraries(), linker=linker, haste=("-Xclang", "-disable-llvm-passes"))
     # Kernels need nothing of zig's run-time library, which it would take seconds to build on each new machine.
     command = zig, "cc", "-g0", "-fno-sanitize=all", "-fomit-frame-pointer", "-rtlib=none"
     # The level goes past zig to clang. Zig reads -O3 as -O2, and at -O0 it builds a sanitizer's library.
@@ -134,6 +135,7 @@ class HostCompiler:
     def compile(self, source: str, hastily: bool = False) -> bytes:
         toolchain = _toolchain(needs_headers="#include" in source)
         level = *toolchain.level_prefix, "-O0" if hastily else _level(source)
+        level += toolchain.haste if hastily else ()
         command = [*toolchain.command, *level, *self._flags(toolchain)]
         key = [source, toolchain.identity, _processor(), platform.platform(), *command, *toolchain.libraries]
         return self._cache.fetch(key, lambda: _build(toolchain, command, source))

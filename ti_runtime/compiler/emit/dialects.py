@@ -8,6 +8,7 @@ from importlib import resources
 from typing import ClassVar, Protocol
 
 from ti_runtime.base.options import Options
+from ti_runtime.compiler.analysis.cost import TRANSCENDENTAL
 from ti_runtime.compiler.emit.emitter import Emitter, Traits
 from ti_runtime.compiler.emit.frame import FrameView, Member
 from ti_runtime.compiler.emit.lockstep import LockstepEmitter
@@ -78,7 +79,7 @@ class Cpu:
     machine: ClassVar[str] = "cpu"
 
     def prelude(self, headers: Iterable[str]) -> str:
-        names = "types.h", "cpu.h", "cpu_math.h", "common.h", *headers
+        names = "types.h", "cpu.h", "common.h", *headers
         return "".join(header(name.format(arch="cpu")) for name in names)
 
     def code(self, function: ir.Function, frame: FrameView, by_value: bool) -> Code:
@@ -102,7 +103,10 @@ TI_INLINE i32 {NAME}_run(const {NAME}_args* args, {", ".join(extra)}) {{
 }}
 TI_ENTRY({NAME})
 """
-        return Code(text, tuple(emitter.headers))
+        values = walk.values(function.sizing + function.main + function.finish, function.parts)
+        # Reading that header takes longer than compiling a small kernel.
+        needs_math = "texture.h" in emitter.headers or any(value.op in TRANSCENDENTAL for value in values)
+        return Code(text, (*["cpu_math.h"] * needs_math, *emitter.headers))
 
 
 @dataclass(frozen=True)
