@@ -119,3 +119,20 @@ def test_a_repeat_inside_a_task_gives_the_same_bits_however_it_is_chunked(arch, 
     assert "repeat count" not in steps.graph.explain()
     assert np.array_equal(whole, steps.run(*[1] * 70)["x"])
     assert np.array_equal(whole, steps.run(3, 0, 50, 17)["x"])
+
+
+def test_on_the_cpu_a_store_to_a_component_picked_at_run_time_stays_apart_from_its_reader(cpu):
+    rates, total = ti.Vector.field(4, ti.f32, 64), ti.field(ti.f32, 64)
+
+    @ti.kernel
+    def store_and_sum(stage: ti.i32):
+        for i in total:
+            rates[i][stage] = i
+        for i in total:
+            total[i] = rates[i].sum()
+
+    builder = ti.graph.GraphBuilder()
+    builder.dispatch(store_and_sum, ti.graph.Arg(ti.graph.ArgKind.SCALAR, "stage", ti.i32))
+    (graph := builder.compile()).run({"stage": 2})
+    assert total.to_numpy().tolist() == list(range(64))
+    assert "would not vectorise" in graph.explain()

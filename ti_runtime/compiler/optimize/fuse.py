@@ -83,6 +83,15 @@ def _texture_obstacle(first: Fusable, second: Fusable) -> str | None:
     return None
 
 
+def _vector_obstacle(first: Fusable, second: ir.LoopTask) -> str | None:
+    """The CPU's compiler cannot tell such a store from the loads after it, and would vectorise neither loop."""
+    later = access.accesses(second.body)
+    for region, found in access.accesses(first.body).items() if isinstance(first, ir.LoopTask) else ():
+        if region in later and any(each.writes and each.place and each.place.component.op != "const" for each in found):
+            return f"the first picks a component of {_name(region)} at run time, so together they would not vectorise"
+    return None
+
+
 def _serial_part(task: Fusable) -> ir.Block:
     return task.body if isinstance(task, ir.SerialTask) else task.epilogue
 
@@ -120,7 +129,8 @@ def _order_obstacle(task: ir.LoopTask, other: ir.LoopTask) -> str | None:
 
 
 class _Fuser:
-    def __init__(self) -> None:
+    def __init__(self, on_cpu: bool) -> None:
+        self._on_cpu = on_cpu
         self._merged: dict[tuple[Fusable, Fusable], Fusable | None] = {}
         self._repeats: dict[Repeat, tuple[Node, ...]] = {}
         self._merges = 0
@@ -160,7 +170,7 @@ class _Fuser:
         if (first, second) not in self._merged:
             reason = _texture_obstacle(first, second)
             if not reason and isinstance(second, ir.LoopTask):
-                reason = _obstacle(first, second)
+                reason = _obstacle(first, second) or (_vector_obstacle(first, second) if self._on_cpu else None)
             if not reason and self._merges >= _MOST_MERGES:
                 reason = f"the graph has used its {_MOST_MERGES} fusions"
             if not reason and _too_large(first, second):
@@ -205,6 +215,6 @@ def _too_large(first: Fusable, second: Fusable) -> bool:
 
 
 def fuse(schedule: Schedule, options: Options) -> Schedule:
-    fuser = _Fuser()
+    fuser = _Fuser(on_cpu=not options.compute_capability)
     nodes = fuser.sequence(schedule.nodes)
     return replace(schedule, nodes=nodes, notes=(*schedule.notes, *fuser.notes))
