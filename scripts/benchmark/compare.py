@@ -112,7 +112,7 @@ def print_table(title: str, group: Group, results: Results) -> None:
             gains[name] = min(ms for engine, ms in times.items() if engine != OURS) / times[OURS]
         cells = [f"{times[engine]:.4g}" if engine in times else "" for engine in engines]
         print(f"| {name} | {' | '.join(cells)} | {f'{gains[name]:.2f}x' if name in gains else ''} |")
-    sums = {"first_s": "Cold start, s", "warm_s": "From a warm cache, s", "total_s": "All frames, s"}
+    sums = {"first_s": "Cold start, s", "warm_s": "From a warm cache, s", "total_s": "The first frames, s"}
     for key, label in sums.items():
         seconds = [[results[engine].get(name, {}).get(key) for name in names] for engine in engines]
         if any(cells := ["" if None in each else f"{sum(each):.2f}" for each in seconds]):

@@ -2,8 +2,10 @@
 
 It prints one JSON line for each, as measure.py does. An example runs as the main program, with a window that draws
 nothing. A frame lasts from the window's `show` until the program asks for an array to draw and the device has finished.
-`ms` is the median of the later half of the frames, `first_s` the time until the end of the first, and `total_s` the
-time of them all, compiling included. `norms` is of the last array that the tenth frame draws.
+An example runs for some frames, and then on until it has run for some seconds too, since calls are recorded only in a
+program that lasts. `ms` is the median of the last quarter of all frames, and `early_ms` that of the later half of those
+first ones. `first_s` is the time until the end of the first frame, and `total_s` that of the first ones, compiling
+included. `norms` is of the last array that the tenth frame draws.
 """
 
 import argparse
@@ -29,6 +31,7 @@ EXAMPLES = (
     *("mpm99", "pbf2d", "snow_phaseField", "two_stream_instability"),
 )
 FRAMES = {"cuda": 200, "cpu": 20}
+SECONDS = 6.0  # after the first frame
 CHECKED_FRAME = 10  # early, as the flows are chaotic
 
 
@@ -42,8 +45,8 @@ class Window:
     ESCAPE = EXIT = PRESS = LEFT = RIGHT = UP = DOWN = LMB = RMB = event = None
     running = True
 
-    def __init__(self, frames: int) -> None:
-        self.frame, self._frames = 0, frames
+    def __init__(self, frames: int, seconds: float) -> None:
+        self.frame, self._frames, self._duration, self._end = 0, frames, seconds, 0.0
         self.seconds: list[float] = []
         self.norm = 0.0
         self._began = time.perf_counter()
@@ -77,7 +80,8 @@ class Window:
 
     def show(self) -> None:
         self.frame += 1
-        if self.frame == self._frames:
+        self._end = self._end or time.perf_counter() + self._duration
+        if self.frame >= self._frames and time.perf_counter() >= self._end:
             raise _Closed
         self._began = time.perf_counter()
 
@@ -89,8 +93,8 @@ def _colour_maps() -> mock.Mock:
     return library
 
 
-def measure(path: Path, settings: dict[str, Any], frames: int) -> dict[str, Any]:
-    window, init = Window(frames), ti.init
+def measure(path: Path, settings: dict[str, Any], frames: int, duration: float) -> dict[str, Any]:
+    window, init = Window(frames, duration), ti.init
     modules = {"taichi": ti, "taichi.math": ti.math, "matplotlib": _colour_maps()}
     sys.modules.update(modules)
     with contextlib.ExitStack() as stack:
@@ -102,7 +106,9 @@ def measure(path: Path, settings: dict[str, Any], frames: int) -> dict[str, Any]
         with contextlib.suppress(_Closed), contextlib.redirect_stdout(io.StringIO()):
             runpy.run_path(str(path), run_name="__main__")
     seconds = window.seconds
-    times = {"ms": 1e3 * statistics.median(seconds[frames // 2 :]), "first_s": seconds[0], "total_s": sum(seconds)}
+    stretches = {"ms": seconds[len(seconds) * 3 // 4 :], "early_ms": seconds[frames // 2 : frames]}
+    times = {name: 1e3 * statistics.median(stretch) for name, stretch in stretches.items()}
+    times |= {"first_s": seconds[0], "total_s": sum(seconds[:frames]), "frames": len(seconds)}
     return {name: round(value, 4) for name, value in times.items()} | {"norms": {"drawn": window.norm}}
 
 
@@ -111,6 +117,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=EXAMPLES)
     parser.add_argument("--arch", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--frames", type=int, help=f"at least {CHECKED_FRAME}; by default {FRAMES}")
+    parser.add_argument("--seconds", type=float, default=SECONDS, help="that each runs for at least")
     parser.add_argument("--threads", type=int, help="on the CPU")
     parser.add_argument("--wheel", type=Path, help="the folder of the package taichi, if this Python lacks it")
     options = parser.parse_args()
@@ -121,7 +128,7 @@ def main() -> None:
     settings |= {"cpu_max_num_threads": options.threads} if options.threads else {}
     frames = max(options.frames or FRAMES[options.arch], CHECKED_FRAME)
     for name in options.names:
-        result = measure(wheel / "examples/simulation" / f"{name}.py", settings, frames)
+        result = measure(wheel / "examples/simulation" / f"{name}.py", settings, frames, options.seconds)
         print(json.dumps({"engine": ti.__name__, "workload": name} | result), flush=True)
 
 
