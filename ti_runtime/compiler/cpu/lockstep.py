@@ -8,6 +8,7 @@ This file decides where it pays. `emit/lockstep.py` writes the code.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from ti_runtime.base import dtypes
@@ -185,7 +186,7 @@ def _usual_hint(loop: ir.For) -> ir.Hint | None:
     return ir.Hint.UNROLLED if is_straight and has_series and not carried(loop) else None
 
 
-def where_it_pays(block: ir.Block, options: Options) -> ir.Block:
+def where_it_pays(block: ir.Block, options: Options, pays: Callable[[ir.For, Options], bool] = pays) -> ir.Block:
     """Takes the hint from the other loops that have it. By now the code is simplified, and its addresses are plain."""
     out: list[ir.Statement] = []
     for statement in block:
@@ -194,5 +195,7 @@ def where_it_pays(block: ir.Block, options: Options) -> ir.Block:
             loop = replace(statement, body=demote(statement.body, own.__contains__))
             out.append(loop if pays(loop, options) else replace(statement, hint=_usual_hint(statement)))
         else:
-            out.append(with_blocks(statement, [where_it_pays(inner, options) for inner in walk.blocks(statement)]))
+            out.append(
+                with_blocks(statement, [where_it_pays(inner, options, pays) for inner in walk.blocks(statement)])
+            )
     return tuple(out)

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from ti_runtime.base.dtypes import i32, i64, u1
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import cost
+from ti_runtime.compiler.cpu import lockstep
 from ti_runtime.compiler.cpu.partition import PART
 from ti_runtime.compiler.cpu.rows import Rows
 from ti_runtime.compiler.optimize.simplify import simplify
@@ -140,7 +141,9 @@ class _Sweep:
                 row = ir.Value("assume", i32, (top + front - ahead,), (-height, 2 * height - 1)).apply("mod", height)
                 with builder.when(is_in_gap.apply("eq", in_gaps, u1) & (row >= begin) & (row < end)):
                     self._row(builder, number, _within(row, (begin, end)), block, turn, given)
-        return simplify(builder.finish())
+        return lockstep.where_it_pays(
+            simplify(builder.finish()), self._options, lambda loop, _: lockstep.is_plain(loop)
+        )
 
     def _blocks(self) -> int:
         width = self._chain.grid[1]
@@ -171,7 +174,13 @@ class _Sweep:
         self, builder: Builder, number: int, row: ir.Value, block: ir.Value, turn: ir.Value, given: Values
     ) -> None:
         stage = self._chain.stages[number]
-        rows = Rows(builder, ir.LoopTask((), stage.axes, body=Rewriter(given).block(stage.body())), self._options, {})
+        # The C++ compiler cannot see that a sweep over one colour reads only the other, and would not vectorise it.
+        written = {array_of(write) for write in stage.writes}
+        by_colour = any(
+            array_of(r) in written and (m := each[-1]) and (m.low or m.high) for r, each in stage.moves.items()
+        )
+        task = ir.LoopTask((), stage.axes, body=Rewriter(given).block(stage.body()))
+        rows = Rows(builder, task, self._options, {}, offers_lockstep=by_colour)
         outer, (low, high) = {stage.axes[0].index: row}, stage.box[-1]
         with self._stretches(builder, number, block, turn) as (begin, end):
             if len(stage.axes) == 2:
