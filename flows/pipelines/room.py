@@ -7,8 +7,7 @@ from ti_flows.batch.placement import Placement
 from ti_flows.batch.processes import Slots, devices_for
 from ti_flows.pipelines.plan import Plan
 
-from ti_runtime.backends.cpu.limits import usable_memory
-from ti_runtime.backends.devices import usable_cores
+from ti_runtime.backends.devices import usable_cores, usable_memory
 
 STAGES_ON_A_CLUSTER = 16
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from ti_runtime.backends.cache import DiskCache
 from ti_runtime.backends.cpu.backend import MOST_THREADS, CpuBackend, usable_cores
 from ti_runtime.backends.cpu.compiler import HostCompiler
+from ti_runtime.backends.cpu.limits import usable_memory
 from ti_runtime.backends.cpu.pool import DRIVER_SOURCE
 from ti_runtime.backends.cuda import ordinal_of_uuid
 from ti_runtime.backends.cuda import why_unavailable as why_no_cuda
@@ -22,6 +23,7 @@ __all__ = [
     "portable_target",
     "start",
     "usable_cores",
+    "usable_memory",
     "use_gpu",
     "why_no_cuda",
 ]
