@@ -96,7 +96,6 @@ ARRANGING = {
     "cpu": (
         *_for_any_machine(Pass("split_sums", _on(_CODE, split_sums)), split_loop),
         Pass("wavefronts", sweep_wavefronts),
-        Pass("recompute", recompute_temporaries),
     ),
     "cuda": (
         *_for_any_machine(Pass("mark_lane_sums", _on(ir.LoopTask, mark_lane_sums)), marked),

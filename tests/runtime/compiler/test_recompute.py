@@ -40,9 +40,8 @@ def turn(p: Array, x: Array):
 SOLVER = [(apply, "p q"), (dot, "p q s"), (update, "x p q s"), (turn, "p x")]
 
 
-def test_a_solver_ends_with_every_array_as_if_it_had_stored_its_temporary(arch, scene, noise, monkeypatch):
-    monkeypatch.setattr(recompute, "_FEWEST_BYTES_ON_A_GPU", 0)
-    monkeypatch.setattr(recompute, "_FEWEST_BYTES_FOR_A_THREAD", 0)
+def test_a_solver_ends_with_every_array_as_if_it_had_stored_its_temporary(cuda, scene, noise, monkeypatch):
+    monkeypatch.setattr(recompute, "_FEWEST_BYTES", 0)
     p, q, x = noise(40, 50), noise(40, 50) + 1, noise(40, 50) - 1
     counted = scene(SOLVER, None, p=p.copy(), q=q.copy(), x=x.copy(), s=np.zeros(1, np.float32))
     for _ in range(4):

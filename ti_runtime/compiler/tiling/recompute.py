@@ -4,14 +4,15 @@ It serves solvers whose reductions keep their loops apart: in conjugate gradient
 
 Sound if one loop alone writes the array, each point its own element and wherever the indices alone say; if that loop
 and later ones of the turn read only their own element of it; and if nothing that it is made from changes in between.
-It is done only where the readers load those arrays anyway, and the arrays are too large for the caches.
+It is done only where the readers load those arrays anyway, and the arrays are too large for the caches. And it is done
+only on a GPU: the CPU loses more by the added arithmetic and edge tests than it saves.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ti_runtime.base.dtypes import i32, u1
+from ti_runtime.base.dtypes import i32
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import cost
 from ti_runtime.compiler.optimize.prune import prune
@@ -27,7 +28,7 @@ from ti_runtime.ir.schedule import Node, Repeat, Schedule, times, with_repeats_r
 Task = ir.SerialTask | ir.LoopTask
 
 _DEAREST = 48  # operations for each number
-_FEWEST_BYTES_ON_A_GPU, _FEWEST_BYTES_FOR_A_THREAD = 8 << 20, 1 << 20
+_FEWEST_BYTES = 8 << 20
 
 
 class _Unstoring(Rewriter):
@@ -43,9 +44,9 @@ class _Unstoring(Rewriter):
 class _Recomputing(_Unstoring):
     """Drops the stores to the array, and replaces its loads by the `formula`."""
 
-    def __init__(self, array: ir.Buffer, formula: Flat, on_gpu: bool) -> None:
+    def __init__(self, array: ir.Buffer, formula: Flat) -> None:
         super().__init__({array})
-        self._array, self._formula, self._on_gpu = array, formula, on_gpu
+        self._array, self._formula = array, formula
 
     def statement(self, old: ir.Statement, out: list[ir.Statement]) -> None:
         if not (isinstance(old, ir.Load) and old.place.storage is self._array):
@@ -59,14 +60,10 @@ class _Recomputing(_Unstoring):
         for read in needed(self._formula.reads, [write]):
             copier.values[read.result] = builder.load(existing(copier.place(read.place)))
         is_made = boxes.within(place.indices, boxes.of_axes(axes)) & copier.value(write.condition)
-        kept = ir.Place(builder.local(self._array.dtype))
-        if self._on_gpu:  # A branch would hold back the loads after it, and the first element is always in the cache.
-            indices = tuple(ir.select(is_made, ir.const(0, at.dtype), at) for at in place.indices)
-            builder.store(kept, builder.load(replace(place, indices=indices)))
-        else:
-            with builder.when(is_made.apply("xor", 1, u1)):
-                builder.store(kept, builder.load(place))
-        self.values[old.result] = ir.select(is_made, copier.value(write.value), builder.load(kept))
+        # A branch would hold back the loads after it, and the first element is always in the cache.
+        indices = tuple(ir.select(is_made, ir.const(0, at.dtype), at) for at in place.indices)
+        kept = builder.load(replace(place, indices=indices))
+        self.values[old.result] = ir.select(is_made, copier.value(write.value), kept)
         out.extend(builder.finish())
 
 
@@ -113,7 +110,7 @@ def _bytes(array: ir.Buffer) -> int:
     return math.prod(layout_of(array).shape) * array.components * array.dtype.size
 
 
-def _without(array: ir.Buffer, tasks: Sequence[Task], on_gpu: bool) -> list[Task] | None:
+def _without(array: ir.Buffer, tasks: Sequence[Task]) -> list[Task] | None:
     """The tasks of a turn that neither stores the array nor needs to."""
     users = [position for position, task in enumerate(tasks) if _uses(task, array)]
     first, *later = (tasks[position] for position in users)
@@ -128,22 +125,20 @@ def _without(array: ir.Buffer, tasks: Sequence[Task], on_gpu: bool) -> list[Task
     if not all(large <= set(walk.buffers(walk.whole(task))) for task in later):
         return None
     return [
-        Simplifier().task(_Recomputing(array, formula, on_gpu).task(task)) if position in users else task
+        Simplifier().task(_Recomputing(array, formula).task(task)) if position in users else task
         for position, task in enumerate(tasks)
     ]
 
 
-def _lightened(repeat: Repeat, options: Options) -> tuple[tuple[Node, ...], list[str]]:
+def _lightened(repeat: Repeat) -> tuple[tuple[Node, ...], list[str]]:
     """The repeat's nodes, and the names of the arrays that only its last turn stores."""
-    on_gpu = options.compute_capability > 0
-    fewest_bytes = _FEWEST_BYTES_ON_A_GPU if on_gpu else _FEWEST_BYTES_FOR_A_THREAD * options.threads
     tasks, names = [node for node in repeat.body if isinstance(node, Task)], list[str]()
     arrays = list(dict.fromkeys(array for task in tasks for array in walk.buffers(walk.whole(task))))
     is_plain = all(array.overlap is None and array.layout and 0 not in array.layout.shape for array in arrays)
     if is_plain and len(tasks) == len(repeat.body) and not (repeat.flag or repeat.divisor):
         for array in arrays:
             is_written = any(array in walk.written(walk.whole(task)) for task in tasks)
-            if is_written and _bytes(array) >= fewest_bytes and (lighter := _without(array, tasks, on_gpu)):
+            if is_written and _bytes(array) >= _FEWEST_BYTES and (lighter := _without(array, tasks)):
                 tasks, names = lighter, [*names, array.name]
     if not names:
         return (repeat,), names
@@ -156,7 +151,7 @@ def recompute_temporaries(schedule: Schedule, options: Options) -> Schedule:
     notes: dict[str, None] = {}
 
     def change(repeat: Repeat) -> tuple[Node, ...] | None:
-        nodes, names = _lightened(repeat, options)
+        nodes, names = _lightened(repeat)
         notes.update(
             {f"`{name}` is worked out where it is read, and stored only in the last turn.": None for name in names}
         )
