@@ -12,13 +12,14 @@ from ti_runtime.arrays.dense import Dense
 from ti_runtime.arrays.field import Field
 from ti_runtime.arrays.texture import Texture
 from ti_runtime.backends.devices import use_gpu, why_no_cuda
-from ti_runtime.backends.protocol import Marker
+from ti_runtime.backends.protocol import MOST_MEMBERS, Marker
 from ti_runtime.base import dtypes
 from ti_runtime.frontend.func import Func, PyFunc
 from ti_runtime.frontend.kernel import Kernel
 from ti_runtime.frontend.parameters import TemplateParameter, Values
 from ti_runtime.frontend.recipes import Decorated, Recipe, decorated, plain_function, portable_options, recipe
 from ti_runtime.graph.arg import Arg
+from ti_runtime.graph.batched import BatchedGraph, members_of
 from ti_runtime.graph.builder import GraphBuilder, Sequential
 from ti_runtime.graph.compiled import CompiledGraph
 from ti_runtime.graph.fingerprint import Fingerprint
@@ -41,6 +42,7 @@ from ti_runtime.pieces import (
 )
 from ti_runtime.runtime import program
 from ti_runtime.runtime.aside import Guest
+from ti_runtime.runtime.members import Members
 from ti_runtime.runtime.startup import fixed_arch_and_seed
 from ti_runtime.runtime.texture import TextureView
 from ti_runtime.runtime.transfer import Download
@@ -52,11 +54,14 @@ __all__ = [
     "COMPANIONS",
     "JOBS",
     "MAKERS",
+    "MOST_MEMBERS",
     "SCHEME",
+    "BatchedGraph",
     "Decorated",
     "Download",
     "Fingerprint",
     "Marker",
+    "Members",
     "Parameter",
     "Recipe",
     "View",
@@ -66,6 +71,7 @@ __all__ = [
     "fixed_arch_and_seed",
     "identity",
     "is_array",
+    "members_of",
     "place",
     "plain_function",
     "read_values",
@@ -237,6 +243,11 @@ def draws(graph: GraphBuilder | CompiledGraph) -> bool:
         elif kernel.draws:
             return True
     return False
+
+
+def has_compiled_code(graph: GraphBuilder | CompiledGraph) -> bool:
+    """Whether some kernel is hand-written or comes from a module."""
+    return any(isinstance(use.kernel, schedule.External) for use in _uses(_lowering(graph)))
 
 
 def field_labels(graph: GraphBuilder | CompiledGraph) -> dict[View, str]:

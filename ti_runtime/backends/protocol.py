@@ -12,6 +12,7 @@ from ti_runtime.compiler import abi
 from ti_runtime.compiler.emit.dialects import Dialect
 
 HostArray = np.ndarray[Any, Any]
+MOST_MEMBERS = 65535  # in one launch, as a CUDA grid has no more rows
 Timer = Callable[[abi.TaskAttributes, int, float], None]  # is told a task, how often it ran and the seconds in all
 
 
@@ -60,6 +61,9 @@ class Compiler(Protocol):
 class Executable(Protocol):
     def bind(self, args: bytearray, timer: Timer | None) -> Callable[[], None]:
         """A function that launches the build on what `args` holds at the time. Calls must not overlap."""
+
+    def run_members(self, frames: HostArray) -> None:
+        """Launches a build that is `for_members`. Each row of these bytes is one member's args buffer."""
 
     def capped_loops(self) -> Mapping[int, int]:
         """By the `flag_offset` of each loop, how often it has used all its turns and left its flag set."""

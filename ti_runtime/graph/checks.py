@@ -78,11 +78,22 @@ class Checks:
                 raise TaichiRuntimeError(f"Missing runtime value for {name} ({self._where[name]}){hint}")
             if getattr(parameter.flatten(args[name], values), "is_wide", False):
                 wide.append(name)
-            if name in self._counts and values[-1] < 0:
-                raise parameter.refusal(f"is a count, so it cannot be {values[-1]}")
-            if name in self._flags and not values[-1].size:
-                raise parameter.refusal("is a flag, so it cannot be empty")
+            if name in self._counts or name in self._flags:
+                self._check_loop_use(name, values[-1])
         return values, frozenset(wide)
+
+    def flatten_one(self, name: str, value: Any) -> Values:
+        """For a number, a vector or a matrix."""
+        parameter, values = self._parameters[name], Values()
+        parameter.flatten(value, values)
+        self._check_loop_use(name, values[-1])
+        return values
+
+    def _check_loop_use(self, name: str, value: Any) -> None:
+        if name in self._counts and value < 0:
+            raise self._parameters[name].refusal(f"is a count, so it cannot be {value}")
+        if name in self._flags and not value.size:
+            raise self._parameters[name].refusal("is a flag, so it cannot be empty")
 
     def warn_of_unused(self, args: Mapping[str, Any]) -> None:
         for name in args.keys() - self._parameters.keys():

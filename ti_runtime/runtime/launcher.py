@@ -20,7 +20,7 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.schedule import External, Schedule, Use, distinct
 from ti_runtime.runtime.aliasing import facts_of
 from ti_runtime.runtime.environment import Environment
-from ti_runtime.runtime.plan import Binding, Plan, finish
+from ti_runtime.runtime.plan import Binding, Launchable, Plan, finish
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.recording.calls import Call, Results
 from ti_runtime.runtime.scalars import Packing
@@ -110,10 +110,10 @@ class Launcher:
             self.latest = self._plans[facts]
             return self.latest
 
-    def capped_loops(self) -> Counter[str]:
-        """By the name of each flag, how often a loop ended with it still set."""
+    def capped_loops(self, plans: Sequence[Plan] = ()) -> Counter[str]:
+        """By the name of each flag, how often a loop ended with it still set: in these plans, or in its own."""
         counts: Counter[str] = Counter()
-        for plan in self._plans.values():
+        for plan in plans or self._plans.values():
             for position, count in plan.capped_loops():
                 flag = self.schedule.params[position]
                 assert isinstance(flag, ir.Buffer)
@@ -164,7 +164,7 @@ class Launcher:
             binding.fill(scalars)
         return self.submit(binding)
 
-    def submit(self, binding: Binding) -> Results:
+    def submit(self, binding: Launchable) -> Results:
         """The one door to the device. The arguments are checked and in `binding`, and the caller holds the lock."""
         self.latest = plan = binding.plan
         binding.launch()

@@ -1,9 +1,9 @@
 """A build that is loaded on the device, and its bindings to arrays."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class Plan:
         self._rets = [ret for frame in build.frames for ret in frame.context.rets]
         self._rets_size = max((frame.context.rets_bytes for frame in build.frames), default=0)
         size = build.tmp_size + self._rets_size
-        self._scratch = program.backend.allocate(size) if size else None
+        self.scratch = program.backend.allocate(size) if size else None
         bound = {bind.buffer.type for frame in build.frames for bind in frame.context.binds}
         self._channels = {_SHARED[kind] for kind in bound & {abi.BufferType.Log, abi.BufferType.Fault}}
         self._messages = {message.key: message for message in build.messages}
@@ -51,8 +51,8 @@ class Plan:
             return self.roots[bind.buffer.id].pointer + bind.offset
         if kind in _SHARED:
             return self.program.shared(_SHARED[kind])
-        assert self._scratch is not None
-        return self._scratch.pointer + bind.offset + (self.build.tmp_size if kind is abi.BufferType.Rets else 0)
+        assert self.scratch is not None
+        return self.scratch.pointer + bind.offset + (self.build.tmp_size if kind is abi.BufferType.Rets else 0)
 
     def capped_loops(self) -> Iterator[tuple[int, int]]:
         """For each loop with a flag: the position of that parameter, and how often the loop ended with it still set."""
@@ -62,9 +62,9 @@ class Plan:
     def outcome(self) -> list[tuple[Number, ...]]:
         """Waits for the last launch, delivers its messages, and returns the numbers of each result."""
         reports.deliver(self.program, self._channels, self._messages)
-        if not self._rets or self._scratch is None:
+        if not self._rets or self.scratch is None:
             return []
-        data = self.program.backend.read(self._scratch.pointer + self.build.tmp_size, self._rets_size)
+        data = self.program.backend.read(self.scratch.pointer + self.build.tmp_size, self._rets_size)
         return results_in(data, self._rets)
 
 
@@ -74,31 +74,27 @@ def results_in(data: bytes, rets: Sequence[abi.RetAttributes]) -> list[tuple[Num
     ]
 
 
-class Binding:
+class Arguments:
     """A plan's args buffer, filled in for some arrays. It does not keep them alive."""
-
-    call: Call | None = None  # what a launch of it is to the recorder, if it can be recorded
 
     def __init__(self, plan: Plan, values: Sequence[Any], packing: Packing) -> None:
         self.plan = plan
         self.args = bytearray(max(plan.build.args_size, abi.POINTER))
         self.scalars: bytes | None = None  # those that it holds
-        self._copies: list[tuple[slice, slice]] = []  # to the args, from the packed scalars
+        self.copies: list[tuple[slice, slice]] = []  # to the args, from the packed scalars
         for frame in plan.build.frames:
             for arg, source in zip(frame.context.args, frame.sources, strict=True):
                 if arg.is_array:
                     self._place(values[source], frame.offset, arg)
                 else:
                     start = frame.offset + arg.offset_in_mem
-                    self._copies.append((slice(start, start + arg.dtype.size), packing.places[source]))
+                    self.copies.append((slice(start, start + arg.dtype.size), packing.places[source]))
             for bind in frame.context.binds:
                 struct.pack_into("=Q", self.args, frame.offset + bind.binding, plan.address(bind))
         self._scatter = None
-        if len(self._copies) > _MOST_SINGLE_COPIES:
-            targets, sources = (np.r_[places] for places in zip(*self._copies, strict=True))
+        if len(self.copies) > _MOST_SINGLE_COPIES:
+            targets, sources = (np.r_[places] for places in zip(*self.copies, strict=True))
             self._scatter = np.frombuffer(self.args, np.uint8), targets, sources
-        profile = plan.program.profile
-        self.launch = plan.executable.bind(self.args, profile.record if profile else None)
 
     def _place(self, view: View | Footprint, base: int, arg: abi.ArgAttributes) -> None:
         struct.pack_into(
@@ -113,6 +109,25 @@ class Binding:
             args, targets, sources = self._scatter
             args[targets] = np.frombuffer(scalars, np.uint8)[sources]
         else:
-            for target, source in self._copies:
+            for target, source in self.copies:
                 self.args[target] = scalars[source]
         self.scalars = scalars
+
+
+class Binding(Arguments):
+    """Arguments, and the launch on them."""
+
+    call: Call | None = None  # what a launch of it is to the recorder, if it can be recorded
+
+    def __init__(self, plan: Plan, values: Sequence[Any], packing: Packing) -> None:
+        super().__init__(plan, values, packing)
+        profile = plan.program.profile
+        self.launch = plan.executable.bind(self.args, profile.record if profile else None)
+
+
+class Launchable(Protocol):
+    @property
+    def plan(self) -> Plan: ...
+
+    @property
+    def launch(self) -> Callable[[], None]: ...

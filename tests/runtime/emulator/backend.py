@@ -1,6 +1,7 @@
 """A back end that runs the CUDA dialect's code on the host, so that the GPU's mappings are tested without a GPU."""
 
 import ctypes
+import functools
 import itertools
 import struct
 from collections import Counter
@@ -9,6 +10,7 @@ from dataclasses import replace
 from tests.runtime.emulator.compiler import load_kernels, load_scheduler
 from ti_runtime.backends import devices
 from ti_runtime.backends.cpu.backend import CpuBackend
+from ti_runtime.backends.cuda.members import STEERING_SOURCE, MemberSteps
 from ti_runtime.backends.protocol import address_of
 from ti_runtime.compiler import abi
 from ti_runtime.compiler.emit.dialects import Cuda
@@ -53,12 +55,13 @@ class EmulatedGpu(CpuBackend):
     def load(self, build, name):
         return EmulatedBuild(self, build)
 
-    def launch(self, library, task, parameter):
+    def launch(self, library, task, parameter, rows=1):
         """`parameter` is the address of the kernel's one argument."""
-        kernel, seed = library[f"emulated_{task.name}"], ctypes.c_uint64(next(self._seeds))
-        shape = task.grid_dim, task.block_dim, task.starts_early
-        if failure := self._scheduler.launch_grid(kernel, ctypes.c_void_p(parameter), *shape, seed):
-            raise EmulatedFault(f"In {task.name}, {failure.decode()}")
+        kernel, shape = library[f"emulated_{task.name}"], (task.grid_dim, task.block_dim, task.starts_early)
+        for row in reversed(range(rows)):
+            seed = ctypes.c_uint64(next(self._seeds))
+            if failure := self._scheduler.launch_grid(kernel, ctypes.c_void_p(parameter), *shape, seed, row, rows):
+                raise EmulatedFault(f"In {task.name}, {failure.decode()}")
 
 
 class EmulatedBuild:
@@ -67,10 +70,23 @@ class EmulatedBuild:
     def __init__(self, gpu, build):
         self._gpu, self._build = gpu, build
         self._libraries = [image and gpu.load_source(image.decode()) for image in build.images]
-        self._capped = Counter()
+        self._capped, self._members = Counter(), None
 
     def capped_loops(self):
-        return self._capped
+        return self._members.capped_loops() if self._members else self._capped
+
+    def run_members(self, frames):
+        self._members = self._members or MemberSteps(self._gpu, self._build.steps, self._start_for_members)
+        self._members.run(frames)
+
+    @functools.cached_property
+    def _steering(self):
+        return self._gpu.load_source(STEERING_SOURCE)
+
+    def _start_for_members(self, launch, shape, parameter):
+        (blocks, rows, threads), data = shape, bytearray(parameter)
+        task = launch.task if launch else abi.TaskAttributes("steer", "range_for", (), blocks, threads)
+        self._gpu.launch(self._libraries[launch.image] if launch else self._steering, task, address_of(data), rows)
 
     def bind(self, args, timer):
         assert timer is None, "The emulator has no profiler"

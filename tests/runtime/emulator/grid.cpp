@@ -227,14 +227,14 @@ static void on_signal(int number) {
   fail(number == SIGSEGV || number == SIGBUS ? "uses an illegal address" : "uses a misaligned address");
 }
 
-// Returns null, or what went wrong. `parameter` points to the kernel's one argument.
+// Runs one row of a grid. Returns null, or what went wrong. `parameter` points to the kernel's one argument.
 extern "C" const char* launch_grid(const Kernel* kernel, const void* parameter, unsigned blocks, unsigned threads,
-                                   bool starts_early, Word seed) {
+                                   bool starts_early, Word seed, unsigned row, unsigned rows) {
   if (!blocks || blocks >> 31) return "the number of blocks is out of range";
   if (!threads || threads > MOST_THREADS || threads > kernel->most_threads) return "the size of a block is out of range";
   for (; ready_fibers < threads * MOST_BLOCKS_AT_ONCE; ready_fibers++) prepare_fiber(ready_fibers);
   launch = {kernel, parameter, starts_early, seed * 0x9e3779b97f4a7c15ull, (threads + WARP - 1) / WARP};
-  gridDim = {blocks, 1, 1}, blockDim = {threads, 1, 1};
+  gridDim = {blocks, rows, 1}, blockDim = {threads, 1, 1}, blockIdx.y = row;
   blockIdx.x = random_below(blocks), launch.block_stride = random_stride(blocks);
   failure[0] = 0;
 

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import math
+from functools import cached_property
 from typing import NoReturn
 
 import numpy as np
@@ -11,7 +12,7 @@ from ti_runtime.backends.cache import DiskCache
 from ti_runtime.backends.cpu.compiler import HostCompiler, processor_name
 from ti_runtime.backends.cpu.fenced import FencedMemory
 from ti_runtime.backends.cpu.limits import allowed_cores, usable_memory
-from ti_runtime.backends.cpu.pool import DRIVER_SOURCE, process_driver
+from ti_runtime.backends.cpu.pool import DRIVER_SOURCE, MEMBERS_SOURCE, load_library, process_driver
 from ti_runtime.backends.cpu.replay import Replay
 from ti_runtime.backends.protocol import Compiler, HostArray, Memory, TexelFormat, Texels
 from ti_runtime.base.errors import TaichiCompilationError, TaichiRuntimeError
@@ -101,7 +102,14 @@ class CpuBackend:
         return _Finished(data)
 
     def load(self, build: abi.Build, name: str) -> Replay:
-        return Replay(build, process_driver(self._compile_driver), self._threads, self._fail)
+        return Replay(build, process_driver(self._compile_driver), self._threads, self._fail, self._members_task)
+
+    @cached_property
+    def _members_library(self) -> ctypes.CDLL:
+        return load_library(self.compiler.compile(MEMBERS_SOURCE))
+
+    def _members_task(self) -> int:
+        return ctypes.c_void_p.from_buffer(self._members_library.run_members).value or 0
 
     def _compile_driver(self) -> bytes:
         return self.compiler.compile(DRIVER_SOURCE)

@@ -9,6 +9,7 @@ from ti_runtime.backends.cache import default_folder
 from ti_runtime.base.errors import TaichiRuntimeError
 
 DRIVER_SOURCE = (resources.files("ti_runtime.backends.cpu") / "driver.cpp").read_text()
+MEMBERS_SOURCE = (resources.files("ti_runtime.backends.cpu") / "members.cpp").read_text()
 
 Driver = Callable[..., int]  # `ti_run` of driver.cpp
 

@@ -12,15 +12,22 @@ from typing import NoReturn
 import numpy as np
 
 from ti_runtime.backends.cpu.pool import Driver, load_library
-from ti_runtime.backends.protocol import Timer, address_of
+from ti_runtime.backends.protocol import HostArray, Timer, address_of
 from ti_runtime.compiler import abi
 
 _COUNT = 3  # a column of the driver's table
 
 
 class Replay:
-    def __init__(self, build: abi.Build, driver: Driver, threads: int, fail: Callable[[abi.Step], NoReturn]) -> None:
-        self._driver, self._threads, self._fail = driver, threads, fail
+    def __init__(
+        self,
+        build: abi.Build,
+        driver: Driver,
+        threads: int,
+        fail: Callable[[abi.Step], NoReturn],
+        members_task: Callable[[], int],
+    ) -> None:
+        self._driver, self._threads, self._fail, self._members_task = driver, threads, fail, members_task
         self._libraries = [load_library(image) if image else None for image in build.images]
         for library in filter(None, self._libraries):
             weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
@@ -45,6 +52,24 @@ class Replay:
 
     def capped_loops(self) -> dict[int, int]:
         return {flag: count.value for flag, count in self._capped.items()}
+
+    def run_members(self, frames: HostArray) -> None:
+        """Each thread takes whole members. Fewer members than threads take turns with the whole pool."""
+        if len(frames) < self._threads or not self._steps:
+            for frame in frames:
+                args = bytearray(frame.data)  # The launch holds only its address.
+                self.bind(args, None)()
+            return
+        rows = np.pad(self._table, [(0, 0), (0, 2)])  # as in members.cpp
+        for row, loop in enumerate(self._steps):
+            if isinstance(loop, abi.Loop) and loop.divisor:
+                count_offset = -1 if loop.count_offset is None else loop.count_offset
+                rows[row, [_COUNT, _COUNT + 1, -2, -1]] = loop.count, count_offset, loop.divisor, loop.is_remainder
+        members = np.array([rows.ctypes.data, len(rows), frames.ctypes.data, frames.shape[1], len(frames)], np.int64)
+        table = np.array([self._members_task(), 0, 0, 0, -1, -1, 0], np.int64)
+        pointers = [ctypes.c_void_p(each.ctypes.data) for each in (table, members)]
+        if self._driver(pointers[0], ctypes.c_int64(1), pointers[1], self._threads, None):
+            self._fail(abi.Loop(()))
 
     def _run_divided(
         self, loops: Sequence[tuple[int, abi.Loop]], args: bytearray, run: Callable[[object], int], timings: object

@@ -12,7 +12,6 @@ from ti_runtime.backends.cache import DiskCache
 from ti_runtime.backends.cuda import quick
 from ti_runtime.backends.cuda.compiler import CudaCompiler
 from ti_runtime.backends.cuda.device import STREAM, Device, Event
-from ti_runtime.backends.cuda.graph import LOOP_SOURCE
 from ti_runtime.backends.cuda.replay import Module, Replay
 from ti_runtime.backends.cuda.texture import ArrayTexels
 from ti_runtime.backends.cuda.transfer import Download, Downloads
@@ -36,6 +35,7 @@ class CudaBackend:
         self._texture_addresses = itertools.count(1 << 62, 1 << 40)
         options = replace(options, compute_capability=self.device.compute_capability)
         self.compiler: Compiler = CudaCompiler(options, disk_cache)
+        self._own_modules: dict[str, Module] = {}
         self._mailbox = self.device.allocate_pinned(_MAILBOX)  # used under the program's lock
         self._received = memoryview(self._mailbox)
         self._download, self._upload = quick.downloader(self._mailbox), quick.uploader()
@@ -44,12 +44,10 @@ class CudaBackend:
     def _downloads(self) -> Downloads:
         return Downloads(self.device)
 
-    @cached_property
-    def _loop_module(self) -> Module:
-        return Module(self.device, self.compiler.compile(LOOP_SOURCE))
-
-    def _test_loop(self) -> Any:
-        return self._loop_module.function("test_loop")
+    def _own_kernel(self, source: str, name: str) -> Any:
+        if source not in self._own_modules:
+            self._own_modules[source] = Module(self.device, self.compiler.compile(source))
+        return self._own_modules[source].function(name)
 
     def free_memory(self) -> int:
         return int(self.device.call(driver.cuMemGetInfo)[0])
@@ -90,7 +88,7 @@ class CudaBackend:
             self.device.call(driver.cuCtxSetLimit, stack, self._stack_bytes)
         if build.recurses:
             name += f", whose recursion may need more than cuda_stack_limit={self._stack_bytes} bytes"
-        return Replay(self.device, build, name, self._test_loop)
+        return Replay(self.device, build, name, self, self._own_kernel)
 
     def offer_driver(self, image: bytes) -> None:
         """NVIDIA's own driver is the only one that it needs."""

@@ -4,15 +4,17 @@ import ctypes
 import struct
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from cuda.bindings import driver
 
 from ti_runtime.backends.cuda import quick
 from ti_runtime.backends.cuda.device import STREAM, Device, Event
-from ti_runtime.backends.cuda.graph import CONDITIONAL_DRIVER, CudaGraph
+from ti_runtime.backends.cuda.graph import CONDITIONAL_DRIVER, LOOP_SOURCE, CudaGraph
+from ti_runtime.backends.cuda.members import STEERING_SOURCE, MemberSteps
 from ti_runtime.backends.cuda.ptx import within_driver
-from ti_runtime.backends.protocol import Timer, address_of
+from ti_runtime.backends.protocol import Backend, HostArray, Timer, address_of
 from ti_runtime.compiler import abi
 
 
@@ -30,8 +32,14 @@ class Module:
 
 
 class Replay:
-    def __init__(self, device: Device, build: abi.Build, name: str, test_loop: Callable[[], Any]) -> None:
-        self._device, self._build, self._name, self._test_loop = device, build, name, test_loop
+    def __init__(
+        self, device: Device, build: abi.Build, name: str, backend: Backend, own_kernel: Callable[[str, str], Any]
+    ) -> None:
+        """`own_kernel` gives a function of one of the back end's own sources, by its name."""
+        self._device, self._build, self._name = device, build, name
+        self._backend, self._own_kernel = backend, own_kernel
+        self._test_loop = partial(own_kernel, LOOP_SOURCE, "test_loop")
+        self._members: MemberSteps | None = None
         self._modules = {number: Module(device, image) for number, image in enumerate(build.images) if image}
         self._args = None if build.by_value else device.allocate(build.args_size)
         self._uploaded = bytearray()
@@ -49,6 +57,18 @@ class Replay:
         if timer or self._device.driver_version < CONDITIONAL_DRIVER:
             return lambda: self._step_from_host(self._build.steps, self._upload(args), timer)
         return self._bind_direct(args) if self._build.by_value else self._bind_graph(args)
+
+    def run_members(self, frames: HostArray) -> None:
+        self._members = self._members or MemberSteps(self._backend, self._build.steps, self._start_for_members)
+        self._members.run(frames)
+        self._device.recent = self._name
+
+    def _start_for_members(self, launch: abi.Launch | None, shape: tuple[int, int, int], parameter: bytes) -> None:
+        function = self._function(launch) if launch else self._own_kernel(STEERING_SOURCE, "steer")
+        (blocks, rows, threads), data = shape, bytearray(parameter)
+        pointers = ctypes.c_void_p(address_of(data))
+        sizes = blocks, rows, 1, threads, 1, 1
+        self._device.call(driver.cuLaunchKernel, function, *sizes, 0, STREAM, ctypes.addressof(pointers), 0)
 
     def _bind_direct(self, args: bytearray) -> Callable[[], None]:
         device, name = self._device, self._name
@@ -118,6 +138,8 @@ class Replay:
         return int.from_bytes(data, "little")
 
     def capped_loops(self) -> dict[int, int]:
+        if self._members:
+            return self._members.capped_loops()
         counters = self._graph.capped if self._graph else {}
         return self._capped_on_host + Counter({flag: self._read(count.pointer, 8) for flag, count in counters.items()})
 

@@ -120,6 +120,7 @@ class Cuda:
     def code(self, function: ir.Function, frame: FrameView, by_value: bool) -> Code:
         optimize, shape = self.options.optimize, (function.parts.attr, function.block_dim)
         early = optimize and not by_value and self.options.compute_capability >= 90 and math.prod(shape) <= _SMALL_GRID
+        early &= not self.options.for_members
         # The texture cache is not emptied for a task that starts early.
         early &= not any(buffer.is_texture for buffer in walk.buffers(function.main + function.finish))
         # A read-only load may be moved anywhere, even ahead of the wait for the task's predecessor.
@@ -136,15 +137,19 @@ class Cuda:
         unpack = "".join(_unpacked(member, "args." if by_value else "args->") for member in frame.members)
         # Without `__restrict__` the arguments are loaded ahead of that wait, which hides their latency.
         parameter = f"const {NAME}_args" + ("" if by_value else "*" if early else "* __restrict__")
+        parameter, headers = f"{parameter} args", tuple(emitter.headers)
+        if self.options.for_members:
+            parameter, headers = "const ti_members members", (*headers, "members.h")
+            unpack = f"  TI_AS_MEMBER({NAME}_args)\n{unpack}"
         # A grid that cannot fill the device may as well have many registers, for many loads in flight.
-        resident = function.resident or int(math.prod(shape) <= _SPARSE_GRID)
+        resident = function.resident or int(math.prod(shape) <= _SPARSE_GRID and not self.options.for_members)
         bounds = f"{function.block_dim}{f', {resident}' if resident else ''}"
         text = f"""{frame.struct(f"{NAME}_args")}
 {_helpers(frame, bodies, [], optimize and not early)}\
 extern "C" __global__ void __launch_bounds__({bounds}) \
-{NAME}({parameter} args) {{
+{NAME}({parameter}) {{
 {unpack}{"  ti_await_predecessor();" if early else ""}{guard}
   {NAME}_main({args});
 {last.replace("ARGS", args)}}}
 """
-        return Code(text, tuple(emitter.headers), *shape, early)
+        return Code(text, headers, *shape, early)
