@@ -7,6 +7,7 @@ from dataclasses import replace
 from ti_runtime.base import dtypes
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
+from ti_runtime.ir.ops import CAS
 
 
 class Builder:
@@ -88,8 +89,20 @@ class Builder:
                 self.store(ir.Place(channel, (start + position,)), word)
 
 
+def pair(expected: ir.Value, desired: ir.Value) -> ir.Value:
+    """The value of a compare-and-swap."""
+    return ir.Value("pair", desired.dtype, (expected, desired))
+
+
+def _bits(value: ir.Value) -> ir.Value:
+    return ir.Value("bit_cast", dtypes.unsigned(value.dtype), (value,)) if value.dtype.is_float else value
+
+
 def combined(op: str, before: ir.Value, value: ir.Value) -> ir.Value:
     """What an atomic leaves in its place."""
+    if op == CAS:
+        expected, desired = value.args
+        return ir.select(_bits(before).apply("eq", _bits(expected), dtypes.u1), desired, before)
     return ir.Value("fma", before.dtype, (*value.args, before)) if value.op == "product" else before.apply(op, value)
 
 

@@ -23,7 +23,7 @@ _OPERATIONS = {
     word: word
     for word in """cast bit_cast neg not invert abs popcnt clz sqrt rsqrt sin cos tan asin acos tanh exp log floor ceil
     round add sub mul div ieee_div quot rem floordiv mod pow atan2 min max and or xor shl shr lt le eq ne
-    select""".split()  # noqa: SIM905
+    select cas pair""".split()  # noqa: SIM905
 }
 _HELPERS = {
     "ti_address": "address",

@@ -229,7 +229,10 @@ class Store(_Located):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Atomic(_Located):
-    """Combines `value` into `place` by add, mul, min, max, and, or or xor. `result` is what was there before."""
+    """Combines `value` into `place` by add, mul, min, max, and, or or xor. `result` is what was there before.
+
+    For cas the value is a `pair`. Its second number is stored if the place holds the bits of its first.
+    """
 
     result: Value | None
     op: str

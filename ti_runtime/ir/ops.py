@@ -48,6 +48,7 @@ OPS: dict[str, Op] = {
     "div": Op(2, "{0} / {1}"),  # of floats; under fast_math it may be off by two units in the last place
     "fma": _call("fma", 3),
     "product": Op(2, "{0} * {1}"),  # only as the value of an atomic addition, which takes it unrounded
+    "pair": Op(2, "{1}"),  # only as the value of a compare-and-swap: what it expects, and what it stores
     "opaque": _call("opaque"),  # CUDA: the operand, in a form that the compiler cannot see through
     "ieee_div": _call("ieee_div", 2),
     "quot": _call("quot", 2, _quot),  # truncates. Integer division by zero gives 0, and leaves the dividend over
@@ -71,7 +72,8 @@ OPS: dict[str, Op] = {
 }
 
 COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
-ATOMICS = frozenset({"add", "mul", "min", "max", "and", "or", "xor"})
+ATOMICS = frozenset({"add", "mul", "min", "max", "and", "or", "xor"})  # whose order does not matter
+CAS = "cas"  # the one other atomic: compare-and-swap
 
 
 def identity(op: str, dtype: DataType) -> Number:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from ti_runtime.base.dtypes import u1
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
-from ti_runtime.ir.ops import ATOMICS, COMPARISONS, OPS
+from ti_runtime.ir.ops import ATOMICS, CAS, COMPARISONS, OPS
 from ti_runtime.ir.schedule import Repeat, Schedule, Use, distinct
 
 
@@ -41,7 +41,9 @@ def _check_access(statement: ir.Load | ir.Store | ir.Atomic, visible: set[object
     _require(not any(index.dtype.is_float for index in (*place.indices, place.component)), "float index", statement)
     moved = statement.result if isinstance(statement, ir.Load) else statement.value
     _require(moved.dtype is place.storage.dtype, "access has the wrong type", statement)
-    _require(not isinstance(statement, ir.Atomic) or statement.op in ATOMICS, "unknown atomic", statement)
+    if isinstance(statement, ir.Atomic):
+        is_known = statement.op == CAS if statement.value.op == "pair" else statement.op in ATOMICS
+        _require(is_known, "unknown atomic", statement)
 
 
 def _check_block(block: ir.Block, visible: set[object], given: Iterable[object], top: bool) -> None:

@@ -12,6 +12,8 @@ from ti_runtime.base import dtypes
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.base.errors import InvalidTypeError, TaichiTypeError
 from ti_runtime.ir import nodes as ir
+from ti_runtime.ir.builder import pair
+from ti_runtime.ir.ops import CAS
 from ti_runtime.values import trace
 from ti_runtime.values.operations import OPERATIONS, build
 
@@ -158,6 +160,17 @@ class Ref(Expr):
         if self.is_shared:
             return Expr(state.atomic(op, self.place, operand))
         return Expr(state.update(op, self.place, operand))
+
+    def _typed(self, value: Any) -> ir.Value:
+        """A constant keeps all the bits that the place has room for."""
+        self._note_truncation("Atomic cas", value)
+        number = plain(value)
+        fits = isinstance(number, float) if self.dtype.is_float else type(number) is int and self.dtype.holds(number)
+        return ir.const(number, self.dtype) if fits else as_value(value).cast(self.dtype)
+
+    def compare_and_swap(self, expected: Any, desired: Any) -> Expr:
+        state, operand = trace.current(), pair(self._typed(expected), self._typed(desired))
+        return Expr((state.atomic if self.is_shared else state.update)(CAS, self.place, operand))
 
 
 class Components(Sequence[Ref]):

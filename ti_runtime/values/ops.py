@@ -131,8 +131,8 @@ def one(x: Any) -> Any:
     return variables.transform(x, lambda scalar: arithmetic.at_least(int, arithmetic.cast(1, dtype_of(scalar))))
 
 
-class Atomic:
-    """Updates a place, and returns what it held before. The front end passes it places, where others get values."""
+class _OnPlace:
+    """The front end passes it a place as its first argument, where other functions get values."""
 
     def __init__(self, op: str) -> None:
         self._op = op
@@ -141,12 +141,33 @@ class Atomic:
     def takes_place(key: int | str) -> bool:
         return key in (0, "x")
 
-    def __call__(self, x: Any, y: Any) -> Any:
+    def _require_place(self, x: Any) -> None:
         trace.current(f"atomic_{self._op}")
         if not (variables.scalars(x) and variables.is_place(x)):
             raise TaichiSyntaxError(f"cannot use a non-writable target as the first operand of 'atomic_{self._op}'")
+
+
+class Atomic(_OnPlace):
+    """Updates a place, and returns what it held before."""
+
+    def __call__(self, x: Any, y: Any) -> Any:
+        self._require_place(x)
         return variables.update(self._op, x, y)
+
+
+class _CompareAndSwap(_OnPlace):
+    """Stores `desired` in `x` if that holds the bits of `expected`, and returns what it held before.
+
+    Each number of a vector or a matrix is compared and swapped on its own.
+    """
+
+    def __call__(self, x: Any, expected: Any, desired: Any) -> Any:
+        self._require_place(x)
+        olds, news = (list(variables.pairs(x, variables.read(value))) for value in (expected, desired))
+        before = iter([place.compare_and_swap(old, new) for (place, old), (_, new) in zip(olds, news, strict=True)])
+        return variables.transform(x, lambda _: next(before))
 
 
 atomic_add, atomic_sub, atomic_mul, atomic_min, atomic_max = map(Atomic, ["add", "sub", "mul", "min", "max"])
 atomic_and, atomic_or, atomic_xor = map(Atomic, ["and", "or", "xor"])
+atomic_cas = _CompareAndSwap("cas")

@@ -53,6 +53,8 @@ def is_possible(loop: ir.For) -> bool:
                 pass
             case ir.Call() | ir.Recursion() | ir.Invoke() | ir.Atomic(value=ir.Value(dtype=dtypes.u1)):
                 return False
+            case ir.Atomic(op="cas"):
+                return False
             case ir.Store(ir.Place(ir.Local() as local) as place) if local not in lanes.own and not lanes.stride(place):
                 return False
             case ir.Load(place=place) | ir.Store(place=place) | ir.Atomic(place=place):

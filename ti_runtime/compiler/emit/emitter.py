@@ -10,7 +10,7 @@ from ti_runtime.compiler.emit.placement import Path, place_values
 from ti_runtime.compiler.optimize.algebra import split_offset
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
-from ti_runtime.ir.ops import EXACT, OPS
+from ti_runtime.ir.ops import CAS, EXACT, OPS
 
 _NEGATING = ("abs", "quot", "floordiv")
 _LONGEST_UNCUT, _STRETCH = 1024, 256  # statements
@@ -235,6 +235,9 @@ class Emitter:
                 operator, operand = f"ti_op_{op}()", value
                 if value.op == "product":
                     operator, operand = f"ti_op_fma<{value.dtype}>{{{self._use(value.args[0])}}}", value.args[1]
+                elif op == CAS:
+                    operator, operand = f"ti_op_cas<{value.dtype}>{{{self._use(value.args[0])}}}", value.args[1]
+                    self.headers["swap.h"] = None
                 self._line(f"{target}ti_{kind}({operator}, &{self._address(place)}, {self._use(operand)});")
             case ir.Call(results, name, args, storage, _, header):
                 self.headers.update({header: None} if header else {})

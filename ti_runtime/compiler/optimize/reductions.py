@@ -16,7 +16,7 @@ from ti_runtime.compiler.analysis import access
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.builder import Builder
-from ti_runtime.ir.ops import identity
+from ti_runtime.ir.ops import ATOMICS, identity
 from ti_runtime.ir.rewrite import with_blocks
 
 MOST_REDUCTIONS = 32  # for one task: each takes a register in every thread
@@ -67,7 +67,7 @@ def fixed_targets(body: ir.Block, is_fixed: Callable[..., bool], to_the_end: boo
         groups: defaultdict[object, list[access.Access]] = defaultdict(list)
         for each in found:
             match each.statement:
-                case ir.Atomic(None, op, place) if is_fixed(*place.indices, place.component):
+                case ir.Atomic(None, op, place) if op in ATOMICS and is_fixed(*place.indices, place.component):
                     groups[each.buffer, op, place.indices, place.component].append(each)
         for group in list(groups.values())[:MOST_REDUCTIONS]:
             if not access.interfere(group, _obstacles(group, found, body) if to_the_end else set(found) - set(group)):
