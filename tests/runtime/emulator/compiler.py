@@ -12,6 +12,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 _FLAGS = ["-std=c++17", "-shared", "-fPIC", "-g0", "-w", "-fno-exceptions", "-fno-rtti", "-fno-strict-aliasing"]
 _FLAGS += ["-fno-math-errno", "-fno-sanitize=all"]
+_FLAGS += ["-fno-vectorize", "-fno-slp-vectorize"]  # clang 22 crashes on some of these loops for Ice Lake
 _FLAGS += ["-U_FORTIFY_SOURCE"]  # it forbids a longjmp to another stack
 _FLAGS += ["-march=native" if platform.machine() == "x86_64" else "-mcpu=native"]
 
