@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ti_runtime.alias import TAICHI, TaichiFinder
 from ti_runtime.arrays.annotations import NdarrayType, RWTextureType, Template, TextureType
 from ti_runtime.arrays.dense import Dense
 from ti_runtime.arrays.field import Field
@@ -14,6 +15,7 @@ from ti_runtime.arrays.texture import Texture
 from ti_runtime.backends.devices import use_gpu, why_no_cuda
 from ti_runtime.backends.protocol import MOST_MEMBERS, Marker
 from ti_runtime.base import dtypes
+from ti_runtime.drawing.frames import loading_a_job
 from ti_runtime.frontend.func import Func, PyFunc
 from ti_runtime.frontend.kernel import Kernel
 from ti_runtime.frontend.parameters import TemplateParameter, Values
@@ -56,6 +58,7 @@ __all__ = [
     "MAKERS",
     "MOST_MEMBERS",
     "SCHEME",
+    "TAICHI",
     "BatchedGraph",
     "Decorated",
     "Download",
@@ -64,6 +67,7 @@ __all__ = [
     "Members",
     "Parameter",
     "Recipe",
+    "TaichiFinder",
     "View",
     "decorated",
     "field_views",
@@ -71,6 +75,7 @@ __all__ = [
     "fixed_arch_and_seed",
     "identity",
     "is_array",
+    "loading_a_job",
     "members_of",
     "place",
     "plain_function",

@@ -20,9 +20,9 @@ from ti_flows.messages import Where
 from ti_flows.pins import Pins
 
 import ti_runtime as ti
+from ti_runtime.tooling import TAICHI, TaichiFinder
 
 _OURS = ("ti_flows", "ti_runtime")
-_TAICHI = "taichi"
 _NEVER_HIDDEN = {*sys.stdlib_module_names, *_OURS, "numpy", "__main__"}
 
 
@@ -65,16 +65,6 @@ class _Loader(SourceFileLoader):
     def get_code(self, fullname: str) -> types.CodeType:
         """Never from a cached .pyc, which can hide an edit made in the same second."""
         return self._imports.code(Path(self.path))
-
-
-class _StandIn(importlib.abc.Loader):
-    """Answers an import of `taichi`, or of a part of it, with ours."""
-
-    def exec_module(self, module: types.ModuleType) -> None:
-        try:
-            sys.modules[module.__name__] = importlib.import_module(ti.__name__ + module.__name__.removeprefix(_TAICHI))
-        except ModuleNotFoundError:
-            raise ModuleNotFoundError(f"In a job, taichi is ti_runtime, which has no {module.__name__}") from None
 
 
 class Imports(importlib.abc.MetaPathFinder):
@@ -138,8 +128,8 @@ class Imports(importlib.abc.MetaPathFinder):
     ) -> ModuleSpec | None:
         if threading.get_ident() != self._thread or _top(name) in _OURS:
             return None
-        if _top(name) == _TAICHI:
-            return ModuleSpec(name, _StandIn())
+        if _top(name) == TAICHI:
+            return TaichiFinder().find_spec(name, path)
         found = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
         if (spec := next(filter(None, found), None)) and self._is_own(spec):
             self._own.add(name)
@@ -165,7 +155,7 @@ class Imports(importlib.abc.MetaPathFinder):
     def active(self) -> Iterator[None]:
         """It may be entered again, on any thread, and the job's modules are then back as they were."""
         self._thread, self._path_before = threading.get_ident(), list(sys.path)
-        taken = {name for name in list(sys.modules) if "." not in name and self._has_neighbour(name)} | {_TAICHI}
+        taken = {name for name in list(sys.modules) if "." not in name and self._has_neighbour(name)} | {TAICHI}
         hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if _top(name) in taken}
         hidden |= {name: sys.modules.pop(name) for name in self._set_aside if name in sys.modules}
         self._before = set(sys.modules)
@@ -183,7 +173,7 @@ class Imports(importlib.abc.MetaPathFinder):
         finally:
             sys.meta_path.remove(self)
             self._added = self._paths_added()
-            for name in [name for name in list(sys.modules) if _top(name) == _TAICHI]:
+            for name in [name for name in list(sys.modules) if _top(name) == TAICHI]:
                 del sys.modules[name]
             self._forget(set(sys.modules) - self._before)
             sys.modules.update(hidden)
@@ -194,7 +184,7 @@ class Imports(importlib.abc.MetaPathFinder):
     def _of_the_job(self, new: set[str]) -> list[str]:
         """Besides the job's own, any module counts that uses the runtime: its fields die with the program."""
         modules = {n: each for n, each in list(sys.modules.items()) if n in new and isinstance(each, types.ModuleType)}
-        modules = {name: module for name, module in modules.items() if _top(name) != _TAICHI}
+        modules = {name: module for name, module in modules.items() if _top(name) != TAICHI}
         users = {_top(name) for name, module in modules.items() if any(each is ti for each in vars(module).values())}
         found = []
         for name, module in modules.items():

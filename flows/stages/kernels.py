@@ -204,7 +204,7 @@ def loaded(job: Job, arch: Any) -> Iterator[Kernels]:
             )
             if any(Path(file).is_relative_to(Path(job.kernels).parent) for file in job.files):
                 os.chdir(path.parent)  # The code opens those files by relative paths, wherever the job is run from.
-            with users_code(kernels, where):
+            with users_code(kernels, where), tooling.loading_a_job():
                 exec(imports.code(path), vars(module))
             if tooling.arch_and_seed() != (arch, job.seed):
                 raise where.error("the kernels' code changed the arch or the seed in ti.cfg. Set them in the job.")

@@ -15,6 +15,7 @@ PACKAGE = Path(ti_runtime.__file__).parent
 ORDER = {
     "ti_runtime": [
         "base", "ir", "compiler", "backends", "runtime", "values", "arrays", "frontend", "graph", "aot", "library",
+        "media", "drawing", "ui",
     ],
     "ti_runtime.compiler": ["analysis", "optimize", "lower", "tiling", "cpu cuda", "abi", "emit"],
 }  # fmt: skip

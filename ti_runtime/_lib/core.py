@@ -3,7 +3,7 @@
 from ti_runtime.runtime.config import Arch
 from ti_runtime.runtime.startup import why_unavailable
 
-GGUI_AVAILABLE = False
+GGUI_AVAILABLE = True
 
 
 def with_cuda() -> bool:

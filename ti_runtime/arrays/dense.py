@@ -1,6 +1,7 @@
 """What ndarrays and fields have in common when Python uses them."""
 
 import importlib
+import math
 from functools import cached_property, partial
 from typing import Any, NoReturn, Self
 
@@ -119,7 +120,10 @@ class Dense:
         transfer.fill(self._view, self._components(val, fills=True))
 
     def _accepts_shape(self, shape: tuple[int, ...]) -> bool:
-        return shape == self.shape + self.element_shape
+        """A vector may come as a row or as a column."""
+        element, n = self.element_shape, math.prod(self.element_shape)
+        forms = [(n,), (n, 1), (1, n)]
+        return shape in [self.shape + form for form in (forms if element in forms else [element])]
 
     def _refuse_shape(self, shape: tuple[int, ...], source: str) -> ValueError:
         return ShapeError(f"Mismatch shape: {self.shape + self.element_shape} expected, but {shape} provided")

@@ -220,9 +220,6 @@ class MatrixField(NumberField):
     def _shown_shape(self, keep_dims: bool) -> tuple[int, ...]:
         return (*self.shape, self.n, self.m) if keep_dims or self.m != 1 else (*self.shape, self.n)
 
-    def _accepts_shape(self, shape: tuple[int, ...]) -> bool:
-        return shape in (self._shown_shape(True), self._shown_shape(False))
-
     def to_numpy(self, keep_dims: bool = False, dtype: Any = None) -> np.ndarray[Any, Any]:  # type: ignore[override]
         """A copy. Unless `keep_dims`, elements of one column take one axis."""
         return Dense.to_numpy(self, dtype).reshape(self._shown_shape(keep_dims))

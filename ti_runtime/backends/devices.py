@@ -3,13 +3,14 @@
 Whatever loads CuPy or NVRTC is imported only when it is asked for.
 """
 
+import ctypes
 from dataclasses import dataclass, replace
 
 from ti_runtime.backends.cache import DiskCache
 from ti_runtime.backends.cpu.backend import MOST_THREADS, CpuBackend, usable_cores
 from ti_runtime.backends.cpu.compiler import HostCompiler
 from ti_runtime.backends.cpu.limits import usable_memory
-from ti_runtime.backends.cpu.pool import DRIVER_SOURCE
+from ti_runtime.backends.cpu.pool import DRIVER_SOURCE, load_library
 from ti_runtime.backends.cuda import ordinal_of_uuid
 from ti_runtime.backends.cuda import why_unavailable as why_no_cuda
 from ti_runtime.backends.protocol import Backend, Compiler, GpuExchange
@@ -20,6 +21,7 @@ __all__ = [
     "MOST_THREADS",
     "Target",
     "gpu_exchange",
+    "host_library",
     "portable_target",
     "start",
     "usable_cores",
@@ -37,6 +39,11 @@ def start(arch: str, options: Options, disk_cache: DiskCache, stack_bytes: int) 
     from ti_runtime.backends.cuda.backend import CudaBackend
 
     return CudaBackend(options, disk_cache, stack_bytes)
+
+
+def host_library(source: str, disk_cache: DiskCache) -> ctypes.CDLL:
+    """Compiles C++ that is no kernel, and loads it into this process."""
+    return load_library(HostCompiler(Options(), disk_cache).compile(source))
 
 
 def use_gpu(gpu: int | str) -> None:

@@ -6,7 +6,7 @@ from ti_runtime.base.errors import out_of_scope
 
 
 class Absent:
-    """Its attributes are absent too, so `ti.ui.Window(...)` and `ti.ad.Tape(...)` are refused by their full names."""
+    """Its attributes are absent too, so `ti.ad.Tape(...)` is refused by its full name."""
 
     def __init__(self, name: str, feature: str) -> None:
         self._name, self._feature = name, feature
@@ -27,7 +27,6 @@ def _absent(feature: str, names: str) -> list[Absent]:
     return [Absent(f"ti.{name}", feature) for name in names.split()]
 
 
-GUI, ui, imshow = _absent("Windows", "GUI ui tools.imshow")
 (ad,) = _absent("Autodiff", "ad")
 Mesh, MeshInstance, mesh_local, mesh_patch_idx = _absent("Meshes", "Mesh MeshInstance mesh_local mesh_patch_idx")
 quant, BitpackedFields = _absent("Quantized types", "types.quant BitpackedFields")
@@ -39,9 +38,6 @@ sparse_matrix_builder, SparseCG, SparseMatrix, SparseMatrixBuilder, SparseSolver
     "sparse_matrix_builder linalg.SparseCG linalg.SparseMatrix linalg.SparseMatrixBuilder linalg.SparseSolver",
 )
 (simt,) = _absent("Warp and block intrinsics, for which there is ti.cuda_kernel", "simt")
-VideoManager, PLYWriter, write_vtk = _absent(
-    "Video and mesh files", "tools.VideoManager tools.PLYWriter tools.write_vtk"
-)
 
 
 def deactivate_all_snodes() -> None:

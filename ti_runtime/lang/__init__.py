@@ -12,6 +12,7 @@ from ti_runtime.lang import (
     names,
     ndarray,
     ops,
+    paths,
     snode,
     struct,
     texture,
@@ -28,4 +29,6 @@ def __getattr__(name: str) -> object:
     """`ti.lang` repeats the names of `ti`, except those that its modules hide."""
     if name in names.__all__:
         return getattr(names, name)
+    if name in paths.LATE:
+        return paths.load(name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,6 @@
 """The names of `ti`. They are gathered here because, as in Taichi, `ti.lang` offers them too."""
 
-from ti_runtime import algorithms, aot, experimental, graph, linalg, math, profiler, tools, types
+from ti_runtime import algorithms, aot, experimental, graph, linalg, math, profiler, types
 from ti_runtime.aot.target import DeviceCapability
 from ti_runtime.arrays.addresses import get_addr, rescale_index
 from ti_runtime.arrays.argpack import ArgPack
@@ -11,7 +11,6 @@ from ti_runtime.arrays.snode import FieldsBuilder, SNode, axes, root
 from ti_runtime.arrays.struct_field import StructField
 from ti_runtime.arrays.texture import Texture
 from ti_runtime.base.absent import (
-    GUI,
     BitpackedFields,
     Mesh,
     MeshInstance,
@@ -27,8 +26,8 @@ from ti_runtime.base.absent import (
     simt,
     sparse,
     sparse_matrix_builder,
-    ui,
 )
+from ti_runtime.base.colours import hex_to_rgb, rgb_to_hex
 from ti_runtime.base.errors import (
     TaichiAssertionError,
     TaichiCompilationError,
@@ -50,7 +49,6 @@ from ti_runtime.runtime.config import Arch
 from ti_runtime.runtime.formats import Format
 from ti_runtime.runtime.logs import CRITICAL, DEBUG, ERROR, INFO, TRACE, WARN, is_logging_effective, set_logging_level
 from ti_runtime.runtime.program import reset, sync
-from ti_runtime.tools import hex_to_rgb, rgb_to_hex
 from ti_runtime.types import (
     f16,
     f32,
@@ -146,23 +144,23 @@ ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l
 ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 
 __all__ = [
-    "CRITICAL", "DEBUG", "ERROR", "GUI", "INFO", "TRACE", "WARN", "ArgPack", "BitpackedFields", "DeviceCapability",
-    "Field", "FieldsBuilder", "Format", "Layout", "Matrix", "MatrixField", "MatrixNdarray", "Mesh", "MeshInstance",
-    "Ndarray", "SNode", "ScalarField", "ScalarNdarray", "Struct", "StructField", "TaichiAssertionError",
-    "TaichiCompilationError", "TaichiIndexError", "TaichiNameError", "TaichiRuntimeError", "TaichiRuntimeTypeError",
-    "TaichiSyntaxError", "TaichiTypeError", "Texture", "Vector", "VectorNdarray", "abs", "acos", "activate", "ad",
-    "algorithms", "amdgpu", "aot", "append", "arm64", "asin", "assume_in_range", "atan2", "atomic_add", "atomic_and",
-    "atomic_cas", "atomic_max", "atomic_min", "atomic_mul", "atomic_or", "atomic_sub", "atomic_xor", "axes", "bit_cast",
-    "bit_shr", "block_local", "cache_read_only", "cast", "ceil", "cos", "cpu", "cuda", "cuda_kernel", "data_oriented",
-    "dataclass", "deactivate", "deactivate_all_snodes", "dx11", "dx12", "eig", "exp", "experimental", "extension",
-    "f16", "f32", "f64", "field", "float16", "float32", "float64", "floor", "frexp", "func", "get_addr", "gles",
-    "global_thread_idx", "gpu", "graph", "grouped", "hex_to_rgb", "i", "i8", "i16", "i32", "i64", "ij", "ijk", "ijkl",
-    "ijl", "ik", "ikl", "il", "init", "int8", "int16", "int32", "int64", "is_active", "is_logging_effective", "j", "jk",
-    "jkl", "jl", "k", "kernel", "kl", "l", "length", "linalg", "log", "loop_config", "math", "max", "mesh_local",
-    "mesh_patch_idx", "metal", "min", "ndarray", "ndrange", "no_activate", "one", "opengl", "polar_decompose", "pow",
-    "profiler", "pyfunc", "randn", "random", "raw_div", "raw_mod", "real_func", "ref", "rescale_index", "reset",
-    "rgb_to_hex", "root", "round", "rsqrt", "select", "set_logging_level", "simt", "sin", "solve", "sparse",
-    "sparse_matrix_builder", "sqrt", "static", "static_assert", "static_print", "stop_grad", "svd", "sym_eig", "sync",
-    "tan", "tanh", "template", "tools", "types", "u1", "u8", "u16", "u32", "u64", "ui", "uint1", "uint8", "uint16",
-    "uint32", "uint64", "vulkan", "x64", "x86_64", "zero",
+    "CRITICAL", "DEBUG", "ERROR", "INFO", "TRACE", "WARN", "ArgPack", "BitpackedFields", "DeviceCapability", "Field",
+    "FieldsBuilder", "Format", "Layout", "Matrix", "MatrixField", "MatrixNdarray", "Mesh", "MeshInstance", "Ndarray",
+    "SNode", "ScalarField", "ScalarNdarray", "Struct", "StructField", "TaichiAssertionError", "TaichiCompilationError",
+    "TaichiIndexError", "TaichiNameError", "TaichiRuntimeError", "TaichiRuntimeTypeError", "TaichiSyntaxError",
+    "TaichiTypeError", "Texture", "Vector", "VectorNdarray", "abs", "acos", "activate", "ad", "algorithms", "amdgpu",
+    "aot", "append", "arm64", "asin", "assume_in_range", "atan2", "atomic_add", "atomic_and", "atomic_cas",
+    "atomic_max", "atomic_min", "atomic_mul", "atomic_or", "atomic_sub", "atomic_xor", "axes", "bit_cast", "bit_shr",
+    "block_local", "cache_read_only", "cast", "ceil", "cos", "cpu", "cuda", "cuda_kernel", "data_oriented", "dataclass",
+    "deactivate", "deactivate_all_snodes", "dx11", "dx12", "eig", "exp", "experimental", "extension", "f16", "f32",
+    "f64", "field", "float16", "float32", "float64", "floor", "frexp", "func", "get_addr", "gles", "global_thread_idx",
+    "gpu", "graph", "grouped", "hex_to_rgb", "i", "i8", "i16", "i32", "i64", "ij", "ijk", "ijkl", "ijl", "ik", "ikl",
+    "il", "init", "int8", "int16", "int32", "int64", "is_active", "is_logging_effective", "j", "jk", "jkl", "jl", "k",
+    "kernel", "kl", "l", "length", "linalg", "log", "loop_config", "math", "max", "mesh_local", "mesh_patch_idx",
+    "metal", "min", "ndarray", "ndrange", "no_activate", "one", "opengl", "polar_decompose", "pow", "profiler",
+    "pyfunc", "randn", "random", "raw_div", "raw_mod", "real_func", "ref", "rescale_index", "reset", "rgb_to_hex",
+    "root", "round", "rsqrt", "select", "set_logging_level", "simt", "sin", "solve", "sparse", "sparse_matrix_builder",
+    "sqrt", "static", "static_assert", "static_print", "stop_grad", "svd", "sym_eig", "sync", "tan", "tanh", "template",
+    "types", "u1", "u8", "u16", "u32", "u64", "uint1", "uint8", "uint16", "uint32", "uint64", "vulkan", "x64", "x86_64",
+    "zero",
 ]  # fmt: skip

@@ -136,3 +136,15 @@ def test_wide_pixels_survive_a_file_in_taichis_steps(tmp_path):
     levels = np.arange(256, dtype=np.uint16).reshape(16, 16, 1)
     ti.tools.imwrite(levels * 255, tmp_path / "grey.png")
     assert np.array_equal(ti.tools.imread(tmp_path / "grey.png"), levels)
+
+
+@pytest.mark.parametrize("form", [(3,), (3, 1), (1, 3)])
+def test_from_numpy_takes_a_vector_as_a_row_or_a_column(arch, form):
+    values = np.arange(6).reshape(2, 3)
+    for array in (ti.Vector.field(3, int, 2), ti.Vector.ndarray(3, int, 2), ti.Matrix.field(1, 3, int, 2)):
+        array.from_numpy(values.reshape(2, *form))
+        assert np.array_equal(array.to_numpy().reshape(2, 3), values)
+    (single := ti.Vector.field(3, int, ())).from_numpy(values[1].reshape(form))
+    assert single[None].to_list() == [3, 4, 5]
+    with pytest.raises(ValueError, match="does not match"):
+        ti.Matrix.field(2, 3, int, ()).from_numpy(values.reshape(6, 1))

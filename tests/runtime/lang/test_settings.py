@@ -74,8 +74,6 @@ def test_types_describe_themselves():
 @pytest.mark.parametrize(
     "use",
     [
-        lambda: ti.GUI("window"),
-        lambda: ti.ui.Window("window", (8, 8)),
         lambda: ti.ad.Tape(loss=None),
         lambda: ti.Mesh.load_meta("bunny"),
         lambda: ti.types.quant.int(5),

@@ -1,0 +1,46 @@
+"""A job whose file opens a window."""
+
+from pathlib import Path
+
+import pytest
+
+import ti_runtime as ti
+
+SOLVER = """
+    level = ti.field(ti.f32, (4, 4))
+    gui = ti.GUI("solver", 4)
+
+    @ti.kernel
+    def rise():
+        for i, j in level:
+            level[i, j] += 0.2
+
+    def advance():
+        rise()
+        if gui.running:
+            gui.set_image(level)
+            gui.show(f"frame{gui.frame}.png")
+"""
+
+
+@pytest.mark.parametrize("loop", ["while gui.running", "while not gui.get_event(gui.EXIT)"])
+def test_the_files_own_loop_is_skipped_and_the_frames_go_on_after_a_resume(lab, loop):
+    lab.write(f"{SOLVER}\n    {loop}:\n        advance()", "step: advance()\nsave: {arrays: [level]}")
+    lab.run("steps=2")
+    assert lab.run("steps=4").level[-1, 0, 0] == pytest.approx(0.8)
+    assert [ti.tools.imread(path)[0, 0, 0] for path in sorted(Path().glob("frame*.png"))] == [51, 102, 153, 204]
+
+
+def test_a_window_that_init_opens_is_back_after_a_resume(lab):
+    code = SOLVER.replace(
+        'ti.GUI("solver", 4)', 'None\n    def open_it():\n        global gui\n        gui = ti.GUI("late", 4)'
+    )
+    lab.write(code, "init: open_it()\nstep: advance()")
+    for steps in (1, 3):
+        lab.run(f"steps={steps}")
+    assert [ti.tools.imread(f"frame{k}.png")[0, 0, 0] for k in range(3)] == [51, 102, 153]
+
+
+def test_a_loop_that_never_asks_is_refused(lab):
+    lab.write(f"{SOLVER}\n    while True:\n        gui.show()", "step: advance()\nsteps: 1")
+    assert "solver.py:18" in (said := lab.refusal()) and 'under `if __name__ == "__main__":`' in said
