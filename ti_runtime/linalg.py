@@ -1,4 +1,4 @@
-"""`ti.linalg`: iterative solvers for A x = b, where A is a kernel and the vectors are scalar fields."""
+"""`ti.linalg`: sparse matrices, and iterative solvers for A x = b where A is a kernel and the vectors are fields."""
 
 import math
 from collections.abc import Callable
@@ -6,10 +6,12 @@ from typing import Any
 
 from ti_runtime.arrays.annotations import Template
 from ti_runtime.arrays.declare import field
-from ti_runtime.base.absent import SparseCG, SparseMatrix, SparseMatrixBuilder, SparseSolver
 from ti_runtime.base.dtypes import f32, f64
 from ti_runtime.base.errors import TaichiRuntimeError, TaichiTypeError
 from ti_runtime.frontend.kernel import kernel
+from ti_runtime.lang import paths
+from ti_runtime.library.sparse_matrices import SparseMatrix, SparseMatrixBuilder
+from ti_runtime.library.sparse_solvers import SparseCG, SparseSolver
 from ti_runtime.values.loops import Grouped
 from ti_runtime.values.ops import cast
 
@@ -119,3 +121,6 @@ def MatrixFreeBICGSTAB(
 
 def __dir__() -> list[str]:
     return __all__
+
+
+paths.offer_within(__name__)

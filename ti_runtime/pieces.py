@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
+import ti_runtime
 from ti_runtime.arrays import declare
 from ti_runtime.arrays.argpack import ArgPack, ArgPackType
 from ti_runtime.arrays.field import Field, MatrixField, NumberField, ScalarField, number_field
@@ -12,11 +14,11 @@ from ti_runtime.arrays.snode import axes, root
 from ti_runtime.arrays.struct_field import StructField
 from ti_runtime.arrays.texture import Texture
 from ti_runtime.base.dtypes import BY_NAME
+from ti_runtime.base.stateful import Stateful
 from ti_runtime.frontend.pickling import PickledAsFunction
 from ti_runtime.runtime import program, transfer
 from ti_runtime.runtime.formats import Format
 from ti_runtime.runtime.view import View
-from ti_runtime.ui import GUI, Window
 from ti_runtime.values.matrix import HostCell, Matrix
 from ti_runtime.values.matrix_type import MatrixType
 from ti_runtime.values.struct import Struct, StructType
@@ -74,9 +76,9 @@ def take_apart(thing: Any) -> Pieces:
         if isinstance(thing, Texture):
             return Pieces("texture", [*about, thing.fmt.name], view=view)
         return Pieces("ndarray", about, {".grad": thing.grad} if thing.grad is not None else {}, view)
-    if isinstance(thing, GUI | Window):
-        frames = thing._frames
-        return Pieces("window", [isinstance(thing, GUI), frames.title, [*frames.size]], thing._state())
+    if isinstance(thing, Stateful):
+        state = {f".{name}": value for name, value in thing._state().items()}
+        return Pieces("stateful", [thing._path, *thing._about()], state)
     if isinstance(thing, StructType):
         return Pieces("fixed", ["struct type"], {".<methods>": thing.methods})
     if isinstance(thing, PickledAsFunction) and "__wrapped__" in vars(thing):
@@ -137,7 +139,7 @@ MAKERS: dict[str, Callable[[list[Any], Parts], Any]] = {
     "component": lambda about, parts: parts[".<whole>"]._scalar_fields[about[0]],
     "field": _make_field,
     "ndarray": _make_ndarray,
-    "window": lambda about, _: (GUI if about[0] else Window)(*about[1:]),
+    "stateful": lambda about, _: attrgetter(about[0])(ti_runtime)._blank(*about[1:]),
     "texture": lambda about, _: Texture(Format[about[3]], about[0]),
 }
 """Live cells, struct fields and components are made of their parts. The others are made empty, and then filled."""
@@ -155,8 +157,8 @@ def fill(thing: Any, about: list[Any], parts: Parts) -> None:
             setattr(thing, name, parts[f".{name}"])
     elif isinstance(thing, Ndarray):
         thing.grad = parts.get(".grad")
-    elif isinstance(thing, GUI | Window):
-        thing._restore(parts)
+    elif isinstance(thing, Stateful):
+        thing._restore({step[1:]: part for step, part in parts.items()})
 
 
 def place(thing: NumberField, about: list[Any], placing: list[Any]) -> None:

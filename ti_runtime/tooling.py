@@ -15,7 +15,7 @@ from ti_runtime.arrays.texture import Texture
 from ti_runtime.backends.devices import use_gpu, why_no_cuda
 from ti_runtime.backends.protocol import MOST_MEMBERS, Marker
 from ti_runtime.base import dtypes
-from ti_runtime.drawing.frames import loading_a_job
+from ti_runtime.drawing.loading import loading_a_job
 from ti_runtime.frontend.func import Func, PyFunc
 from ti_runtime.frontend.kernel import Kernel
 from ti_runtime.frontend.parameters import TemplateParameter, Values
@@ -43,7 +43,7 @@ from ti_runtime.pieces import (
     write_values,
 )
 from ti_runtime.runtime import program
-from ti_runtime.runtime.aside import Guest
+from ti_runtime.runtime.aside import JOBS
 from ti_runtime.runtime.members import Members
 from ti_runtime.runtime.startup import fixed_arch_and_seed
 from ti_runtime.runtime.texture import TextureView
@@ -88,8 +88,6 @@ __all__ = [
 ]
 
 
-JOBS = Guest()
-"""The program of jobs, apart from that of whoever runs them."""
 DTYPES = dtypes.BY_NAME
 
 

@@ -33,10 +33,6 @@ quant, BitpackedFields = _absent("Quantized types", "types.quant BitpackedFields
 activate, deactivate, is_active, append, length, sparse = _absent(
     "Sparse SNodes", "activate deactivate is_active append length sparse"
 )
-sparse_matrix_builder, SparseCG, SparseMatrix, SparseMatrixBuilder, SparseSolver = _absent(
-    "Sparse matrices",
-    "sparse_matrix_builder linalg.SparseCG linalg.SparseMatrix linalg.SparseMatrixBuilder linalg.SparseSolver",
-)
 (simt,) = _absent("Warp and block intrinsics, for which there is ti.cuda_kernel", "simt")
 
 

@@ -1,9 +1,7 @@
 """The frames of one window. Drawing only makes a list of steps, which are taken if somebody looks at the frame."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -13,30 +11,19 @@ from PIL import Image
 from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.drawing import events
 from ti_runtime.drawing.events import Event, EventType, Input
+from ti_runtime.drawing.loading import is_loading
 from ti_runtime.drawing.raster import Colour, Raster
 from ti_runtime.drawing.recording import Recording
 from ti_runtime.drawing.screen import NoScreen, Screen
 from ti_runtime.drawing.widgets import Widgets
+from ti_runtime.runtime.aside import JOBS
 from ti_runtime.runtime.logs import LOGGER
-from ti_runtime.runtime.startup import is_for_a_job
 
 Step = Callable[[Raster], None]
 
 _MOST_NUMBERS = 1 << 27  # that steps may hold, in a program that draws on and on without showing
 _STEP_NUMBERS = 256  # what a step itself counts as
 _GRACE = 5  # frames in which a program can wind up after its window has ended
-
-_is_loading = ContextVar("is_loading", default=False)
-
-
-@contextmanager
-def loading_a_job() -> Iterator[None]:
-    """Within the block windows are not running, so that a file's own loop does not keep the job from starting."""
-    token = _is_loading.set(True)
-    try:
-        yield
-    finally:
-        _is_loading.reset(token)
 
 
 def switch(name: str, default: bool) -> bool:
@@ -85,7 +72,7 @@ class Frames:
         self._recording: Recording | None = None
         self._is_closed = False
         self.screen: Screen | None = None
-        if switch("TI_GUI_SHOW", wants_screen) and not is_for_a_job():
+        if switch("TI_GUI_SHOW", wants_screen) and not JOBS.is_visiting:
             try:
                 self.screen = Screen(self.title, size, position, fullscreen, self.input)
             except NoScreen as reason:
@@ -127,7 +114,7 @@ class Frames:
     def _has_ended(self) -> bool:
         """From outside the program."""
         is_over = self._most is not None and self.count >= self._most
-        return is_over or _is_loading.get() or bool(self.screen and self.screen.was_closed)
+        return is_over or is_loading.get() or bool(self.screen and self.screen.was_closed)
 
     @property
     def running(self) -> bool:
@@ -136,7 +123,7 @@ class Frames:
 
     def note_the_end_is_known(self) -> None:
         """The program has asked, so if the window has ended it can be trusted to leave its loop."""
-        self._knows_the_end |= self._has_ended and not _is_loading.get()
+        self._knows_the_end |= self._has_ended and not is_loading.get()
 
     def poll(self) -> Input:
         if self.screen:
@@ -157,7 +144,7 @@ class Frames:
         if not self._has_ended:
             return
         self._late_shows += 1
-        if _is_loading.get():
+        if is_loading.get():
             if self._late_shows > _GRACE:
                 raise TaichiRuntimeError(
                     "This file shows frame after frame while the job loads it. "

@@ -8,6 +8,7 @@ from typing import Any
 
 from ti_runtime.arrays.annotations import NdarrayType, Template, TextureType
 from ti_runtime.arrays.argpack import ArgPackType
+from ti_runtime.arrays.triplets import sparse_matrix_builder
 from ti_runtime.base.errors import TaichiSyntaxError
 from ti_runtime.frontend import signature
 from ti_runtime.frontend.choices import widened
@@ -102,7 +103,8 @@ class Func(PickledAsFunction):
         if annotation is parameter.empty:
             return parameter.name == self.source.receiver
         is_class = annotation is Template or annotation is NdarrayType
-        return is_class or isinstance(annotation, Template | NdarrayType | TextureType | ArgPackType | Reference)
+        kinds = Template | NdarrayType | TextureType | ArgPackType | Reference | sparse_matrix_builder
+        return is_class or isinstance(annotation, kinds)
 
     def takes_place(self, key: int | str) -> bool:
         """Whether the argument at that position, or of that name, goes by reference."""

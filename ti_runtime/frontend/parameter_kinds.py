@@ -6,6 +6,7 @@ from typing import Any
 
 from ti_runtime.arrays.annotations import NdarrayType, Template, TextureType
 from ti_runtime.arrays.argpack import ArgPack, ArgPackType
+from ti_runtime.arrays.triplets import Triplets, TripletsRef, sparse_matrix_builder
 from ti_runtime.base.errors import TaichiSyntaxError
 from ti_runtime.frontend.array_parameters import ArrayParameter, TextureParameter
 from ti_runtime.frontend.parameters import CompoundParameter, Parameter, ScalarParameter, TemplateParameter, Values
@@ -38,6 +39,23 @@ class PackParameter(Parameter):
         return ArgPack._of({member: parameter.declare(known, None, params) for (member, parameter), known in members})
 
 
+class TripletsParameter(Parameter):
+    """The builder of a sparse matrix is three arrays."""
+
+    def __init__(self, program: Program, name: str, label: str) -> None:
+        super().__init__(program, name, label)
+        parts = "count", "places", "values"
+        self._arrays = [ArrayParameter(program, f"{name}.{part}", label, NdarrayType()) for part in parts]
+
+    def flatten(self, value: Any, out: Values) -> Hashable:
+        if not isinstance(value, Triplets):
+            raise self.refusal(f"must be a ti.linalg.SparseMatrixBuilder, not a {type(value).__name__}")
+        return tuple([each.flatten(array, out) for each, array in zip(self._arrays, value._arrays(), strict=True)])
+
+    def declare(self, key: Any, value: Any, params: list[ir.Param]) -> Any:
+        return TripletsRef(*[each.declare(known, None, params) for each, known in zip(self._arrays, key, strict=True)])
+
+
 def kind_of(source: Source, position: int, declared: inspect.Parameter) -> Any:
     """The annotation in its normal form. A kernel's first parameter may be a bare `self`."""
     function = source.name
@@ -53,6 +71,8 @@ def kind_of(source: Source, position: int, declared: inspect.Parameter) -> Any:
                 f"Taichi kernels parameters must be type annotated: `{declared.name}` of {function}"
             )
         return Template()
+    if annotation is sparse_matrix_builder or isinstance(annotation, sparse_matrix_builder):
+        return sparse_matrix_builder()
     annotation = annotation() if annotation is Template or annotation is NdarrayType else annotation
     if not (isinstance(annotation, Template | ArgPackType | NdarrayType | TextureType) or value_type(annotation)):
         raise TaichiSyntaxError(
@@ -72,6 +92,8 @@ def parameter_for(program: Program, name: str, label: str, annotation: Any) -> P
         return ArrayParameter(program, name, label, annotation)
     if isinstance(annotation, ArgPackType):
         return PackParameter(program, name, label, annotation)
+    if isinstance(annotation, sparse_matrix_builder):
+        return TripletsParameter(program, name, label)
     if dtype := primitive(annotation):
         return ScalarParameter(program, name, label, dtype)
     kind = value_type(annotation)

@@ -13,6 +13,7 @@ from ti_runtime.arrays.field import NumberField
 from ti_runtime.arrays.ndarray import Ndarray, ndarray
 from ti_runtime.arrays.struct_field import StructField
 from ti_runtime.arrays.texture import Texture
+from ti_runtime.arrays.triplets import sparse_matrix_builder
 from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.frontend.cuda_kernel import CudaKernel, cuda_kernel
 from ti_runtime.frontend.func import Func, PyFunc, func, pyfunc
@@ -26,7 +27,7 @@ from ti_runtime.values.matrix_type import MatrixType, matrix, vector
 from ti_runtime.values.struct import Struct, StructType
 
 _DECORATORS: dict[type, Callable[..., Any]] = {Kernel: kernel, Func: func, PyFunc: pyfunc, RealFunc: real_func}
-_PLAIN_DATA = (Template, TextureType, RWTextureType, Reference, MatrixType)
+_PLAIN_DATA = (Template, TextureType, RWTextureType, Reference, MatrixType, sparse_matrix_builder)
 # The others are about this machine, or are the job's to choose.
 _PORTABLE_OPTIONS = (
     *("default_fp", "default_ip", "debug", "check_out_of_bound", "fast_math", "advanced_optimization"),

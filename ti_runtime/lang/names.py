@@ -1,6 +1,6 @@
 """The names of `ti`. They are gathered here because, as in Taichi, `ti.lang` offers them too."""
 
-from ti_runtime import algorithms, aot, experimental, graph, linalg, math, profiler, types
+from ti_runtime import algorithms, aot, experimental, graph, math, profiler, types
 from ti_runtime.aot.target import DeviceCapability
 from ti_runtime.arrays.addresses import get_addr, rescale_index
 from ti_runtime.arrays.argpack import ArgPack
@@ -10,6 +10,7 @@ from ti_runtime.arrays.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, Vec
 from ti_runtime.arrays.snode import FieldsBuilder, SNode, axes, root
 from ti_runtime.arrays.struct_field import StructField
 from ti_runtime.arrays.texture import Texture
+from ti_runtime.arrays.triplets import sparse_matrix_builder
 from ti_runtime.base.absent import (
     BitpackedFields,
     Mesh,
@@ -25,7 +26,6 @@ from ti_runtime.base.absent import (
     mesh_patch_idx,
     simt,
     sparse,
-    sparse_matrix_builder,
 )
 from ti_runtime.base.colours import hex_to_rgb, rgb_to_hex
 from ti_runtime.base.errors import (
@@ -45,6 +45,7 @@ from ti_runtime.frontend.kernel import data_oriented, kernel
 from ti_runtime.frontend.real_func import real_func
 from ti_runtime.lang.misc import extension
 from ti_runtime.library.decompositions import eig, polar_decompose, solve, svd, sym_eig
+from ti_runtime.library.seeding import seed
 from ti_runtime.runtime.config import Arch
 from ti_runtime.runtime.formats import Format
 from ti_runtime.runtime.logs import CRITICAL, DEBUG, ERROR, INFO, TRACE, WARN, is_logging_effective, set_logging_level
@@ -156,11 +157,11 @@ __all__ = [
     "f64", "field", "float16", "float32", "float64", "floor", "frexp", "func", "get_addr", "gles", "global_thread_idx",
     "gpu", "graph", "grouped", "hex_to_rgb", "i", "i8", "i16", "i32", "i64", "ij", "ijk", "ijkl", "ijl", "ik", "ikl",
     "il", "init", "int8", "int16", "int32", "int64", "is_active", "is_logging_effective", "j", "jk", "jkl", "jl", "k",
-    "kernel", "kl", "l", "length", "linalg", "log", "loop_config", "math", "max", "mesh_local", "mesh_patch_idx",
-    "metal", "min", "ndarray", "ndrange", "no_activate", "one", "opengl", "polar_decompose", "pow", "profiler",
-    "pyfunc", "randn", "random", "raw_div", "raw_mod", "real_func", "ref", "rescale_index", "reset", "rgb_to_hex",
-    "root", "round", "rsqrt", "select", "set_logging_level", "simt", "sin", "solve", "sparse", "sparse_matrix_builder",
-    "sqrt", "static", "static_assert", "static_print", "stop_grad", "svd", "sym_eig", "sync", "tan", "tanh", "template",
+    "kernel", "kl", "l", "length", "log", "loop_config", "math", "max", "mesh_local", "mesh_patch_idx", "metal", "min",
+    "ndarray", "ndrange", "no_activate", "one", "opengl", "polar_decompose", "pow", "profiler", "pyfunc", "randn",
+    "random", "raw_div", "raw_mod", "real_func", "ref", "rescale_index", "reset", "rgb_to_hex", "root", "round",
+    "rsqrt", "seed", "select", "set_logging_level", "simt", "sin", "solve", "sparse", "sparse_matrix_builder", "sqrt",
+    "static", "static_assert", "static_print", "stop_grad", "svd", "sym_eig", "sync", "tan", "tanh", "template",
     "types", "u1", "u8", "u16", "u32", "u64", "uint1", "uint8", "uint16", "uint32", "uint64", "vulkan", "x64", "x86_64",
     "zero",
 ]  # fmt: skip

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 _ROOT = "ti_runtime"
-LATE = {"GUI": "ui.gui", "tools": "tools", "ui": "ui"}  # and the module that each is, or is in
+LATE = {"GUI": "ui.gui", "linalg": "linalg", "tools": "tools", "ui": "ui"}  # and the module that each is, or is in
 
 # Each path with its names. They are those of the namespace that it is in, or else of `ti` or of `ti.math`.
 _PATHS = {

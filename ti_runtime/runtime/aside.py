@@ -30,6 +30,10 @@ class Guest:
         """The program that is current outside the blocks."""
         return next(iter(self._hosts), program.peek())
 
+    @property
+    def is_visiting(self) -> bool:
+        return bool(self._hosts)
+
     @contextmanager
     def visiting(self) -> Iterator[None]:
         """Within the block, `ti.init` and `ti.reset` end only the guest's program."""
@@ -63,3 +67,7 @@ class Guest:
             ended.end()
         else:
             threading.Thread(target=ended.end, daemon=True).start()
+
+
+JOBS = Guest()
+"""The program of jobs, apart from that of whoever runs them."""

@@ -2,6 +2,6 @@
 
 from ti_runtime.arrays.annotations import Template
 from ti_runtime.arrays.annotations import Template as template
-from ti_runtime.base.absent import sparse_matrix_builder
+from ti_runtime.arrays.triplets import sparse_matrix_builder
 
 __all__ = ["Template", "sparse_matrix_builder", "template"]

@@ -17,6 +17,7 @@ from ti_runtime.drawing.frames import Frames, switch
 from ti_runtime.drawing.held import Held
 from ti_runtime.drawing.raster import Raster, require_within
 from ti_runtime.drawing.widgets import ROW
+from ti_runtime.ui.base import BaseWindow
 
 __all__ = ["GUI", "hex_to_rgb", "rgb_to_hex"]
 
@@ -54,7 +55,7 @@ class WidgetValue:
     value: float
 
 
-class GUI:
+class GUI(BaseWindow):
     """Points run from (0, 0) at the bottom left to (1, 1). Radii are in pixels, and colours are 0xRRGGBB.
 
     Wherever many things are drawn, the radius and the colour are one number or an array with one for each.
@@ -66,6 +67,7 @@ class GUI:
     LMB, MMB, RMB, MOVE, WHEEL, EXIT = events.LMB, events.MMB, events.RMB, events.MOVE, events.WHEEL, events.EXIT
     MOTION, PRESS, RELEASE = EventType.MOTION, EventType.PRESS, EventType.RELEASE
     Event, WidgetValue = events.Event, WidgetValue
+    _path = "GUI"
 
     def __init__(
         self,
@@ -94,14 +96,6 @@ class GUI:
         self._frames.close()
 
     @property
-    def running(self) -> bool:
-        return self._frames.running
-
-    @running.setter
-    def running(self, value: bool) -> None:
-        self._frames.is_stopped = not value
-
-    @property
     def frame(self) -> int:
         """How many have been shown."""
         return self._frames.count
@@ -124,12 +118,11 @@ class GUI:
         return self._frames.poll().pressed
 
     def _state(self) -> dict[str, Any]:
-        """What a checkpoint holds."""
-        return {".frame": self.frame, ".background_color": self.background_color}
+        return super()._state() | {"background_color": self.background_color}
 
     def _restore(self, state: Mapping[str, Any]) -> None:
-        self.frame, self.background_color = state[".frame"], state[".background_color"]
-        self.clear()
+        super()._restore(state)
+        self.background_color = state["background_color"]
 
     def clear(self, color: int | None = None) -> None:
         self._frames.background = _colour(self.background_color if color is None else color)
@@ -322,9 +315,6 @@ class GUI:
     def is_pressed(self, *keys: str) -> bool:
         """Whether any of them is down."""
         return not self.key_pressed.isdisjoint(keys)
-
-    def get_cursor_pos(self) -> tuple[float, float]:
-        return self._frames.poll().cursor
 
 
 class _ResolutionError(ValueError, AssertionError):

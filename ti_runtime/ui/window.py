@@ -1,7 +1,6 @@
 """`ti.ui.Window`."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +11,7 @@ from ti_runtime.drawing import arguments, events
 from ti_runtime.drawing.events import Event, EventType
 from ti_runtime.drawing.frames import Frames
 from ti_runtime.ui import constants
+from ti_runtime.ui.base import BaseWindow
 from ti_runtime.ui.canvas import Canvas
 from ti_runtime.ui.imgui import Gui
 from ti_runtime.ui.scene import Scene
@@ -29,8 +29,10 @@ def _own_name(key: str) -> str:
     return constants.CAPSLOCK if key == events.CAPSLOCK else key
 
 
-class Window:
+class Window(BaseWindow):
     """A frame ends with `show`, or with the first drawing after its picture or its depths have been asked for."""
+
+    _path = "ui.Window"
 
     def __init__(
         self,
@@ -49,21 +51,6 @@ class Window:
         self.GUI = Gui(self._frames.widgets)
         self.event = Event(constants.PRESS, "")
         """The last that `get_event` found."""
-
-    @property
-    def running(self) -> bool:
-        return self._frames.running
-
-    @running.setter
-    def running(self, value: bool) -> None:
-        self._frames.is_stopped = not value
-
-    def _state(self) -> dict[str, Any]:
-        """What a checkpoint holds."""
-        return {".<frame>": self._frames.count, ".<background>": self._frames.background}
-
-    def _restore(self, state: Mapping[str, Any]) -> None:
-        self._frames.count, self._frames.background = state[".<frame>"], state[".<background>"]
 
     def get_canvas(self) -> Canvas:
         return self._canvas
@@ -98,9 +85,6 @@ class Window:
     def is_pressed(self, *keys: str) -> bool:
         """Whether any of them is down."""
         return any(_own_name(key) in keys for key in self._frames.poll().pressed)
-
-    def get_cursor_pos(self) -> tuple[float, float]:
-        return self._frames.poll().cursor
 
     def _completed(self) -> Frames:
         if self._scene._objects:

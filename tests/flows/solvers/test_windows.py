@@ -31,7 +31,8 @@ def test_the_files_own_loop_is_skipped_and_the_frames_go_on_after_a_resume(lab, 
     assert [ti.tools.imread(path)[0, 0, 0] for path in sorted(Path().glob("frame*.png"))] == [51, 102, 153, 204]
 
 
-def test_a_window_that_init_opens_is_back_after_a_resume(lab):
+def test_a_window_that_init_opens_stays_off_screen_and_is_back_after_a_resume(lab, monkeypatch):
+    monkeypatch.setattr("ti_runtime.drawing.frames.Screen", None)
     code = SOLVER.replace(
         'ti.GUI("solver", 4)', 'None\n    def open_it():\n        global gui\n        gui = ti.GUI("late", 4)'
     )

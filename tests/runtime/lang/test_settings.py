@@ -77,7 +77,6 @@ def test_types_describe_themselves():
         lambda: ti.ad.Tape(loss=None),
         lambda: ti.Mesh.load_meta("bunny"),
         lambda: ti.types.quant.int(5),
-        lambda: ti.linalg.SparseMatrixBuilder(2, 2),
         lambda: ti.is_active(None, 0),
         lambda: ti.simt.block.sync(),
         lambda: ti.kernel(test_logging_levels).grad(),

@@ -61,3 +61,19 @@ def test_images_have_their_origin_at_the_bottom_left(tmp_path):
     assert ti.tools.imread(path)[2, 0].tolist() == [255, 127, 255] and ti.tools.imread(path, 1).shape == (3, 2, 1)
     assert ti.tools.imresize(np.arange(8).reshape(2, 4), 4, 2).tolist() == [[0, 2], [0, 2], [4, 6], [4, 6]]
     assert ti.rgb_to_hex(ti.hex_to_rgb(0xFF8000)) == 0xFF8000
+
+
+def test_a_seed_starts_the_numbers_of_a_new_program_with_that_seed(arch):
+    @ti.kernel
+    def draw() -> ti.u64:
+        return ti.random(ti.u64)
+
+    ti.init(arch=arch, random_seed=7)
+    wanted = [draw(), draw()]
+    ti.init(arch=arch)
+    assert draw() not in wanted
+    for _ in range(2):
+        ti.seed(7)
+        assert [draw(), draw()] == wanted
+    with pytest.raises(TypeError, match=r"must be an integer, not 0\.5"):
+        ti.seed(0.5)
