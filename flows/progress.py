@@ -22,7 +22,9 @@ _ENDLESS_FORMAT = "{desc}: {unit}"
 
 def position(progress: Progress, unit: str) -> str:
     """How far a run has got, with each end that it has."""
-    count = f"{unit} {progress.step:,}" + ("" if progress.target is None else f" of {progress.target:,}")
+    count = f"{progress.unit or unit} {progress.step:,}" + (
+        "" if progress.target is None else f" of {progress.target:,}"
+    )
     if progress.time is None:
         return count
     if progress.until is None:
@@ -89,7 +91,7 @@ class Bar:
         if self.last is None:
             self.line_time = time.monotonic()
         self.last = progress
-        text = f"{position(progress, self.unit)}, {progress.steps_per_second:,.1f} {self.unit}s/s"
+        text = f"{position(progress, self.unit)}, {progress.steps_per_second:,.1f} {progress.unit or self.unit}s/s"
         if progress.fraction is not None:
             text += f", {'?' if progress.seconds_left is None else tqdm.format_interval(progress.seconds_left)} left"
         if self.cell:

@@ -58,6 +58,7 @@ class Built:
             "Device": self.device,
             "Memory": in_bytes(self.memory) + (" for the largest point" if sweep else ""),
             "Sweep": counted(sweep.size, "point") if sweep else "",
+            "Ensemble": counted(self.job.ensemble.size, "member") if self.job.ensemble else "",
             "Output": self.job.output,
             "Warnings": "\n".join(self.warnings),
         }
@@ -102,6 +103,8 @@ class Result:
     """Which of `steps`, `until.time` and `until.flag` ended a run that finished."""
     stages: tuple["Result", ...] = field(default=(), kw_only=True)
     """Of a pipeline: how each of its stages ended, the job's own run among them."""
+    members: int = field(default=0, kw_only=True)
+    """Of an ensemble: how many it has. `step` is then the furthest that any has got."""
     _is_busy: bool = field(default=False, kw_only=True, compare=False)
     """Whether it failed because another process has its store."""
     _note: str = field(default="", kw_only=True, compare=False)
@@ -116,6 +119,7 @@ class Result:
     @classmethod
     def _of_finished(cls, job: Job, head: Head, warnings: tuple[str, ...]) -> "Result":
         result = cls(job.title, job.output, "unchanged", head.step, head.step, warnings=warnings)
+        result = replace(result, members=head.ensemble.size if head.ensemble else 0)
         return replace(result, time=head.time, time_units=head.time_units, ended_by=head.reason)
 
     @classmethod
@@ -161,6 +165,7 @@ class Result:
         has_run = self.status == "completed"
         facts = {
             "Steps": f"{self.first_step:,} to {self.step:,}" if has_run else f"{self.step:,}" * self.ok,
+            "Members": f"{self.members:,}" if self.members else "",
             "Time": "" if self.time is None else self._clock(),
             "Ended by": _ENDINGS[self.ended_by],
             "Took": f"{self.seconds:.3g} s ({self.steps_per_second:,.1f} steps/s)" * has_run,
@@ -196,6 +201,11 @@ class Result:
             return f"{self.name}: already finished at {self._place()}, nothing to do. Results are in {self.output}"
         if not self.ok:
             return f"{self.name} {self.status}: {self.error}"
+        if self.members:
+            return (
+                f"{self.name}: an ensemble of {counted(self.members, 'member')} reached step {self.step:,} "
+                f"in {self.seconds:.3g} s. Results are in {self.output}"
+            )
         reached = "" if self.time is None else f"to t = {self._clock()}, "
         flag = ", and ended at its flag" if self.ended_by == "flag" else ""
         return (

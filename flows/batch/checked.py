@@ -110,9 +110,7 @@ def check_job(job: Job, *, here: bool = True) -> Checked:
         warnings = tuple(dict.fromkeys(warning for each in builds.values() for warning in each.warnings))
         built = replace(built, memory=max(each.memory for each in builds.values()), warnings=warnings)
         if SEED in job.sweep.names and stages.ignores_seed(built.job):
-            same = (
-                f"{job.where('sweep.seeds')}: the kernels draw no random numbers, so all seeds give the same results."
-            )
+            same = f"{job.where('sweep.seeds')}: {stages.SAME_FOR_ALL_SEEDS}"
             built = replace(built, warnings=(*built.warnings, same))
     for warning in built.warnings:
         log.warning("Warning: %s", warning)

@@ -10,8 +10,10 @@ from ti_flows.batch.dataset import open_output
 from ti_flows.batch.manifest import Manifest, read_manifest
 from ti_flows.messages import JobError, suggest
 from ti_flows.store.format.after import AFTER
+from ti_flows.store.format.ensemble import LAST_STEP, SAVED, STATUS
 from ti_flows.store.format.series import MAIN
 
+_NO_PARAMS = (STATUS, LAST_STEP, SAVED)
 DIRECTIONS = {"x": 0, "lon": 0, "longitude": 0, "y": 1, "lat": 1, "latitude": 1, "z": 2}
 """The names of dimensions, in lower case, that say which way they run."""
 WIDEST_ELEMENT = 4
@@ -52,7 +54,9 @@ def saved_arrays(data: xarray.Dataset) -> list[str]:
 def swept(data: xarray.Dataset) -> list[str]:
     dims = set(data.status.dims)
     return [
-        str(name) for name, each in data.coords.items() if name != "status" and each.dims and set(each.dims) <= dims
+        str(name)
+        for name, each in data.coords.items()
+        if name not in _NO_PARAMS and each.dims and set(each.dims) <= dims
     ]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import xarray
 from numpy.typing import NDArray
 from ti_flows import store
+from ti_flows.batch.ensembles import open_ensemble, stack_ensembles, with_common_labels
 from ti_flows.batch.manifest import Manifest, read_manifest
 from ti_flows.batch.points import Point
 from ti_flows.batch.stacking import Stacked, common_to, padded
@@ -15,14 +16,12 @@ from ti_flows.batch.summary import read_points, result_stamp
 from ti_flows.job.model import SweepAxis, spell
 from ti_flows.store.format.after import AFTER
 from ti_flows.store.format.arrays import ArraySpec
+from ti_flows.store.format.ensemble import OWN_NAMES, SNAPSHOT
 from ti_flows.store.format.series import MAIN, STEP
 from ti_flows.store.reading.after import open_after
 from ti_flows.store.reading.series import no_such_series
 from xarray.backends import BackendEntrypoint
 from xarray.core import indexing
-
-SNAPSHOT = "snapshot"
-"""The dimension in place of `step` where a sweep's points take their timed snapshots at different steps."""
 
 
 def open_output(
@@ -36,14 +35,17 @@ def open_output(
     if name == AFTER:
         return _indexed(open_after(location, result_stamp(location), **options))
     if (manifest := read_manifest(location)) is None:
-        return store.open_series(location, name, **options).assign_coords(status=store.status(location).state)
+        status = store.status(location)
+        if status.head.ensemble:
+            return _indexed(with_common_labels(open_ensemble(status, name)))
+        return store.open_series(location, name, **options).assign_coords(status=status.state)
     return xarray.open_dataset(location, engine=_SweepBackend, sweep=(manifest, name, by_step), cache=False)
 
 
 def _indexed(data: xarray.Dataset) -> xarray.Dataset:
     """So that `.sel` works on zipped params, as it did in the Dataset that `after` was given."""
     for name, label in list(data.coords.items()):
-        if label.dims == ("point",) and name != "status" and name not in data.xindexes:
+        if label.dims == ("point",) and name not in OWN_NAMES and name not in data.xindexes:
             data = data.set_xindex([name])
     return data
 
@@ -65,11 +67,16 @@ def open_sweep(location: str, manifest: Manifest, name: str = MAIN, *, by_step: 
     taken = {*arrays, *(dim for spec in arrays.values() for dim in spec.dims), SNAPSHOT}
     labels = {key: f"{key}_param" if key in taken else key for axis in axes for key in axis.names}
     grid = {labels[axis.names[0]] if len(axis.names) == 1 else "point": len(axis.rows) for axis in axes}
-    variables, coords = _variables(points, arrays, grid, by_step)
-    coords["status"] = (tuple(grid), np.reshape([point.status for point in points], tuple(grid.values())))
+    if are_ensembles := any(point.is_ensemble for point in points):
+        variables, coords = stack_ensembles(points, name, grid)
+    else:
+        variables, coords = _variables(points, arrays, grid, by_step)
+        coords["status"] = (tuple(grid), np.reshape([point.status for point in points], tuple(grid.values())))
     for dim, axis in zip(grid, axes, strict=True):
         coords |= {labels[key]: (dim, _coordinate(axis, key)) for key in axis.names}
     dataset = xarray.Dataset(variables, coords, {"title": manifest.name})
+    if are_ensembles:
+        return _indexed(with_common_labels(dataset))
     for axis in axes:
         for key in axis.names if len(axis.names) > 1 else ():
             dataset = dataset.set_xindex(labels[key])

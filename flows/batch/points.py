@@ -36,6 +36,8 @@ class Point:
     """Those of the other arrays that have been read already."""
     stamp: str = ""
     """Of the whole store, if it is finished."""
+    is_ensemble: bool = False
+    """If so, nothing of its arrays is known here."""
 
 
 def read_point(output: str, name: str, *, failed: bool) -> Point:
@@ -60,6 +62,8 @@ def read_finished(output: str, room: int) -> dict[str, Point] | None:
 
 def _series(backend: Backend, head: store.Head, name: str, state: str, room: int) -> Point:
     names, stamp = store.series_names(head), head.stamp if head.finished else ""
+    if head.ensemble:
+        return Point(backend.location, state, name, names, stamp=stamp, is_ensemble=True)
     if (series := head.groups.get(name)) is None or STEP not in series.variables:
         return Point(backend.location, state, name, names if head.identity.facts else ())
     arrays = series.published

@@ -102,6 +102,8 @@ def _described(compiled: Compiled) -> str:
         lines.append(f"{'  ' * (dispatch.depth + 1)}{dispatch}{'  (Python)' * dispatch.is_python}")
     lines.append(f"memory: {in_bytes(compiled.memory)}{' for the largest point' if job.sweep else ''}")
     lines.append(f"output: {job.output}")
+    if job.ensemble:
+        lines.append(f"ensemble: {job.ensemble.spelt('member')}")
     if job.sweep:
         lines.append(f"sweep, {counted(job.sweep.size, 'point')}:")
         lines += [f"  {job.with_values(point).label}" for point in job.sweep.points()]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import xarray
 from ti_flows import store
 from ti_flows.batch.choosing import check_saved, saved_arrays, swept
@@ -14,6 +15,7 @@ from ti_flows.export import meshes, paraview
 from ti_flows.export.drafts import draft_folder, not_its_own, put_in_place
 from ti_flows.export.source import Source, along, open_source, with_steps
 from ti_flows.messages import counted
+from ti_flows.store.format.ensemble import SAVED
 from ti_flows.store.format.head import JOB
 from ti_flows.store.format.series import MAIN
 
@@ -117,7 +119,8 @@ def _gaps(source: Source) -> list[str]:
     finished = [
         head.groups[source.series] for head in source.heads.values() if head.finished and source.series in head.groups
     ]
-    if all(series.mark.count == source.data.sizes[along(source.data)] for series in finished) or not source.is_sweep:
+    counts = source.data[SAVED].values if SAVED in source.data.coords else [series.mark.count for series in finished]
+    if np.all(np.equal(counts, source.data.sizes[along(source.data)])) or not source.is_sweep:
         return []
     return ["The points differ in the snapshots that they took, and each has NaN for those that it lacks."]
 

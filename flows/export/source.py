@@ -7,11 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import xarray
 from ti_flows import store
-from ti_flows.batch.choosing import check_is_series, narrowed
+from ti_flows.batch.choosing import check_is_series, narrowed, swept
 from ti_flows.batch.dataset import open_output
+from ti_flows.batch.ensembles import with_common_labels
 from ti_flows.batch.manifest import read_manifest
+from ti_flows.batch.spread import over_seeds
 from ti_flows.batch.stacking import compact
 from ti_flows.errors import JobError, RunError
+from ti_flows.store.format.ensemble import COUNTED, SAVED
 from ti_flows.store.reading.presence import missing_chunk
 
 
@@ -44,13 +47,26 @@ def open_source(output: str, series: str, words: Sequence[str]) -> Source:
     outputs = [location]
     if manifest := read_manifest(location):
         whole = open_output(location, series)
-        folders = xarray.DataArray(np.reshape(manifest.folders, whole.status.shape), whole.status.coords)
-        chosen = narrowed(xarray.Dataset({"folder": folders}), words).folder.values
-        outputs = [store.join(location, folder) for folder in chosen.flat]
+        of_points = whole.status.shape[: len(manifest.sweep.axes)]  # Those of an ensemble's members follow.
+        folders = np.broadcast_to(np.reshape(manifest.folders, of_points).T, whole.status.shape[::-1]).T
+        chosen = narrowed(xarray.Dataset({"folder": whole.status.copy(data=folders)}), words).folder.values
+        outputs = [store.join(location, folder) for folder in dict.fromkeys(chosen.flat)]
         if len(outputs) == 1:  # Its own store has its own shapes, steps and dtypes.
-            location, words = outputs[0], ()
+            own = {name for name in swept(whole) if whole[name].dims[0] in whole.status.dims[len(of_points) :]}
+            location, words = outputs[0], [word for word in words if word.partition("=")[0] in own]
     heads = {each: head for each in outputs if (head := store.read_head(each))}
-    return Source(narrowed(open_output(location, series, chunks=None), words), series, location, heads)
+    data = narrowed(open_output(location, series, chunks=None), words)
+    return Source(_as_a_run(data) if SAVED in data.coords else data, series, location, heads)
+
+
+def _as_a_run(members: xarray.Dataset) -> xarray.Dataset:
+    """If just one member has been chosen, or the statistics of one case."""
+    is_reduced = COUNTED in members.coords
+    data = over_seeds(members) if is_reduced else members
+    if data.status.size > 1:
+        return members
+    data = data.isel(dict.fromkeys(data.status.dims, 0))
+    return data if is_reduced else with_common_labels(data.isel({along(data): slice(int(data[SAVED]))}))
 
 
 def along(data: xarray.Dataset) -> str:

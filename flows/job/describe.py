@@ -1,7 +1,7 @@
 """A `Job` as the data of a job file again. Loading that data gives an equal job, from any folder."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 from ti_flows.job import params, temporary
 from ti_flows.job.model import (
+    SEED,
     SERIES,
     Array,
     Call,
@@ -59,7 +60,8 @@ def describe(job: Job) -> dict[str, Any]:
             "checkpoint": _checkpoint(job.checkpoint),
             "output": job.output,
             "continue_from": source(job.continue_from),
-            "sweep": job.sweep and _sweep(job, job.sweep, source),
+            "sweep": job.sweep and _sweep(job, job.sweep, job.sweep_recipes, source),
+            "ensemble": job.ensemble and _sweep(job, job.ensemble, job.ensemble_recipes, source),
             "schedule": job.schedule and _present(vars(job.schedule)),
             "needs": {name: describe(need) for name, need in job.needs.items()} or None,
             "after": job.after and str(job.after),
@@ -151,6 +153,7 @@ def _save(save: Save) -> dict[str, Any]:
             "once": list(save.once) or None,
             "every": save.every if save.period is None else {"time": save.period},
             "check_finite": save.check_finite,
+            "reduce": list(save.reduce) or None,
         }
     )
 
@@ -162,16 +165,18 @@ def _checkpoint(checkpoint: CheckpointSettings) -> dict[str, Any] | bool:
     return {"every": every, "keep": checkpoint.keep}
 
 
-def _sweep(job: Job, sweep: Sweep, source: _Source) -> dict[str, Any]:
+def _sweep(job: Job, sweep: Sweep, recipes: Mapping[str, Any], source: _Source) -> dict[str, Any]:
     entries: dict[str, Any] = {}
     for axis in sweep.axes:
-        if isinstance(sample := job.sweep_recipes.get(axis.names[0]), dict):
+        if isinstance(sample := recipes.get(axis.names[0]), dict) and "method" in sample:
             entries["sample"] = sample
             continue
         columns = {}
         for i, name in enumerate(axis.names):
             if swept := job.swept_inputs.get(name):
-                columns[f"arrays.{swept.array}.from"] = list(map(source, job.sweep_recipes[name]))
+                columns[f"arrays.{swept.array}.from"] = list(map(source, recipes[name]))
+            elif name in recipes:
+                columns["seeds" if name == SEED else name] = recipes[name]
             else:
                 columns[name] = [plain(row[i]) for row in axis.rows]
         entries |= {"zip": columns} if len(columns) > 1 else columns

@@ -1,11 +1,11 @@
-"""Works out all of a job's arithmetic as it loads, for each point of its sweep, so that no run fails on it later."""
+"""Works out all of a job's arithmetic as it loads, for each point and member, so that no run fails on it later."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ti_flows.job import expressions, grammar, limits
-from ti_flows.job.model import MOMENT, Amount, Call, Every, GraphCall, Job, Point, Repeat, entries
+from ti_flows.job.model import MOMENT, Amount, Call, Every, GraphCall, Job, Param, Repeat, Sweep, SweepAxis, entries
 from ti_flows.messages import Where
 
 
@@ -21,7 +21,7 @@ class _Use:
 def evaluated(job: Job) -> Job:
     """With its counts of steps. A sweep's own values are never run, so it has the counts of its first point."""
     uses = list(dict.fromkeys(_uses(job)))
-    singles = _distinct_points(job, uses) if job.sweep else iter([job.worked_out()])
+    singles = _distinct_points(job, uses) if job.varied else iter([job.worked_out()])
     first = next(singles)
     _check(first, uses)
     for single in singles:
@@ -31,20 +31,26 @@ def evaluated(job: Job) -> Job:
 
 def _distinct_points(job: Job, uses: list[_Use]) -> Iterator[Job]:
     """One for each combination of the swept values that some arithmetic takes."""
-    assert job.sweep
     amounts = [*job.derived.values(), job.steps_formula, job.checkpoint.steps_formula, *(use.amount for use in uses)]
     formulas = [amount for amount in amounts if isinstance(amount, str)]
-    taken = {name for text in formulas for name in expressions.names(text)}.intersection(job.sweep.names)
-    points: dict[object, Point] = {}
-    for point in job.sweep.points():
-        points.setdefault(tuple(point[name] for name in taken), point)
+    taken = {name for text in formulas for name in expressions.names(text)}.intersection(job.varied)
+    axes = (axis for each in (job.sweep, job.ensemble) if each for axis in each.varying_only(taken).axes)
+    distinct = Sweep(tuple(_distinct_rows(axis, taken) for axis in axes))
     terms = sum(len(grammar.parse(text).terms()) for text in formulas if text not in job.params) + len(job.derived)
-    if terms * len(points) > limits.SWEEP_TERMS:
-        raise job.where("sweep").error(
-            f"the job's arithmetic has {terms:,} terms to work out for each of {len(points):,} points, "
+    if max(terms, 1) * distinct.size > limits.SWEEP_TERMS:
+        key, parts = ("ensemble", "members") if job.ensemble else ("sweep", "points")
+        raise job.where(key).error(
+            f"the job's arithmetic has {max(terms, 1):,} terms to work out for each of {distinct.size:,} {parts}, "
             f"and the limit is {limits.SWEEP_TERMS:,} in all."
         )
-    return map(job.with_values, points.values())
+    return map(job.with_values, distinct.points())
+
+
+def _distinct_rows(axis: SweepAxis, taken: set[str]) -> SweepAxis:
+    rows: dict[object, tuple[Param, ...]] = {}
+    for row in axis.rows:
+        rows.setdefault(tuple(value for name, value in zip(axis.names, row, strict=True) if name in taken), row)
+    return SweepAxis(axis.names, tuple(rows.values()))
 
 
 def _check(job: Job, uses: list[_Use]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ti_flows.job import limits
 from ti_flows.job.describe import plain
-from ti_flows.job.model import SEED, STEPS, Job, Param, step_limit
+from ti_flows.job.model import SEED, STEPS, Job, Param, Sweep, step_limit
 from ti_flows.markdown import literal
 from ti_flows.messages import JobError, counted
 
@@ -28,8 +28,11 @@ _HOW_TO_TYPE = "Every box needs a value, written like 20, 0.5, 1e-4 or [0, -9.8]
 
 def form(job: Job, whole: Collection[str]) -> Schema:
     """`whole` names the params that take only whole numbers."""
-    swept = job.sweep.names if job.sweep else ()
-    sweep = f"This job is a sweep of {counted(job.sweep.size, 'point')} over {', '.join(swept)}." if job.sweep else ""
+    swept = job.varied
+    sweep = f"This job is a sweep of {counted(job.sweep.size, 'point')} over {_names(job.sweep)}." if job.sweep else ""
+    if job.ensemble:
+        members = f"an ensemble of {counted(job.ensemble.size, 'member')} over {_names(job.ensemble)}."
+        sweep = f"{sweep} Each is {members}" if sweep else f"This job is {members}"
     if job.needs:
         sweep = f"{sweep} It needs {', '.join(job.needs)}. The values here change nothing that it needs.".lstrip()
     fields: dict[str, Schema] = {}
@@ -44,6 +47,10 @@ def form(job: Job, whole: Collection[str]) -> Schema:
     return _object(fields) | {"title": "Parameters", "required": list(fields)} | _help(sweep)
 
 
+def _names(sweep: Sweep) -> str:
+    return ", ".join(sweep.names)
+
+
 def key_of(field: str) -> str:
     """The job's key for a field of the form."""
     return "until.time" if field == UNTIL_TIME else field
@@ -54,7 +61,7 @@ def _ends(job: Job) -> dict[str, tuple[Schema, str]]:
     going_on = job.schedule and job.schedule.mode == "continue"
     each = f" {'to' if going_on else 'in'} each point" if job.sweep else ""
     ends = {}
-    are_swept = job.sweep and STEPS in job.sweep.names and STEPS not in job.params
+    are_swept = STEPS in job.varied and STEPS not in job.params
     if not (job.steps_formula or are_swept) and step_limit(job) is not None:
         meaning = f"{'The most steps' if job.until else 'Steps'} to {'add' if going_on else 'run'}{each}."
         ends["steps"] = _count(job.steps, limits.STEPS), meaning if going_on or job.sweep or job.until else ""

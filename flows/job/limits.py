@@ -20,6 +20,8 @@ SAVES = 32
 FILES = 10_000
 RANK = 8
 SWEEP_POINTS = 10_000
+MEMBERS = 2_000_000
+"""Of an ensemble."""
 TABLE_BYTES = 2 << 20
 COLUMN_FILE_BYTES = 64 << 20
 """Of a CSV file that gives an array's values."""

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -137,6 +137,8 @@ class Save:
     """Of `every: {time: T}`."""
     key: str = field(default="save", compare=False)
     """The dotted key of this entry, such as `save.1`, for `Job.where`."""
+    reduce: tuple[str, ...] = ()
+    """The statistics over an ensemble's seeds that are stored in place of each array."""
 
 
 @dataclass(frozen=True)
@@ -217,6 +219,16 @@ class Sweep:
         for rows in itertools.product(*(axis.rows for axis in self.axes)):
             yield dict(zip(names, itertools.chain(*rows), strict=True))
 
+    def spelt(self, part: str) -> str:
+        return f"{counted(self.size, part)}, of {', '.join(self.names)}"
+
+    def varying_only(self, names: Collection[str]) -> "Sweep":
+        """Each axis that has none of these stays at its first row."""
+        is_kept = (not set(axis.names).isdisjoint(names) for axis in self.axes)
+        return Sweep(
+            tuple(a if kept else replace(a, rows=a.rows[:1]) for a, kept in zip(self.axes, is_kept, strict=True))
+        )
+
 
 @dataclass(frozen=True)
 class Job(Numbers):
@@ -280,6 +292,14 @@ class Job(Numbers):
     """By the name under which the sweep varies each, `ARRAY_from`."""
     sweep_recipes: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     """The entries of the sweep whose values are found anew at each loading, a sample or globs, by their first name."""
+    ensemble: Sweep | None = None
+    ensemble_recipes: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The same, and the ranges and counts of seeds, whose values would be too many to write out."""
+
+    @property
+    def varied(self) -> tuple[str, ...]:
+        """The names in which its points or members differ."""
+        return tuple(name for each in (self.sweep, self.ensemble) if each for name in each.names)
 
     @property
     def is_pipeline(self) -> bool:
@@ -312,6 +332,7 @@ class Job(Numbers):
 
     def __repr__(self) -> str:
         points = f", {counted(self.sweep.size, 'point')}" if self.sweep else ""
+        points += f", {counted(self.ensemble.size, 'member')}" if self.ensemble else ""
         return f"<Job {self.title}: {self._length()}{points}, into {self.output}>"
 
     def _length(self) -> str:
@@ -328,7 +349,8 @@ class Job(Numbers):
             "Params": ", ".join(f"{name} = {spell(value)}" for name, value in self.params.items()),
             "Arrays": ", ".join(self.arrays),
             "Length": self._length(),
-            "Sweep": f"{counted(self.sweep.size, 'point')}, of {', '.join(self.sweep.names)}" if self.sweep else "",
+            "Sweep": self.sweep.spelt("point") if self.sweep else "",
+            "Ensemble": self.ensemble.spelt("member") if self.ensemble else "",
             "Needs": ", ".join(self.needs),
             "After": self.after or "",
             "Arch": self.arch,
@@ -348,7 +370,7 @@ class Job(Numbers):
         return self.places.get(key, Where(self.name))
 
     def with_values(self, point: Point) -> "Job":
-        """The single run that has a sweep's point in place of the job's own values."""
+        """The single run, or the ensemble, that has a sweep's point in place of the job's own values."""
         values = dict(point)
         seed = values.pop(SEED, self.seed)
         assert isinstance(seed, int)
@@ -366,9 +388,20 @@ class Job(Numbers):
             sweep_recipes={},
             swept=tuple(point),
             label=", ".join(f"{name}={spell(value)}" for name, value in point.items()),
-            places={**single.places, **{f"params.{name}": self.where(f"sweep.{name}") for name in values}},
+            places={**single.places, **{f"params.{name}": self._where_varied(name) for name in values}},
         )
         return single.worked_out()
+
+    def _where_varied(self, name: str) -> Where:
+        return self.places.get(f"ensemble.{name}") or self.where(f"sweep.{name}")
+
+    def member(self, values: Point) -> "Job":
+        """The single run of an ensemble's member."""
+        save, *named = (replace(each, reduce=()) for each in self.saves)
+        single = replace(self, ensemble=None, ensemble_recipes={}, save=save, named_saves=tuple(named)).with_values(
+            values
+        )
+        return replace(single, label=", ".join(filter(None, [self.label, single.label])))
 
     def _with_inputs(self, point: Point) -> "Job":
         arrays, places = dict(self.arrays), dict(self.places)

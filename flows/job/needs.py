@@ -107,6 +107,11 @@ def check_reading(job: Job) -> None:
         for name, need in job.needs.items():
             if store.real(location) != store.real(need.output):
                 continue
+            if need.ensemble:
+                raise job.where(key).error(
+                    f"{name} is an ensemble, whose members have no common state. Name one of its saved arrays, "
+                    f"as in {name}/series.zarr/ARRAY."
+                )
             if need.sweep:
                 example = folder_name(next(need.sweep.points()))
                 raise job.where(key).error(f"{name} is a sweep. Name one of its points, as in {name}/{example}.")

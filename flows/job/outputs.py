@@ -8,7 +8,8 @@ from ti_flows.job.amounts import Scope
 from ti_flows.job.document import Node
 from ti_flows.job.model import SERIES, CheckpointSettings, Coordinate, Job, Save
 
-SAVE_KEYS = ("name", "every", "arrays", "once", "check_finite")
+SAVE_KEYS = ("name", "every", "arrays", "once", "check_finite", "reduce")
+STATISTICS = ("mean", "std", "min", "max")
 COORDINATE_KEYS = ("start", "step", "from", "units")
 _RESERVED = (SERIES, "constants", "after", "fit")
 
@@ -49,6 +50,9 @@ def _save(node: Node, key: str, scope: Scope) -> Save:
         arrays = tuple(name for name in scope.arrays if name not in once)
     check_finite = keys["check_finite"].flag(f"{key}.check_finite") if "check_finite" in keys else True
     save = Save(arrays, None, check_finite, _name(keys["name"], key) if "name" in keys else SERIES, once, key=key)
+    if "reduce" in keys:
+        chosen = {item.choice(f"{key}.reduce", STATISTICS) for item in keys["reduce"].items()}
+        save = replace(save, reduce=tuple(each for each in STATISTICS if each in chosen))
     if (every := keys.get("every")) is None:
         return save
     if not isinstance(every.value, dict):

@@ -35,7 +35,7 @@ def apply(root: Node, changes: Iterable[Change]) -> Node:
 
 def _path(key: str) -> list[str]:
     """A sweep's entry for an input has dots in its own name."""
-    if match := re.fullmatch(r"((?:.+\.)?sweep(?:\.zip)?)\.(arrays\.[^.]+\.from)(\.\d+)?", key):
+    if match := re.fullmatch(r"((?:.+\.)?(?:sweep|ensemble)(?:\.zip)?)\.(arrays\.[^.]+\.from)(\.\d+)?", key):
         return [*match[1].split("."), match[2], *([match[3][1:]] if match[3] else [])]
     return key.split(".")
 

@@ -11,13 +11,14 @@ from ti_flows.job import calls, extends, in_memory, limits, needs, outputs, over
 from ti_flows.job.amounts import Scope, parse_derived
 from ti_flows.job.describe import describe
 from ti_flows.job.document import Node
+from ti_flows.job.ensemble import with_ensemble
 from ti_flows.job.evaluation import evaluated
 from ti_flows.job.files import parse_files
 from ti_flows.job.model import Array, Every, Job, Param, Until, entries
 from ti_flows.job.objects import from_python
 from ti_flows.job.params import own_params, parse_params
 from ti_flows.job.schedule import parse_schedule
-from ti_flows.job.sweep import varies_steps, with_sweep
+from ti_flows.job.sweep import ENSEMBLE, SWEEP, varies_steps, with_sweep
 from ti_flows.messages import Where
 
 JobSource = str | os.PathLike[str] | Mapping[str, object] | Job
@@ -25,7 +26,7 @@ JobSource = str | os.PathLike[str] | Mapping[str, object] | Job
 KEYS = (
     *("extends", "name", "arch", "seed", "kernels", "files", "params", "derived", "model", "arrays", "coords"),
     *("init", "step", "steps", "clock", "until", "save", "checkpoint", "output", "continue_from"),
-    *("needs", "after", "sweep", "schedule"),
+    *("needs", "after", "sweep", "ensemble", "schedule"),
 )
 ARRAY_KEYS = ("is", "dtype", "shape", "element", "texture", "dims", "units", "from")
 
@@ -52,7 +53,8 @@ def _changed(
         own, types = {**job.params, **job.overridden}, types | dict(job.param_types)
     root = in_memory.written(overrides.apply(document.root, changes))
     loaded = _job(replace(document, root=root), types, trail)
-    overridden = {name: own.get(name) for name, value in loaded.params.items() if value != own.get(name)}
+    fixed = {name: value for name, value in loaded.params.items() if f"ensemble.{name}" not in loaded.places}
+    overridden = {name: own.get(name) for name, value in fixed.items() if value != own.get(name)}
     return replace(loaded, comments=document.comments, overridden=overridden)
 
 
@@ -80,7 +82,8 @@ def _job(document: extends.Document, own_types: Mapping[str, type], trail: needs
         for key, node in keys["arrays"].mapping("arrays").items()
     }
     until = _until(keys["until"], scope)
-    if "steps" not in given and not until and not varies_steps(keys["sweep"], params):
+    are_steps_varied = any(varies_steps(keys[kind.key], params, kind) for kind in (SWEEP, ENSEMBLE))
+    if "steps" not in given and not until and not are_steps_varied:
         raise root.where.error("the job needs the key 'steps' or 'until', to say when it ends.")
     steps = scope.count(keys["steps"], "steps", 0, limits.STEPS) if "steps" in given else limits.STEPS
     save, named_saves = outputs.parse_saves(keys["save"], scope)
@@ -116,7 +119,7 @@ def _job(document: extends.Document, own_types: Mapping[str, type], trail: needs
     )
     _check_together(job)
     outputs.check_names(job)
-    job = with_sweep(keys["sweep"], job, finder)
+    job = with_ensemble(keys["ensemble"], with_sweep(keys["sweep"], job, finder), finder)
     needs.check_reading(job)
     return evaluated(job)
 

@@ -38,16 +38,16 @@ class _Span:
         }
 
 
-def parse_sample(node: Node, job: Job) -> tuple[list[tuple[Number, ...]], dict[str, Any]]:
+def parse_sample(node: Node, job: Job, what: str, most: int) -> tuple[list[tuple[Number, ...]], dict[str, Any]]:
     """The rows, with a value for each of `sampled`, and the entry as data."""
-    entries = {key: entry for key, entry in node.mapping("sweep.sample").items() if entry.value is not None}
+    entries = {key: entry for key, entry in node.mapping(what).items() if entry.value is not None}
     settings = Node({key: entries[key] for key in SETTINGS if key in entries}, node.where)
-    keys = settings.record("sweep.sample", SETTINGS, required=["method", "count"])
+    keys = settings.record(what, SETTINGS, required=["method", "count"])
     method = keys["method"].choice("method", ["lhs", "sobol", "random"])
-    count = keys["count"].integer("sweep.sample.count", 1, limits.SWEEP_POINTS)
-    seed = keys[SEED].integer("sweep.sample.seed", 0, limits.SEED) if SEED in keys else None
-    if not (spans := {key: _span(entry, f"sweep.sample.{key}") for key, entry in sampled(node).items()}):
-        raise node.where.error("sweep.sample names no param. Add one, as in alpha: {from: 0, to: 1}.")
+    count = keys["count"].integer(f"{what}.count", 1, most)
+    seed = keys[SEED].integer(f"{what}.seed", 0, limits.SEED) if SEED in keys else None
+    if not (spans := {key: _span(entry, f"{what}.{key}") for key, entry in sampled(node).items()}):
+        raise node.where.error(f"{what} names no param. Add one, as in alpha: {{from: 0, to: 1}}.")
     # By name, so that the order of the entries changes no point.
     columns = dict(
         zip(sorted(spans), _unit(method, count, len(spans), job.seed if seed is None else seed).T, strict=True)
@@ -58,7 +58,7 @@ def parse_sample(node: Node, job: Job) -> tuple[list[tuple[Number, ...]], dict[s
 
 
 def sampled(node: Node) -> Mapping[str, Node]:
-    entries = node.mapping("sweep.sample")
+    entries = node.mapping(KEY)
     return {key: entry for key, entry in entries.items() if key not in SETTINGS and entry.value is not None}
 
 

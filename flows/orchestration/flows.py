@@ -124,8 +124,7 @@ def in_flow(
     _title.set(title or (job.title if job else name))
     shown: dict[str, Any] = {}
     if job:
-        swept = job.sweep.names if job.sweep else ()
-        params = {name: plain(value) for name, value in job.params.items() if name not in swept}
+        params = {name: plain(value) for name, value in job.params.items() if name not in job.varied}
         shown = {"params": params, "steps": step_limit(job), "seed": job.seed, "output": job.output}
     try:
         with stack, tags(server.TAG):

@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from ti_flows.batch.choosing import open_all, series_of, units_of
 from ti_flows.batch.dataset import open_sweep
 from ti_flows.batch.manifest import Manifest
+from ti_flows.batch.spread import NOTE, over_seeds
 from ti_flows.job.model import Point, Sweep, SweepAxis, spell
 from ti_flows.orchestration.scalars import Last
 from ti_flows.plot import selection, sheet
@@ -32,14 +33,15 @@ class Picture:
 
 def run_picture(output: str, most_bytes: int) -> Picture | None:
     # On a Dask worker, chunks would be read by the cluster, which would wait for the very thread that draws this.
-    series = open_all(output, chunks=None)
+    series = {name: over_seeds(data) for name, data in open_all(output, chunks=None).items()}
     if not (saved := selection.saved_in(series)):
         return None
     # A series of gauges must not be crowded out by one of many grids.
     by_series = ([name for name, (of, _) in saved.items() if of == each] for each in series)
     kept = list(filter(None, itertools.chain(*itertools.zip_longest(*by_series))))[:MOST_ARRAYS]
     chosen = selection.select(series, [name for name in saved if name in kept])
-    return Picture(_png(chosen, most_bytes), _caption(chosen, saved))
+    note = next(iter(series.values())).attrs.get(NOTE)
+    return Picture(_png(chosen, most_bytes), _caption(chosen, saved) + f" They are {note}." * bool(note))
 
 
 def sweep_picture(

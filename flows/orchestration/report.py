@@ -10,9 +10,10 @@ from typing import Any
 from ti_flows import store
 from ti_flows.batch.checked import Checked
 from ti_flows.job import Job
-from ti_flows.job.model import Point, spell
+from ti_flows.job.model import SEED, Point, spell
 from ti_flows.markdown import cell, code_block
 from ti_flows.messages import counted, in_bytes, with_units
+from ti_flows.orchestration.members import members_table
 from ti_flows.orchestration.scalars import Last, last_saved
 from ti_flows.orchestration.sections import PICTURE_BYTES, as_figure, as_line, as_sentence, as_table, outcome_of
 from ti_flows.results import Compiled, Result
@@ -56,13 +57,15 @@ def _last(output: str) -> Last | None:
 
 def run_report(compiled: Compiled, result: Result) -> str:
     job = compiled.job
-    last = _last(job.output) if _wrote_the_store(job, result) else None
+    has_store = _wrote_the_store(job, result)
+    last = _last(job.output) if has_store else None
     is_driven = any(line.is_python for line in compiled.dispatches)
     sections = [
         f"# {as_line(job.title)}: {outcome_of(result)}",
         *(as_sentence(line) for line in result.error.splitlines()[:_MOST_NOTES] if line.strip()),
         *_warnings(*compiled.warnings, *result.warnings),
-        *(_run_figure(job, result) if last else ()),
+        *(_run_figure(job, result) if last or (has_store and job.ensemble) else ()),
+        *(members_table(job.output) if has_store and job.ensemble else ()),
         as_table(("Run", ""), _facts(compiled, result, last)),
         "The store:",
         code_block(job.output),
@@ -98,9 +101,10 @@ def _facts(compiled: Compiled, result: Result, last: Last | None) -> list[tuple[
     changed = [f"{name}={spell(value)}" for name, value in job.overridden.items() if value is not None]
     timings = f"build {compiled.build_seconds:.3f} s, compile {compiled.compile_seconds:.3f} s"
     facts = {
-        "Params": ", ".join(f"{name}={spell(value)}" for name, value in job.params.items()),
+        "Params": ", ".join(f"{name}={spell(value)}" for name, value in job.params.items() if name not in job.varied),
         "In the job file": ", ".join(changed),
-        "Seed": str(job.seed),
+        "Seed": "" if SEED in job.varied else str(job.seed),
+        "Ensemble": job.ensemble.spelt("member") if job.ensemble else "",
         "Device": f"{compiled.device}, {in_bytes(compiled.memory)} used",
         "Timings": f"{timings}, run {result.seconds:.3f} s" if result.seconds else timings,
     }
@@ -168,6 +172,10 @@ def _points(checked: Checked, ends: Mapping[str, Result], links: Mapping[str, st
 
         done = [(row.values, last) for row, last in zip(shown, lasts, strict=True) if last and row.end and row.end.ok]
         sections += as_figure(lambda: sweep_picture(job.output, manifest, done, PICTURE_BYTES // jobs))
+    if manifest and job.ensemble and checked.shard.is_whole:
+        from ti_flows.orchestration.pictures import run_picture
+
+        sections += [*as_figure(lambda: run_picture(job.output, PICTURE_BYTES // jobs)), *members_table(job.output)]
     while len((table := _rows(shown, lasts, links)).encode()) > _TABLE_BYTES // jobs and len(shown) > 1:
         shown, lasts = shown[::2], lasts[::2]
     if len(shown) < len(rows):

@@ -75,7 +75,7 @@ class Watch:
         if self.done.is_set() and progress.fraction != 1:
             text = f"{'finished' if self.is_finished else 'ended'} at {text}"
         else:
-            text += f", {progress.steps_per_second:,.1f} {self.unit}s/s"
+            text += f", {progress.steps_per_second:,.1f} {progress.unit or self.unit}s/s"
         try:
             if self.artifact:
                 self.client.update_artifact(self.artifact, ArtifactUpdate(data=percent, description=text))

@@ -56,6 +56,11 @@ def _scale(axes: Axes, series: Sequence[tuple[Point, Numbers]]) -> None:
     axes.set_axisbelow(True)
 
 
+def _with_bounds(means: Sequence[End], spreads: Sequence[End]) -> Sequence[End]:
+    pairs = zip(means, spreads, strict=False)
+    return [(point, mean + side * apart) for (point, mean), (_, apart) in pairs for side in (-1, 1)] or means
+
+
 def _by_interest(point: Point) -> list[str]:
     """The swept params, with the seed last."""
     return sorted(point.params, key=lambda name: name == "seed")
@@ -69,7 +74,7 @@ def _is_geometric(values: Sequence[Any]) -> bool:
     return bool(np.median(distinct) < distinct[-1] / 4)
 
 
-def _against_param(part: SubFigure, axes: Axes, ends: Sequence[End]) -> None:
+def _against_param(part: SubFigure, axes: Axes, ends: Sequence[End], spreads: Sequence[End] = ()) -> None:
     """One swept param runs across. Each combination of the others is a line, or if there are many, a colour."""
     name, *others = _by_interest(ends[0][0])
     crossed = [other for other in others if _dim(ends[0][0], other) != _dim(ends[0][0], name)]
@@ -84,6 +89,10 @@ def _against_param(part: SubFigure, axes: Axes, ends: Sequence[End]) -> None:
                 markersize=4 if len(members) <= 50 else 1.5, linewidth=1, color=f"C{k}" if crossed else "0.3",
             )  # fmt: skip
             drawn[0].set_label(label)
+            own = {id(point): last for point, last in members}
+            for point, spread_there in (each for each in spreads if id(each[0]) in own):
+                places = [point.params[name]] * len(spread_there)
+                axes.errorbar(places, own[id(point)], spread_there, fmt="none", color=drawn[0].get_color(), linewidth=1)
             for line, dashes in zip(drawn, _DASHES, strict=False):
                 line.set_linestyle(dashes)
         if len(lines) > 1:
@@ -97,7 +106,7 @@ def _against_param(part: SubFigure, axes: Axes, ends: Sequence[End]) -> None:
         axes.xaxis.set_major_formatter("{x:g}")  # The default is mathematical text, which is switched off.
         axes.tick_params(which="minor", labelbottom=False)
     axes.set_xlabel(name)
-    _scale(axes, ends)
+    _scale(axes, _with_bounds(ends, spreads))
 
 
 def _dim(point: Point, name: str) -> str:
@@ -106,11 +115,15 @@ def _dim(point: Point, name: str) -> str:
 
 
 def _over_time(
-    part: SubFigure, axes: Axes, moments: Sequence[Numbers], series: Sequence[tuple[Point, Numbers]]
+    part: SubFigure, axes: Axes, moments: Sequence[Numbers], series: Sequence[End], spreads: Sequence[End]
 ) -> None:
+    """`spreads` are drawn as bands about the curves."""
     points, width = [point for point, _ in series], series[0][1].shape[1]
     is_listed = len(points) <= _MOST_IN_LEGEND
     colours = _colours(len(points)) if is_listed else _colours_by_param(part, axes, _by_interest(points[0])[0], points)
+    for (_, history), (_, apart), own, colour in zip(series, spreads, moments, colours, strict=False):
+        for k, (low, high) in enumerate(zip((history - apart).T, (history + apart).T, strict=True)):
+            axes.fill_between(own, low, high, color=colour if len(points) > 1 else f"C{k}", alpha=0.2, linewidth=0)
     for (point, history), own, colour in zip(series, moments, colours, strict=True):
         saved = np.isfinite(history).any(axis=1)  # Points of a sweep may have been saved at different steps.
         for k, column in enumerate(history[saved].T if len(points) > 1 else history.T):
@@ -124,7 +137,7 @@ def _over_time(
         axes.legend(handles=keys[:width], **_LEGEND)
     elif width > 1:
         axes.legend(ncols=width, **_LEGEND)
-    _scale(axes, series)
+    _scale(axes, _with_bounds(series, spreads))
 
 
 def _last(point: Point, history: Numbers) -> Numbers:
@@ -141,8 +154,9 @@ def draw_scalars(
     over_time, *beside = part.subplots(1, 1 + (len(points) > 1), squeeze=False)[0]
     moments, histories = zip(*map(array.history, points), strict=True)
     series = list(zip(points, histories, strict=True))
-    _over_time(part, over_time, moments, series)
-    over_time.set(xlabel=timeline.label, ylabel=array.label)
+    spreads = [(point, array.spread.history(point)[1]) for point in points] if array.spread else []
+    _over_time(part, over_time, moments, series, spreads)
+    over_time.set(xlabel=timeline.label, ylabel=array.label + " \N{PLUS-MINUS SIGN} std" * bool(spreads))
     if not timeline.has_clock:
         over_time.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     if has_legend and 1 < len(points) <= _MOST_IN_LEGEND:
@@ -151,7 +165,10 @@ def draw_scalars(
         part.legend(*over_time.get_legend_handles_labels(), loc="outside lower center", ncols=columns, **_LEGEND)
     if beside:
         ends = selection.ends.get(array.name)
-        _against_param(part, beside[0], ends or [(point, _last(point, history)) for point, history in series])
+        lasts, last_spreads = (
+            [(point, _last(point, history)) for point, history in each] for each in (series, spreads)
+        )
+        _against_param(part, beside[0], ends or lasts, last_spreads)
         beside[0].set_ylabel(f"last {array.label}")
     cursor = over_time.axvline(np.mean(over_time.get_xlim()), color="0.5", linewidth=1, visible=animated)
 

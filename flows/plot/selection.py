@@ -9,6 +9,7 @@ import numpy as np
 import xarray
 from numpy.typing import NDArray
 from ti_flows.batch.choosing import check_saved, narrowed, saved_arrays, swept
+from ti_flows.batch.spread import NOTE, is_band, over_seeds, spread_of, statistics_of
 from ti_flows.messages import JobError
 from ti_flows.plot.timeline import Timeline
 
@@ -42,6 +43,8 @@ class Saved:
     array: xarray.DataArray
     """It has no `step` if it was saved once."""
     timeline: Timeline
+    spread: xarray.DataArray | None = None
+    """Of a mean over seeds that is drawn as a curve: the standard deviation."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class Selection:
 def saved_in(series: Mapping[str, xarray.Dataset]) -> dict[str, tuple[str, str]]:
     """The series and the array that each name stands for. Those that were saved once come last."""
     found = [(of, name) for of, data in series.items() if data.sizes.get("step") for name in saved_arrays(data)]
+    found = [(of, name) for of, name in found if not is_band(series[of], name)]
     names: dict[str, tuple[str, str]] = {}
     for of, name in sorted(found, key=lambda each: "step" not in series[each[0]][each[1]].dims):
         names[f"{of}/{name}" if name in names else name] = of, name
@@ -96,15 +100,22 @@ def select(
     time: float | None = None,
 ) -> Selection:
     """`series` are those of one output, by name. The snapshots end at `step`, or at the one nearest to `time`."""
+    series = {of: narrowed(data, words) for of, data in series.items() if saved_arrays(data)}
+    series = {of: over_seeds(data) for of, data in series.items()}
     if not (saved := saved_in(series)):
         raise JobError("There are no snapshots to draw. A job keeps them with `save`.")
+    arrays = [each for name in arrays for each in statistics_of(name, saved)]
     check_saved(arrays, saved)
-    series = {of: narrowed(series[of], words) for of in dict.fromkeys(of for of, _ in saved.values())}
+    series = {of: series[of] for of in dict.fromkeys(of for of, _ in saved.values())}
     timelines = {of: Timeline(data, step, time) for of, data in series.items()}
     names, data = arrays or list(saved)[:MOST_ARRAYS], next(iter(series.values()))
-    chosen = {name: Saved(series[of][own], timelines[of]) for name in names for of, own in [saved[name]]}
+    chosen = {
+        name: Saved(series[of][own], timelines[of], spread_of(series[of], own))
+        for name in names
+        for of, own in [saved[name]]
+    }
     _check_end(list(chosen.values()), step, time)
-    points, notes = _points(data), list(words)
+    points, notes = _points(data), [*words, *filter(None, [data.attrs.get(NOTE)])]
     if len(points) < data.status.size:
         notes.append(f"{len(points)} of {data.status.size:,} points")
     if not arrays and len(names) < len(saved):

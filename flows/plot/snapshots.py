@@ -49,6 +49,7 @@ def _direction(dim: str) -> int | None:
 class Snapshots:
     def __init__(self, name: str, saved: Saved) -> None:
         self._array, self.timeline = saved.array, saved.timeline
+        self.spread = None if saved.spread is None else Snapshots(name, Saved(saved.spread, saved.timeline))
         self.is_fixed = "step" not in self._array.dims
         """Whether it was saved once."""
         sizes = self._array.sizes

@@ -8,6 +8,7 @@ from ti_flows.stages.functions import after_function
 from ti_flows.stages.live import check_graphs, device_is_sound, end_call, end_session, release
 from ti_flows.stages.pipeline import (
     FAILURES,
+    SAME_FOR_ALL_SEEDS,
     Options,
     build,
     check_inputs_outside,
@@ -26,6 +27,7 @@ from ti_flows.stages.pipeline import (
 
 __all__ = [
     "FAILURES",
+    "SAME_FOR_ALL_SEEDS",
     "Options",
     "after_function",
     "build",

@@ -144,7 +144,7 @@ class Arguments:
             raise use.where.error(f"{use.user} is {_type(use.arg)}, but '{use.source}' is an array.")
         elif not path_of(job, use.source):
             require_clock(job, use.source, use.where)
-            _number(use, job, 1, 1.0)
+            number_for(use, job, 1, 1.0)
 
     def check(self, job: Job, layouts: Mapping[str, ArrayLayout]) -> None:
         """With these params, which may be those of another point of the sweep."""
@@ -166,7 +166,7 @@ class Arguments:
             elif moments_in(job, use.source):
                 varying[name] = _at_each_moment(use, job)
             else:
-                fixed[name] = _number(use, job)
+                fixed[name] = number_for(use, job)
         takes_step = any("step" in moments_in(job, use.source) for use in uses.values())
         return stepping.BoundGraph(graph, fixed, varying, takes_step)
 
@@ -177,7 +177,7 @@ class Arguments:
         if arg.kind not in NUMBERS:
             return f"{use.source}: {self.layout(use.source, use.user, use.where, layouts)}"
         is_fixed = expressions.names(use.source) and not (path_of(job, use.source) or moments_in(job, use.source))
-        return f"{use.source}: {_type(arg)}" + (f" = {_number(use, job)}" if is_fixed else "")
+        return f"{use.source}: {_type(arg)}" + (f" = {number_for(use, job)}" if is_fixed else "")
 
     def stop_precision(self) -> float:
         """The epsilon of the coarsest float as which a kernel takes `next_stop`."""
@@ -190,10 +190,10 @@ def _at_each_moment(use: Use, job: Job) -> stepping.Action:
         return lambda step, _: step
     if use.source == "next_stop" and use.arg.dtype.is_float:
         return lambda _, next_stop: next_stop
-    return functools.partial(_number, use, job)
+    return functools.partial(number_for, use, job)
 
 
-def _number(use: Use, job: Job, step: int = 0, next_stop: float = 0.0) -> Any:
+def number_for(use: Use, job: Job, step: int = 0, next_stop: float = 0.0) -> Any:
     """The checked value of a number, a vector or a matrix."""
     arg, source, dtype = use.arg, use.source, np.dtype(use.arg.dtype.numpy)
     is_param = source in job.params

@@ -11,7 +11,7 @@ from ti_flows.job import Job
 from ti_flows.job.model import Amount, Call, Every, GraphCall, Item, Repeat, entries, spell
 from ti_flows.results import OutlineEntry
 from ti_flows.stages import python_calls
-from ti_flows.stages.arguments import path_of
+from ti_flows.stages.arguments import Use, path_of
 from ti_flows.stages.graphs import Graphs, by_parameter, count_of, heading
 from ti_flows.stages.kernels import Kernels, users_code
 from ti_flows.stages.layouts import ArrayLayout
@@ -189,6 +189,13 @@ class Driven:
                 taken.add(part.item.count)
                 taken |= {part.item.flag} if isinstance(part.item, Repeat) and part.item.flag else set()
         return taken
+
+    def uses(self) -> list[Use]:
+        return [use for each in self._stretches for use in each.uses()]
+
+    def whole_graphs(self) -> dict[str, Graphs]:
+        """By phase, for a job that runs no Python."""
+        return {phase: graphs for graphs in self._early for phase in graphs.graphs}
 
     def integers(self) -> set[str]:
         counts = {loop.count for loop in self._loops if isinstance(loop.count, str)} & self._job.params.keys()

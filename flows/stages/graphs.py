@@ -27,7 +27,7 @@ from ti_flows.job.model import (
 from ti_flows.messages import Where, counted, suggest
 from ti_flows.results import OutlineEntry
 from ti_flows.stages import modules
-from ti_flows.stages.arguments import Arguments, moments_in, path_of, unknown
+from ti_flows.stages.arguments import Arguments, Use, moments_in, path_of, unknown
 from ti_flows.stages.kernels import Kernels, Kind, users_code
 from ti_flows.stages.layouts import ArrayLayout
 from ti_flows.stepping import watching
@@ -270,6 +270,9 @@ class Graphs:
             return set()
         names, uses = tooling.arguments(self.graphs["step"].builder), self.arguments.uses
         return {*self._amounts, *(uses[name].source for name in names if name in uses)}
+
+    def uses(self) -> list[Use]:
+        return list(self.arguments.uses.values())
 
     def integers(self) -> set[str]:
         numbers = [use for use in self.arguments.uses.values() if use.source in self._job.params]

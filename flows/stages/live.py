@@ -54,21 +54,25 @@ def end_call() -> None:
             ti.init(**options)
 
 
+def serving(job: Job, *, here: bool = True) -> Session:
+    """The session that serves the job, which is loaded unless the last one does. It is within someone's turn."""
+    if not (_live and _live[0].serves(job)):
+        last = [
+            (each.inputs, each.seed, each.facts)
+            for each in _live
+            if each.reading == job.reading and each.inputs.serve(job)
+        ]
+        _live.clear()
+        _live.append(Session(job, kernels.choose_arch(job, here), last[0][0] if last else None))
+        for _, seed, facts in last:
+            _live[0].compare_with(seed, facts)
+    return _live[0]
+
+
 @contextmanager
 def session(job: Job, *, here: bool = True) -> Iterator[Session]:
-    """The session that serves the job, which is loaded unless the last one does."""
     with _taking_turn():
-        if not (_live and _live[0].serves(job)):
-            last = [
-                (each.inputs, each.seed, each.facts)
-                for each in _live
-                if each.reading == job.reading and each.inputs.serve(job)
-            ]
-            _live.clear()
-            _live.append(Session(job, kernels.choose_arch(job, here), last[0][0] if last else None))
-            for _, seed, facts in last:
-                _live[0].compare_with(seed, facts)
-        yield _live[0]
+        yield serving(job, here=here)
 
 
 @contextmanager

@@ -11,11 +11,11 @@ from pathlib import Path
 from ti_flows import stepping, store
 from ti_flows.job import Job
 from ti_flows.job.describe import to_yaml
-from ti_flows.job.model import spell
+from ti_flows.job.model import SEED, spell
 from ti_flows.messages import JobError
 from ti_flows.pins import Pins
 from ti_flows.results import Built, Compiled, Result, Status
-from ti_flows.stages import data_files, followed, kernels, layouts, live, modules, series
+from ti_flows.stages import data_files, followed, kernels, layouts, live, members, modules, series
 from ti_flows.stages.driven import Driven
 from ti_flows.stages.files import JobInput
 from ti_flows.stages.graphs import Graphs
@@ -29,6 +29,7 @@ from ti_runtime import tooling
 
 FAILURES = (JobError, store.StoreError, stepping.RunFailed)
 """Errors whose messages say all that there is to say."""
+SAME_FOR_ALL_SEEDS = "the kernels draw no random numbers, so all seeds give the same results."
 
 
 @dataclass(frozen=True)
@@ -70,17 +71,32 @@ def build(job: Job, *, here: bool = True) -> Built:
         key = "needs" if job.needs else "after"
         raise job.where(key).error("the stages take one run, not a pipeline. Pass the job to ti_flows.run.")
     job = stamped(job)
+    notes = _ensemble_notes(job, here=here) if job.ensemble else ()
     with live.session(job, here=here) as session:
         started = time.perf_counter() - session.loading_seconds  # It may have been loaded before Prefect started.
         check_inputs_outside(job, [job.output])
         memory = session.check(job, here=here)
+        if job.ensemble:
+            members.check(job, session)
         session.identity(job)  # Reads the inputs, which may hold values that do not fit.
-        unused = sorted(
-            (job.params.keys() & {*job.overridden, *job.swept}) - session.taken_params(job) - _params_of_output(job)
-        )
-        warnings = (*session.warnings(job), *(session.unused_param(job, name) for name in unused))
+        changed = job.params.keys() & {*job.overridden, *job.swept, *job.varied}
+        unused = sorted(changed - session.taken_params(job) - _params_of_output(job))
+        warnings = (*session.warnings(job), *(session.unused_param(job, name) for name in unused), *notes)
         outline, seconds = tuple(session.calls.outline(job, session.layouts(job))), time.perf_counter() - started
         return Built(session.pinned(job), session.device, outline, memory, seconds, warnings=warnings)
+
+
+def _ensemble_notes(job: Job, *, here: bool) -> tuple[str, ...]:
+    with live.session(job, here=here):  # Whatever is wrong with the job itself is said first.
+        pass
+    notes = []
+    if why := members.why_in_turn(job):
+        notes.append(
+            f"{job.where('ensemble')}: the members cannot share their launches, because {why}. They run in turn."
+        )
+    if SEED in job.varied and ignores_seed(job):
+        notes.append(f"{job.where('ensemble.seed')}: {SAME_FOR_ALL_SEEDS}")
+    return tuple(notes)
 
 
 def _params_of_output(job: Job) -> set[str]:
@@ -135,22 +151,26 @@ def state_layouts(job: Job) -> dict[str, store.ArraySpec]:
 
 def identity(job: Job) -> store.Identity:
     with live.session(job, here=False) as session:
-        return session.identity(job)
+        return members.identity(job, session, members.roster(job)) if job.ensemble else session.identity(job)
 
 
 def dry_run(job: Job, options: Options) -> store.Decision:
     """What a run would do to the job's output. Raises the refusal that it would meet."""
+    roster = members.roster(job) if job.ensemble else None
     decision = store.dry_run(
         job.output,
         identity(job),
-        job.steps,
+        int(roster.targets.max()) if roster else job.steps,
         overwrite=options.overwrite,
         more=options.more,
         flow_run_id=options.run_id,
         until=series.until(job),
         accept_changes=options.accept_changes,
         parent=job.continue_from,
+        seeds=roster.seed_axis if roster else None,
     )
+    if roster and decision.action != "start":
+        return decision
     with live.session(job, here=False) as session:
         shapes = session.shapes(job)
     clock = followed.clock(job, shapes, 0.0)
@@ -162,6 +182,11 @@ def dry_run(job: Job, options: Options) -> store.Decision:
 def compile(built: Built) -> Compiled:
     """Make native code for these very arrays, so that nothing is left to go wrong but the run."""
     started, job = time.perf_counter(), built.job
+    if job.ensemble and not members.why_in_turn(job):
+        with live.session(job) as session, _compiling(job):
+            group = members.batched(job, session, _plan(job, session, Options(), {}), members.roster(job))
+        built, seconds = replace(built, memory=built.memory + group.memory), time.perf_counter() - started
+        return Compiled(**{**vars(built), "compile_seconds": seconds, "explanation": group.explanation})
     with live.session(job) as session, _compiling(job):
         explanation = stepping.prepare(_plan(job, session, Options(), {}), session.simulation(job))
         if isinstance(session.calls, Driven) and session.calls.runs_python:
@@ -187,12 +212,18 @@ def run(compiled: Compiled, options: Options, log: Callable[[int, str], None]) -
         job = build(stamped(replace(job, reading=""), earlier="")).job
     if not job.swept:
         summaries.forget_point(job.output)
+    why_in_turn = members.why_in_turn(job) if job.ensemble else ""
     with live.session(job) as session:
         with _compiling(job):
             simulation = session.simulation(job)
         plan = _plan(job, session, options, {"build": compiled.build_seconds, "compile": compiled.compile_seconds})
-        session.is_spent = bool(session.python)  # Only loading again puts Python's objects back as they were.
-        outcome = stepping.run(plan, simulation, progress=options.progress, log=log, stop=options.stop)
+        if job.ensemble:
+            with _compiling(job):
+                attempt = members.attempt(job, session, plan, simulation, why_in_turn)
+            outcome = stepping.Supervisor(job.output, attempt, log, options.stop).run(options.progress)
+        else:
+            session.is_spent = bool(session.python)  # Only loading again puts Python's objects back as they were.
+            outcome = stepping.run(plan, simulation, progress=options.progress, log=log, stop=options.stop)
     status: Status = "unchanged" if outcome.action == "nothing" else "completed"
     return Result(
         job.title,
@@ -205,6 +236,7 @@ def run(compiled: Compiled, options: Options, log: Callable[[int, str], None]) -
         time=outcome.time,
         time_units=followed.clock_units(job),
         ended_by=outcome.ended_by,
+        members=job.ensemble.size if job.ensemble else 0,
     )
 
 

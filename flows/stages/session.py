@@ -35,6 +35,8 @@ class Session:
     calls: Graphs | Driven
     traced: held.Traced | None = None
     python: python_side.PythonSide | None = None
+    loads_alike: bool | None = None
+    """Whether another seed gives the same kernels and starting values, once an ensemble has asked."""
 
     def __init__(self, job: Job, arch: Any, inputs: Inputs | None = None) -> None:
         started, self.reading, self.seed = time.perf_counter(), job.reading, job.seed
@@ -56,7 +58,8 @@ class Session:
             else:
                 self._load_graphs(job)
             self.random_state: int = tooling.random_state()
-            self.loading_uses_seed = bool(self.python or self.random_state) or has_drawn() or self._reads_seed()
+            self.loading_draws = bool(self.random_state) or has_drawn() or self._reads_seed()
+        self.loading_uses_seed = bool(self.python) or self.loading_draws
         self.draws = not self.traced or self.traced.draws
         if self.traced and self.random_state and self.draws:
             self.facts["draws while loading"] = str(self.random_state)

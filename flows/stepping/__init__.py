@@ -14,7 +14,7 @@ from ti_flows.stepping.plan import (
 from ti_flows.stepping.preparing import prepare
 from ti_flows.stepping.simulation import Action, BoundGraph, Clock, Followed, Graph, Simulation
 from ti_flows.stepping.state import series_plan
-from ti_flows.stepping.supervisor import run
+from ti_flows.stepping.supervisor import Supervisor, run
 
 __all__ = [
     "Action",
@@ -32,6 +32,7 @@ __all__ = [
     "SeriesSettings",
     "Simulation",
     "Stopped",
+    "Supervisor",
     "prepare",
     "run",
     "series_plan",

@@ -63,6 +63,20 @@ class Driver(Protocol):
         """
 
 
+class Pace:
+    """How many steps make a slice. It starts at one, and at most doubles."""
+
+    def __init__(self) -> None:
+        self.size = 1
+        self._recent_steps = self._recent_seconds = 0.0
+
+    def note(self, count: int, seconds: float) -> None:
+        self._recent_steps = self._recent_steps / 2 + count
+        self._recent_seconds = self._recent_seconds / 2 + seconds
+        fitting = int(SLICE_SECONDS * self._recent_steps / max(self._recent_seconds, 1e-9))
+        self.size = max(min(fitting, max(self.size, 2 * count)), 1)
+
+
 def pauses_by_itself(plan: Plan, simulation: Simulation) -> bool:
     """Whether the clock or the flag must be tested after every step."""
     return bool(simulation.flag or plan.until is not None or any(series.period for series in plan.series))

@@ -3,14 +3,15 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from ti_flows.stepping import watching
-from ti_flows.stepping.driver import SLICE_SECONDS, Aim, Reached, Rows, pauses_by_itself, worth_gathering
+from ti_flows.stepping.driver import Aim, Pace, Reached, Rows, pauses_by_itself, worth_gathering
 from ti_flows.stepping.plan import Plan, SeriesSettings
 from ti_flows.stepping.simulation import BoundGraph, Simulation
-from ti_flows.stepping.values import number_reader
+from ti_flows.stepping.values import reached
 from ti_flows.stepping.watching import CONTROL, COUNT, DUE, THRESHOLD, Watched
 
 import ti_runtime as ti
@@ -57,10 +58,9 @@ class GraphSteps:
         }
         self._most = min([LARGEST_COUNT, *map(self._allocate_rows, self.gathered)])
         self.graph = self._compiled()
-        self._control = self._args[CONTROL.name] = ti.ndarray(CONTROL.dtype, watching.IS_STALLED + 1)
+        self.control = self._args[CONTROL.name] = ti.ndarray(CONTROL.dtype, watching.IS_STALLED + 1)
         self._args[DUE.name] = ti.ndarray(DUE.dtype, ())
-        self._step, self._size = 0, 1
-        self._recent_steps = self._recent_seconds = 0.0
+        self._step, self._pace = 0, Pace()
         self._running: Any = None
 
     def _watched(self, name: str) -> Watched:
@@ -122,40 +122,31 @@ class GraphSteps:
     def begin(self, start: Reached) -> None:
         self._step = start.step
         highest = np.float64(start.time or 0).view(np.int64)
-        self._control.from_numpy(np.array([1, start.step, highest, start.step, 0], np.int64))
+        self.control.from_numpy(np.array([1, start.step, highest, start.step, 0], np.int64))
 
     def advance(self, aim: Aim, meanwhile: Callable[[], None]) -> Reached:
         first, began = self._step, time.perf_counter()
-        count = min(self._size, aim.step - first, self._most)
-        if not (self._launch_is_quick and self._size > 1):
+        count = min(self._pace.size, aim.step - first, self._most)
+        if not (self._launch_is_quick and self._pace.size > 1):
             meanwhile()
         if self._pauses:
-            self._control[watching.RUNNING] = 1
+            self.control[watching.RUNNING] = 1
         # Once the device has paused, further launches do nothing.
         for step in range(first + 1, first + count + 1) if self._bound.takes_step else [first + 1]:
             self.graph.run(self.args(step, 1 if self._bound.takes_step else count, aim))
         previous, self._running = self._running, tooling.marker()
         meanwhile()
         # Steps that are slow, or of unknown cost, are not queued up: that would only delay a stop.
-        (previous if self._size > 1 else self._running).wait()
-        control = self._control.to_numpy() if self._pauses or self._clock else None
+        (previous if self._pace.size > 1 else self._running).wait()
+        control = self.control.to_numpy() if self._pauses or self._clock else None
         self._step = first + count if control is None else int(control[watching.DONE])
-        reached = self._reached(first, is_stalled=control is not None and bool(control[watching.IS_STALLED]))
-        self._adjust_size(self._step - first, time.perf_counter() - began)
-        return reached
-
-    def _adjust_size(self, count: int, seconds: float) -> None:
-        self._recent_steps = self._recent_steps / 2 + count
-        self._recent_seconds = self._recent_seconds / 2 + seconds
-        fitting = int(SLICE_SECONDS * self._recent_steps / max(self._recent_seconds, 1e-9))
-        self._size = max(min(fitting, max(self._size, 2 * count)), 1)
+        at = self._reached(first, is_stalled=control is not None and bool(control[watching.IS_STALLED]))
+        self._pace.note(self._step - first, time.perf_counter() - began)
+        return at
 
     def _reached(self, first: int, *, is_stalled: bool) -> Reached:
-        simulation = self._simulation
         rows = {name: found for name in self.gathered if (found := self._rows(name, first))}
-        clock = number_reader(simulation, simulation.clock.name)() if simulation.clock else None
-        flag = bool(simulation.flag and number_reader(simulation, simulation.flag)())
-        return Reached(self._step, clock, flag, is_stalled, rows)
+        return replace(reached(self._simulation, self._step), is_stalled=is_stalled, rows=rows)
 
     def _rows(self, series: str, first: int) -> Rows | None:
         every = self.gathered[series].every or 1

@@ -94,11 +94,15 @@ class Progress:
     """The clock at step 0."""
     stage: tuple[str, str] | None = None
     """In a pipeline: the stage's name, and whether it counts by the "step" or the "point"."""
+    unit: str | None = field(default=None, kw_only=True)
+    """What `step` counts, if that is not what the kind of job says: "member"."""
+    part: float = field(default=0.0, kw_only=True)
+    """How much of a further one is done."""
 
     @property
     def fraction(self) -> float | None:
         """Of the way to whichever end is nearer."""
-        parts = [self.step / self.target if self.target else 1.0] if self.target is not None else []
+        parts = [(self.step + self.part) / self.target if self.target else 1.0] if self.target is not None else []
         if self.time is not None and self.until is not None:
             span = self.until - self.start_time
             parts.append((self.time - self.start_time) / span if span > 0 else 1.0)
@@ -106,7 +110,7 @@ class Progress:
 
     @property
     def seconds_left(self) -> float | None:
-        steps = [float(self.target - self.step)] if self.target is not None else []
+        steps = [self.target - self.step - self.part] if self.target is not None else []
         if None not in (self.time, self.until) and (passed := (self.time or 0) - (self.first_time or 0)) > 0:
             steps.append(max((self.until or 0) - (self.time or 0), 0) / passed * (self.step - self.first_step))
         return min(steps) / self.steps_per_second if steps and self.steps_per_second else None

@@ -18,7 +18,7 @@ from ti_flows.stepping.plan import NotFinite, Outcome, Plan, Progress, RunFailed
 from ti_flows.stepping.preparing import driver_for, prepare
 from ti_flows.stepping.simulation import BoundGraph, Simulation
 from ti_flows.stepping.state import Layouts
-from ti_flows.stepping.timetable import Timetable, next_multiple
+from ti_flows.stepping.timetable import Ends, Timetable, next_multiple
 from ti_flows.store import UNLIMITED
 from ti_flows.store.backends.protocol import Backend
 from ti_flows.store.errors import StoreError
@@ -38,7 +38,7 @@ def _own_version() -> str:
         return "not installed"
 
 
-def _versions() -> dict[str, str]:
+def versions() -> dict[str, str]:
     loaded: list[str] = [name for name in ("numpy", "numcodecs", "cupy", "prefect", "obstore") if name in sys.modules]
     libraries = {name: str(getattr(sys.modules[name], "__version__", "unknown")) for name in loaded}
     return {"ti-runtime": _own_version(), "python": platform.python_version(), **libraries}
@@ -69,8 +69,9 @@ class Runner:
         self._began = time.perf_counter()
 
     @property
-    def checkpoint_seconds(self) -> float:
-        return self._output.checkpoint_seconds if self._output else 0.0
+    def seconds_to_stop(self) -> float:
+        pace = self.progress.steps_per_second if self.progress else 0
+        return (self._output.checkpoint_seconds if self._output else 0.0) + (1 / pace if pace else 0)
 
     def _warn(self, message: str) -> None:
         if message not in self._warnings:
@@ -85,7 +86,7 @@ class Runner:
             raise RunFailed(str(error)) from error
         layouts = Layouts.of(simulation, plan)
         with contextlib.closing(StoreWriter(self._backend, plan.provenance, layouts.series, layouts.contents)) as store:
-            decision = store.claim(request_of(plan), tooling.device_name(), _versions())
+            decision = store.claim(request_of(plan), tooling.device_name(), versions())
             if (head := decision.head) and decision.action == "nothing":
                 step, count = decision.step, head.series.count
                 self._log(logging.INFO, f"{location} is already finished at step {step}: nothing to do.")
@@ -109,8 +110,9 @@ class Runner:
         plan, simulation = replace(self._plan, until=decision.until), self._simulation
         caps = Caps(simulation, self._log)
         source = store.rewind(functools.partial(starting.restore, plan, simulation, self._warn), self._warn)
-        marks = {name: series.mark for name, series in store.series.items()}
-        timetable = Timetable(plan, simulation.clock, store.head, decision.until, marks)
+        last_steps = {name: series.mark.last_step for name, series in store.series.items()}
+        ends = Ends(store.head.target, store.head.owed, store.head.owed_times)
+        timetable = Timetable(plan, simulation.clock, ends, decision.until, last_steps)
         self._announce(source, decision)
         self._first = self._at = starting.start(plan, simulation, store, source, timetable)
         starting.write_fixed(plan, simulation, store, layouts, self._at.step)

@@ -6,7 +6,7 @@ from ti_flows.stepping.plan import Plan
 from ti_flows.stepping.simulation import Simulation, Warn
 from ti_flows.stepping.state import Layouts
 from ti_flows.stepping.timetable import Timetable
-from ti_flows.stepping.values import number_reader, on_host
+from ti_flows.stepping.values import number_reader, on_host, reached
 from ti_flows.store.errors import Damaged
 from ti_flows.store.format.identity import digest
 from ti_flows.store.reading.sources import Source
@@ -62,16 +62,14 @@ def start(
         if simulation.init:
             simulation.init(0, timetable.stop_for_init())
     step = source.checkpoint.step if source else 0
-    time = number_reader(simulation, simulation.clock.name)() if simulation.clock else None
-    # A flag counts only once a step of this job has had its say.
-    flag = bool(simulation.flag and step > store.head.first_step and number_reader(simulation, simulation.flag)())
-    if time is not None:
+    at = reached(simulation, step, has_stepped=step > store.head.first_step)
+    if (time := at.time) is not None:
         has_same_clock = source and source.facts.get("clock") == plan.identity.facts.get("clock")
         known = store.head.start_time if has_same_clock else None
         store.start_time = time if known is None else known
         highest = source.checkpoint.highest_time if source and not source.is_inherited else None
         timetable.begin(store.start_time, time if highest is None else highest)
-    return Reached(step, time, flag)
+    return at
 
 
 def write_fixed(plan: Plan, simulation: Simulation, store: StoreWriter, layouts: Layouts, step: int) -> None:

@@ -4,33 +4,49 @@ It does none of the work, so the step count and the store are never caught half 
 """
 
 import contextlib
+import functools
 import logging
 import queue
 import signal
 import threading
 import time
 from collections.abc import Callable
+from typing import Protocol
 
 from ti_flows.stepping.plan import Outcome, Plan, Progress, Stopped
 from ti_flows.stepping.runner import Runner
 from ti_flows.stepping.simulation import Simulation
 from ti_flows.stepping.stop import TIME_LIMIT, WARNING_SIGNALS, StopRequest, name_of, on_signals, reason_of, wind_down
 from ti_flows.store.backends.locations import open_backend
+from ti_flows.store.backends.protocol import Backend
 from ti_flows.store.errors import StoreBusy
 
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, *WARNING_SIGNALS)
 REPORT_SECONDS = 0.2
+Log = Callable[[int, str], None]
 
 
-class _Supervisor:
-    def __init__(
-        self, plan: Plan, simulation: Simulation, log: Callable[[int, str], None], stop: threading.Event | None
-    ) -> None:
+class Attempt(Protocol):
+    progress: Progress | None
+
+    @property
+    def seconds_to_stop(self) -> float:
+        """About how long a step and a checkpoint take."""
+
+    def run(self) -> Outcome: ...
+
+
+MakeAttempt = Callable[[Backend, Log, Callable[[], str | None]], Attempt]
+"""Takes the store, where to log, and what gives the reason to stop if there is one."""
+
+
+class Supervisor:
+    def __init__(self, output: str, make_attempt: MakeAttempt, log: Log, stop: threading.Event | None) -> None:
         self._log, self._stop = log, stop
         self._reason: str | None = None
         self._messages: queue.SimpleQueue[tuple[int, str]] = queue.SimpleQueue()
-        self._backend = open_backend(plan.output)
-        self._runner = Runner(plan, simulation, self._backend, lambda *entry: self._messages.put(entry), self._why_stop)
+        self._backend = open_backend(output)
+        self._runner = make_attempt(self._backend, lambda *entry: self._messages.put(entry), self._why_stop)
         self._result: Outcome | BaseException | None = None
         self._has_begun = False
         self._began = time.time()
@@ -50,8 +66,7 @@ class _Supervisor:
 
     def _is_time_to_stop(self, deadline: float) -> bool:
         """A step and a checkpoint may be under way, and then another of each must fit."""
-        pace = self._runner.progress.steps_per_second if self._runner.progress else 0
-        needed = 2 * (self._runner.checkpoint_seconds + (1 / pace if pace else 0))
+        needed = 2 * self._runner.seconds_to_stop
         # A cautious estimate must not keep a run that is requeued from ever advancing.
         return time.time() + min(needed, (deadline - self._began) / 2) >= deadline
 
@@ -117,4 +132,5 @@ def run(
     An exception in this thread, of any kind, is raised again once a checkpoint has been written. `stop`, or one of
     `ENDING_SIGNALS` that has no other handler, gives a checkpoint and `Stopped`.
     """
-    return _Supervisor(plan, simulation, log or logging.getLogger("ti_flows").log, stop).run(progress)
+    attempt = functools.partial(Runner, plan, simulation)
+    return Supervisor(plan.output, attempt, log or logging.getLogger("ti_flows").log, stop).run(progress)

@@ -3,11 +3,11 @@
 import math
 import sys
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 
 from ti_flows.stepping.plan import Plan
 from ti_flows.stepping.simulation import Clock
-from ti_flows.store.format.head import Head, Reason
-from ti_flows.store.format.series import SeriesMark
+from ti_flows.store.format.head import Reason
 
 _DRIFT = 1e-12
 """How far rounding may take a sum of steps from its exact value, as a share of that."""
@@ -19,17 +19,28 @@ def next_multiple(step: int, every: int) -> int:
     return (step // every + 1) * every
 
 
+@dataclass(frozen=True)
+class Ends:
+    """The step to reach, and where earlier runs ended."""
+
+    target: int
+    owed: tuple[int, ...] = ()
+    owed_times: tuple[float, ...] = ()
+
+
 class Timetable:
+    """`last_steps` has that of each series' last snapshot."""
+
     def __init__(
-        self, plan: Plan, clock: Clock | None, head: Head, until: float | None, marks: Mapping[str, SeriesMark]
+        self, plan: Plan, clock: Clock | None, ends: Ends, until: float | None, last_steps: Mapping[str, int | None]
     ) -> None:
         self._series = {
             each.name: each
             for each in plan.series
             if each.arrays or each.saves_clock or (clock and (each.every or each.period))
         }
-        self._target, self._until = head.target, until
-        self._owed, self._owed_times = head.owed, head.owed_times
+        self._target, self._until = ends.target, until
+        self._owed, self._owed_times = ends.owed, ends.owed_times
         self._periods = [each.period for each in self._series.values() if each.period]
         self._precision = max(sys.float_info.epsilon, clock.precision if clock else 0)
         self._drift = 0.0 if clock and clock.is_whole else _DRIFT
@@ -37,7 +48,7 @@ class Timetable:
         self.highest: float | None = None
         """Of the clock's values at pauses. A solver may go back in time, and a stop that it has passed stays passed."""
         self._next_times: dict[str, float] = {}
-        self.last_steps = {name: marks[name].last_step for name in self._series}
+        self.last_steps = {name: last_steps[name] for name in self._series}
 
     def begin(self, start: float, highest: float) -> None:
         """`start` is the clock at step 0."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from ti_flows.stepping.driver import Reached
 from ti_flows.stepping.plan import RunFailed
 from ti_flows.stepping.simulation import Simulation
 
@@ -57,3 +58,9 @@ def number_reader(simulation: Simulation, name: str) -> Callable[[], float]:
             raise RunFailed(f"`{name}` must hold one number, and is now a {type(found).__name__}") from None
 
     return read
+
+
+def reached(simulation: Simulation, step: int, *, has_stepped: bool = True) -> Reached:
+    """A flag counts only once a step of this job has had its say."""
+    time = number_reader(simulation, simulation.clock.name)() if simulation.clock else None
+    return Reached(step, time, bool(simulation.flag and has_stepped and number_reader(simulation, simulation.flag)()))

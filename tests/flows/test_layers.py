@@ -13,7 +13,7 @@ PACKAGE = ROOT / "scripts/importable/ti_flows"
 ORDER = {
     "ti_flows": [
         "messages locks cards", "markdown store", "pins state",
-        "stepping", "job gpus", "results progress", "errors", "stages",
+        "stepping", "job gpus ensembles", "results progress", "errors", "stages",
         "batch", "pipelines plot export", "orchestration", "launch tasks", "api", "cli", "__main__",
     ],
     "ti_flows.store": ["errors", "format", "backends", "reading", "writing"],

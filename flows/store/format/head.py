@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ti_flows.store.format.arrays import ArraySpec
+from ti_flows.store.format.ensemble import StoredEnsemble
 from ti_flows.store.format.identity import Identity
 from ti_flows.store.format.series import MAIN, TIME, SeriesMark, StoredSeries, folder_of
 
@@ -219,6 +220,7 @@ class Head:
     parent: Parent | None = None
     lineage: tuple[Link, ...] = ()
     """Oldest first, beginning with that of the parent."""
+    ensemble: StoredEnsemble | None = None
     updated: float = 0.0
     format: int = FORMAT
 
@@ -234,7 +236,7 @@ class Head:
     @property
     def stamp(self) -> str:
         """A hash of the values that it holds. A run that is made again and gives the same bits has the same."""
-        last = [each for each in self.checkpoints if each.step == self.step]
+        last = [each for each in self.checkpoints if each.step == self.step and not self.ensemble]
         state = [
             [
                 {name: array.hash for name, array in each.named.items()},
@@ -297,7 +299,7 @@ class Head:
     def has_results(self) -> bool:
         """Whether it holds anything from after the step at which the present job took over."""
         steps = [self.step, *self.ends, *(series.mark.last_step or 0 for series in self.groups.values())]
-        return max(steps) > self.first_step
+        return max(steps) > self.first_step or bool(self.ensemble and self.ensemble.done)
 
     @property
     def kept_files(self) -> dict[str, str | None]:
@@ -314,7 +316,8 @@ class Head:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return tuple(cap_warning(flag, count) for flag, count in self.capped.items())
+        caps = (cap_warning(flag, count) for flag, count in self.capped.items())
+        return (*(self.ensemble.warnings if self.ensemble else ()), *caps)
 
     def spell(self, time: float) -> str:
         return f"{time:.10g} {self.time_units or ''}".rstrip()

@@ -83,7 +83,11 @@ class StoredSeries:
 
     @property
     def attributes(self) -> dict[str, str]:
-        return {"coordinates": TIME} if self.has_clock and TIME in self.published else {}
+        labels = [TIME] if self.has_clock and TIME in self.published else []
+        labels += [
+            name for name, each in self.fixed.items() if each.is_coordinate and each.hash and name not in each.spec.dims
+        ]
+        return {"coordinates": " ".join(labels)} if labels else {}
 
     def with_hash(self, name: str, value: str | None) -> "StoredSeries":
         return replace(self, fixed={**self.fixed, name: replace(self.fixed[name], hash=value)})

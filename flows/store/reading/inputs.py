@@ -102,6 +102,8 @@ def _from_checkpoint(source: str, backend: Backend, head: Head, which: str, name
 
 
 def _choose(location: str, head: Head, which: str) -> Checkpoint:
+    if head.ensemble:
+        raise BadInput(f"{location} holds an ensemble. Name one of its saved arrays, as in {location}/series.zarr/u.")
     if not head.checkpoints:
         raise BadInput(f"{location} has no checkpoint.")
     for checkpoint in reversed(head.checkpoints):

@@ -13,6 +13,8 @@ def missing_chunk(output: str, series: str, arrays: Collection[str]) -> str | No
     backend = open_backend(output)
     if (head := head_of(backend)) is None or (stored := head.groups.get(series)) is None:
         return None
+    if head.ensemble and not head.finished:  # Its members have not yet reached every chunk.
+        return None
     for name, spec in stored.published.items():
         if name in arrays:
             path = f"{folder_of(series)}/{name}"

@@ -47,12 +47,12 @@ def _series_store(output: str, name: str, head: Head | None) -> Any:
     return Committed(zarr_store(join(output, folder_of(name))), head, name)
 
 
-def open_series(output: str, name: str = MAIN, **options: Any) -> "xarray.Dataset":
-    """The snapshots committed so far, read lazily. The options are those of `xarray.open_zarr`."""
+def open_series(output: str, name: str = MAIN, *, head: Head | None = None, **options: Any) -> "xarray.Dataset":
+    """The snapshots that `head` or the newest counts, read lazily. The options are those of `xarray.open_zarr`."""
     import xarray
 
     output = absolute(output)
-    committed = _series_store(output, name, read_head(output))
+    committed = _series_store(output, name, head or read_head(output))
     series: xarray.Dataset = xarray.open_zarr(committed, decode_timedelta=False, **options)
     return series
 

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from ti_flows.store.backends.locations import open_backend
 from ti_flows.store.backends.protocol import THREADS, Backend
 from ti_flows.store.errors import Damaged, NotAStore
-from ti_flows.store.format.head import Head, StoredArray, attempt_key
+from ti_flows.store.format.arrays import chunk_name
+from ti_flows.store.format.head import Head, StoredArray, attempt_key, stamp_of
 from ti_flows.store.format.identity import digest
 from ti_flows.store.format.series import MAIN, StoredSeries, extend_hash, folder_of, with_tail
 from ti_flows.store.reading.arrays import check_group, check_metadata, read_array, read_chunk, read_json
@@ -56,11 +57,29 @@ def _check_variable(backend: Backend, path: str, series: StoredSeries, name: str
         verdict.problems.append(f"{path} does not match its hash: a chunk has been swapped or replaced")
 
 
+def _check_blocks(backend: Backend, stored: StoredArray, is_finished: bool, verdict: Verdict) -> None:
+    """Until an ensemble is finished, a chunk may be still to come, or newer than the head."""
+    present, problems_before = set(backend.keys(stored.path)), len(verdict.problems)
+    grid = [index for index in stored.spec.grid() if is_finished or f"{stored.path}/{chunk_name(index)}" in present]
+    digests: dict[str, str] = {}
+
+    def fetch(index: tuple[int, ...]) -> None:
+        with verdict.noting():
+            digests[chunk_name(index)] = digest(read_chunk(backend, stored.path, stored.spec, index))
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        verdict.chunks += len(list(pool.map(fetch, grid)))
+    if is_finished and len(verdict.problems) == problems_before and stamp_of(digests) != stored.hash:
+        verdict.problems.append(f"{stored.path} does not match its hash: a chunk has been swapped or replaced")
+
+
 def _check_series(backend: Backend, head: Head, name: str, verdict: Verdict) -> None:
     series, folder = head.groups[name], folder_of(name)
     for array, spec in series.published.items():
         path = f"{folder}/{array}"
-        if fixed := series.fixed.get(array):
+        if head.ensemble:
+            _check_blocks(backend, StoredArray(path, spec, series.fixed[array].hash or ""), head.finished, verdict)
+        elif fixed := series.fixed.get(array):
             _check_array(backend, StoredArray(path, spec, fixed.hash or ""), verdict)
         else:
             _check_variable(backend, path, series, array, verdict)

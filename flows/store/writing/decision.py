@@ -3,9 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from ti_flows.store.backends.locations import open_backend
 from ti_flows.store.backends.protocol import Backend
 from ti_flows.store.errors import BadInput, DifferentJob, NotAStore, StoreBusy
+from ti_flows.store.format.ensemble import FACT, seeds_hash
 from ti_flows.store.format.head import UNLIMITED, Head
 from ti_flows.store.format.identity import Identity
 from ti_flows.store.reading.heads import head_of
@@ -31,6 +34,8 @@ class Request:
     accept_changes: bool = False
     parent: str | None = None
     """The job's `continue_from`."""
+    seeds: NDArray[np.int64] | None = None
+    """Of an ensemble that has them as a dimension."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,8 @@ def decide(backend: Backend, head: Head | None, request: Request) -> Decision:
     is_retry = not differences and request.flow_run_id and request.flow_run_id == head.attempt.writer.flow_run_id
     if request.overwrite and not is_retry:
         return _from_parent(backend, start, request)
+    if head.ensemble or FACT in request.identity.facts:
+        return _for_ensemble(backend.location, head, request, differences)
     if differences:
         _check_change(backend, head, request, differences, is_elsewhere=has_other_parent and bool(request.parent))
     target, until = _more(head, request, bool(is_retry)) if request.more else (request.steps, request.until)
@@ -86,11 +93,33 @@ def decide(backend: Backend, head: Head | None, request: Request) -> Decision:
     return decision if head.checkpoints else _from_parent(backend, decision, request)
 
 
+def _refusal(location: str, differences: list[str]) -> str:
+    return f"{location} holds the results of a different job:\n" + "".join(f"  {line}\n" for line in differences)
+
+
+def _for_ensemble(location: str, head: Head, request: Request, differences: list[str]) -> Decision:
+    """It may go on to further seeds, and to further steps if it has kept the state of its members."""
+    stored, seeds = head.ensemble, np.empty(0, np.int64) if request.seeds is None else request.seeds
+    if stored and not differences and seeds_hash(seeds[: stored.seeds]) != stored.seeds_hash:
+        differences = [f"ensemble.seeds: this job's do not begin with the store's {stored.seeds:,}"]
+    if differences or not stored:
+        raise DifferentJob(f"{_refusal(location, differences)}An ensemble cannot go on after a change. {_WAY_OUT}")
+    if request.steps != head.target and not (stored.can_go_on and request.steps > head.target):
+        why = "" if request.steps < head.target else " It has not kept the state of every member, so it cannot go on."
+        steps = "no limit" if head.target == UNLIMITED else head.target
+        raise DifferentJob(
+            f"{location} holds an ensemble with steps: {steps}, and not {request.steps}.{why} {_WAY_OUT}"
+        )
+    is_same = request.steps == head.target and len(seeds) == stored.seeds
+    action: Action = "resume" if not head.finished else "nothing" if is_same else "extend"
+    return Decision(action, head.step, request.steps, head, request.until)
+
+
 def _check_change(
     backend: Backend, head: Head, request: Request, differences: list[str], *, is_elsewhere: bool
 ) -> None:
     """`is_elsewhere` says that the job asks to begin with another run than the store did."""
-    refusal = f"{backend.location} holds the results of a different job:\n" + "".join(f"  {x}\n" for x in differences)
+    refusal = _refusal(backend.location, differences)
     if is_elsewhere:
         raise DifferentJob(f"{refusal}A store cannot begin with another run. {_WAY_OUT}")
     if not head.checkpoints:
@@ -196,7 +225,8 @@ def dry_run(
     until: float | None = None,
     accept_changes: bool = False,
     parent: str | None = None,
+    seeds: NDArray[np.int64] | None = None,
 ) -> Decision:
     """What a run would do, or the refusal that it would meet. Writes nothing."""
-    request = Request(identity, steps, overwrite, more, flow_run_id, until, accept_changes, parent)
+    request = Request(identity, steps, overwrite, more, flow_run_id, until, accept_changes, parent, seeds)
     return survey(open_backend(output), request)

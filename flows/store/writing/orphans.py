@@ -10,7 +10,7 @@ from ti_flows.store.format.head import ATTEMPTS, CHECKPOINTS, CONSTANTS, JOB, RO
 _MEMBER = r"(?P<array>[^/]+)/(?:zarr\.json|(?P<chunk>c)(?:\.(?P<row>\d+))?(?:\.\d+)*)"
 _SERIES_FOLDER = re.compile(r"[^/]+\.zarr")
 _IN_SERIES = re.compile(rf"{_SERIES_FOLDER.pattern}/(?:zarr\.json|{_MEMBER})")
-_IN_CHECKPOINT = re.compile(rf"(?P<group>{CHECKPOINTS}/step-\d+-e\d+)/(?:zarr\.json|{_MEMBER})")
+_IN_CHECKPOINT = re.compile(rf"(?P<group>{CHECKPOINTS}/(?:step|ensemble)-\d+-e\d+)/(?:zarr\.json|{_MEMBER})")
 _IN_CONSTANTS = re.compile(rf"{re.escape(CONSTANTS)}/(?:zarr\.json|{_MEMBER})")
 _IN_NODE = re.compile(r"/(?:zarr\.json|\.zarray|\.zgroup)")
 ATTEMPT_FILE = re.compile(rf"{ATTEMPTS}/(?P<epoch>\d{{6,}})\.json")

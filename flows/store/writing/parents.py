@@ -53,6 +53,8 @@ def open_parent(location: str, output: str) -> ParentStore:
         raise BadInput(f"continue_from: {error}") from None
     if head is None or not head.identity.facts:
         raise BadInput(f"continue_from: there is no run at {backend.location}.")
+    if head.ensemble:
+        raise BadInput(f"continue_from: {backend.location} holds an ensemble, and a run can go on only from a run.")
     if not head.checkpoints:
         raise BadInput(f"continue_from: {backend.location} has no checkpoint.")
     return ParentStore(backend, head)

@@ -28,6 +28,10 @@ class Uploads:
     def put_json(self, key: str, document: object) -> None:
         self.put(key, json.dumps(document).encode())
 
+    def put_chunk(self, key: str, spec: ArraySpec, piece: NDArray[Any]) -> None:
+        """The caller leaves `piece` as it is."""
+        self._submit(self._encode_and_put, key, spec, piece)
+
     def put_array(self, path: str, spec: ArraySpec, values: NDArray[Any], prefix: tuple[int, ...] = ()) -> str:
         """Return the digest of `values`, which are not needed afterwards."""
         running, is_one_chunk = xxhash.xxh3_128(), spec.shape == spec.chunks
@@ -39,7 +43,7 @@ class Uploads:
                 if is_one_chunk:
                     self.put(key, encode(spec, piece))
                 else:
-                    self._submit(self._encode_and_put, key, spec, piece)
+                    self.put_chunk(key, spec, piece)
                 running.update(piece.reshape(-1).view(np.uint8).data)
         finally:
             if not is_one_chunk:

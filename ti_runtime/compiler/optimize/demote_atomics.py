@@ -17,11 +17,14 @@ from ti_runtime.ir.walk import blocks
 
 
 def demote(block: ir.Block, chosen: Callable[[ir.Storage], bool] = lambda _: True) -> ir.Block:
-    """Demotes, unchecked, the atomics on the chosen buffers and variables."""
+    """Demotes, unchecked, the atomics on the chosen buffers and variables. Members share the buffers for messages."""
     builder = Builder()
     for statement in block:
         match statement:
-            case ir.Atomic(result, op, place, value) if chosen(place.storage):
+            case ir.Atomic(result, op, place, value) if chosen(place.storage) and place.storage not in (
+                ir.LOG,
+                ir.FAULT,
+            ):
                 before = result or ir.var(value.dtype)
                 builder.emit(ir.Load(before, place, line=statement.line))
                 builder.emit(ir.Store(place, combined(op, before, value), line=statement.line))
