@@ -1,6 +1,6 @@
 """What `ti_flows` needs of the runtime beyond its public surface. It is private to this distribution."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any
@@ -20,6 +20,7 @@ from ti_runtime.frontend.func import Func, PyFunc
 from ti_runtime.frontend.kernel import Kernel
 from ti_runtime.frontend.parameters import TemplateParameter, Values
 from ti_runtime.frontend.recipes import Decorated, Recipe, decorated, plain_function, portable_options, recipe
+from ti_runtime.frontend.routine import Routine
 from ti_runtime.graph.arg import Arg
 from ti_runtime.graph.batched import BatchedGraph, members_of
 from ti_runtime.graph.builder import GraphBuilder, Sequential
@@ -197,6 +198,15 @@ def parameters(kernel: Any) -> tuple[Parameter, ...]:
     return tuple(_parameter(name, annotation) for name, annotation in annotations.items())[bound:]
 
 
+def is_routine(thing: Any) -> bool:
+    return isinstance(thing, Routine)
+
+
+def suited_to(routine: Routine, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Kernel:
+    """It takes each operand as an ndarray or as a field, whichever it is given."""
+    return routine.suited_to(args, kwargs)[0]
+
+
 def _lowering(graph: GraphBuilder | CompiledGraph) -> Lowering:
     return graph._lowering if isinstance(graph, CompiledGraph) else Lowering(program.current(), graph._frozen())
 
@@ -249,7 +259,7 @@ def draws(graph: GraphBuilder | CompiledGraph) -> bool:
 
 
 def has_compiled_code(graph: GraphBuilder | CompiledGraph) -> bool:
-    """Whether some kernel is hand-written or comes from a module."""
+    """Whether some kernel is hand-written, is a routine or comes from a module."""
     return any(isinstance(use.kernel, schedule.External) for use in _uses(_lowering(graph)))
 
 

@@ -12,7 +12,7 @@ from ti_flows.job.model import Amount, Call, Every, GraphCall, Item, Repeat, ent
 from ti_flows.results import OutlineEntry
 from ti_flows.stages import python_calls
 from ti_flows.stages.arguments import Use, path_of
-from ti_flows.stages.graphs import Graphs, by_parameter, count_of, heading
+from ti_flows.stages.graphs import Graphs, by_parameter, count_of, heading, suited
 from ti_flows.stages.kernels import Kernels, users_code
 from ti_flows.stages.layouts import ArrayLayout
 from ti_flows.stepping.values import as_numpy
@@ -127,7 +127,7 @@ class Driven:
         if not tooling.is_kernel(kernel := self._kernels.find(call.kernel, "kernels")):
             return False
         with users_code(self._kernels, call.where):
-            given_to = by_parameter(call, tooling.parameters(kernel))
+            given_to = by_parameter(call, tooling.parameters(suited(kernel, call, self._job, self._kernels)))
         may_be_replaced = self._kernels.is_computed(call.kernel) or self._kernels.is_assigned(call.kernel)
         if may_be_replaced or self._takes_from_host(call):
             return False

@@ -43,6 +43,7 @@ class _Line:
     args: tuple[Any, ...] | None = None
     kernel: Any = None
     """If the job itself calls it."""
+    saved_as: str = ""
 
 
 def heading(item: Repeat | Every) -> str:
@@ -71,6 +72,26 @@ def by_parameter(call: Call, parameters: tuple[Any, ...]) -> list[tuple[Any, Arg
             f"{call.kernel} takes {counted(len(names), 'argument')} ({', '.join(names)}), but is given {count}."
         )
     return [(parameter, given[parameter.name]) for parameter in parameters]
+
+
+def _operand(given: Argument, job: Job, kernels: Kernels) -> Any:
+    """What an argument leads to, as far as that is known before the run."""
+    path = path_of(job, given) if isinstance(given, str) else None
+    return kernels.find(path, "fields") if path and kernels.has(path) and not kernels.is_computed(path) else given
+
+
+def suited(kernel: Any, call: Call, job: Job, kernels: Kernels) -> Any:
+    """A routine has a form for each choice of its operands between ndarrays and fields."""
+    if not tooling.is_routine(kernel):
+        return kernel
+    keywords = {name: _operand(each, job, kernels) for name, each in call.keywords}
+    return tooling.suited_to(kernel, [_operand(each, job, kernels) for each in call.args], keywords)
+
+
+def _form_name(call: Call, job: Job, kernels: Kernels) -> str:
+    """The name of that form in a saved module."""
+    kinds = ("field" if tooling.is_field(_operand(each, job, kernels)) else "ndarray" for each in call.arguments)
+    return f"{call.kernel}({', '.join(kinds)})"
 
 
 class Graphs:
@@ -114,7 +135,8 @@ class Graphs:
                 kernel, args = self._call(item)
                 with users_code(self._kernels, item.where):
                     target.dispatch(kernel, *args)
-                yield _Line(depth, item.kernel, args, kernel)
+                form = _form_name(item, self._job, self._kernels) if tooling.is_routine(kernel) else item.kernel
+                yield _Line(depth, item.kernel, args, kernel, form)
             elif isinstance(item, GraphCall):
                 yield from self._append(target, item, depth)
             else:
@@ -204,9 +226,11 @@ class Graphs:
             yield _Line(depth + 1, dispatch.kernel_name, tuple(a for a in args if a.name in self.arguments.uses))
 
     def _call(self, call: Call) -> tuple[Any, tuple[Any, ...]]:
-        kernel = self._find(call.kernel, "kernels")
+        saved = self._kernels.all("kernels") if self._kernels.is_saved else {}
+        kernel = (saved and saved.get(_form_name(call, self._job, self._kernels))) or self._find(call.kernel, "kernels")
         if not tooling.is_kernel(kernel):
             raise self._kernels.not_callable(call.kernel, call.where)
+        kernel = suited(kernel, call, self._job, self._kernels)
         with users_code(self._kernels, call.where):
             parameters = tooling.parameters(kernel)
         return kernel, tuple(self._argument(call, *pair) for pair in by_parameter(call, parameters))
@@ -254,7 +278,7 @@ class Graphs:
         """Put in a `ti.aot.Module` all that this job, or one that says `{graph: step}`, would ask of it."""
         for line in (line for lines in self._lines.values() for line in lines if line.kernel):
             names = [parameter.name for parameter in tooling.parameters(line.kernel)]
-            with module.add_kernel_template(line.kernel, name=line.name) as template:
+            with module.add_kernel_template(line.kernel, name=line.saved_as) as template:
                 template.instantiate(**dict(zip(names, line.args or (), strict=True)))
         builders = {phase: graph.builder for phase, graph in self.graphs.items()}
         for name, graph in (builders | dict(self._named.values())).items():

@@ -13,7 +13,20 @@ pytestmark = pytest.mark.xdist_group("prefect")
 
 
 @pytest.mark.parametrize(
-    "page", ["solvers", "time", "changes", "jobs", "running", "sweeps", "ensembles", "pipelines", "data", "notebooks", "prefect"]
+    "page",
+    [
+        "solvers",
+        "time",
+        "changes",
+        "jobs",
+        "running",
+        "sweeps",
+        "ensembles",
+        "pipelines",
+        "data",
+        "notebooks",
+        "prefect",
+    ],
 )
 def test_the_examples_work(folder, server, page):
     shutil.copy(ROOT / "configs/heat.yaml", folder.path)

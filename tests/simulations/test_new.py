@@ -4,7 +4,19 @@ import pytest
 import ti_flows
 from ti_flows.cli import main
 
-NAMES = ["basin", "binder", "cavity", "dam_break", "gray_scott", "heat", "ising", "nbody", "plate", "taylor_green"]
+NAMES = [
+    "basin",
+    "binder",
+    "cavity",
+    "dam_break",
+    "gray_scott",
+    "heat",
+    "ising",
+    "nbody",
+    "plate",
+    "taylor_green",
+    "turbulence",
+]
 
 
 @pytest.fixture(autouse=True)

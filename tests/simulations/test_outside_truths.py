@@ -106,3 +106,30 @@ def test_the_binder_cumulants_cross_at_onsagers_temperature(run):
     assert 0 < found.critical_temperature_error < 0.015
     assert (found.cumulant.sel(temperature=2.17).diff("lattice") > 0).all()
     assert (found.cumulant.sel(temperature=2.37).diff("lattice") < 0).all()
+
+
+def spectral_run(run, vorticity, steps, **params):
+    init = {"init": ["to_modes(vorticity, w)", "begin(w, trial)", "measure(w, energy, enstrophy)"], "steps": steps}
+    return run("turbulence", start_from(vorticity=vorticity) | init, n=len(vorticity), **params)
+
+
+def test_a_spectral_vortex_drifts_and_decays_exactly(run):
+    x, y = np.mgrid[:16, :16] * np.pi / 8
+    data = spectral_run(run, np.sin(2 * x) * np.sin(2 * y), 5, viscosity=0.1, drift=[0.5, -1], dt=0.005)
+    t = 0.1 * data.step.values[:, None, None]
+    assert abs(data.vorticity - np.sin(2 * (x - t / 2)) * np.sin(2 * (y + t)) * np.exp(-0.8 * t)).max() < 1e-6
+    assert data.energy.values == pytest.approx(np.exp(-1.6 * t.ravel()) / 64, rel=1e-6)
+
+
+def test_two_crossing_waves_make_a_third(run):
+    x, y = np.mgrid[:16, :16] * np.pi / 8
+    data = spectral_run(run, np.cos(x) + np.cos(2 * y), 1, viscosity=0, dt=1e-6)
+    rate = (data.vorticity[1] - data.vorticity[0]) / 20e-6
+    assert abs(rate - 1.5 * np.sin(x) * np.sin(2 * y)).max() < 1e-4
+
+
+def test_turbulence_without_viscosity_keeps_its_energy_and_enstrophy(run):
+    data = run("turbulence", {"steps": 4}, n=32, peak=3, viscosity=0, dt=0.005)
+    assert abs(data.vorticity[-1] - data.vorticity[0]).max() > 1
+    assert data.enstrophy.values == pytest.approx((data.vorticity[0] ** 2).mean().item() / 2, rel=1e-6)
+    assert data.energy.values == pytest.approx(data.energy[0].item(), rel=1e-6)

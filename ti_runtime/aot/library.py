@@ -25,6 +25,7 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.meaning import meaning_of, recorded
 from ti_runtime.ir.schedule import External, Schedule, fields_of
 from ti_runtime.runtime.config import Arch
+from ti_runtime.runtime.hosted import is_one_routine
 from ti_runtime.runtime.launcher import nothing_known
 from ti_runtime.runtime.plan import finish
 from ti_runtime.runtime.program import Program, name_of
@@ -91,7 +92,7 @@ class Library:
     def _compiled(self, instance: Instance) -> int:
         code, environment = instance.code, instance.environment
         if code not in self._positions:
-            if isinstance(code, External):
+            if isinstance(code, External) and not is_one_routine(environment.builds[code]):
                 self._require_arch(code)
             facts, dialect = nothing_known(code.params, may_overlap=True), self._compiler.dialect
             assembly = compile_schedule(Schedule.of_call(code), facts, dialect, True, builds=environment.builds)

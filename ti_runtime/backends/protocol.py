@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -80,6 +81,30 @@ class Marker(Protocol):
     def wait(self) -> None: ...
 
 
+def bytes_spanned(dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    last = sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
+    return last + dtype.itemsize if all(shape) else 0
+
+
+class ArrayLibrary(Protocol):
+    """The library whose routines work on a device's memory."""
+
+    numpy: Any
+    """NumPy, or its like."""
+
+    @property
+    def fft(self) -> Any:
+        """The transforms of `scipy.fft` over several axes."""
+
+    def array(self, pointer: int, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        """It does not keep the memory alive."""
+
+    def pointer_of(self, array: Any) -> int: ...
+
+    def in_order(self) -> AbstractContextManager[object]:
+        """Within it, the library's work takes its turn among the back end's."""
+
+
 class Backend(Protocol):
     """Every operation takes effect after all earlier ones."""
 
@@ -108,6 +133,8 @@ class Backend(Protocol):
     def start_download(self, pointer: int, size: int) -> Transfer: ...
 
     def load(self, build: abi.Build, name: str) -> Executable: ...
+
+    def library(self) -> ArrayLibrary: ...
 
     def offer_driver(self, image: bytes) -> None:
         """Gives it the native code that a module carries beside its kernels, in case it cannot compile its own."""

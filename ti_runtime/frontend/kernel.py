@@ -211,6 +211,10 @@ class Kernel(PickledAsFunction):
                 state.store(ir.Place(buffer, (), ir.const(component)), next(scalars).value)
         return results
 
+    def suited_to(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple["Kernel", Sequence[Any]]:
+        """The kernel that takes these, and those of `args` that it takes. Only a routine has several."""
+        return self, args
+
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         return signature.positional(self.name, self.signature, args, kwargs)
 

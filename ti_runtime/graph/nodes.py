@@ -87,6 +87,7 @@ class Dispatch:
             kernel, arguments = kernel.__func__, (kernel.__self__, *arguments)
         if not isinstance(kernel, Kernel):
             raise TaichiCompilationError(f"Only a @ti.kernel can be dispatched, not {kernel!r}")
+        kernel, arguments = kernel.suited_to(arguments, {})
         wanted = kernel.parameters
         if len(arguments) != len(wanted):
             names = ", ".join(parameter.name for parameter in wanted)

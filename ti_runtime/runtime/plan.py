@@ -12,7 +12,7 @@ from ti_runtime.base.dtypes import Number
 from ti_runtime.compiler import abi
 from ti_runtime.compiler.emit.assemble import Assembly
 from ti_runtime.ir import nodes as ir
-from ti_runtime.runtime import reports
+from ti_runtime.runtime import hosted, reports
 from ti_runtime.runtime.footprint import Footprint
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.recording.calls import Call
@@ -34,7 +34,7 @@ class Plan:
 
     def __init__(self, program: Program, name: str, build: abi.Build, roots: Sequence[View | Footprint]) -> None:
         self.program, self.build, self.roots = program, build, tuple(roots)
-        self.executable = program.backend.load(build, name)
+        self.executable = hosted.load(program.backend, build, name)
         self._rets = [ret for frame in build.frames for ret in frame.context.rets]
         self._rets_size = max((frame.context.rets_bytes for frame in build.frames), default=0)
         size = build.tmp_size + self._rets_size

@@ -26,6 +26,11 @@ def best_layout(shape: tuple[int, ...], components: int) -> Layout:
     return replace(Layout.packed(shape), component_stride=abi.align(math.prod(shape), 64) + 64 + 32)
 
 
+def byte_strides(layout: Layout, element_shape: tuple[int, ...], dtype: DataType) -> tuple[int, ...]:
+    within = [layout.component_stride * n for n in Layout.packed(element_shape).strides]
+    return tuple(stride * dtype.size for stride in (*layout.strides, *within))
+
+
 class ArrayType(NamedTuple):
     """What a kernel is traced for."""
 
@@ -103,8 +108,7 @@ class View:
     @property
     def byte_strides(self) -> tuple[int, ...]:
         """For the axes and then the element's axes, as NumPy counts them."""
-        within = [self.layout.component_stride * n for n in Layout.packed(self.element_shape).strides]
-        return tuple(stride * self.dtype.size for stride in (*self.layout.strides, *within))
+        return byte_strides(self.layout, self.element_shape, self.dtype)
 
     def arrange(self, data: Any) -> HostArray:
         """A NumPy view with this layout, over `size` bytes of host memory."""

@@ -11,6 +11,7 @@ import numpy as np
 from ti_runtime.backends.cache import DiskCache
 from ti_runtime.backends.cpu.compiler import HostCompiler, processor_name
 from ti_runtime.backends.cpu.fenced import FencedMemory
+from ti_runtime.backends.cpu.library import HostLibrary
 from ti_runtime.backends.cpu.limits import allowed_cores, usable_memory
 from ti_runtime.backends.cpu.pool import DRIVER_SOURCE, MEMBERS_SOURCE, load_library, process_driver
 from ti_runtime.backends.cpu.replay import Replay
@@ -64,6 +65,7 @@ class CpuBackend:
         self._threads = options.threads
         self._allocations = itertools.count()
         self._fenced = FencedMemory()
+        self._library = HostLibrary(options.threads)
         self._fault = ""
 
     def free_memory(self) -> int:
@@ -110,6 +112,9 @@ class CpuBackend:
 
     def _members_task(self) -> int:
         return ctypes.c_void_p.from_buffer(self._members_library.run_members).value or 0
+
+    def library(self) -> HostLibrary:
+        return self._library
 
     def _compile_driver(self) -> bytes:
         return self.compiler.compile(DRIVER_SOURCE)

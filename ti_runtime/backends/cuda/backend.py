@@ -12,6 +12,7 @@ from ti_runtime.backends.cache import DiskCache
 from ti_runtime.backends.cuda import quick
 from ti_runtime.backends.cuda.compiler import CudaCompiler
 from ti_runtime.backends.cuda.device import STREAM, Device, Event
+from ti_runtime.backends.cuda.library import GpuLibrary
 from ti_runtime.backends.cuda.replay import Module, Replay
 from ti_runtime.backends.cuda.texture import ArrayTexels
 from ti_runtime.backends.cuda.transfer import Download, Downloads
@@ -35,6 +36,7 @@ class CudaBackend:
         self._texture_addresses = itertools.count(1 << 62, 1 << 40)
         options = replace(options, compute_capability=self.device.compute_capability)
         self.compiler: Compiler = CudaCompiler(options, disk_cache)
+        self._library = GpuLibrary(self.device.ordinal)
         self._own_modules: dict[str, Module] = {}
         self._mailbox = self.device.allocate_pinned(_MAILBOX)  # used under the program's lock
         self._received = memoryview(self._mailbox)
@@ -89,6 +91,9 @@ class CudaBackend:
         if build.recurses:
             name += f", whose recursion may need more than cuda_stack_limit={self._stack_bytes} bytes"
         return Replay(self.device, build, name, self, self._own_kernel)
+
+    def library(self) -> GpuLibrary:
+        return self._library
 
     def offer_driver(self, image: bytes) -> None:
         """NVIDIA's own driver is the only one that it needs."""

@@ -1,0 +1,40 @@
+"""CuPy, over a GPU's memory."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import cupy
+import numpy as np
+
+from ti_runtime.backends.protocol import bytes_spanned
+
+
+class GpuLibrary:
+    numpy: Any = cupy
+
+    def __init__(self, ordinal: int) -> None:
+        self._ordinal = ordinal
+
+    @cached_property
+    def fft(self) -> Any:
+        return importlib.import_module("cupyx.scipy.fft")
+
+    def array(self, pointer: int, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        size = bytes_spanned(dtype, shape, strides)
+        with self.in_order():
+            if not size:
+                return cupy.empty(shape, dtype)
+            memory = cupy.cuda.UnownedMemory(pointer, size, None, self._ordinal)
+            return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
+
+    def pointer_of(self, array: Any) -> int:
+        return int(array.data.ptr)
+
+    @contextmanager
+    def in_order(self) -> Iterator[None]:
+        """The caller may have made another device or stream CuPy's current one."""
+        with cupy.cuda.Device(self._ordinal), cupy.cuda.Stream.null:
+            yield
