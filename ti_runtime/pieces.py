@@ -1,5 +1,6 @@
 """Takes the runtime's objects apart and puts them together again, for checkpoints. `tooling` is its only user."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -10,7 +11,8 @@ from ti_runtime.arrays import declare
 from ti_runtime.arrays.argpack import ArgPack, ArgPackType
 from ti_runtime.arrays.field import Field, MatrixField, NumberField, ScalarField, number_field
 from ti_runtime.arrays.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray
-from ti_runtime.arrays.snode import axes, root
+from ti_runtime.arrays.saved_trees import restore_member
+from ti_runtime.arrays.snode import SNode, axes, root
 from ti_runtime.arrays.struct_field import StructField
 from ti_runtime.arrays.texture import Texture
 from ti_runtime.base.dtypes import BY_NAME
@@ -18,6 +20,9 @@ from ti_runtime.base.stateful import Stateful
 from ti_runtime.frontend.pickling import PickledAsFunction
 from ti_runtime.runtime import program, transfer
 from ti_runtime.runtime.formats import Format
+from ti_runtime.runtime.trees import snapshots
+from ti_runtime.runtime.trees.members import MemberView
+from ti_runtime.runtime.trees.memory import TreeView
 from ti_runtime.runtime.view import View
 from ti_runtime.values.matrix import HostCell, Matrix
 from ti_runtime.values.matrix_type import MatrixType
@@ -37,7 +42,8 @@ class Pieces:
     """The objects that it refers to, by the rest of their paths."""
     view: View | None = None
     placing: list[Any] | None = None
-    """Of a field: its axes from the slowest to the fastest in memory, and the companions that it needs."""
+    """Of a field: its axes from the slowest to the fastest in memory, and the companions that it needs. If it is
+    sparse or quantized, its tree and its position there follow, and `view` is the tree's."""
 
 
 def identity(thing: Any) -> int:
@@ -70,6 +76,8 @@ def take_apart(thing: Any) -> Pieces:
         return Pieces("struct field", [list(thing._fields)], members | {".<methods>": thing._methods or None})
     if isinstance(thing, NumberField):
         return _field(thing)
+    if isinstance(thing, SNode) and thing._tree and thing._tree[0].name and (inside := _field_of_tree(thing)):
+        return Pieces("snode", [thing._tree[1]], {".<field>": inside})
     if isinstance(thing, Ndarray | Texture) and thing._view.program is program.peek():
         view = thing._view
         about = [list(view.shape), view.dtype.name, list(view.element_shape)]
@@ -86,6 +94,11 @@ def take_apart(thing: Any) -> Pieces:
     return Pieces("fixed", [type(thing).__name__])
 
 
+def _field_of_tree(node: SNode) -> NumberField | None:
+    """The first that is still alive."""
+    return next(map(number_field, node._top._storages()), None)
+
+
 def _field(thing: NumberField) -> Pieces:
     storage = thing._storage
     if storage.program is not program.peek() or storage.obstacle:
@@ -96,14 +109,19 @@ def _field(thing: NumberField) -> Pieces:
     offset = storage.origins[0] if view else None
     about = [view and list(view.shape), storage.dtype.name, list(storage.element_shape), offset and list(offset)]
     companions = {f".{kind}": thing._companion(kind) for kind in storage.twins}
-    return Pieces("field", about, companions, view, [thing._loop_order() if view else None, dict(storage.companions)])
+    placing: list[Any] = [thing._loop_order() if view else None, dict(storage.companions)]
+    if isinstance(view, MemberView):
+        words = json.loads(json.dumps(view.tree.tree.words()))
+        return Pieces("field", about, companions, view.tree, [*placing, [view.tree.name, words, view.position]])
+    return Pieces("field", about, companions, view, placing)
 
 
 def _live_cell(cell: Any) -> Pieces:
     """Its index is kept and not its address, since an array that is made again may have other strides."""
     array, (address, component) = cell.get.func.__self__, cell.get.args
     view = array._view
-    rest, index = (address - view.pointer) // view.dtype.size, [0] * len(view.shape)
+    rest = address * view.components if isinstance(view, MemberView) else (address - view.pointer) // view.dtype.size
+    index = [0] * len(view.shape)
     for stride, axis in sorted(((stride, axis) for axis, stride in enumerate(view.layout.strides)), reverse=True):
         if view.shape[axis] > 1:
             index[axis], rest = divmod(rest, stride)
@@ -137,12 +155,13 @@ MAKERS: dict[str, Callable[[list[Any], Parts], Any]] = {
     "live cell": _make_live_cell,
     "struct field": _make_struct_field,
     "component": lambda about, parts: parts[".<whole>"]._scalar_fields[about[0]],
+    "snode": lambda about, parts: parts[".<field>"]._view.snodes[about[0]],
     "field": _make_field,
     "ndarray": _make_ndarray,
     "stateful": lambda about, _: attrgetter(about[0])(ti_runtime)._blank(*about[1:]),
     "texture": lambda about, _: Texture(Format[about[3]], about[0]),
 }
-"""Live cells, struct fields and components are made of their parts. The others are made empty, and then filled."""
+"""Live cells, struct fields, components and SNodes are made of their parts. Others are made empty, and then filled."""
 
 
 def fill(thing: Any, about: list[Any], parts: Parts) -> None:
@@ -163,9 +182,11 @@ def fill(thing: Any, about: list[Any], parts: Parts) -> None:
 
 def place(thing: NumberField, about: list[Any], placing: list[Any]) -> None:
     """Gives a field the place that it had, if it has none."""
-    order, companions = placing
+    order, companions, *in_tree = placing
     thing._storage.companions |= companions
-    if about[0] is not None and not thing._storage.is_placed:
+    if in_tree and not any(thing._storage.leaves):
+        restore_member(thing._storage, in_tree[0], about[3])
+    elif about[0] is not None and not thing._storage.is_placed:
         node, shape = root, about[0]
         if order and order != sorted(order):
             for axis in order:
@@ -176,12 +197,14 @@ def place(thing: NumberField, about: list[Any], placing: list[Any]) -> None:
 
 
 def read_values(view: View) -> Any:
-    return transfer.to_numpy(view.readable())
+    return snapshots.pack(view) if isinstance(view, TreeView) else transfer.to_numpy(view.readable())
 
 
 def write_values(array: Any, data: Any) -> None:
-    """From the bytes of what `read_values` gave."""
+    """From the bytes of what `read_values` gave. One field of a tree has them for all, and the others have none."""
     view = array._view
+    if isinstance(view, MemberView):
+        return snapshots.unpack(view.tree, data) if data.size else None
     values = data.view(view.dtype.numpy).reshape(view.shape + view.element_shape)
     if isinstance(array, Texture):
         view.load(values)

@@ -10,7 +10,7 @@ import numpy as np
 from ti_runtime.alias import TAICHI, TaichiFinder
 from ti_runtime.arrays.annotations import NdarrayType, RWTextureType, Template, TextureType
 from ti_runtime.arrays.dense import Dense
-from ti_runtime.arrays.field import Field
+from ti_runtime.arrays.field import Field, NumberField
 from ti_runtime.arrays.texture import Texture
 from ti_runtime.backends.devices import use_gpu, why_no_cuda
 from ti_runtime.backends.protocol import MOST_MEMBERS, Marker
@@ -49,6 +49,10 @@ from ti_runtime.runtime.members import Members
 from ti_runtime.runtime.startup import fixed_arch_and_seed
 from ti_runtime.runtime.texture import TextureView
 from ti_runtime.runtime.transfer import Download
+from ti_runtime.runtime.trees import snapshots
+from ti_runtime.runtime.trees.members import MemberView
+from ti_runtime.runtime.trees.memory import TreeView
+from ti_runtime.runtime.trees.snapshots import Packed
 from ti_runtime.runtime.view import View
 from ti_runtime.values.expr import primitive
 from ti_runtime.values.matrix_type import MatrixType, element_of
@@ -294,8 +298,33 @@ def view_of(array: Any) -> View:
 
 
 def is_one_array(thing: Any) -> bool:
-    """Whether it is an ndarray, a texture, or a field that is no struct."""
-    return isinstance(thing, Dense | Texture)
+    """Whether it is an ndarray, a texture, a field that is no struct, or a packed tree."""
+    return isinstance(thing, Dense | Texture | Packed)
+
+
+def is_in_tree(thing: Any) -> bool:
+    """Whether it is a sparse or quantized field. A checkpoint then holds its whole tree, packed."""
+    return isinstance(thing, NumberField) and thing._storage.top is not None
+
+
+def is_packed(array: Any) -> bool:
+    """Its values are bytes, of any number."""
+    return isinstance(array, Packed | TreeView)
+
+
+def fits(array: Any, values: np.ndarray[Any, Any]) -> bool:
+    """Whether `from_numpy` takes them as they are."""
+    return snapshots.fits(array._view, values) if is_packed(array) else layout(array) == (values.shape, values.dtype)
+
+
+def set_all(array: Any, values: np.ndarray[Any, Any]) -> None:
+    """As `from_numpy`, but a sparse field is activated where the values are not zero."""
+    if isinstance(view := array._view, MemberView):
+        (dense := array_over(View.allocate(view.program, view.dtype, view.shape, view.element_shape))).from_numpy(
+            values
+        )
+        return view.scatter(dense._view)
+    array.from_numpy(values)
 
 
 def first_index(array: Any) -> tuple[int, ...]:
@@ -310,6 +339,8 @@ def element_type(array: Any) -> Any:
 
 def array_over(view: View) -> Any:
     """An array or a texture that shares this memory."""
+    if isinstance(view, TreeView):
+        return Packed(view)
     array: Any = Texture.__new__(Texture) if isinstance(view, TextureView) else Dense()
     array._view = view
     return array
@@ -320,15 +351,17 @@ def fields_within(field: Field) -> Iterator[tuple[str, Any, View]]:
     for path, leaf in field._leaves().items():
         if leaf._component is None and leaf._storage._view:
             yield path and f".{path}", leaf, leaf._storage._view
+        if isinstance(member := leaf._storage._view, MemberView):
+            yield f"{path and f'.{path}'}.tree", leaf, member.tree
         for kind, twin in leaf._storage.twins.items():
             if leaf._component is None and twin._view:
                 yield f"{path and f'.{path}'}.{kind}", leaf._companion(kind), twin._view
 
 
 def layout(array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    """The shape and the type of `array.to_numpy()`."""
+    """The shape and the type of `array.to_numpy()`. A packed tree counts as empty."""
     view: View = array._view
-    return view.shape + view.element_shape, view.dtype.numpy
+    return ((0,) if is_packed(array) else view.shape + view.element_shape), view.dtype.numpy
 
 
 def start_download(array: Any) -> Download:

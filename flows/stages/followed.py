@@ -88,8 +88,9 @@ def resolve(job: Job, kernels: Kernels, *, is_driven: bool) -> dict[str, steppin
                 followed[name] = _entry(job, name, array.path, kernels)
     named = {"clock": job.clock, "until.flag": job.until and job.until.flag}
     paths = {path: job.where(key) for key, path in named.items() if path}
-    for save in job.saves if is_driven else ():
-        known = (name for name in (*save.arrays, *save.once) if name.isidentifier() and kernels.has(name))
+    for save in job.saves:
+        names = (name for name in (*save.arrays, *save.once) if name.isidentifier())
+        known = (n for n in names if (kernels.has(n) if is_driven else tooling.is_in_tree(kernels.find(n, "fields"))))
         paths |= dict.fromkeys(known, job.where(f"{save.key}.arrays"))
     for path, where in paths.items():
         if path not in job.arrays:
@@ -116,7 +117,7 @@ def fill(job: Job, kernels: Kernels, inputs: Inputs, followed: Mapping[str, step
             values = np.full(target.shape, layouts.fill_value(job, name, target.dtype))
         with users_code(kernels, where):
             if tooling.is_one_array(found := target.get()):
-                found.from_numpy(values)
+                tooling.set_all(found, values)
             elif isinstance(found, np.ndarray):
                 found[...] = values
             else:

@@ -52,6 +52,7 @@ class Traced:
         used = list(dict.fromkeys(view for each in prints.values() for view in each.fields))
         wanted = {name for save in job.saves for name in (*save.arrays, *save.once)}
         saved = {name: found for name, found in named_fields(job, kernels).items() if name in wanted}
+        saved = {name: found for name, found in saved.items() if not tooling.is_in_tree(found)}  # Those are followed.
         self.fields: dict[str, NamedField] = name_fields(kernels, used, saved, job.arrays)
         names = {each.view: name for name, each in self.fields.items()}
         labels = {view: label for each in builders.values() for view, label in tooling.field_labels(each).items()}

@@ -58,9 +58,10 @@ class Heir:
             spec, values = stored[then].spec, source.read(then)
             is_setting = _is_as_it_began(values, stored[then].hash, starts.get(then))
             has_new_start = starts.get(then) != self.starts.get(name)
-            if (spec.shape, spec.dtype) != (shape, dtype.name):
+            if not tooling.fits(array, values):
                 self.reset(name)
                 was, now = f"{spec.dtype}{list(spec.shape)}", f"{dtype.name}{list(shape)}"
+                was, now = ("one tree of SNodes", "another") if tooling.is_packed(array) else (was, now)
                 notes += (
                     [] if is_setting else [f"`{name}` was {was} and is now {now}, so it starts afresh, without `init`."]
                 )

@@ -16,9 +16,9 @@ LOST: Any = object()
 _KINDS = code.KINDS | numerics.KINDS
 _IMMUTABLE = (
     "tuple", "view", "method", "library method", "weak reference", "member", "named", "Generator", "given",
-    "live cell", "component",
+    "live cell", "component", "snode",
 )  # fmt: skip
-_NEVER_FILLED = ("root", "fixed", "unsaveable", "asked", "given", "live cell", "component")
+_NEVER_FILLED = ("root", "fixed", "unsaveable", "asked", "given", "live cell", "component", "snode")
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Rebuilder:
             return self.load.things[match]
         if self.is_missing(number) and (self._inherited or (node.kind in DEVICE and node.data is None)):
             return LOST
-        if node.kind in DEVICE:
+        if node.kind in DEVICE and not (node.kind == "field" and node.note[2:]):  # A tree checks its own bytes.
             _require_size(node)
         if number in self._companions:
             owner, step = self._companions[number]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 from ti_flows.state import changes, losses, numerics
 from ti_flows.state.code import Ownership
 from ti_flows.state.generators import Generators
@@ -84,9 +85,11 @@ class Tracker:
         """A copy of all but the values of `device_arrays` and of the job's own arrays."""
         self._generators.gather()
         now = Walker(self._own, self._given, self._load).walk(self._roots)
+        trees: set[tooling.View] = set()  # The first field of each has the bytes for all.
         for number, view in now.views.items():
             if view not in self._kept or now.nodes[number].origin is None:
-                now.nodes[number].data = as_bytes(tooling.read_values(view))
+                now.nodes[number].data = np.zeros(0, np.uint8) if view in trees else as_bytes(tooling.read_values(view))
+                trees |= {view} if tooling.is_packed(view) else set()
         changes.note_changes(now, self._load)
         if news := self._notices.news(now):
             warn(news)

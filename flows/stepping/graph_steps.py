@@ -25,7 +25,9 @@ _TIMES = ""
 
 def _can_gather(simulation: Simulation, series: SeriesSettings) -> bool:
     found = (simulation.getter(each.name)() for each in series.arrays)
-    return all(tooling.is_one_array(each) and not isinstance(each, ti.Texture) for each in found)
+    return all(
+        tooling.is_one_array(each) and not (isinstance(each, ti.Texture) or tooling.is_in_tree(each)) for each in found
+    )
 
 
 def looped(builder: Any) -> Any:

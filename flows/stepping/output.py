@@ -134,10 +134,11 @@ class BackgroundWriter:
         arrays: dict[object, tuple[Any, list[str]]] = {}
         for name in dict.fromkeys(names):
             found = current(simulation, name)
+            found = found.to_numpy() if tooling.is_packed(found) else found
             key = name if isinstance(found, np.ndarray) else tooling.view_of(found)
             arrays.setdefault(key, (found, []))[1].append(name)
         for found, its_names in arrays.values():
-            self._reserve(size := self._specs[its_names[0]].nbytes)
+            self._reserve(size := found.nbytes if isinstance(found, np.ndarray) else self._specs[its_names[0]].nbytes)
             values = found if isinstance(found, np.ndarray) else tooling.start_download(found)
             self._held.append(_Piece(capture, its_names, size, values))
         self._held.append(capture)

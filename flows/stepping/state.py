@@ -56,7 +56,8 @@ class Layouts:
         described = {each.name: each for series in plan.series for each in (*series.arrays, *series.once)}
         shapes = {name: simulation.layout(name) for name in (*simulation.arrays, *simulation.followed)}
         specs = {name: _spec(shapes, described.get(name, Saved(name))) for name in simulation.arrays}
-        contents = Contents(specs, _constant(simulation), simulation.optional)
+        packed = {name for name, array in simulation.arrays.items() if tooling.is_packed(array)}
+        contents = Contents(specs, _constant(simulation), simulation.optional, packed)
         return cls(
             contents, {each.name: series_plan(each, shapes, simulation.clock, plan.coordinates) for each in plan.series}
         )

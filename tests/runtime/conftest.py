@@ -20,7 +20,7 @@ HAS_GPU = tooling.cuda_available()
 HAS_NVRTC = importlib.util.find_spec("cupy") is not None
 assert HAS_NVRTC or not os.environ.get("CI"), "CI must compile the generated CUDA, which needs CuPy"
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
-EMULATED_FOLDERS = [Path(__file__).with_name(name) for name in ("compiler", "properties")]
+EMULATED_FOLDERS = [Path(__file__).with_name(name) for name in ("compiler", "properties", "trees")]
 
 
 @pytest.fixture(scope="session")

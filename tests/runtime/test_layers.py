@@ -17,7 +17,7 @@ ORDER = {
         "base", "ir", "compiler", "backends", "runtime", "values", "arrays", "frontend", "graph", "aot", "library",
         "media", "drawing", "ui",
     ],
-    "ti_runtime.compiler": ["analysis", "optimize", "lower", "tiling", "cpu cuda", "abi", "emit"],
+    "ti_runtime.compiler": ["analysis", "optimize", "lower", "trees", "tiling", "cpu cuda", "abi", "emit"],
 }  # fmt: skip
 NAMESPACES = {"ti_runtime._lib", "ti_runtime.lang", "ti_runtime.types"}  # folders that count as modules of the root
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from ti_runtime.aot import codec
 from ti_runtime.aot.build_records import BuildRecord
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.ir.nodes import Layout
@@ -107,14 +108,24 @@ class LayoutRecord:
 
 
 @dataclass(frozen=True)
+class TreeRecord:
+    """Sparse or quantized fields. The code relies on the places that `compiler/trees/layout.py` makes of these."""
+
+    words: str  # those of `ir.trees.Tree`, as JSON
+    budget: int
+    values: bytes | None  # as `runtime/trees/snapshots.py` packs them; None: zeros
+
+
+@dataclass(frozen=True)
 class Region:
-    """Where the numbers of a scalar, vector or matrix field lie in the root buffer."""
+    """Where the numbers of a scalar, vector or matrix field lie in the root buffer. A tree has memory of its own."""
 
     name: str
     offset: int
     dtype: DataType
     element_shape: tuple[int, ...]
     layout: LayoutRecord
+    tree: TreeRecord | None = field(default=None, metadata=codec.ADDED)
 
 
 @dataclass(frozen=True)
@@ -125,6 +136,7 @@ class Field:
     origin: tuple[int, ...] | None = None
     members: dict[str, Field] = field(default_factory=dict)
     component: int | None = None  # if it is one component of the region's elements
+    member: int | None = field(default=None, metadata=codec.ADDED)  # if the region is a tree
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ti_runtime.arrays.field import Field
 from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.graph.builder import GraphBuilder
 from ti_runtime.graph.compiled import CompiledGraph
-from ti_runtime.runtime import program, transfer
+from ti_runtime.runtime import program
 from ti_runtime.runtime.config import Arch
 
 
@@ -159,7 +159,7 @@ class Module:
         written = {code.roots[k] for code in library.code for k in code.build.written_roots}
         named = {view for field in self._fields.values() for view in root.views_of(field)}
         for view, region in library.regions.items():
-            if region in read - written and view not in named and view.program.alive and transfer.to_numpy(view).any():
+            if region in read - written and view not in named and view.program.alive and root.has_values(view):
                 warnings.warn(
                     f"Kernels read the field {view.name}, which will be all zeros once loaded. "
                     "Make the module with keep_values=True, "
@@ -180,7 +180,7 @@ class Module:
             code=tuple(library.code),
             kernels=self._kernels,
             graphs=self._graphs,
-            regions=layout.regions(),
+            regions=layout.regions(self._keep_values),
             fields={name: layout.record(field) for name, field in self._fields.items()},
             values=layout.values() if self._keep_values and layout.size else None,
             driver=driver,

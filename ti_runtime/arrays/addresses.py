@@ -8,6 +8,7 @@ from ti_runtime.arrays.snode import SNode
 from ti_runtime.base.dtypes import u64
 from ti_runtime.base.errors import TaichiTypeError
 from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import trees
 from ti_runtime.values import trace, variables
 from ti_runtime.values.expr import Expr
 from ti_runtime.values.matrix import Vector, is_sequence
@@ -22,6 +23,9 @@ def get_addr(f: Any, indices: Any) -> Expr:
         raise TaichiTypeError(f"get_addr takes a field or its own SNode, not {f!r}")
     place = variables.scalars(f[indices])[0].place
     buffer, address = place.storage, ir.var(u64)
+    if isinstance(buffer, trees.MemberBuffer):
+        state.emit(ir.Call((address,), trees.LOCATE, (*place.indices, place.component), buffer))
+        return Expr(address)
     state.emit(ir.Call((address,), "ti_address", (), buffer, header="address.h"))
     strides = (*buffer.layout.strides, buffer.layout.component_stride)
     for coordinate, stride in zip((*place.indices, place.component), strides, strict=True):

@@ -12,6 +12,7 @@ from ti_runtime.arrays.storage import Storage
 from ti_runtime.arrays.struct_field import StructField
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.base.errors import TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
+from ti_runtime.base.quantized import QuantType
 from ti_runtime.values.expr import primitive
 from ti_runtime.values.matrix_type import MatrixType
 from ti_runtime.values.struct import StructType
@@ -42,14 +43,23 @@ def _primitives(kind: Any) -> list[DataType]:
     return [kind.dtype if isinstance(kind, MatrixType) else _primitive(kind)]
 
 
+def _is_quantized(kind: Any) -> bool:
+    if isinstance(kind, StructType):
+        return any(map(_is_quantized, kind._declared.values()))
+    return isinstance(kind.stored if isinstance(kind, MatrixType) else kind, QuantType)
+
+
 def _unplaced(kind: Any, name: str) -> Field:
     if isinstance(kind, StructType):
         if not kind.members:
             raise TaichiTypeError("A field of structs needs at least one member")
-        members = {member: _unplaced(inner, f"{name}.{member}") for member, inner in kind.members.items()}
+        members = {member: _unplaced(inner, f"{name}.{member}") for member, inner in kind._declared.items()}
         return StructField(members, kind.methods, name)
     element = (kind.dtype, kind.shape) if isinstance(kind, MatrixType) else (_primitive(kind), ())
-    return number_field(Storage(*element, name))
+    storage = Storage(*element, name)
+    if isinstance(stored := kind.stored if isinstance(kind, MatrixType) else kind, QuantType):
+        storage.quants = [stored] * len(storage.leaves)
+    return number_field(storage)
 
 
 def _axis_order(order: str, ndim: int) -> list[int]:
@@ -92,6 +102,8 @@ def _declare(
             )
         axis_order = None if order is None else _axis_order(order, len(shape))
         block = _block(shape, axis_order)  # checks the shape before there is a field to leave unplaced
+        if _is_quantized(kind):
+            raise TaichiRuntimeError("A quantized field takes no shape: place it in BitpackedFields or a quant_array")
     made = _unplaced(kind, name)
     storages = [leaf._storage for leaf in made._leaves().values()]
     for storage in storages:
@@ -127,21 +139,25 @@ def field(
 
 
 def matrix_field(element_shape: tuple[int, ...], dtype: Any, *args: Any, ndim: int | None = None, **kwargs: Any) -> Any:
-    """`dtype` may also list the type of each component, all the same."""
+    """`dtype` may also list the type of each component. Only quantized ones may differ."""
     if len(args) == 8:  # `ndim` follows the seven of `field`
         args, ndim = args[:-1], args[-1]
     element_shape = integers(element_shape, "The size of an element")
+    quants: list[QuantType | None] = []
     if isinstance(dtype, list | tuple | np.ndarray):
         listed = np.array(dtype, object)
         if listed.shape not in (element_shape, element_shape[:1] * (element_shape[1:] == (1,))):
             raise ShapeError(f"The shape of dtype list should be {element_shape} instead of {listed.shape}")
         if len(kinds := set(map(_primitive, listed.flat))) != 1:
             raise TaichiRuntimeError("Member fields of a matrix field must have the same compute type")
-        dtype = kinds.pop()
+        quants = [each if isinstance(each, QuantType) else None for each in listed.flat]
+        dtype = next(filter(None, quants), kinds.pop())
     if min(element_shape) <= 0:
         raise TaichiTypeError(f"The size of a vector or a matrix must be positive integers, not {element_shape}")
     shape = element_shape[:1] if ndim == 1 and element_shape[1:] == (1,) else element_shape
-    return field(MatrixType(shape, _primitive(dtype)), *args, **kwargs)
+    made = field(MatrixType(shape, dtype if isinstance(dtype, QuantType) else _primitive(dtype)), *args, **kwargs)
+    made._storage.quants = quants or made._storage.quants
+    return made
 
 
 def struct_field(

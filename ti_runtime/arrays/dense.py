@@ -12,7 +12,7 @@ from ti_runtime.base.dtypes import DataType
 from ti_runtime.base.errors import TaichiTypeError
 from ti_runtime.runtime import foreign, losses, transfer
 from ti_runtime.runtime.accessors import Accessors, accessors_of, encode
-from ti_runtime.runtime.view import View
+from ti_runtime.runtime.view import Indirect, View
 from ti_runtime.values.matrix import HostCell, Matrix, is_sequence
 from ti_runtime.values.trace import active, require_python_scope
 
@@ -83,8 +83,7 @@ class Dense:
         self._accessors.write(address, value, component)
 
     def _store(self, address: int, numbers: list[Any]) -> None:
-        for component, number in enumerate(numbers):
-            self._accessors.write(address, number, component)
+        self._accessors.write_all(address, numbers)
 
     def _live(self, key: Any) -> Any:
         """A cell, or a matrix of cells, that reads and writes the element."""
@@ -174,7 +173,7 @@ class Dense:
         tensor = arr.detach().resolve_neg().reshape(self.shape + self.element_shape)
         if str(tensor.dtype) == "torch.bfloat16":  # which neither NumPy nor kernels have
             tensor = tensor.float()
-        if tensor.is_cuda and not self._view.on_host:
+        if tensor.is_cuda and not (self._view.on_host or isinstance(self._view, Indirect)):
             self._assign(self._borrowed(tensor.contiguous()))
         else:
             self.from_numpy(tensor.cpu().numpy())
@@ -183,7 +182,7 @@ class Dense:
         require_python_scope("copy_from")
         if (other.shape, other.element_shape) != (self.shape, self.element_shape):
             raise self._refuse_shape(other.shape + other.element_shape, "source field")
-        self._assign(other._view)
+        self._assign(transfer.direct(other._view))
 
     def _assign(self, source: View) -> None:
         losses.warn_of_view(source, self.dtype, "The source array")

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from ti_runtime.arrays.activity import DynamicList
 from ti_runtime.arrays.array_ref import ArrayRef, index_of
 from ti_runtime.arrays.dense import Dense, ShapeError
 from ti_runtime.arrays.snode import SNode, axes, root
 from ti_runtime.arrays.storage import Storage, component_of
 from ti_runtime.base.dtypes import DataType
-from ti_runtime.base.errors import IndexCountError, TaichiIndexError
+from ti_runtime.base.errors import IndexCountError, TaichiIndexError, TaichiTypeError
+from ti_runtime.ir import nodes as ir
 from ti_runtime.runtime.accessors import accessors_of
 from ti_runtime.runtime.view import View
 from ti_runtime.values import trace, variables
@@ -62,6 +65,34 @@ class Field(ABC):
     def _loop_bounds(self) -> list[tuple[int, int]]:
         return self.snode._loop_bounds()
 
+    def _if_active(self, axes: Sequence[ir.Axis], body: ir.Block) -> ir.Block:
+        return self.snode._if_active(axes, body)
+
+    def _list(self, key: Any) -> DynamicList | None:
+        """In a kernel, if the field is in a dynamic node and the key leaves out that node's index."""
+        storage, component = self._slots()[0]
+        node = (leaf := storage.leaves[component]) and leaf._above
+        node = node._above if node and node._kind == "bit_struct" else node
+        if not node or node._kind != "dynamic" or len(index := index_of(key)) != len(node.shape) - 1:
+            return None
+        return DynamicList(node, index)
+
+    def _only_list(self, method: str) -> DynamicList:
+        trace.current(method)
+        if (found := self._list(())) is None:
+            raise TaichiTypeError(f"{method}() needs a field in a dynamic SNode, with all indices but that node's")
+        return found
+
+    def append(self, val: Any) -> Any:
+        """In a kernel, for a field that is one list of a dynamic node. So are `length` and `deactivate`."""
+        return self._only_list("append").append(val)
+
+    def length(self) -> Any:
+        return self._only_list("length").length()
+
+    def deactivate(self) -> None:
+        self._only_list("deactivate").deactivate()
+
     def _loop_order(self) -> list[int]:
         """The axes from the slowest to the fastest in memory."""
         storage = self._slots()[0][0]
@@ -70,7 +101,7 @@ class Field(ABC):
 
     def _fill_in_kernel(self, value: Any) -> None:
         value = variables.read(value)
-        each_index(self._loop_bounds(), lambda index: variables.assign(self[tuple(index)], value))
+        each_index(self._loop_bounds(), lambda index: variables.assign(self[tuple(index)], value), self._if_active)
 
     def __iter__(self) -> NoReturn:
         raise NotImplementedError("Struct for is only available in Taichi scope. From Python, use to_numpy().")
@@ -81,6 +112,10 @@ class Field(ABC):
 
 def _place_like(original: weakref.ref[Storage], kind: str, storage: Storage) -> None:
     if (model := original()) and model.companions.get(kind) and model.is_placed:
+        if model.top and not model.obstacle:
+            model.view()  # which places it in the same tree, unless that is in use already
+        if storage.leaves[0]:
+            return
         storage.has_layout = False
         with trace.tracing(None):  # its first use may be in a kernel
             block = root.dense(axes(*range(len(model.shape))), model.shape)
@@ -135,17 +170,12 @@ class NumberField(Field, Dense):
     def _companion(self, kind: str) -> Self | None:
         own = self._storage
         if own.dtype.is_float and not own.is_companion and kind not in self._companions:
-            if kind not in own.twins:
-                name = f"{own.name or own.key}.{kind}"
-                own.twins[kind] = Storage(own.dtype, own.element_shape, name, f"{own.key}.{kind}")
-                own.twins[kind].place_late = partial(_place_like, weakref.ref(own), kind)
+            own.twin(kind).place_late = partial(_place_like, weakref.ref(own), kind)
             self._companions[kind] = type(self)(own.twins[kind], self._component)
         return self._companions.get(kind)
 
     def _in_kernel(self) -> ArrayRef:
-        view = self._storage.view()
-        buffer = trace.current().field(view, self._name or view.name)
-        return ArrayRef(buffer, view.shape, self._origin, self._component)
+        return ArrayRef(self._storage.in_kernel(), self._storage.view().shape, self._origin, self._component)
 
     def _refuse_index(self, key: Any) -> None:
         index = index_of(key)
@@ -182,7 +212,8 @@ class NumberField(Field, Dense):
             return repr(self)
         return str(self.to_numpy()) if self._storage.is_placed else "<Field: Definition of this field is incomplete>"
 
-    __getitem__ = Dense.__getitem__
+    def __getitem__(self, key: Any) -> Any:
+        return (trace.active.trace and self._list(key)) or Dense.__getitem__(self, key)
 
 
 class ScalarField(NumberField):

@@ -12,6 +12,7 @@ from ti_runtime.arrays.declare import Layout
 from ti_runtime.arrays.dense import Dense, ShapeError
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.base.errors import TaichiRuntimeError
+from ti_runtime.base.quantized import QuantType
 from ti_runtime.runtime import foreign, program
 from ti_runtime.runtime.view import View
 from ti_runtime.values.expr import primitive, require_primitive
@@ -137,6 +138,8 @@ def ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Ndarray:
     """An array of zeros. `dtype` is a primitive, vector or matrix type."""
     if not (isinstance(dtype, MatrixType) or primitive(dtype)):
         raise TaichiRuntimeError(f"{dtype} is not supported as ndarray element type")
+    if isinstance(getattr(dtype, "given", dtype), QuantType):
+        raise TaichiRuntimeError(f"{dtype} is quantized, which only a field can be")
     number, element_shape = element_of(dtype)
     if needs_grad and not number.is_float:
         raise TaichiRuntimeError(f"{number} is not supported for ndarray with `needs_grad=True` or `needs_dual=True`.")

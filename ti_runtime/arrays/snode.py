@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
+from ti_runtime.arrays.bitpacked import BitpackedFields, slots_of, word_bits
 from ti_runtime.arrays.storage import UNFINALIZED, Node, Storage
+from ti_runtime.arrays.trees import allocate_tree
 from ti_runtime.base.dtypes import DataType
-from ti_runtime.base.errors import TaichiRuntimeError, out_of_scope
+from ti_runtime.base.errors import TaichiRuntimeError
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir.trees import NodeBuffer, if_active
 from ti_runtime.runtime import program
+from ti_runtime.runtime.trees.memory import TreeView
 from ti_runtime.values.matrix import is_sequence
-from ti_runtime.values.trace import require_python_scope
+from ti_runtime.values.trace import current, require_python_scope
 
 MOST_AXES = 12
 
@@ -37,38 +44,14 @@ def integers(value: Any, what: str) -> tuple[int, ...]:
         raise TypeError(f"{what} must be an integer or a sequence of integers, not {value!r}") from None
 
 
-def _slots(fields: Sequence[Any]) -> Iterator[tuple[Storage, int]]:
-    for field in fields:
-        if isinstance(field, list | tuple):
-            yield from _slots(field)
-        elif hasattr(type(field), "_slots"):
-            yield from field._slots()
-        else:
-            raise ValueError(f"{field!r} cannot be placed: it is not a field")
-
-
-class _Branching:
-    """The kinds of node that are refused."""
-
-    def _sparse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise out_of_scope("Sparse SNodes (pointer, bitmasked and dynamic)")
-
-    pointer = bitmasked = dynamic = _sparse
-
-    def quant_array(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise out_of_scope("Quantized SNodes")
-
-    def deactivate_all(self) -> None:
-        """Dense cells are always active, so this changes nothing."""
-
-
-class SNode(Node, _Branching):
+class SNode(Node):
     _closed: str | None = None  # of a root: why its tree takes no more nodes
     _pending: str | None = None  # of a root: why the fields placed in its tree cannot be used yet
 
-    def __init__(self, above: SNode | None, extents: dict[int, int], slot: tuple[Storage, int] | None = None) -> None:
-        super().__init__(above, extents, slot)
-        self._kind = "place" if slot else "dense" if above else "root"
+    def __init__(
+        self, above: SNode | None, extents: dict[int, int], slot: tuple[Storage, int] | None = None, kind: str = "dense"
+    ) -> None:
+        super().__init__(above, extents, slot, kind)
         self._program = program.current() if above else None
         self._offset: tuple[int, ...] | None = None
 
@@ -80,10 +63,13 @@ class SNode(Node, _Branching):
             self._program.require_current("The SNode")
         if reason := self._path()[0]._closed:
             raise TaichiRuntimeError(reason)
+        if self._tree:
+            raise TaichiRuntimeError(f"The SNode {self} is in use, so it takes no more nodes or fields")
 
-    def dense(self, axes: Any, dimensions: Any) -> SNode:
-        """A child that divides each of its cells along `axes`. One dimension stands for all the axes."""
-        self._require_open("dense")
+    def _child(self, kind: str, axes: Any, dimensions: Any) -> SNode:
+        self._require_open(kind)
+        if self._kind == "quant_array":
+            raise TaichiRuntimeError("Only quantized fields can go below a quant_array")
         chosen = axes if isinstance(axes, list | tuple) else [axes]
         if not all(isinstance(axis, SNodeAxis) for axis in chosen):
             raise TypeError(f"Expected axes such as ti.i or ti.ij, but got {axes!r}")
@@ -98,7 +84,54 @@ class SNode(Node, _Branching):
                     f"Every dimension of a Taichi field should be positive, got {size} in dimension {position}."
                 )
             extents[axis.number] = extents.get(axis.number, 1) * size
-        return SNode(self, extents)
+        if kind != "dense" and not extents:
+            raise TaichiRuntimeError(f"A {kind} SNode needs at least one axis")
+        return SNode(self, extents, kind=kind)
+
+    def dense(self, axes: Any, dimensions: Any) -> SNode:
+        """A child that divides each of its cells along `axes`. One dimension stands for all the axes."""
+        return self._child("dense", axes, dimensions)
+
+    def pointer(self, axes: Any, dimensions: Any) -> SNode:
+        """As `dense`, but a cell takes memory only while it is active."""
+        return self._child("pointer", axes, dimensions)
+
+    def bitmasked(self, axes: Any, dimensions: Any) -> SNode:
+        """As `dense`, with a bit for each cell that says whether it is active."""
+        return self._child("bitmasked", axes, dimensions)
+
+    def dynamic(self, axis: Any, dimension: Any, chunk_size: int | None = None) -> SNode:
+        """Gives each of its cells a list of at most `dimension` cells, which takes memory a chunk at a time."""
+        chosen = axis if isinstance(axis, list | tuple) else [axis]
+        if len(chosen) != 1:
+            raise TaichiRuntimeError(f"A dynamic SNode has one axis, not {len(chosen)}")
+        if isinstance(chosen[0], SNodeAxis) and chosen[0].number in self._sizes():
+            raise TaichiRuntimeError("Dynamic SNode must have a standalone dimensionality: no node above may divide it")
+        if chunk_size is not None and integers(chunk_size, "chunk_size") < (1,):
+            raise TaichiRuntimeError(f"chunk_size must be positive, not {chunk_size}")
+        child = self._child("dynamic", chosen, dimension)
+        child._size = child._extents[chosen[0].number] if chunk_size is None else integers(chunk_size, "chunk_size")[0]
+        return child
+
+    def quant_array(self, axes: Any, dimensions: Any, max_num_bits: int) -> SNode:
+        """As `dense`, for a quantized field whose numbers in one such array share a word of `max_num_bits`."""
+        bits = word_bits(max_num_bits)
+        child = self._child("quant_array", axes, dimensions)
+        child._size = bits
+        return child
+
+    def _require_fitting(self, storage: Storage, component: int) -> None:
+        """For a field that is placed here without BitpackedFields."""
+        quant, count = storage.quants[component], math.prod(self._extents.values())
+        if self._kind != "quant_array":
+            if quant:
+                raise TaichiRuntimeError(f"The quantized field {storage} must be in BitpackedFields or a quant_array")
+        elif not quant or quant.kind == "float":
+            raise TaichiRuntimeError(f"Quant array only supports quant int/fixed type, which {storage} is not")
+        elif count * quant.bits > 64:
+            raise TaichiRuntimeError(f"{count} numbers of {storage} do not fit in a quant_array, which is one word")
+        else:  # as in Taichi, a word that is too small gives way to a larger one
+            self._size = max(self._size, 1 << (count * quant.bits - 1).bit_length())
 
     def place(self, *args: Any, offset: Any = None) -> Self:
         """Gives each cell one element of each field, side by side. `offset` is the index of the first cell."""
@@ -108,17 +141,68 @@ class SNode(Node, _Branching):
             raise TaichiRuntimeError(
                 f"The dimensionality of shape and offset must be the same ({len(self.shape)} != {len(origin)})"
             )
-        slots = list(_slots(args))
+        packs = [each for each in args if isinstance(each, BitpackedFields)]
+        if packs and self._kind == "quant_array":
+            raise TaichiRuntimeError("Only quantized fields can go below a quant_array")
+        groups = [(each, [*each._shifts]) if each in packs else (None, [*slots_of([each])]) for each in args]
+        slots = [slot for _, group in groups for slot in group]
+        for slot in (slot for pack, group in groups if not pack for slot in group):
+            self._require_fitting(*slot)
         for storage, component in slots:
             storage.program.require_current(f"The field {storage}")
             if storage.leaves[component] or slots.count((storage, component)) > 1:
                 raise TaichiRuntimeError(f"This variable has been placed already: {storage}")
         with program.current().lock:
-            for storage, component in slots:
-                leaf = storage.leaves[component] = SNode(self, {}, (storage, component))
-                leaf._offset = storage.origins[component] = origin if origin and any(origin) else None
-                storage.obstacle = storage.obstacle or self._path()[0]._pending
+            for pack, group in groups:
+                holder = SNode(self, {}, kind="bit_struct") if pack else self
+                holder._size = pack._bits if pack else holder._size
+                for storage, component in group:
+                    leaf = storage.leaves[component] = SNode(holder, {}, (storage, component))
+                    leaf._shifts = pack._shifts[storage, component] if pack else leaf._shifts
+                    leaf._offset = storage.origins[component] = origin if origin and any(origin) else None
+                    storage.obstacle = storage.obstacle or self._path()[0]._pending
         return self
+
+    def _in_tree(self) -> tuple[TreeView, int]:
+        """Of a node with a `_top`: its tree, which is allocated now if need be, and its position there."""
+        node = self._above if self._kind == "place" else self
+        assert self._program and node
+        with self._program.lock if node._tree is None else nullcontext():
+            self._program.require_alive("The SNode")
+            if reason := self._path()[0]._pending:
+                raise TaichiRuntimeError(f"The SNode {self} cannot be used: {reason}")
+            if node._tree is None:
+                allocate_tree(self._program, node)
+        assert node._tree
+        return node._tree
+
+    def _in_kernel(self) -> NodeBuffer:
+        view, position = self._in_tree()
+        current().tree(view, node := view.node(position))
+        return node
+
+    def _if_active(self, axes: Sequence[ir.Axis], body: ir.Block) -> ir.Block:
+        """The body of a loop over its cells."""
+        return if_active(self._in_kernel(), tuple(axes), body) if self._is_sparse else body
+
+    def _allocated_tops(self) -> Iterator[SNode]:
+        """The highest nodes, from this one down, that are in a tree."""
+        if self._top:
+            yield from [self] if self._tree else []
+        else:
+            for child in self._get_children():
+                yield from child._allocated_tops()
+
+    def deactivate_all(self) -> None:
+        """Deactivates every cell of this node and of those below it."""
+        require_python_scope("deactivate_all")
+        for node in self._allocated_tops():
+            view, position = node._in_tree()
+            view.deactivate_all(position)
+
+    @property
+    def _num_dynamically_allocated(self) -> int:
+        return self._tree[0].blocks_ever_used(self._tree[1]) if self._tree else 0
 
     def lazy_grad(self) -> None:
         """Gives `.grad` of each float field below a place like that of the field."""
@@ -159,7 +243,7 @@ class SNode(Node, _Branching):
     @property
     def _cell_size_bytes(self) -> int:
         size, _, positions = self._arrange(lambda storage: storage.program.is_current)
-        return positions[self][1][-1][2] if self._extents else size
+        return positions[self][1][-1][2] if positions[self][1] else size
 
     @property
     def _offset_bytes_in_parent_cell(self) -> int:
@@ -206,12 +290,15 @@ class SNodeTree:
         with self._program.lock:
             self.destroyed = True
             views = {storage.destroy() for storage in self._top._storages()}
+            self._top._pending = "its SNode tree has been destroyed"
+            for view in {node._tree[0] for node in self._top._allocated_tops() if node._tree}:
+                view._release()
             for resource in list(self._program.resources):
                 if forget := getattr(resource, "_forget_fields", None):
                     forget(views)
 
 
-class FieldsBuilder(_Branching):
+class FieldsBuilder:
     """A tree apart from `ti.root`, whose fields can be destroyed together."""
 
     def __init__(self) -> None:
@@ -226,6 +313,22 @@ class FieldsBuilder(_Branching):
     def dense(self, indices: Any, dimensions: Any) -> SNode:
         self.empty = False
         return self.root.dense(indices, dimensions)
+
+    def pointer(self, indices: Any, dimensions: Any) -> SNode:
+        self.empty = False
+        return self.root.pointer(indices, dimensions)
+
+    def bitmasked(self, indices: Any, dimensions: Any) -> SNode:
+        self.empty = False
+        return self.root.bitmasked(indices, dimensions)
+
+    def dynamic(self, index: Any, dimension: Any, chunk_size: int | None = None) -> SNode:
+        self.empty = False
+        return self.root.dynamic(index, dimension, chunk_size)
+
+    def quant_array(self, indices: Any, dimensions: Any, max_num_bits: int) -> SNode:
+        self.empty = False
+        return self.root.quant_array(indices, dimensions, max_num_bits)
 
     def place(self, *args: Any, offset: Any = None) -> None:
         self.empty = False
@@ -242,6 +345,7 @@ class FieldsBuilder(_Branching):
     def deactivate_all(self) -> None:
         if not self.finalized:
             warnings.warn("'deactivate_all()' would do nothing if FieldsBuilder is not finalized", stacklevel=2)
+        self.root.deactivate_all()
 
     def finalize(self, raise_warning: bool = True) -> SNodeTree:
         self.root._require_open("finalize")
@@ -251,4 +355,5 @@ class FieldsBuilder(_Branching):
         for storage in self.root._storages():
             if storage.obstacle == self.root._pending:
                 storage.obstacle = None
+        self.root._pending = None
         return SNodeTree(self.root)

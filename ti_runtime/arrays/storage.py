@@ -3,7 +3,7 @@
 Each component of a field is a leaf of a tree of nodes. The leaves below one child of a root share a root buffer, laid
 out as the tree says, which is allocated when one of them is first used. A field whose place in the tree strides cannot
 express gets a buffer of its own. Nodes hold their parents, and fields their leaves, but nothing points down except
-weakly: so a buffer goes with the last of its fields.
+weakly: so a buffer goes with the last of its fields. The fields below a sparse or quantized node are `trees.py`'s.
 """
 
 from __future__ import annotations
@@ -17,12 +17,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from ti_runtime.arrays.trees import allocate_tree
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.base.errors import TaichiRuntimeError
+from ti_runtime.base.quantized import QuantType
 from ti_runtime.compiler import abi
-from ti_runtime.ir.nodes import Layout
+from ti_runtime.ir.nodes import Buffer, Layout
+from ti_runtime.ir.trees import SPARSE_KINDS, WORD_KINDS
 from ti_runtime.runtime import program
+from ti_runtime.runtime.trees.members import MemberView
+from ti_runtime.runtime.trees.memory import TreeView
 from ti_runtime.runtime.view import View
+from ti_runtime.values import trace
 
 UNFINALIZED = "its FieldsBuilder is not finalized. Please call finalize() on it."
 
@@ -35,7 +41,14 @@ class Node:
 
     _numbers = itertools.count()
 
-    def __init__(self, above: Node | None, extents: dict[int, int], slot: tuple[Storage, int] | None = None) -> None:
+    _size = 0  # the cells of a dynamic node's chunk, or the bits of a word
+    _shifts = (0, 0)  # of a leaf in a word: where its digits and its exponent begin
+    _tree: tuple[TreeView, int] | None = None  # once it is allocated: the tree that it is in, and its position there
+
+    def __init__(
+        self, above: Node | None, extents: dict[int, int], slot: tuple[Storage, int] | None = None, kind: str = "dense"
+    ) -> None:
+        self._kind = "place" if slot else kind if above else "root"
         self._above, self._extents, self._id = above, dict(sorted(extents.items())), next(Node._numbers)
         self._below: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._storage = weakref.ref(slot[0]) if slot else lambda: None
@@ -45,6 +58,15 @@ class Node:
     def _path(self) -> list[Any]:
         """From the root to this node."""
         return [*self._above._path(), self] if self._above else [self]
+
+    @property
+    def _top(self) -> Any:
+        """The first node of its path that is sparse or quantized, if there is one."""
+        return next((node for node in self._path()[1:] if node._kind not in ("dense", "place")), None)
+
+    @property
+    def _is_sparse(self) -> bool:
+        return any(node._kind in SPARSE_KINDS for node in self._path())
 
     def _sizes(self) -> dict[int, int]:
         """The whole extent of each axis that the path divides."""
@@ -60,6 +82,9 @@ class Node:
 
     def _arrange(self, wanted: Callable[[Storage], bool]) -> tuple[int, int, dict[Node, _Position]]:
         """The size and the alignment of this node, and the position of each node within it, for the wanted fields."""
+        if self._kind in WORD_KINDS:
+            size = self._size // 8 * any(map(wanted, self._storages()))
+            return size, max(size, 1), dict.fromkeys([self, *self._below.values()], (0, ()))
         storage = self._storage()
         cell = alignment = storage.dtype.size if storage and wanted(storage) else 0
         within: dict[Node, _Position] = {}
@@ -83,6 +108,7 @@ class Storage:
         self.program, self.dtype, self.element_shape, self.name = program.current(), dtype, element_shape, name
         self.leaves: list[Any] = [None] * math.prod(element_shape)
         self.origins: list[tuple[int, ...] | None] = [None] * len(self.leaves)
+        self.quants: list[QuantType | None] = [None] * len(self.leaves)
         self.has_layout = True  # False leaves the layout to `best_layout`
         self.is_companion = key is not None
         # Which of "grad" and "dual" it needs, and whether each takes its place from this field.
@@ -100,7 +126,28 @@ class Storage:
 
     def __str__(self) -> str:
         element = "".join(f"[{extent}]" for extent in self.element_shape)
-        return f"{self.name or self.key} ({self.dtype}{element})"
+        return f"{self.name or self.key} ({self.quants[0] or self.dtype}{element})"
+
+    @property
+    def top(self) -> Any:
+        """A sparse or quantized node above one of its leaves, if there is one."""
+        return next((leaf._top for leaf in self.leaves if leaf and leaf._top), None)
+
+    def twin(self, kind: str) -> Storage:
+        if kind not in self.twins:
+            name = f"{self.name or self.key}.{kind}"
+            self.twins[kind] = Storage(self.dtype, self.element_shape, name, f"{self.key}.{kind}")
+        return self.twins[kind]
+
+    def place_lazy_companions(self) -> Iterator[Storage]:
+        """Beside its own leaves, so that they are active together."""
+        for kind, follows in self.companions.items() if self.dtype.is_float and not self.is_companion else ():
+            if follows and not any(self.quants) and not any((twin := self.twin(kind)).leaves):
+                twin.leaves = [type(leaf)(leaf._above, {}, (twin, k)) for k, leaf in enumerate(self.leaves)]
+                twin.origins = list(self.origins)
+                for leaf, origin in zip(twin.leaves, twin.origins, strict=True):
+                    leaf._offset = origin
+                yield twin
 
     @property
     def is_placed(self) -> bool:
@@ -141,12 +188,20 @@ class Storage:
                 raise TaichiRuntimeError(f"The field {self} cannot be used: {self.obstacle}")
             if self._view is None:
                 self.require_placed()
-                if self.has_layout:
+                if self.top:
+                    allocate_tree(self.program, self.top)
+                elif self.has_layout:
                     _allocate_together(self.leaves[0]._path()[1])
             if self._view is None:
                 self.adopt(View.allocate(self.program, self.dtype, self.shape, self.element_shape, self._own_layout()))
             assert self._view is not None
             return self._view
+
+    def in_kernel(self) -> Buffer:
+        view = self.view()
+        if isinstance(view, MemberView):
+            return trace.current().tree(view.tree, view.buffer)
+        return trace.current().field(view, self.name or view.name)
 
     def adopt(self, view: View) -> None:
         view.name, self._view = view.name or self.key, view
@@ -188,7 +243,9 @@ class Storage:
 
 
 def _allocate_together(top: Node) -> None:
-    waiting = {storage for storage in top._storages() if storage._view is None and storage.has_layout}
+    waiting = {
+        storage for storage in top._storages() if storage._view is None and storage.has_layout and not storage.top
+    }
     trial = top._arrange(waiting.__contains__)[2]
     fitting = {storage for storage in waiting if storage.layout_at(trial)}
     size, _, positions = top._arrange(fitting.__contains__)
@@ -202,6 +259,8 @@ def _allocate_together(top: Node) -> None:
 
 def component_of(view: View, component: int) -> View:
     """For transfers only: kernels must reach these numbers through `view`."""
+    if isinstance(view, MemberView):
+        return view.component(component)
     pointer = view.pointer + component * view.layout.component_stride * view.dtype.size
     part = View(view.program, view.base, pointer, view.dtype, (), replace(view.layout, component_stride=1))
     part.name, part.is_component = f"{view.name}.{component}", True

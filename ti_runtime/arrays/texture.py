@@ -54,7 +54,7 @@ class Texture:
             raise TypeError(f"Expected an ndarray, or a field of scalars or vectors, but got {type(ndarray)}")
         if ndarray.shape != self.shape:
             raise ValueError(f"Mismatch shape: {self.shape} expected, but {ndarray.shape} provided")
-        self._view.convert(ndarray._view)
+        self._view.convert(transfer.direct(ndarray._view))
 
     def from_field(self, field: Any) -> None:
         self.from_ndarray(field)

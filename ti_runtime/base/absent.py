@@ -29,12 +29,4 @@ def _absent(feature: str, names: str) -> list[Absent]:
 
 (ad,) = _absent("Autodiff", "ad")
 Mesh, MeshInstance, mesh_local, mesh_patch_idx = _absent("Meshes", "Mesh MeshInstance mesh_local mesh_patch_idx")
-quant, BitpackedFields = _absent("Quantized types", "types.quant BitpackedFields")
-activate, deactivate, is_active, append, length, sparse = _absent(
-    "Sparse SNodes", "activate deactivate is_active append length sparse"
-)
 (simt,) = _absent("Warp and block intrinsics, for which there is ti.cuda_kernel", "simt")
-
-
-def deactivate_all_snodes() -> None:
-    """Does nothing, as no SNode is sparse."""

@@ -42,6 +42,7 @@ from ti_runtime.compiler.optimize.row_sums import gather_inner_sums, gather_row_
 from ti_runtime.compiler.optimize.simplify import simplify_kernel, simplify_task
 from ti_runtime.compiler.optimize.split_locals import split_locals
 from ti_runtime.compiler.tiling.recompute import recompute_temporaries
+from ti_runtime.compiler.trees.lower import lower_trees
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.printer import kernel_text, schedule_text
 from ti_runtime.ir.schedule import External, Node, Schedule, Use, with_tasks_replaced
@@ -68,7 +69,7 @@ def _on(kind: Any, run: Callable[[Any, Options], Node | tuple[Node, ...]]) -> Ca
 _CODE = ir.SerialTask | ir.LoopTask
 
 # These run once for each kernel, as soon as it has been traced.
-KERNEL_PASSES = (("split_locals", split_locals), ("simplify_kernel", simplify_kernel))
+KERNEL_PASSES = (("split_locals", split_locals), ("simplify_kernel", simplify_kernel), ("lower_trees", lower_trees))
 
 
 def _for_any_machine(inner_sums: Pass, split_row: Callable[[ir.For], ir.Block]) -> tuple[Pass, ...]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
+from ti_runtime.ir.trees import TreeBuffer
 from ti_runtime.values.expr import Ref
 from ti_runtime.values.trace import Trace
 from ti_runtime.values.variables import read, scalars
@@ -51,6 +52,11 @@ def _storages(value: Any) -> set[ir.Storage]:
     return {scalar.place.storage for scalar in scalars(value) if isinstance(scalar, Ref)}
 
 
+def _trees(storages: set[ir.Storage]) -> set[object]:
+    """A deactivation, or a write to a shared exponent, changes other fields of the same tree."""
+    return {each.slot for each in storages if isinstance(each, TreeBuffer)}
+
+
 def may_change(block: Sequence[ir.Statement], value: Any) -> bool:
     """Whether the block may write to a place within the value. Two ndarray arguments may be one array."""
     written, recurses = written_outside(block), _calls_enclosing_func(block)
@@ -59,6 +65,7 @@ def may_change(block: Sequence[ir.Statement], value: Any) -> bool:
     held = _storages(value)
     return (
         not written.isdisjoint(held)
+        or not _trees(written).isdisjoint(_trees(held))
         or (any(map(_is_argument, written)) and any(map(_is_argument, held)))
         or (recurses and bool(held))
     )

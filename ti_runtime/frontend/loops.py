@@ -180,6 +180,8 @@ def for_loop(frame: Frame, node: ast.For, run: RunBlock) -> None:
         state.iteration = reduce(lambda n, a: n * (a.end - a.begin) + (a.index - a.begin), axes, ir.ZERO)
     in_array = state.depth == 0 and not isinstance(source, range | Range | Ndrange)
     loop, body = _body(frame, "parallel" if parallel else "serialized array" if in_array else "serial", fill)
+    if isinstance(source, Field | SNode):
+        body = source._if_active(axes, body)
     if parallel:
         return state.emit(ir.Parallel(tuple(axes), body, hints.block_dim))
     if hasattr(source, "_loop_order"):  # in the order of memory; a pass does that for parallel loops

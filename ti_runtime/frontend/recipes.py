@@ -32,6 +32,7 @@ _PLAIN_DATA = (Template, TextureType, RWTextureType, Reference, MatrixType, spar
 _PORTABLE_OPTIONS = (
     *("default_fp", "default_ip", "debug", "check_out_of_bound", "fast_math", "advanced_optimization"),
     *("short_circuit_operators", "print_full_traceback", "unrolling_limit", "cuda_stack_limit", "record_calls"),
+    *("sparse_memory_GB", "device_memory_GB"),
 )
 
 
@@ -120,6 +121,10 @@ def _of_field(own: NumberField) -> Recipe:
     storage = own._storage
     if own._component is not None or storage.is_companion:
         raise TaichiRuntimeError("it is a component or the gradient of another field. Name it through that field")
+    if storage.top:
+        raise TaichiRuntimeError(
+            "it is sparse or quantized, and its SNodes cannot be written out. Declare it in a file"
+        )
     keywords: dict[str, Any] = {"name": storage.name} if storage.name else {}
     if (order := own._loop_order()) != sorted(order):
         keywords["order"] = "".join(chr(ord("i") + axis) for axis in order)

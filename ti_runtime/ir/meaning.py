@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from ti_runtime.ir import nodes as ir
-from ti_runtime.ir import walk
+from ti_runtime.ir import trees, walk
 from ti_runtime.ir.effects import effective
 from ti_runtime.ir.schedule import External
 
@@ -28,6 +28,7 @@ _OPERATIONS = {
 _HELPERS = {
     "ti_address": "address",
     **{f"ti_texture_{word}": word for word in ("sample", "fetch", "load", "store")},
+    **{word: word for word in "visit is_active activate deactivate append length no_activate locate".split()},  # noqa: SIM905
 }
 _KINDS = {
     ir.Kind.NDARRAY: "array",
@@ -90,6 +91,9 @@ class _Spelling:
         if isinstance(storage, ir.Local):
             return [*words, "local", storage.components]
         shape = storage.layout.shape if storage.layout else storage.ndim
+        if isinstance(storage, trees.TreeBuffer):
+            kind = "member" if isinstance(storage, trees.MemberBuffer) else "node"
+            words += [kind, storage.position, _hashed(storage.slot.tree.words())]
         return [*words, _KINDS[storage.kind], shape, storage.element_shape]
 
     def _value(self, value: ir.Value) -> str:

@@ -142,6 +142,7 @@ class Buffer:
     overlap: int | None = None
     owner: FieldSlot | Buffer | None = None  # of a FIELD, its slot; of a SHARED or TMP one, the array that it mirrors
     coming_layout: Layout | None = None  # the `layout` that the pass `specialise` will give it
+    offset: int = 0  # of a FIELD, in bytes: the arrays of a tree lie side by side in the memory of one slot
 
     @property
     def is_texture(self) -> bool:

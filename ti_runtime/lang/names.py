@@ -2,8 +2,18 @@
 
 from ti_runtime import algorithms, aot, experimental, graph, math, profiler, types
 from ti_runtime.aot.target import DeviceCapability
+from ti_runtime.arrays.activity import (
+    activate,
+    append,
+    deactivate,
+    deactivate_all_snodes,
+    is_active,
+    length,
+    no_activate,
+)
 from ti_runtime.arrays.addresses import get_addr, rescale_index
 from ti_runtime.arrays.argpack import ArgPack
+from ti_runtime.arrays.bitpacked import BitpackedFields
 from ti_runtime.arrays.declare import Layout, field
 from ti_runtime.arrays.field import Field, MatrixField, ScalarField
 from ti_runtime.arrays.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray, ndarray
@@ -12,20 +22,12 @@ from ti_runtime.arrays.struct_field import StructField
 from ti_runtime.arrays.texture import Texture
 from ti_runtime.arrays.triplets import sparse_matrix_builder
 from ti_runtime.base.absent import (
-    BitpackedFields,
     Mesh,
     MeshInstance,
-    activate,
     ad,
-    append,
-    deactivate,
-    deactivate_all_snodes,
-    is_active,
-    length,
     mesh_local,
     mesh_patch_idx,
     simt,
-    sparse,
 )
 from ti_runtime.base.colours import hex_to_rgb, rgb_to_hex
 from ti_runtime.base.errors import (
@@ -126,7 +128,6 @@ from ti_runtime.values.static import (
     assume_in_range,
     block_local,
     cache_read_only,
-    no_activate,
     static,
     static_assert,
     static_print,
@@ -160,8 +161,7 @@ __all__ = [
     "kernel", "kl", "l", "length", "log", "loop_config", "math", "max", "mesh_local", "mesh_patch_idx", "metal", "min",
     "ndarray", "ndrange", "no_activate", "one", "opengl", "polar_decompose", "pow", "profiler", "pyfunc", "randn",
     "random", "raw_div", "raw_mod", "real_func", "ref", "rescale_index", "reset", "rgb_to_hex", "root", "round",
-    "rsqrt", "seed", "select", "set_logging_level", "simt", "sin", "solve", "sparse", "sparse_matrix_builder", "sqrt",
-    "static", "static_assert", "static_print", "stop_grad", "svd", "sym_eig", "sync", "tan", "tanh", "template",
-    "types", "u1", "u8", "u16", "u32", "u64", "uint1", "uint8", "uint16", "uint32", "uint64", "vulkan", "x64", "x86_64",
-    "zero",
+    "rsqrt", "seed", "select", "set_logging_level", "simt", "sin", "solve", "sparse_matrix_builder", "sqrt", "static",
+    "static_assert", "static_print", "stop_grad", "svd", "sym_eig", "sync", "tan", "tanh", "template", "types", "u1",
+    "u8", "u16", "u32", "u64", "uint1", "uint8", "uint16", "uint32", "uint64", "vulkan", "x64", "x86_64", "zero",
 ]  # fmt: skip

@@ -7,7 +7,13 @@ from types import ModuleType
 from typing import Any
 
 _ROOT = "ti_runtime"
-LATE = {"GUI": "ui.gui", "linalg": "linalg", "tools": "tools", "ui": "ui"}  # and the module that each is, or is in
+LATE = {
+    "GUI": "ui.gui",
+    "linalg": "linalg",
+    "sparse": "sparse",
+    "tools": "tools",
+    "ui": "ui",
+}  # and the module that each is, or is in
 
 # Each path with its names. They are those of the namespace that it is in, or else of `ti` or of `ti.math`.
 _PATHS = {
@@ -49,7 +55,7 @@ _PATHS = {
     "tools.vtk": "write_vtk",
 }
 # Taichi has modules at these paths. Here each is an attribute, which may be absent: then only its use is an error.
-_ATTRIBUTES = {path: path for path in ("ad", "simt", "sparse", "types.quant")} | {
+_ATTRIBUTES = {path: path for path in ("ad", "simt")} | {
     f"lang.{path}": path for path in ("simt", "simt.block", "simt.grid", "simt.subgroup", "simt.warp")
 }
 

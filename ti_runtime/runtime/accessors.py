@@ -103,6 +103,10 @@ class Accessors:
                 self._refuse()
             program.backend.write(address + component * self._component_stride, data)
 
+    def write_all(self, address: int, numbers: Sequence[Number]) -> None:
+        for component, number in enumerate(numbers):
+            self.write(address, number, component)
+
 
 def accessors_of(view: View) -> Accessors:
     """They are made when first needed, and the view keeps them."""

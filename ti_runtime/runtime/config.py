@@ -82,6 +82,7 @@ class Config:
     print_full_traceback: bool = False
     unrolling_limit: int = 32  # a static loop of more iterations draws a warning; 0: none does
     cuda_stack_limit: int = 0  # bytes for each thread; recursion may need more than the default
+    sparse_memory_GB: float = 0.0  # for the pools of each sparse tree; 0: as `docs/sparse.md` says
     offline_cache: bool = True
     offline_cache_file_path: str = ""
     offline_cache_max_size_of_files: int = 256 << 20

@@ -137,7 +137,8 @@ class Launcher:
         """None for what is never recorded: graphs, compiled code, and kernels that print, check or use textures."""
         match self.schedule.nodes:
             case (Use(ir.Kernel() as kernel),) if self._as_kernel and not self.program.why_not_recording:
-                if not (plan.has_messages or self._textures or any(view.foreign for view in arrays)):
+                speaks = plan.has_messages and (kernel.traced or kernel).messages  # A full pool is reported later.
+                if not (speaks or self._textures or any(view.foreign for view in arrays)):
                     fields = {slot: view.footprint for slot, view in self.environment.fields.items()}
                     footprints = [view.footprint for view in arrays]
                     return Call(kernel, footprints, fields, plan.compile_seconds, self.program.queue.policy.at_once)

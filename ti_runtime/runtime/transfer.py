@@ -16,7 +16,7 @@ from ti_runtime.runtime.environment import Environment
 from ti_runtime.runtime.launcher import Launcher
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.recording.calls import Call, Launch, make_room
-from ti_runtime.runtime.view import ArrayType, View
+from ti_runtime.runtime.view import ArrayType, Indirect, View
 
 _WORTH_A_KERNEL = 1 << 22  # bytes
 _MOST_CALLS = 256
@@ -33,7 +33,17 @@ def _packed_twin(view: View) -> View | None:
         return None
 
 
+def direct(view: View) -> View:
+    """The view, or a dense copy of a sparse or quantized field."""
+    return view.readable() if isinstance(view, Indirect) else view
+
+
+def _dense_like(view: View) -> View:
+    return View.allocate(view.program, view.dtype, view.shape, view.element_shape)
+
+
 def to_numpy(view: View) -> HostArray:
+    view = direct(view)
     with view.program.lock:
         view.program.require_alive("The array")
         if view.on_host and view.size:
@@ -48,6 +58,9 @@ def to_numpy(view: View) -> HostArray:
 
 def from_numpy(view: View, source: HostArray) -> None:
     """`source` has the view's whole shape, and is cast to its type."""
+    if isinstance(view, Indirect):
+        from_numpy(dense := _dense_like(view), source)
+        return view.assign(dense, activates=False)
     backend = view.program.backend
     if source.dtype.kind == "b":  # NumPy copies the byte, and Pillow's is 255
         source = np.asarray(source.view(np.uint8) != 0)
@@ -161,11 +174,17 @@ def _assign(target: View, source: View | None, numbers: Sequence[Number], on_hos
 
 def fill(view: View, numbers: Sequence[Number]) -> None:
     """Sets every element to `numbers`, one for each component, which the view's type can hold."""
+    if isinstance(view, Indirect):
+        return view.fill(numbers)
     _assign(view, None, numbers, partial(_fill_on_host, view))
 
 
 def copy(target: View, source: View) -> None:
     """The two have equal shapes and element shapes."""
+    source = direct(source)
+    if isinstance(target, Indirect):
+        copy(dense := _dense_like(target), source)
+        return target.assign(dense, activates=True)
     if source.program is target.program and not (target.foreign or source.foreign or source.handle):
         return _assign(target, source, (), partial(_copy_on_host, target, source))
     with source.program.lock:  # It may be another program's, which has a queue of its own.

@@ -2,6 +2,8 @@
 
 import ctypes
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,7 +12,8 @@ import numpy as np
 
 from ti_runtime.backends.interop import ForeignArray
 from ti_runtime.backends.protocol import HostArray
-from ti_runtime.base.dtypes import DataType
+from ti_runtime.base.dtypes import DataType, Number
+from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.compiler import abi
 from ti_runtime.ir.nodes import FieldSlot, Layout
 from ti_runtime.runtime.footprint import Footprint
@@ -125,3 +128,31 @@ class View:
     def host_array(self) -> HostArray:
         """The same memory, with this layout."""
         return self.arrange(self.host_bytes())
+
+
+class Indirect(View, ABC):
+    """A field that no strides describe. It has no memory of its own, and its `layout` is that of a copy."""
+
+    def __init__(
+        self, program: Program, dtype: DataType, shape: tuple[int, ...], element_shape: tuple[int, ...]
+    ) -> None:
+        layout = Layout.packed(shape, math.prod(element_shape))
+        super().__init__(program, None, 0, dtype, element_shape, layout)
+        del self.pointer
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "pointer":
+            raise TaichiRuntimeError(f"The field {self.name} is sparse or quantized: copy it to a dense one for this")
+        raise AttributeError(name)
+
+    @abstractmethod
+    def readable(self) -> View:
+        """A dense copy, with zeros for what is inactive."""
+
+    @abstractmethod
+    def assign(self, source: View, activates: bool) -> None:
+        """From a dense array of the program's. Unless it `activates`, only the active elements change."""
+
+    @abstractmethod
+    def fill(self, numbers: Sequence[Number]) -> None:
+        """Sets the active elements."""

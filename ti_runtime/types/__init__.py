@@ -1,8 +1,8 @@
 """`ti.types`: the types of values and of kernel parameters. Taichi spreads them over these modules."""
 
 # ruff: noqa: F403, F405
-from ti_runtime.base.absent import quant
 from ti_runtime.base.dtypes import DataType as DataType
+from ti_runtime.types import quant
 from ti_runtime.types.annotations import *
 from ti_runtime.types.compound_types import *
 from ti_runtime.types.ndarray_type import *

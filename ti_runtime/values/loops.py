@@ -94,13 +94,18 @@ def axis_over(begin: Any, end: Any) -> ir.Axis:
     return ir.Axis(ir.var(first.dtype), first, last)
 
 
-def each_index(bounds: Sequence[tuple[Any, Any]], body: Callable[[list[Expr]], None]) -> None:
+def each_index(
+    bounds: Sequence[tuple[Any, Any]],
+    body: Callable[[list[Expr]], None],
+    if_active: Callable[[Sequence[ir.Axis], ir.Block], ir.Block] = lambda axes, block: block,
+) -> None:
     """Traces a loop over a box of indices. It is parallel where a `for` would be."""
     state, axes = trace.current(), [axis_over(*pair) for pair in bounds]
     parallel = state.depth == 0 and bool(axes)
     with state.nest(parallel) as block:
         body([Expr(axis.index) for axis in axes])
-    state.emit(*([ir.Parallel(tuple(axes), tuple(block))] if parallel else nested(axes, tuple(block))))
+    whole = if_active(axes, tuple(block))
+    state.emit(*([ir.Parallel(tuple(axes), whole)] if parallel else nested(axes, whole)))
 
 
 def global_thread_idx() -> Expr:

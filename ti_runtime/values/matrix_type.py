@@ -10,6 +10,7 @@ import numpy as np
 
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.base.errors import TaichiSyntaxError, TaichiTypeError
+from ti_runtime.base.quantized import QuantType
 from ti_runtime.runtime import program
 from ti_runtime.values.expr import is_scalar, plain, require_primitive
 from ti_runtime.values.matrix import Matrix, is_sequence
@@ -32,6 +33,11 @@ class MatrixType(CompoundType):
     @property
     def dtype(self) -> DataType:
         return require_primitive(self.given)
+
+    @property
+    def stored(self) -> DataType | QuantType:
+        """The type of a field's numbers."""
+        return self.given if isinstance(self.given, QuantType) else self.dtype
 
     @property
     def n(self) -> int:
@@ -84,13 +90,14 @@ class MatrixType(CompoundType):
         return program.current().arrays.ndarray(self, shape, needs_grad)
 
     def field(self, *args: Any, **kwargs: Any) -> Any:
-        return program.current().arrays.matrix_field(self.shape, self.dtype, *args, **kwargs)
+        return program.current().arrays.matrix_field(self.shape, self.stored, *args, **kwargs)
 
 
 def _checked(shape: tuple[Any, ...], dtype: Any) -> MatrixType:
     if not all(extent is None or (isinstance(extent, int | np.integer) and extent > 0) for extent in shape):
         raise TaichiTypeError(f"The size of a vector or a matrix must be positive integers, not {shape}")
-    return MatrixType(tuple(map(plain, shape)), dtype if dtype in (int, float, None) else require_primitive(dtype))
+    is_kept = isinstance(dtype, QuantType) or dtype in (int, float, None)
+    return MatrixType(tuple(map(plain, shape)), dtype if is_kept else require_primitive(dtype))
 
 
 def vector(n: int | None = None, dtype: Any = None) -> MatrixType:

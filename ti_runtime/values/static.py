@@ -38,7 +38,7 @@ def assume_in_range(val: Any, base: Any, low: int, high: int) -> Any:
 
 
 def _ignore(*fields: Any) -> None:
-    """A hint about caches, sparsity or gradients, which changes no result."""
+    """A hint about caches or gradients, which changes no result."""
 
 
-block_local = cache_read_only = no_activate = stop_grad = _ignore
+block_local = cache_read_only = stop_grad = _ignore

@@ -79,6 +79,12 @@ class Trace(Builder, ABC):
             )
         return self.fields[view]
 
+    def tree(self, view: View, part: ir.Buffer) -> ir.Buffer:
+        """Notes that this kernel uses a node or a field of the tree whose memory is `view`."""
+        view.program.require_current(f"The field {part.name}")
+        self.fields.setdefault(view, part)
+        return part
+
     def is_news(self, text: str) -> bool:
         """True once for each place in the source, however often that is unrolled."""
         news = (key := (text, self.locate())) not in self._warned

@@ -59,6 +59,13 @@ class Contents:
     """Those that no step can change."""
     optional: Collection[str] = ()
     """Those that no compiled code uses, so that a checkpoint may lack them."""
+    packed: Collection[str] = ()
+    """Those that are bytes, of another length in each checkpoint: the active blocks of sparse fields."""
+
+    def spec_for(self, name: str, shape: tuple[int, ...]) -> ArraySpec:
+        """Of an array whose values have this shape."""
+        spec = self.arrays[name]
+        return ArraySpec.whole(shape, spec.dtype, spec.dims) if name in self.packed else spec
 
     @cached_property
     def files(self) -> dict[str, str]:
@@ -76,7 +83,7 @@ class Contents:
         for name, spec in self.arrays.items():
             stored = checkpoint.arrays.get(name)
             if (
-                (stored.spec.shape, stored.spec.dtype) != (spec.shape, spec.dtype)
+                (stored.spec.shape, stored.spec.dtype) != (self.spec_for(name, stored.spec.shape).shape, spec.dtype)
                 if stored
                 else name not in self.optional
             ):

@@ -41,7 +41,7 @@ class CheckpointDraft:
         self._has_new_constants = False
 
     def add(self, name: str, values: NDArray[Any]) -> None:
-        spec, constant = self._contents.arrays[name], name in self._contents.constant
+        spec, constant = self._contents.spec_for(name, values.shape), name in self._contents.constant
         path = self._constant_paths[name] if constant else f"{self.path}/{self._contents.files[name]}"
         self._arrays[name] = self._put(path, spec, values)
         self._has_new_constants |= constant

@@ -234,7 +234,6 @@ def test_grad_is_a_second_field(cpu):
         (lambda: ti.root.place(ti.field(ti.f32, 2)), RuntimeError, "has been placed"),
         (lambda: ti.root.place(3), ValueError, "cannot be placed"),
         (lambda: ti.root.dense(ti.ij, (1, 2, 3)), ti.TaichiRuntimeError, "same size"),
-        (lambda: ti.root.pointer(ti.i, 4), NotImplementedError, "Sparse SNodes.*out of scope"),
         (lambda: ti.field(ti.f32)[None], RuntimeError, "not placed"),
     ],
 )

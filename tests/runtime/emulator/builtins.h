@@ -74,6 +74,7 @@ static void __threadfence() {}
 static float2 operator+(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
 static float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
 EMULATED_ATOMIC(atomicAdd, before + value)
+EMULATED_ATOMIC(atomicExch, value)
 EMULATED_ATOMIC(atomicAnd, before & value)
 EMULATED_ATOMIC(atomicOr, before | value)
 EMULATED_ATOMIC(atomicXor, before ^ value)

@@ -134,7 +134,8 @@ def define(cpu, tmp_path):
         ("run(n, x, v, a)", SYNTAX, "Kernels cannot call other kernels"),
         ("def inner(): pass", SYNTAX, "Function definition is not allowed"),
         ("import os", SYNTAX, 'Unsupported node "Import"'),
-        ("ti.append(a, 0, 1)", ti.TaichiCompilationError, "out of scope"),
+        ("ti.mesh_patch_idx()", ti.TaichiCompilationError, "out of scope"),
+        ("ti.append(a, 0, 1)", ti.TaichiTypeError, "takes an SNode"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:Calling non-taichi function")

@@ -68,7 +68,8 @@ def test_types_describe_themselves():
     assert ti.types.is_real(ti.f16) and ti.types.is_integral(ti.u1) and not ti.types.is_signed(ti.u8)
     assert ti.types.is_tensor(ti.math.mat2) and ti.math.mat2.get_shape() == (2, 2)
     assert ti.lang.util.to_numpy_type(ti.u16) is np.uint16 and ti.lang.util.to_taichi_type(np.float64) is ti.f64
-    assert not ti.lang.misc.is_extension_supported(ti.cpu, ti.extension.sparse)
+    assert ti.lang.misc.is_extension_supported(ti.cpu, ti.extension.sparse)
+    assert not ti.lang.misc.is_extension_supported(ti.cpu, ti.extension.mesh)
 
 
 @pytest.mark.parametrize(
@@ -76,8 +77,6 @@ def test_types_describe_themselves():
     [
         lambda: ti.ad.Tape(loss=None),
         lambda: ti.Mesh.load_meta("bunny"),
-        lambda: ti.types.quant.int(5),
-        lambda: ti.is_active(None, 0),
         lambda: ti.simt.block.sync(),
         lambda: ti.kernel(test_logging_levels).grad(),
     ],

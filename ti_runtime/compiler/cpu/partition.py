@@ -13,6 +13,7 @@ from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import domain
 from ti_runtime.compiler.analysis.cost import cost
 from ti_runtime.compiler.cpu import lockstep
+from ti_runtime.compiler.cpu.paged_copies import with_paged_copies
 from ti_runtime.compiler.cpu.rows import NARROW, Rows, sums_by_column
 from ti_runtime.compiler.cpu.sift import sift
 from ti_runtime.compiler.cpu.split_sums import GROUP
@@ -26,6 +27,7 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.builder import Builder
 from ti_runtime.ir.rewrite import Rewriter
+from ti_runtime.ir.trees import TreeSlot
 
 CHOICES = "privatize", "interchange", "peel", "jam", "squares", "lockstep", "sift"
 
@@ -147,6 +149,11 @@ def _parts(task: ir.LoopTask) -> ir.Value:
     return Simplifier().value(wanted.apply("min", most).apply("min", _MOST_PARTS).apply("max", 1).cast(i32))
 
 
+def _copying(tasks: list[ir.LoopTask], count: int, options: Options) -> list[ir.Function]:
+    """The first task scatters into `count` copies, and the others sum them."""
+    return [_function(each, _parts(each) if k else ir.const(count), options) for k, each in enumerate(tasks)]
+
+
 def _functions(task: ir.LoopTask, options: Options) -> list[ir.Function]:
     parts = _parts(task)
     if not (options.optimize and _has_atomics(task.body)):
@@ -157,10 +164,14 @@ def _functions(task: ir.LoopTask, options: Options) -> list[ir.Function]:
     if options.threads == 1 or parts.attr == 1:
         return [_function(replace(task, body=demote(task.body), ordered=True), parts, options)]
     count = min(options.threads, _MOST_COPIES)
+    if options.runs("privatize") and (paged := with_paged_copies(task, PART, count)):
+        dense = worth_copying(task, math.prod(shape), count) if shape else []
+        dense = [buffer for buffer in dense if not isinstance(buffer.owner, TreeSlot)]
+        return _copying([*(privatize(paged[0], dense, PART, count) or paged[:1]), *paged[1:]], count, options)
     while options.runs("privatize") and shape and count > 1:
         targets = worth_copying(task, math.prod(shape), count)
         if targets and (tasks := privatize(task, targets, PART, count)):
-            return [_function(each, _parts(each) if k else ir.const(count), options) for k, each in enumerate(tasks)]
+            return _copying(tasks, count, options)
         count = count // 2 if count > 4 else 0
     return [_function(task, parts, options)]
 

@@ -72,7 +72,7 @@ class _Assembler:
 
     def _target(self, buffer: ir.Buffer) -> tuple[abi.BufferInfo, int]:
         if isinstance(buffer.owner, ir.FieldSlot):
-            return abi.BufferInfo(abi.BufferType.Root, self._root(buffer.owner)), 0
+            return abi.BufferInfo(abi.BufferType.Root, self._root(buffer.owner)), buffer.offset
         if buffer.kind in _SHARED:
             return abi.BufferInfo(_SHARED[buffer.kind]), 0
         if buffer not in self._temporaries:

@@ -81,7 +81,7 @@ class _Linker:
             (values if isinstance(param, ir.Value) else storages)[param] = arg  # type: ignore[index, assignment]
         for buffer in walk.buffers(kernel.body):
             if buffer.kind is ir.Kind.FIELD:
-                storages[buffer] = self._fields.setdefault(buffer.owner, buffer)
+                storages[buffer] = self._fields.setdefault((buffer.owner, buffer.offset), buffer)
             elif buffer.kind is ir.Kind.RESULT and not self._keep_results:
                 storages[buffer] = replace(buffer, kind=ir.Kind.TMP)
         drawing = {task: ordinal for ordinal, task in enumerate(filter(draws, tasks))}

@@ -87,7 +87,9 @@ class _Lowering:
             else:
                 args[param] = self._arrays.setdefault(number, replace(param))
         if fields:
-            kernel = ir.Kernel(kernel.name, tuple(args), (), Rewriter(storages=fields).block(kernel.body))
+            kernel = ir.Kernel(
+                kernel.name, tuple(args), (), Rewriter(storages=fields).block(kernel.body), kernel.messages
+            )
         if self.table and columns:
             kernel = self.table.read_by(kernel, columns)
         return schedule.Use(kernel, tuple(args.values()))

@@ -60,7 +60,8 @@ class Table:
                 self._columns[column] = self._field(param.attr, column.dtype, layout, HEAD_BYTES + column.offset)
             values[param] = builder.load(ir.Place(self._columns[column], (turn,)))
         params = tuple(param for param in kernel.params if param not in columns)
-        return ir.Kernel(kernel.name, params, (), builder.finish() + Rewriter(values).block(kernel.body))
+        body = builder.finish() + Rewriter(values).block(kernel.body)
+        return ir.Kernel(kernel.name, params, (), body, kernel.messages)
 
     def next_turn(self) -> ir.Kernel:
         builder = Builder()
