@@ -160,6 +160,14 @@ def why_in_turn(job: Job) -> str:
         held = session.held.arrays.values()
         if any(each.texture for each in session.layouts(job).values()) or any(isinstance(e, ti.Texture) for e in held):
             return "it has a texture"
+        used = [
+            view
+            for phase, each in _graphs(session).items()
+            for view in tooling.field_labels(each.graphs[phase].builder)
+        ]
+        followed = [each.get() for each in session.followed.values()]
+        if any(map(tooling.is_packed, [*held, *used])) or any(map(tooling.is_in_tree, followed)):
+            return "it has sparse or quantized fields"
         if on_host := [name for name, each in session.followed.items() if not tooling.is_one_array(each.get())]:
             return f"{on_host[0]} is a Python value"
     if SEED in names and not _loads_alike(job):

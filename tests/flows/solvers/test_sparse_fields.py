@@ -97,3 +97,11 @@ def test_an_input_activates_a_sparse_field_where_it_is_not_zero(lab):
     """
     lab.write(code, "arrays: {u: {is: x, from: start.npy}}\nstep: [add()]\nsave: {arrays: [u]}")
     assert lab.run("steps=2", "arch=cpu").u[-1].values.tolist() == [0, 0, 0, 0, 2, 5, 0, 0]
+
+
+def test_each_member_of_an_ensemble_has_a_tree_of_its_own(lab):
+    lab.write(GROWTH, "arch: cpu\nstep: [grow()]\nsave: {arrays: [total, seen]}")
+    single = lab.run("steps=3", "seed=1", "output=single")
+    members = lab.run("steps=3", "ensemble={seeds: 2}")
+    assert members.seen[:, -1, :4].values.tolist() == [[16, 32, 48, 0]] * 2
+    assert members.total.sel(seed=1)[-1] == single.total[-1] != members.total.sel(seed=0)[-1]
