@@ -76,7 +76,7 @@ def take_apart(thing: Any) -> Pieces:
         return Pieces("struct field", [list(thing._fields)], members | {".<methods>": thing._methods or None})
     if isinstance(thing, NumberField):
         return _field(thing)
-    if isinstance(thing, SNode) and thing._tree and thing._tree[0].name and (inside := _field_of_tree(thing)):
+    if isinstance(thing, SNode) and thing._tree and (inside := _field_of_tree(thing)):
         return Pieces("snode", [thing._tree[1]], {".<field>": inside})
     if isinstance(thing, Ndarray | Texture) and thing._view.program is program.peek():
         view = thing._view

@@ -1,8 +1,8 @@
 """A 3-D material point method on a 4096³ pointer grid, on the engine that TI_MODULE names. It prints one JSON line.
 
 Cubes of water fall, far apart, so that few of the grid's blocks are active. `ms` is the median wall time of one step of
-ordinary calls, and `least_ms` the least. `grid_mb` is what the process's resident memory grew by in its first steps,
-once all kernels were compiled. `mass` and `height` let engines be checked against each other.
+ordinary calls, and `least_ms` the least. `blocks` is how many blocks of 8³ cells were ever in use at once, and
+`resident_mb` the memory of the whole process. `mass` and `height` let engines be checked against each other.
 
 With `--against PYTHON`, that interpreter runs it on Taichi, in turns with this one.
 """
@@ -41,7 +41,8 @@ class Water:
         affine, volume = ti.Matrix.field(3, 3, ti.f32, count), ti.field(ti.f32, count)
         momentum, mass = ti.Vector.field(3, ti.f32), ti.field(ti.f32)
         self.grid = ti.root.pointer(ti.ijk, 32)
-        self.grid.pointer(ti.ijk, 16).dense(ti.ijk, 8).place(momentum, mass)
+        self.blocks = self.grid.pointer(ti.ijk, 16)
+        self.blocks.dense(ti.ijk, 8).place(momentum, mass)
         self.count = count
 
         @ti.func
@@ -111,13 +112,9 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
     threads = {"cpu_max_num_threads": options.threads} if options.threads else {}
     ti.init(arch=getattr(ti, options.arch), enable_fallback=False, offline_cache=False, **threads)
     start = cubes(options.side, options.order)
-    begin, water = time.perf_counter(), Water(np.full_like(start, 0.5))  # All in one block, until it is compiled.
+    begin, water = time.perf_counter(), Water(start)
     water.steps(2)
-    first = time.perf_counter() - begin
-    water.x.from_numpy(start)
-    before = resident_mb()
-    water.steps(2)
-    grown, times = resident_mb() - before, []
+    first, times = time.perf_counter() - begin, []
     for _ in range(options.runs):
         begin = time.perf_counter()
         water.steps(options.steps)
@@ -128,7 +125,8 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         "ms": round(statistics.median(times), 3),
         "least_ms": round(min(times), 3),
         "first_s": round(first, 2),
-        "grid_mb": round(grown, 1),
+        "blocks": water.blocks._num_dynamically_allocated,
+        "resident_mb": round(resident_mb()),
         "mass": round(water.total_mass() / water.count, 6),
         "height": round(float((water.x.to_numpy() - start)[:, 1].mean(dtype=float) / DX), 4),
     }

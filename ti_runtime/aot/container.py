@@ -20,7 +20,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from ti_runtime.aot import codec
 from ti_runtime.base.errors import TaichiRuntimeError
 
-FORMAT, VERSION = "ti-runtime module", 1
+FORMAT, VERSION = "ti-runtime module", 2  # which added trees. A module without any is still of version 1.
 MANIFEST = "module.json"
 _LARGEST_MANIFEST = 1 << 24
 
@@ -48,8 +48,8 @@ def damaged(path: Path, cause: object) -> TaichiRuntimeError:
     return TaichiRuntimeError(f"The module {path} is damaged: {cause}. Copy it or build it again.")
 
 
-def _with_manifest(files: Mapping[str, bytes]) -> dict[str, bytes]:
-    manifest = _Manifest(FORMAT, VERSION, {name: _Entry.of(data) for name, data in files.items()})
+def _with_manifest(files: Mapping[str, bytes], version: int) -> dict[str, bytes]:
+    manifest = _Manifest(FORMAT, version, {name: _Entry.of(data) for name, data in files.items()})
     return {**files, MANIFEST: codec.encode(manifest, {}, indent=1)}
 
 
@@ -69,9 +69,9 @@ def _replace_all(folder: Path, files: Mapping[str, bytes]) -> None:
             path.unlink(missing_ok=True)
 
 
-def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+def write_folder(folder: Path, files: Mapping[str, bytes], version: int) -> None:
     """Replaces the module that is there, if any, and touches nothing else."""
-    files, old = _with_manifest(files), set[str]()
+    files, old = _with_manifest(files, version), set[str]()
     if (folder / MANIFEST).exists():
         with suppress(TaichiRuntimeError):
             old = {MANIFEST, *_manifest(folder, partial(_from_folder, folder)).files}
@@ -83,10 +83,10 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-def write_archive(path: Path, files: Mapping[str, bytes]) -> None:
+def write_archive(path: Path, files: Mapping[str, bytes], version: int) -> None:
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
-        for name, contents in _with_manifest(files).items():
+        for name, contents in _with_manifest(files, version).items():
             # An entry made by hand has no date, so equal modules are equal archives.
             archive.writestr(zipfile.ZipInfo(name), contents, zipfile.ZIP_DEFLATED)
     _replace_all(path.parent, {path.name: data.getvalue()})

@@ -167,7 +167,8 @@ class Module:
                     stacklevel=4,
                 )
 
-    def _files(self) -> dict[str, bytes]:
+    def _files(self) -> tuple[dict[str, bytes], int]:
+        """And the oldest version of the format that can hold them."""
         library, files = self._library, dict[str, bytes]()
         named = [view for field in self._fields.values() for view in root.views_of(field)]
         layout = root.RootLayout(list(dict.fromkeys([*library.regions, *named])))
@@ -201,14 +202,14 @@ class Module:
         if optimised:
             files[plans.FILE] = codec.encode(plans.Plans(optimised), files)
         files[metadata.FILE] = codec.encode(metadata.Metadata(data), files, indent=1)
-        return files
+        return files, 2 if any(region.tree for region in everything.regions) else 1
 
     def save(self, filepath: str | os.PathLike[str]) -> None:
         """Writes the module into a folder, which is made if need be."""
-        container.write_folder(Path(filepath), self._files())
+        container.write_folder(Path(filepath), *self._files())
 
     def archive(self, filepath: str | os.PathLike[str]) -> None:
         """Writes the module as one zip file."""
         if Path(filepath).suffix != ".tcm":
             raise _SuffixError(f"The name of a module's archive must end with .tcm, which {filepath} does not")
-        container.write_archive(Path(filepath), self._files())
+        container.write_archive(Path(filepath), *self._files())

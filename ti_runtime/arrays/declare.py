@@ -12,7 +12,7 @@ from ti_runtime.arrays.storage import Storage
 from ti_runtime.arrays.struct_field import StructField
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.base.errors import TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
-from ti_runtime.base.quantized import QuantType
+from ti_runtime.base.quantized import QuantType, as_computed
 from ti_runtime.values.expr import primitive
 from ti_runtime.values.matrix_type import MatrixType
 from ti_runtime.values.struct import StructType
@@ -32,7 +32,7 @@ class _DataTypeError(TaichiTypeError, ValueError):
 
 
 def _primitive(dtype: Any) -> DataType:
-    if (found := primitive(dtype)) is None:
+    if (found := primitive(as_computed(dtype))) is None:
         raise _DataTypeError(f"Invalid data type {dtype!r} for a field")
     return found
 

@@ -212,8 +212,7 @@ class NumberField(Field, Dense):
             return repr(self)
         return str(self.to_numpy()) if self._storage.is_placed else "<Field: Definition of this field is incomplete>"
 
-    def __getitem__(self, key: Any) -> Any:
-        return (trace.active.trace and self._list(key)) or Dense.__getitem__(self, key)
+    __getitem__ = Dense.__getitem__
 
 
 class ScalarField(NumberField):

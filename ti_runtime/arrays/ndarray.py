@@ -136,10 +136,10 @@ class MatrixNdarray(Ndarray):
 
 def ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Ndarray:
     """An array of zeros. `dtype` is a primitive, vector or matrix type."""
-    if not (isinstance(dtype, MatrixType) or primitive(dtype)):
-        raise TaichiRuntimeError(f"{dtype} is not supported as ndarray element type")
     if isinstance(getattr(dtype, "given", dtype), QuantType):
         raise TaichiRuntimeError(f"{dtype} is quantized, which only a field can be")
+    if not (isinstance(dtype, MatrixType) or primitive(dtype)):
+        raise TaichiRuntimeError(f"{dtype} is not supported as ndarray element type")
     number, element_shape = element_of(dtype)
     if needs_grad and not number.is_float:
         raise TaichiRuntimeError(f"{number} is not supported for ndarray with `needs_grad=True` or `needs_dual=True`.")

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from ti_runtime.arrays.bitpacked import BitpackedFields, slots_of, word_bits
 from ti_runtime.arrays.storage import UNFINALIZED, Node, Storage
-from ti_runtime.arrays.trees import allocate_tree
+from ti_runtime.arrays.trees import allocate_tree, descendants
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.ir import nodes as ir
@@ -250,6 +250,10 @@ class SNode(Node):
         return (self._above or self)._arrange(lambda storage: storage.program.is_current)[2][self][0]
 
     @property
+    def _snode_tree_id(self) -> int:
+        return int(self._path()[0]._id)
+
+    @property
     def _name(self) -> str:
         return storage.name if (storage := self._storage()) else ""
 
@@ -291,8 +295,8 @@ class SNodeTree:
             self.destroyed = True
             views = {storage.destroy() for storage in self._top._storages()}
             self._top._pending = "its SNode tree has been destroyed"
-            for view in {node._tree[0] for node in self._top._allocated_tops() if node._tree}:
-                view._release()
+            for node in descendants(self._top):
+                node._tree = None
             for resource in list(self._program.resources):
                 if forget := getattr(resource, "_forget_fields", None):
                     forget(views)

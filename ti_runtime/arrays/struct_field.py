@@ -70,10 +70,8 @@ class StructField(Field):
             part = value if is_scalar(value) else value[name]
             yield from member._spread(part) if isinstance(member, StructField) else [(member, part)]
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Any) -> Struct:
         """From Python, a struct that stays a live view of the element."""
-        if trace.active.trace and (found := self._list(key)):
-            return found
         entries = {
             name: member[key] if trace.active.trace or not isinstance(member, NumberField) else member._live(key)
             for name, member in self._fields.items()

@@ -10,10 +10,10 @@ from ti_runtime.runtime.trees.members import MemberView
 from ti_runtime.runtime.trees.memory import new_tree
 
 
-def _descendants(node: Any) -> Iterator[Any]:
+def descendants(node: Any) -> Iterator[Any]:
     yield node
     for child in list(node._below.values()):
-        yield from _descendants(child)
+        yield from descendants(child)
 
 
 def _gather(start: Any) -> tuple[list[Any], list[Any]]:
@@ -26,7 +26,7 @@ def _gather(start: Any) -> tuple[list[Any], list[Any]]:
                 storage.require_placed()
                 storages |= dict.fromkeys([storage, *storage.place_lazy_companions()])
                 pending += (leaf._top for leaf in storage.leaves)
-    ends = [*(node for top in tops for node in _descendants(top)), *(leaf for each in storages for leaf in each.leaves)]
+    ends = [*(node for top in tops for node in descendants(top)), *(leaf for each in storages for leaf in each.leaves)]
     nodes = {node for end in ends for node in end._path()[1:] if node._kind != "place"}
     return sorted(nodes, key=lambda node: node._id), sorted(storages, key=lambda storage: storage.leaves[0]._id)
 

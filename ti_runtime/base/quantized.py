@@ -1,6 +1,7 @@
 """The types of numbers that take fewer bits than a primitive type."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from ti_runtime.base.dtypes import DataType
 
@@ -23,3 +24,8 @@ class QuantType:
         return f"qfl(d={digits} e=qu{self.exponent_bits} c={self.compute})" if self.kind == "float" else digits
 
     __repr__ = to_string
+
+
+def as_computed(kind: Any) -> Any:
+    """The type that kernels see in a field of this type."""
+    return kind.compute if isinstance(kind, QuantType) else kind

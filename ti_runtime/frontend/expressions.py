@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ti_runtime.arrays.field import Field
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.base.errors import TaichiSyntaxError, TaichiTypeError
 from ti_runtime.frontend.calls import call, construct, is_foreign
@@ -39,6 +40,7 @@ BINARY: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.BitOr: operator.or_,
     ast.BitXor: operator.xor,
 }
+_OF_LISTS = ("append", "length", "deactivate")  # what `x[i]` has, where `x[i, j]` is in a dynamic SNode
 _COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
@@ -85,7 +87,10 @@ def _known(value: Any) -> Any:
 
 
 def _attribute(frame: Frame, node: ast.Attribute) -> Any:
-    owner, state = reach(frame, node.value), frame.trace
+    if node.attr in _OF_LISTS and isinstance(node.value, ast.Subscript):
+        owner, state = frame.visit(partial(_subscript, may_be_list=True), node.value), frame.trace
+    else:
+        owner, state = reach(frame, node.value), frame.trace
     if isinstance(owner, str) and node.attr == "format":
         return partial(messages.format_method, owner)
     state.reads.stray(owner, partial(frame.source.text, node.value))
@@ -94,8 +99,10 @@ def _attribute(frame: Frame, node: ast.Attribute) -> Any:
     return _known(state.reads.attribute(owner, node.attr, getattr(owner, node.attr)))
 
 
-def _subscript(frame: Frame, node: ast.Subscript) -> Any:
+def _subscript(frame: Frame, node: ast.Subscript, may_be_list: bool = False) -> Any:
     owner, key = reach(frame, node.value), value_of(frame, node.slice)
+    if may_be_list and isinstance(owner, Field) and (found := owner._list(key)):
+        return found
     if isinstance(owner, Matrix):
         indices = key if isinstance(key, tuple) else (key,)
         ends = [end for k in indices for end in ((k.start, k.stop) if isinstance(k, slice) else (k,))]

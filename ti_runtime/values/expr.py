@@ -11,7 +11,6 @@ import numpy as np
 from ti_runtime.base import dtypes
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.base.errors import InvalidTypeError, TaichiTypeError
-from ti_runtime.base.quantized import QuantType
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import pair
 from ti_runtime.ir.ops import CAS
@@ -200,8 +199,6 @@ def primitive(annotation: Any) -> DataType | None:
     """The primitive type that `annotation` stands for: ours, Python's `int`, `float` or `bool`, or NumPy's."""
     if isinstance(annotation, DataType):
         return annotation
-    if isinstance(annotation, QuantType):
-        return annotation.compute
     if annotation is int or annotation is float:
         return trace.settings().default_ip if annotation is int else trace.settings().default_fp
     if annotation is UNSIGNED:

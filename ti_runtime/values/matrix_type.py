@@ -10,7 +10,7 @@ import numpy as np
 
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.base.errors import TaichiSyntaxError, TaichiTypeError
-from ti_runtime.base.quantized import QuantType
+from ti_runtime.base.quantized import QuantType, as_computed
 from ti_runtime.runtime import program
 from ti_runtime.values.expr import is_scalar, plain, require_primitive
 from ti_runtime.values.matrix import Matrix, is_sequence
@@ -32,7 +32,7 @@ class MatrixType(CompoundType):
 
     @property
     def dtype(self) -> DataType:
-        return require_primitive(self.given)
+        return require_primitive(as_computed(self.given))
 
     @property
     def stored(self) -> DataType | QuantType:
@@ -72,7 +72,7 @@ class MatrixType(CompoundType):
             raise TaichiSyntaxError(
                 f"Incompatible arguments for the custom vector/matrix type: {self} got {len(cells)} numbers"
             )
-        return Matrix._make(Matrix._of(self.shape, cells), self.given)
+        return Matrix._make(Matrix._of(self.shape, cells), as_computed(self.given))
 
     def _members(self) -> list[tuple[DataType, tuple[int, ...]]]:
         return [(self.dtype, self.shape)]

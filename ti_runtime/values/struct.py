@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from ti_runtime.base.dtypes import DataType
 from ti_runtime.base.errors import InvalidTypeError, TaichiSyntaxError, TaichiTypeError
+from ti_runtime.base.quantized import QuantType, as_computed
 from ti_runtime.runtime import program
 from ti_runtime.values import arithmetic
 from ti_runtime.values.expr import Ref, is_scalar, plain, primitive
@@ -187,13 +188,13 @@ class StructType(CompoundType):
     def __init__(self, members: Mapping[str, Any], methods: Mapping[str, Any] = _NO_METHODS) -> None:
         self._declared, self.methods = dict(members), dict(methods)
         for name, kind in members.items():
-            if not (primitive(kind) or isinstance(kind, MatrixType | StructType)):
+            if not (primitive(kind) or isinstance(kind, MatrixType | StructType | QuantType)):
                 raise InvalidTypeError(f"Invalid data type {kind!r} for the member {name}")
 
     @property
     def members(self) -> dict[str, Any]:
         """The type of each member. `int` and `float` follow the program's default types."""
-        return {name: primitive(kind) or kind for name, kind in self._declared.items()}
+        return {name: primitive(kind) or as_computed(kind) for name, kind in self._declared.items()}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         names = list(self._declared)

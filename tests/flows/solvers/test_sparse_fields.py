@@ -82,6 +82,7 @@ def test_a_model_in_python_resumes_whether_it_places_its_fields_at_once_or_in_in
     for steps in (1, 2, 5):
         data = lab.run(f"steps={steps}", "arch=cpu")
     assert data.total.values.tolist() == [0, 1, 4, 10, 4, 13] and store.read_head("out").attempt.first_step == 2
+    assert lab.run("steps=6", "arch=cpu", "output=later", "continue_from=out").total[-1] == 13 + 15
 
 
 def test_an_input_activates_a_sparse_field_where_it_is_not_zero(lab):

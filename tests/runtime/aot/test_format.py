@@ -271,8 +271,8 @@ def test_a_newer_format_and_missing_caps_are_refused(folder):
     rewrite(folder, "metadata.json", lambda data: data["aot_data"]["required_caps"].update(cpu_riscv64=1))
     with pytest.raises(ti.TaichiRuntimeError, match="requires the caps cpu_riscv64=1, but this machine has cpu_"):
         ti.aot.load(folder)
-    rewrite(folder, "module.json", lambda data: data.update(version=2, files="elsewhere"))
-    with pytest.raises(ti.TaichiRuntimeError, match=r"format version 2, which is newer .* Upgrade"):
+    rewrite(folder, "module.json", lambda data: data.update(version=3, files="elsewhere"))
+    with pytest.raises(ti.TaichiRuntimeError, match=r"format version 3, which is newer .* Upgrade"):
         ti.aot.load(folder)
 
 

@@ -1,5 +1,7 @@
 """Trees in graphs, recorded calls and modules."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -81,6 +83,7 @@ def test_a_module_holds_the_active_blocks_and_gives_fields_with_their_snodes(cpu
     module.add_field("same", walkers.age)
     module.save(tmp_path)
     assert sum(path.stat().st_size for path in tmp_path.glob("*.bin")) < 1000
+    assert json.loads((tmp_path / "module.json").read_text())["version"] == 2
     ti.init(arch=cpu)
     loaded = ti.aot.load(tmp_path)
     loaded.walk.run({"width": 6, "n": 5})

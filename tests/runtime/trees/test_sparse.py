@@ -8,6 +8,7 @@ import pytest
 
 import ti_runtime as ti
 from ti_runtime import tooling
+from ti_runtime.compiler.cpu import paged_copies
 
 
 def test_many_threads_that_write_to_one_block_get_the_same_one(arch):
@@ -36,6 +37,29 @@ def test_many_threads_that_write_to_one_block_get_the_same_one(arch):
     assert survey().to_list() == [10 * 16, 30_000, -30_008]
     assert (x[-30_005, 2], x[0, 0], x[1, 0], x[20_000, -7]) == (1000, 1000, 0, 0)
     assert (top._num_dynamically_allocated, blocks._num_dynamically_allocated) == (10, 10)
+
+
+def test_threads_scatter_into_copies_of_a_pools_start_and_by_atomics_into_the_rest(cpu, monkeypatch):
+    monkeypatch.setattr(paged_copies, "_MOST_BYTES", 3 * 8 * 1000)
+    ti.init(arch=cpu, cpu_max_num_threads=3)
+    x, dense, at = ti.Vector.field(2, ti.i32), ti.field(ti.i32, 5), ti.field(ti.i32, 100_000)
+    ti.root.pointer(ti.i, 500).dense(ti.i, 10).place(x)
+    at.from_numpy(points := np.random.default_rng(0).integers(0, 2000, 100_000, np.int32) * 2)
+
+    @ti.kernel
+    def scatter():
+        for k in at:
+            x[at[k]] += ti.Vector([1, k % 3])
+            dense[at[k] % 5] += 1
+
+    builder = ti.graph.GraphBuilder()
+    builder.dispatch(scatter)
+    (graph := builder.compile()).run({})
+    graph.run({})
+    expected = [2 * np.bincount(points, weights, 5000) for weights in (None, np.arange(100_000) % 3)]
+    np.testing.assert_array_equal(x.to_numpy().T, expected)
+    np.testing.assert_array_equal(dense.to_numpy(), 2 * np.bincount(points % 5))
+    assert graph._plan({}).build.tmp_size > 3 * 8 * 1000
 
 
 def test_appends_from_many_threads_lose_nothing(arch):
@@ -208,9 +232,27 @@ def test_a_tree_goes_with_its_last_field_or_when_it_is_destroyed(cpu):
     tree.destroy()
     gc.collect()
     assert [memory() for memory in memories] == [None, None]
-    for use in (lambda: y[1], blocks.deactivate_all):
+    for use in (lambda: y[1], lambda: ti.sparse.usage(blocks)):
         with pytest.raises(ti.TaichiRuntimeError, match="destroyed"):
             use()
+
+
+def test_a_graph_keeps_the_memory_of_a_destroyed_tree(cpu):
+    x, fields, builder, total = ti.field(ti.i32), ti.FieldsBuilder(), ti.graph.GraphBuilder(), ti.field(ti.i32, ())
+    fields.pointer(ti.i, 4).place(x)
+    tree = fields.finalize()
+
+    @ti.kernel
+    def count():
+        x[2] += 1
+        total[None] = x[2]
+
+    builder.dispatch(count)
+    (graph := builder.compile()).run({})
+    tree.destroy()
+    gc.collect()
+    graph.run({})
+    assert total[None] == 2
 
 
 def used_node():
@@ -250,7 +292,9 @@ def test_bad_declarations_are_refused(cpu, declare, error, text):
         (lambda x, node: ti.length(node, 0), "only works on dynamic nodes"),
         (lambda x, node: ti.activate(node, [0, 0]), "has 1 indices. Indexed with 2"),
         (lambda x, node: ti.deactivate(node, 0.5), "indices must be integers"),
-        (lambda x, node: x[0].append([1, 2]), "has 1 numbers, and ti.append was given 2"),
+        (lambda x, node: x[0], "Field with dim 2 accessed with indices of dim 1"),
+        (lambda x, node: ti.cast(1, ti.types.quant.int(4)), "Invalid data type qi4"),
+        (lambda x, node: ti.append(x.parent(), 0, [1, 2]), "has 1 numbers, and ti.append was given 2"),
         (lambda x, node: x.length(), "all indices but that node's"),
         (lambda x, node: node.deactivate_all(), "cannot be called in Taichi-scope"),
     ],

@@ -8,8 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from ti_runtime.base import dtypes
-from ti_runtime.base.dtypes import i32, i64, u1
+from ti_runtime.base.dtypes import i32, i64, u1, u32, u64
 from ti_runtime.compiler.trees import layout as words
 from ti_runtime.compiler.trees.layout import Level, TreeLayout
 from ti_runtime.ir import nodes as ir
@@ -62,10 +61,6 @@ def _key(target: Level, level: Level, indices: Sequence[ir.Value]) -> _Key:
     return level, tuple((given[axis], _stride(target, level, axis)) for axis in level.axes)
 
 
-def _quotient(index: ir.Value, divisor: int) -> ir.Value:
-    return (index.cast(dtypes.u32) // divisor).cast(i32)
-
-
 class Cells:
     """Writes into `builder`. It remembers the cells that it has found, until it is told to `forget` them."""
 
@@ -95,9 +90,11 @@ class Cells:
 
     def _position(self, target: Level, level: Level, parent: ir.Value, indices: dict[int, ir.Value]) -> ir.Value:
         """Among the positions that all of the parent's cells have for the level's."""
-        local = ir.const(0, i64)
-        for axis, extent in level.extents.items():
-            local = local * extent + _quotient(indices[axis], _stride(target, level, axis)) % extent
+        dtype, step = u32 if u32.holds(level.count) else u64, level.count
+        local = ir.const(0, dtype)
+        for axis, extent in level.extents.items():  # a term for each axis, which neighbouring cells share
+            step //= extent
+            local += (indices[axis].cast(u32) // _stride(target, level, axis) % extent).cast(dtype) * step
         return parent * level.count + local
 
     def find(self, node: int, indices: Sequence[ir.Value], activates: bool, up: int = 0, insists: bool = False) -> Cell:
@@ -110,9 +107,10 @@ class Cells:
             known = self.known.get(_key(target, level, indices))
             if known and (known.is_active or not activates):
                 cell, start = known, depth
+        cell = Cell(cell.number, cell.exists & inside, cell.is_active)
         for level in path[start:]:
             is_activated = activates and (insists or level.node not in self._not_activated)
-            is_active, cell = cell.is_active and is_activated, Cell(cell.number, cell.exists & inside)
+            is_active = cell.is_active and is_activated
             if is_activated:
                 self.forget(even_active=False)
                 if level.length:
@@ -123,7 +121,7 @@ class Cells:
             cell = Cell(cell.number, cell.exists, is_active)
             if level.axes == target.axes:  # else whether it exists depends on indices that its key lacks
                 self.known[_key(target, level, indices)] = cell
-        return Cell(cell.number, cell.exists & inside)
+        return cell
 
     def _looked_up(self, level: Level, position: ir.Value, exists: ir.Value) -> Cell:
         if level.kind != "pointer":
@@ -156,7 +154,7 @@ class Cells:
         """All cells of a list up to an active one are active. Whoever lengthens it gives the new ones their chunks."""
         assert first.length
         builder, (axis,), own = self._builder, first.extents, self.layout.of_node[first.node]
-        last, length = _quotient(indices[axis], _stride(target, own, axis)), first.length.at(container.number)
+        last, length = indices[axis] // _stride(target, own, axis), first.length.at(container.number)
         with builder.when(container.exists & (last >= builder.load(length))):
             before = builder.atomic("max", length, last + 1)
             with builder.loop((before.cast(i64) + (own.count - 1)) // own.count, last.cast(i64) // own.count) as chunk:

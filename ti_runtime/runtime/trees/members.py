@@ -109,8 +109,11 @@ class _KernelAccessors(Accessors):
     def _call(self, name: str, make: Callable[[_Indices], ir.Kernel], values: Sequence[Any], *key: Any) -> Results:
         if self.is_closed:
             self._refuse()
-        indices = tuple(_argument(i32, "index") for _ in self._shape)
-        return self._tree.call((name, self._buffer.position, *key), lambda: make(indices), values, may_wait=False)
+
+        def kernel() -> ir.Kernel:
+            return make(tuple(_argument(i32, "index") for _ in self._shape))
+
+        return self._tree.call((name, self._buffer.position, *key), kernel, values, may_wait=False)
 
     def read(self, address: int, component: int = 0) -> Number:
         def make(indices: _Indices) -> ir.Kernel:

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 from ti_runtime.base.dtypes import u8
-from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.compiler.pipeline import prepare_kernel
 from ti_runtime.compiler.trees.layout import USED, layout_of
 from ti_runtime.ir import nodes as ir
@@ -75,13 +74,7 @@ class TreeView(View):
 
     def _release(self) -> None:
         super()._release()
-        self.name = ""  # it is no field's memory any more
         self._launchers.clear()
-
-    def require_alive(self) -> None:
-        self.program.require_alive("The field")
-        if self.base is None:
-            raise TaichiRuntimeError("The field cannot be used: its SNode tree has been destroyed")
 
     def _bound(self) -> Environment:
         """With a second view of the memory, so that the launchers which this one keeps do not keep it alive."""
@@ -92,7 +85,7 @@ class TreeView(View):
     def call(self, key: Hashable, make: Callable[[], ir.Kernel], values: Sequence[Any], may_wait: bool) -> Results:
         """Launches a kernel on the tree. It is made once for each key."""
         with self.program.queue.mutex:
-            self.require_alive()
+            self.program.require_alive("The field")
             if key not in self._launchers:
                 kernel = prepare_kernel(make())
                 self._launchers[key] = Launcher(
@@ -128,7 +121,7 @@ class TreeView(View):
             return 0
         assert level.pool.level
         with self.program.lock:
-            self.require_alive()
+            self.program.require_alive("The field")
             (used,) = struct.unpack(
                 "=i", self.program.backend.read(self.pointer + level.pool.level.state.offset + 4 * USED, 4)
             )
@@ -140,4 +133,4 @@ def new_tree(program: Program, tree: Tree) -> TreeView:
 
 
 def trees_of(program: Program) -> list[TreeView]:
-    return [each for each in list(program.resources) if isinstance(each, TreeView) and each.base is not None]
+    return [each for each in list(program.resources) if isinstance(each, TreeView)]

@@ -50,7 +50,7 @@ def pack(view: TreeView) -> HostArray:
     blocks: dict[Pool, HostArray] = {view.arrangement.pools[0]: np.zeros(1, np.intp)}
     parts: list[HostArray] = []
     with view.program.lock:
-        view.require_alive()
+        view.program.require_alive("The field")
         for pool in view.arrangement.pools:
             for array in _saved(pool):
                 whole = np.empty((_extent(view, pool), array.length * array.components), _word(array))
@@ -116,7 +116,7 @@ def unpack(view: TreeView, data: HostArray) -> None:
         raise ValueError(f"The saved state is not that of the SNodes below {view.tree.title(1)}")
     counts, arrays = ({}, {}) if data.size == 1 else _parse(view, data)
     with view.program.lock:
-        view.require_alive()
+        view.program.require_alive("The field")
         for pool in view.arrangement.pools:
             for array in _saved(pool):
                 size = _extent(view, pool) * array.length * array.components * array.dtype.size
