@@ -156,7 +156,7 @@ def why_in_turn(job: Job) -> str:
         if session.kernels.is_saved:
             return "its kernels are a saved module"
         if any(tooling.has_compiled_code(each.graphs[phase].builder) for phase, each in _graphs(session).items()):
-            return "it has hand-written CUDA, a routine of `ti.algorithms`, or a kernel from a module"
+            return "it has hand-written CUDA, `ti.simt`, a routine of `ti.algorithms`, or a kernel from a module"
         held = session.held.arrays.values()
         if any(each.texture for each in session.layouts(job).values()) or any(isinstance(e, ti.Texture) for e in held):
             return "it has a texture"

@@ -19,7 +19,12 @@ ORDER = {
     ],
     "ti_runtime.compiler": ["analysis", "optimize", "lower", "trees", "tiling", "cpu cuda", "abi", "emit"],
 }  # fmt: skip
-NAMESPACES = {"ti_runtime._lib", "ti_runtime.lang", "ti_runtime.types"}  # folders that count as modules of the root
+NAMESPACES = {
+    "ti_runtime._lib",
+    "ti_runtime.lang",
+    "ti_runtime.simt",
+    "ti_runtime.types",
+}  # folders that count as modules of the root
 
 
 @pytest.fixture(scope="module")

@@ -84,7 +84,11 @@ class Library:
     def _require_arch(self, code: External) -> None:
         """The binary of a kernel that was loaded is all there is of it."""
         if self._arch is not (needed := Arch.cuda if code.is_handwritten else self._program.config.arch):
-            origin = "is hand-written CUDA C++" if code.is_handwritten else f"was loaded as code for {name_of(needed)}"
+            origin = (
+                "is hand-written CUDA C++, or uses ti.simt"
+                if code.is_handwritten
+                else f"was loaded as code for {name_of(needed)}"
+            )
             raise TaichiCompilationError(
                 f"Kernel {code.name} {origin}, so it cannot be in a module for {name_of(self._arch)}"
             )

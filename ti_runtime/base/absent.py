@@ -29,4 +29,3 @@ def _absent(feature: str, names: str) -> list[Absent]:
 
 (ad,) = _absent("Autodiff", "ad")
 Mesh, MeshInstance, mesh_local, mesh_patch_idx = _absent("Meshes", "Mesh MeshInstance mesh_local mesh_patch_idx")
-(simt,) = _absent("Warp and block intrinsics, for which there is ti.cuda_kernel", "simt")

@@ -11,6 +11,7 @@ from ti_runtime.base.errors import TaichiSyntaxError, TaichiTypeError
 from ti_runtime.frontend.effects import may_change
 from ti_runtime.frontend.expressions import BINARY, bind_constants, evaluate, is_static, reach, unpack, value_of
 from ti_runtime.frontend.frame import Frame
+from ti_runtime.ir import nodes as ir
 from ti_runtime.values import variables
 from ti_runtime.values.conversion import cast_loosely
 from ti_runtime.values.expr import Ref
@@ -58,6 +59,9 @@ def _store(frame: Frame, target: ast.expr, value: Any) -> None:
         for item, part in unpack(target, value):
             _store(frame, item, part)
     elif isinstance(target, ast.Name) and _declares(frame, target.id, value):
+        if isinstance(value, ArrayRef) and value._buffer.kind is ir.Kind.SHARED:
+            frame.bind(target.id, value, "A SharedArray")
+            return
         if isinstance(value, Field | ArrayRef | str):
             raise TaichiTypeError(
                 f"Invalid constant scalar data type: {type(value)}. A variable holds numbers: "

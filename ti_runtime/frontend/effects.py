@@ -27,9 +27,11 @@ def written_outside(block: Sequence[ir.Statement]) -> set[ir.Storage]:
     return walk.written(tuple(block)) - own
 
 
-def _calls_enclosing_func(block: Sequence[ir.Statement]) -> bool:
-    """Such a func is still being traced, so what it does is not yet known."""
+def _may_do_anything(block: Sequence[ir.Statement]) -> bool:
+    """It calls a func that is still being traced, or meets other threads."""
     statements = list(walk.statements(tuple(block)))
+    if any(map(walk.meets_other_threads, statements)):
+        return True
     defined = {statement.label for statement in statements if isinstance(statement, ir.Recursion)}
     return any(isinstance(statement, ir.Invoke) and statement.label not in defined for statement in statements)
 
@@ -37,7 +39,7 @@ def _calls_enclosing_func(block: Sequence[ir.Statement]) -> bool:
 def changes_state(block: Sequence[ir.Statement]) -> bool:
     """Whether later code may compute something else for it: it writes, or draws a random number."""
     draws = any(isinstance(each, ir.Call) and each.name == ir.RANDOM for each in walk.statements(tuple(block)))
-    return draws or bool(written_outside(block)) or _calls_enclosing_func(block)
+    return draws or bool(written_outside(block)) or _may_do_anything(block)
 
 
 def has_effects(block: Sequence[ir.Statement]) -> bool:
@@ -59,15 +61,15 @@ def _trees(storages: set[ir.Storage]) -> set[object]:
 
 def may_change(block: Sequence[ir.Statement], value: Any) -> bool:
     """Whether the block may write to a place within the value. Two ndarray arguments may be one array."""
-    written, recurses = written_outside(block), _calls_enclosing_func(block)
-    if not (written or recurses):
+    written, is_unknown = written_outside(block), _may_do_anything(block)
+    if not (written or is_unknown):
         return False
     held = _storages(value)
     return (
         not written.isdisjoint(held)
         or not _trees(written).isdisjoint(_trees(held))
         or (any(map(_is_argument, written)) and any(map(_is_argument, held)))
-        or (recurses and bool(held))
+        or (is_unknown and bool(held))
     )
 
 

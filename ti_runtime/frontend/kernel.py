@@ -18,6 +18,7 @@ from ti_runtime.base.errors import (
 from ti_runtime.compiler.pipeline import prepare_kernel
 from ti_runtime.frontend import signature
 from ti_runtime.frontend.captures import Captures
+from ti_runtime.frontend.cooperating import compiled_alone
 from ti_runtime.frontend.frame import Frame, KernelTrace
 from ti_runtime.frontend.parameter_kinds import kind_of, parameter_for
 from ti_runtime.frontend.parameters import Identity, Parameter, ScalarParameter, TemplateParameter, Values
@@ -25,6 +26,7 @@ from ti_runtime.frontend.pickling import PickledAsFunction
 from ti_runtime.frontend.source import Source
 from ti_runtime.frontend.statements import run_function
 from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import walk
 from ti_runtime.ir.schedule import External, Schedule, fields_of
 from ti_runtime.runtime import program
 from ti_runtime.runtime.environment import Environment
@@ -186,7 +188,10 @@ class Kernel(PickledAsFunction):
         code = prepare_kernel(ir.Kernel(self.name, tuple(params), results, state.finish(), tuple(state.messages)))
         used = set(fields_of(code.traced or code))  # A field that only gave its shape is not kept alive.
         environment = Environment({view.slot: view for view in state.fields if view.slot in used})
-        return Instance(owner, code, environment, Captures(self.name, state.reads.finish()))
+        captures = Captures(self.name, state.reads.finish())
+        if walk.cooperates(code.body):
+            return Instance(owner, *compiled_alone(owner, code, environment), captures)
+        return Instance(owner, code, environment, captures)
 
     def _store_results(self, state: KernelTrace, value: Any) -> tuple[ir.Buffer, ...]:
         if self.result is None:

@@ -19,6 +19,8 @@ def _has_effect(statement: ir.Statement) -> bool:
     if isinstance(statement, ir.Invoke) or (isinstance(statement, ir.Call) and statement.name == ir.RANDOM):
         return True  # A draw moves the generator on, even if nothing uses it.
     storage = walk.touched(statement)
+    if walk.meets_other_threads(statement):
+        return True
     return walk.is_write(statement) and isinstance(storage, ir.Buffer) and storage is not ir.LOG
 
 

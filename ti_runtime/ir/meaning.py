@@ -36,6 +36,7 @@ _KINDS = {
     ir.Kind.RW_TEXTURE: "rw_texture",
     ir.Kind.FIELD: "field",
     ir.Kind.RESULT: "result",
+    ir.Kind.SHARED: "shared",
 }
 
 
@@ -129,6 +130,10 @@ class _Spelling:
                 return ["atomic", _OPERATIONS[op], self._storage(place.storage)]
             case ir.Call(name=ir.RANDOM):
                 return ["random", self._streams[statement]]
+            case ir.Call(name=name, header=ir.SIMT):  # Its name is the public one.
+                return ["simt", name]
+            case ir.Parallel(body=body, block_dim=block_dim) if walk.cooperates(body):
+                return ["blocks", block_dim]
             case ir.Call(name=name, target=target):
                 return ["call", _HELPERS[name.partition("<")[0]], target and self._storage(target)]
             case ir.If():

@@ -257,6 +257,7 @@ class Call(_Located):
 
 
 RANDOM = "random"  # the `Call` that draws 64 random bits; `compiler.lower.random` replaces it
+SIMT = "simt.h"  # the header of each `Call` that other threads take part in. It may show what they have written
 
 
 @dataclass(frozen=True, eq=False, slots=True)

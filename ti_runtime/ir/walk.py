@@ -142,3 +142,15 @@ def extents(axes: Iterable[ir.Axis]) -> tuple[int, ...] | None:
 def known_turns(axis: ir.Axis) -> int:
     """The number of points along the axis, or 0 if its bounds are not constants."""
     return (extents([axis]) or (0,))[0]
+
+
+def meets_other_threads(statement: ir.Statement) -> bool:
+    return isinstance(statement, ir.Call) and statement.header == ir.SIMT
+
+
+def cooperates(block: ir.Block) -> bool:
+    """Whether code from the front end uses `ti.simt`."""
+    return any(
+        meets_other_threads(each) or getattr(touched(each), "kind", None) is ir.Kind.SHARED
+        for each in statements(block)
+    )

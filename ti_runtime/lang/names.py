@@ -1,6 +1,6 @@
 """The names of `ti`. They are gathered here because, as in Taichi, `ti.lang` offers them too."""
 
-from ti_runtime import algorithms, aot, experimental, graph, math, profiler, types
+from ti_runtime import algorithms, aot, experimental, graph, math, profiler, simt, types
 from ti_runtime.aot.target import DeviceCapability
 from ti_runtime.arrays.activity import (
     activate,
@@ -27,7 +27,6 @@ from ti_runtime.base.absent import (
     ad,
     mesh_local,
     mesh_patch_idx,
-    simt,
 )
 from ti_runtime.base.colours import hex_to_rgb, rgb_to_hex
 from ti_runtime.base.errors import (

@@ -49,11 +49,26 @@ static unsigned ballot(unsigned mask, bool vote, int line) {
   return bits;
 }
 
+static unsigned match(unsigned mask, unsigned own, int line) {
+  const Word* offers = meet_warp(mask, own, line);
+  unsigned bits = 0;
+  for (int lane = 0; lane < WARP; lane++) bits |= unsigned(offers[lane] == own) << lane;
+  return bits;
+}
+
+static unsigned mask_or_all(unsigned mask = ~0u) { return mask; }
+
 }  // namespace emulator
 
 #define __syncthreads() void(emulator::meet_block(false, __LINE__))
 #define __syncthreads_or(vote) int(emulator::meet_block(vote, __LINE__) != 0)
-#define __syncwarp() void(emulator::meet_warp(~0u, 0, __LINE__))
+#define __syncthreads_and(vote) int(emulator::meet_block(!(vote), __LINE__) == 0)
+#define __syncthreads_count(vote) int(emulator::meet_block(vote, __LINE__))
+#define __syncwarp(...) void(emulator::meet_warp(emulator::mask_or_all(__VA_ARGS__), 0, __LINE__))
+#define __activemask() __ballot_sync(~0u, true)
+#define __match_any_sync(mask, own) emulator::match(mask, own, __LINE__)
+#define __match_all_sync(mask, own, agree) ((*(agree) = __match_any_sync(mask, own) == ~0u) ? ~0u : 0u)
+#define __uni_sync(mask, vote) int(__ballot_sync(mask, vote) + 1 <= 1u)
 #define __shfl_sync(mask, own, source) emulator::shuffle(mask, own, unsigned(source) % emulator::WARP, __LINE__)
 #define __shfl_up_sync(mask, own, distance) emulator::shuffle(mask, own, emulator::lane() - (distance), __LINE__)
 #define __shfl_down_sync(mask, own, distance) emulator::shuffle(mask, own, emulator::lane() + (distance), __LINE__)
@@ -62,6 +77,7 @@ static unsigned ballot(unsigned mask, bool vote, int line) {
 #define __any_sync(mask, vote) int(__ballot_sync(mask, vote) != 0)
 #define __all_sync(mask, vote) int(__ballot_sync(mask, vote) == ~0u)
 static void __threadfence() {}
+static void __threadfence_block() {}
 
 // Atomics. At any other store, the scheduler may let other blocks run first.
 #define EMULATED_INDIVISIBLE __attribute__((noinline, no_sanitize("coverage"))) static

@@ -77,7 +77,7 @@ def test_types_describe_themselves():
     [
         lambda: ti.ad.Tape(loss=None),
         lambda: ti.Mesh.load_meta("bunny"),
-        lambda: ti.simt.block.sync(),
+        lambda: ti.simt.subgroup.barrier(),
         lambda: ti.kernel(test_logging_levels).grad(),
     ],
 )

@@ -28,6 +28,7 @@ from ti_runtime.ir.rewrite import Rewriter
 _WALKING_BLOCKS = 2048  # for a domain that is not known until the launch
 _MOST_REDUCING_BLOCKS = 1056
 _SUMMING_BLOCK_DIM = 256
+_COOPERATING_BLOCK_DIM = 128  # Taichi's default
 _MOST_BLOCKS = 1 << 30
 _FULL_DEVICE = 1 << 18  # about the threads that the largest devices hold at once
 
@@ -148,6 +149,24 @@ def _walk_as_a_box(builder: Builder, task: ir.LoopTask, block: ir.Value, thread:
             builder.emit(*Rewriter(rest | {outer.index: domain.index_at(outer, step)}).block(task.body))
 
 
+def _map_in_order(builder: Builder, task: ir.LoopTask) -> tuple[int, int]:
+    """For `ti.simt`: iteration k is thread k % block_dim of its block. Gives the numbers of blocks and of threads."""
+    block_dim, shape = task.block_dim or _COOPERATING_BLOCK_DIM, walk.extents(task.axes)
+    blocks = min(max(-(-math.prod(shape) // block_dim), 1), _MOST_BLOCKS) if shape else _WALKING_BLOCKS
+    thread, block, volume = (
+        domain.builtin("threadIdx", block_dim),
+        domain.builtin("blockIdx", blocks),
+        domain.volume(task.axes),
+    )
+    with builder.loop(block.cast(i64), (volume + block_dim - 1) // block_dim, blocks, ir.Hint.ROLLED) as turn:
+        with builder.when(turn >= blocks):  # The turn before must be done with the shared memory.
+            builder.emit(ir.Call((), "ti_block_sync", header=ir.SIMT))
+        point = turn * block_dim + thread
+        with builder.when(point < volume):
+            builder.emit(*Rewriter(domain.indices_at(task.axes, point)).block(task.body))
+    return blocks, block_dim
+
+
 def _combine(builder: Builder, reduction: ir.Reduction, own: ir.Value, block_dim: int) -> ir.Value:
     """In thread 0, the combination of every thread's `own`."""
     neutral = ir.const(identity(reduction.op, own.dtype), own.dtype)
@@ -172,7 +191,9 @@ def _map_loop(task: ir.LoopTask, options: Options) -> ir.Function:
     builder = Builder()
     builder.emit(*task.prologue)
     start_accumulators(builder, task)
-    if shape := walk.extents(task.axes):
+    if not options.optimize and walk.cooperates(task.body):
+        blocks, block_dim = _map_in_order(builder, task)
+    elif shape := walk.extents(task.axes):
         tables = BlockTables(task, _MOST_REDUCING_BLOCKS, options.runs("block_tables"))
         box = _Box(tables.task, shape, options.runs("jam"))
         block_dim = box.block_dim

@@ -1,7 +1,8 @@
 """Folds constants, shares equal values, forwards stores to loads and drops what nothing uses.
 
 A load is replaced by an earlier value only if no statement of this thread in between may have written the place. What
-another thread writes meanwhile is a race, unless it is read by an atomic, and those are never forwarded.
+another thread writes meanwhile is a race, unless it is read by an atomic, and those are never forwarded. Nor is
+anything forwarded past a call of `ti.simt`.
 """
 
 from dataclasses import replace
@@ -99,7 +100,7 @@ class Simplifier(Rewriter):
     def _forget_writes(self, block: ir.Block) -> None:
         for storage in walk.written(block):
             self._memory.forget(self.storage(storage))
-        if any(isinstance(statement, ir.Invoke) for statement in walk.statements(block)):
+        if any(isinstance(each, ir.Invoke) or walk.meets_other_threads(each) for each in walk.statements(block)):
             self._memory = _Memory()
 
     def statement(self, old: ir.Statement, out: list[ir.Statement]) -> None:
