@@ -141,3 +141,22 @@ def test_sums_have_the_same_bits_whether_or_not_their_points_run_in_lockstep(cpu
         assert (made.graph.source().count("first += TI_LANES") >= 2) == is_wide
     left = x[:, :-1] / 2 ** np.ceil(np.log2(x[:, :-1] / 0.01)).clip(0)
     assert found[0] == found[1] == pytest.approx([((x[:, :-2] - x[:, 2:]) ** 2).sum(), left.sum()], rel=1e-3)
+
+
+def test_a_metropolis_sweep_changes_only_its_own_colour(cpu, scene):
+    @ti.kernel
+    def flip(spins: ti.types.ndarray(ti.i8, 2), chance: ti.types.ndarray(ti.f32, 2)):
+        for i, j in ti.ndrange((1, 69), (1, 69)):
+            if (i + j) % 2:
+                continue
+            around = spins[i - 1, j] + spins[i + 1, j] + spins[i, j - 1] + spins[i, j + 1]
+            if chance[i, j] < ti.exp(-0.5 * spins[i, j] * around):
+                spins[i, j] = -spins[i, j]
+
+    rng, (i, j) = np.random.default_rng(0), np.mgrid[:70, :70]
+    spins, chance = rng.choice([-1, 1], (70, 70)).astype(np.int8), rng.integers(0, 8, (70, 70)).astype(np.float32) / 7.5
+    around = sum(np.roll(spins, shift, axis) for shift in (-1, 1) for axis in (0, 1))
+    flips = ((i + j) % 2 == 0) & (i % 69 > 0) & (j % 69 > 0) & (chance < np.exp(-0.5 * spins * around))
+    made = scene([(flip, "spins chance")], spins=spins, chance=chance)
+    np.testing.assert_array_equal(made.run()["spins"], np.where(flips, -spins, spins))
+    assert is_in_lockstep(made.graph)

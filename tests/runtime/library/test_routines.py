@@ -1,6 +1,8 @@
 """Sorts, prefix sums and transforms, against NumPy: called, in graphs and from modules."""
 
 import pickle
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -170,3 +172,9 @@ def test_what_does_not_fit_is_refused_by_name(arch, call, said):
 
 def test_a_routine_travels_by_pickle():
     assert pickle.loads(pickle.dumps(rfft.along(1))) is rfft.along(1)
+
+
+def test_the_manuals_example_holds():
+    [code] = re.findall(r"(?s)```python\n(.*?)```", (Path(__file__).parents[3] / "docs/algorithms.md").read_text())
+    exec(code, names := {})
+    assert abs(complex_of(names["spectrum"])).argmax() == 4

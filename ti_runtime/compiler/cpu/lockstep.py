@@ -170,15 +170,31 @@ def has_dear_loops(loop: ir.For, options: Options) -> bool:
     """Whether it has inner loops, and its points would get through them sooner together."""
     if not (any(map(_stays_a_loop, walk.statements(loop.body))) and is_possible(loop)):
         return False
+    return _is_sooner_together(loop, options)
+
+
+def _is_sooner_together(loop: ir.For, options: Options) -> bool:
     alone, together = _Estimate(loop, options).block(loop.body)
     return together * _MARGIN < alone
+
+
+def _is_dear_in_place(loop: ir.For, options: Options) -> bool:
+    """Whether it sums a series, and reads its neighbours in an array that it writes, as a Metropolis sweep does.
+
+    The C++ compiler takes those for the results of earlier points, and so runs the points one by one.
+    """
+    statements = [each for each in walk.statements(loop.body) if isinstance(each, ir.Load | ir.Store)]
+    stores = {each.place.storage: each.place.indices for each in statements if isinstance(each, ir.Store)}
+    is_in_place = any(stores.get(each.place.storage, each.place.indices) != each.place.indices for each in statements)
+    has_series = any(value.op in cost.TRANSCENDENTAL for value in walk.values(loop.body))
+    return is_in_place and has_series and is_possible(loop) and _is_sooner_together(loop, options)
 
 
 def pays(loop: ir.For, options: Options) -> bool:
     """The C++ compiler would spend much of a short row on the points that are left over from its vectors."""
     has_slots = any(local.components > 1 for local in carried(loop))  # a partial sum for each point, so few points
     is_short = has_slots or _NARROWEST_ROW <= walk.known_turns(loop.axis) < _SHORTEST_LONG_ROW
-    return (is_short and is_plain(loop)) or has_dear_loops(loop, options)
+    return (is_short and is_plain(loop)) or has_dear_loops(loop, options) or _is_dear_in_place(loop, options)
 
 
 def _usual_hint(loop: ir.For) -> ir.Hint | None:
