@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from ti_flows.ensembles.roster import Aims, Floats, Integers, Mask, Position, Roster, State
 from ti_flows.stepping import watching
-from ti_flows.stepping.driver import Aim, Pace, Reached, pauses_by_itself
+from ti_flows.stepping.driver import Aim, Pace, pauses_by_itself
 from ti_flows.stepping.graph_steps import LARGEST_COUNT, GraphSteps
 from ti_flows.stepping.plan import Plan
 from ti_flows.stepping.simulation import BoundGraph, Simulation, Warn
@@ -97,7 +97,7 @@ class Batched:
             [each.graph for each in self._launches], [*self._views.values(), self._control]
         )
         self._kept = {f"array {name}": self._views[name] for name in simulation.arrays}
-        self._kept |= {"control": self._control, "random state": self._members.random_state}
+        self._kept |= {"random state": self._members.random_state}
         room = GROUP_BYTES["cuda" if tooling.arch_and_seed()[0] == ti.cuda else "cpu"]
         room = min(room, int(_SHARE_OF_MEMORY * tooling.free_memory()))
         self.capacity = min(max(room // self._members.bytes_each, 1), tooling.MOST_MEMBERS)
@@ -105,7 +105,7 @@ class Batched:
 
     @property
     def memory(self) -> int:
-        return min(self.capacity, self._roster.size) * self._members.bytes_each
+        return min(self.capacity, self._roster.size) * self._members.bytes_each * (self.capacity > 1)
 
     @property
     def explanation(self) -> str:
@@ -120,23 +120,26 @@ class Batched:
     def start(self, members: range, next_stops: Floats) -> None:
         if not self._is_reset:
             self._simulation.reset()
-            self._driver.begin(Reached(0))
             self._is_reset = True
         self._begin(members)
         seeds, steps = self._roster.seeds_of(members), np.zeros(len(members), np.int64)
         self._members.write(self._members.random_state, np.stack([seeds, steps + self._simulation.random_state], 1))
         if self._init:
             self._init.run(steps, next_stops)
-        control = self._members.read(self._control)
+        self._watch_from(steps)
+
+    def _watch_from(self, steps: Integers) -> None:
+        control = np.zeros_like(self._members.read(self._control))
         self._locate(steps, control)
         control[:, watching.HIGHEST] = self.position.times.view(np.int64)
+        control[:, [watching.DONE, watching.ADVANCED_AT]] = steps[:, np.newaxis]
         self._members.write(self._control, control)
 
     def restore(self, members: range, state: State, warn: Warn) -> None:
         self._begin(members)
-        for name, view in self._kept.items():
-            self._members.write(view, state[name])
-        self._locate(state["steps"], state["control"])
+        for name in self._kept.keys() & state.keys():  # It may lack a field that only a new `print` reads.
+            self._members.write(self._kept[name], state[name])
+        self._watch_from(state["steps"])
 
     def capture(self, warn: Warn) -> State:
         return {name: self._members.read(view) for name, view in self._kept.items()} | {"steps": self.position.steps}

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ti_flows.ensembles.roster import Aims, Floats, Mask, Position, State
 from ti_flows.stepping.caps import Caps
 from ti_flows.stepping.driver import Aim, Reached
-from ti_flows.stepping.plan import Plan
+from ti_flows.stepping.plan import Plan, RunFailed
 from ti_flows.stepping.preparing import driver_for
 from ti_flows.stepping.simulation import BoundGraph, Simulation, Warn
 from ti_flows.stepping.values import on_host, reached
@@ -54,10 +54,13 @@ class InTurn:
         self._drive_from(0)
 
     def restore(self, members: range, state: State, warn: Warn) -> None:
+        if len(members) > 1:
+            raise RunFailed(f"its checkpoint holds {len(members):,} members at once, and now {self.in_turn}")
         simulation = self._begin(members)
         for name, array in simulation.arrays.items():
-            array.from_numpy(state[f"array {name}"][0])
-        if simulation.python:
+            if (values := state.get(f"array {name}")) is not None:
+                array.from_numpy(values[0])
+        if simulation.python and "python" in state:
             simulation.python.restore(PythonState.unpacked(state["python"]), warn)
         tooling.set_random_state(int(state["random state"][0, 1]))
         self._drive_from(int(state["steps"][0]))

@@ -99,8 +99,8 @@ def identity(job: Job, session: Session, members: ensembles.Roster) -> store.Ide
     single, names = session.identity(job), set(_ensemble(job).names)
     varied = {f"params.{name}" for name in names} | ({SEED} & names)
     facts = {key: fact for key, fact in single.facts.items() if key not in varied}
-    # Two formulas may agree for the first member alone.
-    facts |= {f"derived.{name}": text for name, text in job.derived.items() if names & job.params_in(name)}
+    if any(names & job.params_in(name) for name in job.derived):  # Two formulas may agree for the first member alone.
+        facts |= {f"derived.{name}": text for name, text in job.derived.items()}
     facts[FACT] = ", ".join(_ensemble(job).names)
     for axis in (axis for axis in members.axes if axis.dim != members.seed_dim):
         facts |= {f"{FACT}.{name}": _spelt(values) for name, values in axis.labels.items()}
@@ -233,5 +233,7 @@ def attempt(
 
     members = roster(job)
     plan = replace(plan, identity=identity(job, session, members), steps=int(members.targets.max()))
-    group = ensembles.InTurn(plan, simulation_of, why_in_turn) if why_in_turn else batched(job, session, plan, members)
+    group: ensembles.Group
+    if why_in_turn or (group := batched(job, session, plan, members)).capacity == 1:
+        group = ensembles.InTurn(plan, simulation_of, why_in_turn or "each is too large to gain from a group")
     return functools.partial(ensembles.EnsembleRunner, plan, simulation, members, group)

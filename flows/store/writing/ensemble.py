@@ -62,8 +62,10 @@ class EnsembleWriter(Tenure):
                 sound.pop()
                 instead = "The one before it is used." if sound else "All members start again."
                 warn(f"A checkpoint of the ensemble is damaged: {error}. {instead}")
-        if len(sound) < len(self.head.checkpoints):
-            self._commit(replace(self.head, checkpoints=tuple(sound)))
+        if len(sound) < len(self.head.checkpoints) and self.head.ensemble:
+            # Chunks that the ledger does not know will be written anew, so readers must not count on any member.
+            ensemble = replace(self.head.ensemble, done=0, begun=0)
+            self._commit(replace(self.head, checkpoints=tuple(sound), ensemble=ensemble))
         if not self._fresh:
             delete_orphans(self.backend, self.head)
         for key, data in self._files.items():

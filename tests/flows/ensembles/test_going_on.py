@@ -11,7 +11,7 @@ import pytest
 import ti_flows
 from ti_flows import stages, stepping, store
 from ti_flows.cli import main
-from ti_flows.ensembles import runner
+from ti_flows.ensembles import batched, runner
 
 from tests.flows.ensembles.walkers import run
 from tests.flows.helpers import eventually
@@ -73,7 +73,7 @@ def test_a_stop_on_a_gpu_or_on_s3_resumes(arch, output, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TI_FUZZ_SEEDS", "1").rpartition(":")[2])))
-@pytest.mark.parametrize("words", [["steps=3000", "save.every=7"], ["step.3=pause()", "steps=40", "save.reduce=std"]])
+@pytest.mark.parametrize("words", [["steps=9000", "save.every=70"], ["step.3=pause()", "steps=40", "save.reduce=std"]])
 def test_kills_at_random_lose_nothing(folder, seed, words):
     words, moments = [*words, "checkpoint.every=9"], random.Random(seed)
     ti_flows.run("walk.yaml", [*words, "output=whole", "checkpoint.every=1h"], local=True)
@@ -140,6 +140,24 @@ def test_another_job_is_refused_and_overwrite_replaces_the_store(changes, said):
     run(changes, overwrite=True), run(changes | {"output": "new"})
     assert_same("runs/walk", "new")
     assert len(list(Path("runs/walk").rglob("*"))) == len(list(Path("new").rglob("*")))
+
+
+def test_a_formula_that_agrees_for_the_first_member_alone_is_another_job():
+    changes = {"ensemble.rate": [0, 1], "derived": {"half": "rate * share", "share": "1 / 2"}}
+    run(changes)
+    with pytest.raises(ti_flows.JobError, match=r"derived\.share"):
+        run(changes | {"derived.share": "1 / 3"})
+
+
+def test_a_run_goes_on_with_a_new_print_and_with_more_memory(folder, monkeypatch):
+    run(RAGGED | {"output": "whole"})
+    with monkeypatch.context() as patch:
+        patch.setattr(batched, "GROUP_BYTES", {"cpu": 1})
+        assert stopped_after(RAGGED, 2, monkeypatch) and "too large" in store.read_head("runs/walk").ensemble.in_turn
+    folder.edit("walk.py", "    busy[None] = 1", "    busy[None] = 1\n    print(other[0])")
+    folder.edit("walk.py", "visits.fill(3)", "visits.fill(3)\nother = ti.field(ti.i32, 1)")
+    run(RAGGED)
+    assert_same("runs/walk", "whole")
 
 
 def test_an_edit_to_what_only_another_member_compiles_is_another_job(folder):
