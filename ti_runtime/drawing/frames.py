@@ -140,7 +140,7 @@ class Frames:
         return None
 
     def require_a_next_frame(self) -> None:
-        """Ends a program whose loop goes on after its window has ended."""
+        """Ends a program whose loop goes on after its window has ended. A job ends by its own rules."""
         if not self._has_ended:
             return
         self._late_shows += 1
@@ -150,7 +150,9 @@ class Frames:
                     "This file shows frame after frame while the job loads it. "
                     'Put that loop under `if __name__ == "__main__":`, and name what it calls in `step`.'
                 )
-        elif self._late_shows > _GRACE or not (self._knows_the_end or (self.screen and self.screen.was_closed)):
+            return
+        may_wind_up = self._knows_the_end or (self.screen and self.screen.was_closed)
+        if not JOBS.is_visiting and (self._late_shows > _GRACE or not may_wind_up):
             self.close()
             raise SystemExit(0)
 

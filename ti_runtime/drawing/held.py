@@ -19,7 +19,6 @@ from ti_runtime.arrays.texture import Texture
 from ti_runtime.backends.protocol import HostArray
 from ti_runtime.runtime import program
 from ti_runtime.runtime.losses import warn_of_mask
-from ti_runtime.runtime.recording.queue import CallQueue
 from ti_runtime.values.trace import require_python_scope
 
 _WATCHER = "ti-runtime-queue"  # This thread only launches calls that were made before.
@@ -32,6 +31,7 @@ class Held:
         require_python_scope("Drawing")
         self.what = what
         self._values: HostArray | None = None
+        self._wire: _Tripwire | None = None
         if isinstance(source, StructField):
             raise TypeError(f"{what} must hold numbers, not structs: pass one member of the field")
         self._source: Any = source
@@ -44,7 +44,8 @@ class Held:
             if owner is None or (view and (view.is_exported or view.program is not owner)):
                 self.read()
             else:
-                _Tripwire.of(owner.queue).held.add(self)
+                self._wire = _Tripwire.of(owner)
+                self._wire.held.add(self)
         else:
             self._source, self._values = None, _copy(source, what)
             self.shape, self.dtype = self._values.shape, self._values.dtype
@@ -57,6 +58,11 @@ class Held:
         if self._values is None:
             self._values = np.reshape(self._source.to_numpy(), self.shape)
         return self._values
+
+    def let_go(self) -> None:
+        """If it is still unread, a later `read` gives what the array holds then."""
+        if self._wire:
+            self._wire.held.discard(self)
 
     def first(self, count: int) -> HostArray:
         """So many of its numbers, or its one number so many times."""
@@ -79,24 +85,26 @@ def _copy(source: Any, what: str) -> HostArray:
 
 
 class _Tripwire:
-    """Stands for a queue's mutex until the first use."""
+    """Stands for the mutex of a program's queue until the first use."""
 
-    def __init__(self, queue: CallQueue) -> None:
-        self._queue, self._mutex = queue, queue.mutex
+    def __init__(self, owner: program.Program) -> None:
+        self._owner, self._mutex = owner, owner.queue.mutex
         self.acquire, self.release = self._mutex.acquire, self._mutex.release
         self.held: weakref.WeakSet[Held] = weakref.WeakSet()
 
     @staticmethod
-    def of(queue: Any) -> "_Tripwire":
+    def of(owner: program.Program) -> "_Tripwire":
+        queue: Any = owner.queue
         if not isinstance(wire := queue.mutex, _Tripwire):
-            wire = queue.mutex = _Tripwire(queue)
+            wire = queue.mutex = _Tripwire(owner)
         return wire
 
     def __enter__(self) -> None:
+        queue: Any = self._owner.queue
         with self._mutex:
-            if self._queue.mutex is self and threading.current_thread().name != _WATCHER:  # type: ignore[comparison-overlap]
-                self._queue.mutex = self._mutex
-                for each in list(self.held):
+            if queue.mutex is self and threading.current_thread().name != _WATCHER:
+                queue.mutex = self._mutex
+                for each in list(self.held) if self._owner.alive else ():
                     each.read()
             self.acquire()
 

@@ -182,7 +182,10 @@ extern "C" void strokes(const Target* target, const Stroke* all, long count) {
   }
 }
 
-// A byte for each channel, in the same order.
-extern "C" void pack(const float* __restrict values, unsigned char* __restrict out, long count, float bias) {
-  for (long k = 0; k < count; k++) out[k] = (int)(least(most(values[k], 0), 1) * 255 + bias);
+// A byte for each channel, in the same order. Truncation must not lose a level to the error of a float.
+extern "C" void pack(const float* __restrict values, unsigned char* __restrict out, long count, long rounds) {
+  for (long k = 0; k < count; k++) {
+    float level = least(most(values[k], 0), 1) * 255;
+    out[k] = (int)(rounds ? __builtin_rintf(level) : level + 1e-3f);
+  }
 }

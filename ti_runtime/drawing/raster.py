@@ -57,6 +57,13 @@ def _table(count: int, *columns: tuple[Any, int]) -> HostArray:
     return table
 
 
+def levels(values: HostArray, rounds: bool = False) -> HostArray:
+    """Floats from 0 to 1 as bytes. Unless it `rounds`, it truncates."""
+    found = np.empty(values.shape, np.uint8)
+    _call("pack", np.ascontiguousarray(values, np.float32), found, found.size, rounds)
+    return found
+
+
 def transform(rows: HostArray, matrix: HostArray, shift: Any = 0) -> HostArray:
     """Not by BLAS, whose threads would go on spinning on the cores that kernels need."""
     return np.asarray(np.einsum("kn,kj->jn", np.ascontiguousarray(rows.T), matrix).T + shift)
@@ -132,7 +139,10 @@ class Raster:
     def spheres(self, view: View, centres: HostArray, radius: Any, colours: Any) -> None:
         clip, lens = view.clip(seen := view.from_camera(centres)), view.projection
         where = (clip[:, :2] / clip[:, 3:] + 1) / 2 * self.size
-        pixels = radius * abs(lens[1, 1]) / clip[:, 3] * self.size[1] / 2  # negative behind the camera
+        if lens[2, 3]:  # In perspective, as large as Taichi draws them. Behind the camera this is negative.
+            pixels = radius * lens[1, 1] * self.size[0] / 2 / np.linalg.norm(seen, axis=1) * np.sign(clip[:, 3])
+        else:
+            pixels = radius * abs(lens[1, 1]) * self.size[1] / 2
         table = _table(len(centres), (where, 2), (pixels, 1), (seen, 3), (radius, 1), (colours, 3))
         numbers = np.array([*lens[2:, 2:].T.flat, *np.sign(lens.diagonal()[:2])], np.float32)
         _call("balls", self._deep, view.shading(), table, len(table), numbers)
@@ -174,7 +184,5 @@ class Raster:
             area += cover * ((*colour, 1) - area)
 
     def picture(self, rounds: bool) -> Image.Image:
-        """Unless it `rounds`, it truncates, but never loses a level to the error of a float."""
-        columns = np.empty(self.pixels.shape, np.uint8)
-        _call("pack", self.pixels, columns, columns.size, 0.5 if rounds else 1e-3)
+        columns = levels(self.pixels, rounds)
         return Image.frombytes("RGB", self.size[::-1], columns.data, "raw", "RGBX").transpose(Image.Transpose.ROTATE_90)

@@ -41,7 +41,9 @@ def _key(parameter: parameters.Parameter, arg: Any) -> Any:
         if arg.dtype is not parameter.dtype:
             raise _wrong_dtype(parameter, arg, str(parameter.dtype))
         return None
-    kind = parameter.kind if isinstance(parameter, parameters.CompoundParameter) else None
+    if not isinstance(parameter, parameters.CompoundParameter):
+        raise parameter.refusal("is of a kind that a graph cannot pass: call the kernel from Python")
+    kind = parameter.kind
     if arg.kind is not ArgKind.MATRIX or not isinstance(kind, MatrixType):
         raise parameter.refusal(f"has the type {kind}, but got {arg}")
     if (wanted := (*kind.shape, 1)[:2]) != (given := (*arg.element_shape, 1)[:2]):

@@ -7,6 +7,7 @@ import numpy as np
 
 from ti_runtime.backends.protocol import HostArray
 from ti_runtime.media.images import as_array
+from ti_runtime.runtime.logs import warn_caller
 
 _TYPES = {
     "char": "i1", "uchar": "u1", "short": "<i2", "ushort": "<u2", "int": "<i4", "uint": "<u4", "float": "<f4",
@@ -26,7 +27,7 @@ class _Element:
     def add(self, key: str, data_type: str, data: Any) -> None:
         """Several numbers for each become the channels `key_1`, `key_2` and so on."""
         if data_type not in _TYPES:
-            raise ValueError(f"The type of the channel {key} must be one of {', '.join(_TYPES)}, not {data_type!r}")
+            return warn_caller(f"The channel {key} is left out: {data_type!r} is not one of {', '.join(_TYPES)}")
         if len(key.split()) != 1:
             raise ValueError(f"The name of a channel must be one word, not {key!r}")
         values = as_array(data, f"The channel {key}")

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ti_runtime.arrays.texture import Texture
 from ti_runtime.drawing import arguments, plots
 from ti_runtime.drawing.arguments import GREY, Vertices, groups, leading, number
 from ti_runtime.drawing.frames import Frames
-from ti_runtime.drawing.raster import Raster
+from ti_runtime.drawing.raster import Raster, levels
 from ti_runtime.ui.scene import Scene
 
 __all__ = ["Canvas"]
@@ -36,7 +37,8 @@ class Canvas:
     def set_image(self, img: Any) -> None:
         """A field, an array or a texture of any size, which is stretched over the window."""
         held = arguments.colour_image(img)
-        self._draw(lambda raster: raster.image(held.read()), held.size)
+        truncates = held.dtype.kind == "f" and not isinstance(img, Texture)  # as Taichi does
+        self._draw(lambda raster: raster.image(levels(held.read()) if truncates else held.read()), held.size)
 
     def contour(self, scalar_field: Any, cmap_name: str = "plasma", normalize: bool = False) -> None:
         """In one of Matplotlib's colour maps."""

@@ -84,6 +84,7 @@ class GUI(BaseWindow):
         colour = _colour(background_color)
         self._frames = Frames(name, self.res, show_gui, fullscreen=switch("TI_GUI_FULLSCREEN", fullscreen))
         self._frames.background = colour
+        self._image: Held | None = None  # of this frame
         self._widgets: list[tuple[str, Any, tuple[float, ...]]] = []
 
     def __enter__(self) -> Self:
@@ -127,13 +128,18 @@ class GUI(BaseWindow):
     def clear(self, color: int | None = None) -> None:
         self._frames.background = _colour(self.background_color if color is None else color)
         self._frames.discard()
+        self._image = None
 
     def set_image(self, img: Any) -> None:
         """Of the window's size, with 1 to 4 channels. Floats run from 0 to 1, unsigned integers over their range."""
         held = arguments.colour_image(img)
         if held.shape[:2] != self.res:
             raise _ResolutionError(f"Image resolution does not match GUI resolution: {held.shape[:2]} for {self.res}")
+        self._cover_with(held)
+
+    def _cover_with(self, held: Held) -> None:
         self._frames.discard()
+        self._image = held
         self._frames.draw(lambda raster: raster.image(held.read()), held.size)
 
     def get_image(self) -> HostArray:
@@ -276,7 +282,10 @@ class GUI(BaseWindow):
         panel.end()
 
     def show(self, file: str | os.PathLike[str] | None = None) -> None:
-        """Ends the frame, and saves it without the widgets if a `file` is named. The next frame begins blank."""
+        """Ends the frame, and saves it without the widgets if a `file` is named.
+
+        The next frame begins blank or, under `fast_gui`, with the last image.
+        """
         self._frames.require_a_next_frame()
         if file:
             self._frames.picture(with_widgets=False).save(file)
@@ -284,7 +293,11 @@ class GUI(BaseWindow):
             self._run_widgets()
         self._frames.present()
         self._frames.begin_next()
+        image = self._image
         self.clear()
+        if image and self.fast_gui:
+            image.let_go()  # or the next kernel would have every frame read
+            self._cover_with(image)
 
     def get_events(self, *e_filter: Any) -> Iterator[events.Event]:
         """Takes the events that wait. With a filter, it gives those whose type, key or pair of both is in it."""

@@ -45,3 +45,17 @@ def test_a_window_that_init_opens_stays_off_screen_and_is_back_after_a_resume(la
 def test_a_loop_that_never_asks_is_refused(lab):
     lab.write(f"{SOLVER}\n    while True:\n        gui.show()", "step: advance()\nsteps: 1")
     assert "solver.py:18" in (said := lab.refusal()) and 'under `if __name__ == "__main__":`' in said
+
+
+def test_a_job_can_end_in_the_midst_of_a_frame(lab):
+    lab.write(f"{SOLVER}\n    def draw():\n        gui.set_image(level)", "step: draw()\nsteps: 1")
+    lab.run()
+    lab.write(SOLVER + "\n    gui.set_image(level)", "step: rise()\nsteps: 2\nsave: {arrays: [level]}")
+    assert lab.run("output=other").level[-1, 0, 0] == pytest.approx(0.4)
+
+
+def test_the_limit_on_frames_does_not_end_a_job(lab, monkeypatch):
+    monkeypatch.setenv("TI_MAX_FRAMES", "2")
+    monkeypatch.setenv("TI_FRAMES", "frames")
+    lab.write(f"{SOLVER}\n    def show():\n        gui.show()", "step: [rise(), show()]\nsave: {arrays: [level]}")
+    assert lab.run("steps=10").level[-1, 0, 0] == pytest.approx(2) and len([*Path("frames").iterdir()]) == 2

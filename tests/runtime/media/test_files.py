@@ -65,6 +65,8 @@ def test_vtk_reads_a_ply_file(tmp_path, export):
     writer.add_vertex_normal(*-points.T)
     writer.add_faces(np.array(faces))
     writer.add_face_id()
+    with pytest.warns(UserWarning, match="mass is left out: 'f32' is not one of char"):
+        writer.add_face_channel("mass", "f32", np.zeros(2))
     getattr(writer, export)(7, tmp_path / "mesh.ply")
     reader = vtkPLYReader(file_name=str(path := tmp_path / "mesh_000007.ply"))
     reader.Update()
@@ -79,7 +81,6 @@ def test_vtk_reads_a_ply_file(tmp_path, export):
     ("misuse", "words"),
     [
         (lambda writer: writer.add_vertex_alpha(np.zeros(6)), r"Alpha has the shape \(6,\), for a vertex count of 3"),
-        (lambda writer: writer.add_vertex_channel("mass", "f32", np.zeros(3)), "must be one of char"),
         (lambda writer: writer.add_faces([0, 1, 3]), "from 0 to 2"),
         (lambda writer: writer.export("never.ply"), "call add_vertex_pos first"),
     ],

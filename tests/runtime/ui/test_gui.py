@@ -123,6 +123,16 @@ def test_a_frame_begins_with_the_background():
     assert np.allclose(gui.get_image(), [0.2, 0.4, 1, 1]) and gui.frame == 1
 
 
+def test_under_fast_gui_the_image_stays_for_the_next_frames(cpu):
+    gui, image = ti.GUI("test", 4, show_gui=False, fast_gui=True), ti.field(ti.f32, (4, 4))
+    image.fill(0.5)
+    gui.set_image(image)
+    for _ in range(2):
+        gui.show()
+        assert (gui.get_image()[..., :3] == 0.5).all()
+        image.fill(1)
+
+
 def test_what_is_not_finite_or_far_away_harms_nothing(gui):
     wild = np.random.default_rng(1).choice([np.nan, np.inf, -np.inf, 1e38, -1e38, 1e9, 0.5, 0], (3, 500, 2))
     gui.lines(wild[0], wild[1], wild[2, :, 0])

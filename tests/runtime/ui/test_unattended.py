@@ -19,7 +19,7 @@ def brighten(image: ti.template()):
 def test_an_unseen_frame_reads_nothing_draws_nothing_and_lets_calls_wait(monkeypatch):
     record(monkeypatch, **AT_ONCE)
     image, points = ti.field(ti.f32, (8, 8)), ti.Vector.ndarray(3, ti.f32, 6)
-    gui, window = ti.GUI("flat", 8), ti.ui.Window("deep", (8, 8))
+    gui, window = ti.GUI("flat", 8, fast_gui=True), ti.ui.Window("deep", (8, 8))
     brighten(image)
     with monkeypatch.context() as patch:
         patch.setattr(transfer, "to_numpy", None)

@@ -56,12 +56,12 @@ def test_circles_lines_and_triangles_of_fields(arch, window):
 
 
 def test_an_image_or_a_texture_is_stretched_over_the_window(arch, window):
-    values = np.array([[[0, 0, 0, 1]], [[1, 0.5, 0, 1]]], np.float32)
+    values = np.array([[[0, 0, 0, 1]], [[1, 0.2, 0, 1]]], np.float32)
     texture = ti.Texture(ti.Format.rgba32f, (2, 1))
     texture.from_numpy(values)
     for image in (values, texture):
         window.get_canvas().set_image(image)
-        assert np.allclose(picture(window), np.clip(X / 40 - 0.5, 0, 1)[..., None] * [1, 0.5, 0], atol=LEVEL)
+        assert np.allclose(picture(window), np.clip(X / 40 - 0.5, 0, 1)[..., None] * [1, 0.2, 0], atol=LEVEL)
 
 
 def test_a_mesh_is_lit_by_lamberts_law_on_the_side_that_it_faces(window, scene):
@@ -93,7 +93,7 @@ def test_the_nearer_thing_hides_the_farther_whichever_is_drawn_first(window, sce
     ]
     for draw in draws[::order]:
         draw()
-    cap = np.hypot(U, V) * 3.6 < 0.8  # the part of the ball that pokes through the wall
+    cap = np.hypot(U, V) * 3.6 < 0.8 * WIDTH / HEIGHT  # the part of the ball that pokes through the wall
     assert np.array_equal(picture(window), np.dstack([cap, ~cap, 0 * cap]))
 
 
@@ -101,7 +101,8 @@ def test_a_particle_is_shaded_as_a_sphere(window, scene):
     scene.ambient_light((0, 0, 0))
     scene.point_light((1e6, 0, 0), (1, 1, 1))
     scene.particles(np.array([[5, 5, 0], [0, 0, 0], [1, 1, 0]]), 2, (1, 1, 1), index_offset=1, index_count=1)
-    assert np.allclose(picture(window)[..., 0], (np.hypot(U, V) < 2 / 3) * np.maximum(U * 1.5, 0), atol=LEVEL)
+    size = 2 / 3 * WIDTH / HEIGHT
+    assert np.allclose(picture(window)[..., 0], (np.hypot(U, V) < size) * np.maximum(U / size, 0), atol=LEVEL)
 
 
 def test_instances_parts_and_wireframes(window, scene):
