@@ -108,7 +108,7 @@ def _facts(compiled: Compiled, result: Result, last: Last | None) -> list[tuple[
         "Device": f"{compiled.device}, {in_bytes(compiled.memory)} used",
         "Timings": f"{timings}, run {result.seconds:.3f} s" if result.seconds else timings,
     }
-    if result.seconds:
+    if result.seconds and not result.members:
         facts["Throughput"] = f"{result.steps_per_second:,.1f} steps/s from {result.first_step:,} to {result.step:,}"
     if result.time is not None:
         facts = {"Simulated time": with_units(result.time, result.time_units), **facts}

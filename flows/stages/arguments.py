@@ -177,6 +177,7 @@ class Arguments:
         if arg.kind not in NUMBERS:
             return f"{use.source}: {self.layout(use.source, use.user, use.where, layouts)}"
         is_fixed = expressions.names(use.source) and not (path_of(job, use.source) or moments_in(job, use.source))
+        is_fixed = is_fixed and job.params_in(use.source).isdisjoint(job.varied)
         return f"{use.source}: {_type(arg)}" + (f" = {number_for(use, job)}" if is_fixed else "")
 
     def stop_precision(self) -> float:

@@ -67,6 +67,10 @@ def test_a_point_whose_worker_is_killed_resumes_on_the_other_without_the_jobs_fi
     result = ti_flows.run("heat.yaml", local=True, dask=address)
     assert store.read_head(result.output).attempt.writer.pid == second.writer.pid
 
+    members = ti_flows.run("heat.yaml", ["ensemble.alpha=[0.1, 0.2]", "output=members"], local=True, dask=address)
+    assert store.read_head(members.output).attempt.writer.pid == second.writer.pid
+    np.testing.assert_allclose(members.open().u.sel(step=4), [heat_after(4, 16, a) for a in (0.1, 0.2)], atol=1e-4)
+
     # Each point of a pipeline's sweep is sent its own input, of which one is made on the cluster.
     np.save("flat.npy", np.zeros((16, 16)))
     overrides = ["name=spread", "output=spread", "init=null", "needs.warm=heat.yaml", "needs.warm.steps=6"]
