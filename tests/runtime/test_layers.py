@@ -59,7 +59,7 @@ def test_the_cpu_and_cuda_back_ends_are_reached_only_through_the_list_of_devices
         assert {name for name in users if not is_within(name, backend)} == {"ti_runtime.backends.devices"}
 
 
-def test_our_own_modules_are_imported_late_only_to_put_off_loading_cupy():
+def test_our_own_modules_are_imported_late_only_to_put_off_loading_cupy_and_trees():
     late = {
         node.module if isinstance(node, ast.ImportFrom) else node.names[0].name
         for path in PACKAGE.rglob("*.py")
@@ -68,7 +68,9 @@ def test_our_own_modules_are_imported_late_only_to_put_off_loading_cupy():
         if node is not statement and isinstance(node, ast.Import | ast.ImportFrom)
     }
     ours = {name for name in late if is_within(name, "ti_runtime")}
-    assert ours and all(is_within(name, "ti_runtime.backends.cuda") for name in ours), ours
+    assert {name for name in ours if not is_within(name, "ti_runtime.backends.cuda")} == {
+        "ti_runtime.compiler.trees.lower"
+    }
 
 
 def test_only_the_cuda_back_end_imports_cupy_and_nothing_imports_the_flows_libraries(graph):

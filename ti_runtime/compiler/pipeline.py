@@ -42,7 +42,7 @@ from ti_runtime.compiler.optimize.row_sums import gather_inner_sums, gather_row_
 from ti_runtime.compiler.optimize.simplify import simplify_kernel, simplify_task
 from ti_runtime.compiler.optimize.split_locals import split_locals
 from ti_runtime.compiler.tiling.recompute import recompute_temporaries
-from ti_runtime.compiler.trees.lower import lower_trees
+from ti_runtime.compiler.trees import lower_trees
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.printer import kernel_text, schedule_text
 from ti_runtime.ir.schedule import External, Node, Schedule, Use, with_tasks_replaced

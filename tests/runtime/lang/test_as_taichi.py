@@ -92,10 +92,11 @@ def test_an_absent_part_can_be_imported_and_only_its_use_raises():
         Tape(loss=None)
 
 
-def test_windows_and_tools_are_loaded_only_when_they_are_used(start, output_of):
+def test_windows_tools_and_trees_are_loaded_only_when_they_are_used(start, output_of):
     source = """
         import sys
         late = {"PIL", "pygame", "scipy", "ti_runtime.drawing", "ti_runtime.media", "ti_runtime.ui"}
+        late.add("ti_runtime.compiler.trees.lower")
         print(late & sys.modules.keys(), ti.GUI is ti.lang.GUI, "ti_runtime.ui" in sys.modules)
     """
     assert output_of(start(source)) == "set() True True\n"

@@ -237,3 +237,10 @@ def layout_of(slot: TreeSlot) -> TreeLayout:
         "_layout", TreeLayout(slot.tree, slot.budget, slot)
     )
     return layout
+
+
+def exhaustion(layout: TreeLayout, level: Level) -> str:
+    return (
+        f"The SNode {layout.tree.title(level.node)} has run out of memory: its pool has {level.pool.capacity:,} blocks "
+        f"of {level.pool.block_bytes:,} bytes."
+    )

@@ -212,11 +212,8 @@ def _joined(block: ir.Block) -> ir.Block:
     return tuple(out)
 
 
-def lower_trees(kernel: ir.Kernel) -> ir.Kernel:
-    slots = dict.fromkeys(buffer.slot for buffer in walk.buffers(kernel.body) if isinstance(buffer, TreeBuffer))
-    if not slots:
-        return kernel
-    lowering = _Lowering(kernel, list(slots))
+def lower(kernel: ir.Kernel, slots: list[TreeSlot]) -> ir.Kernel:
+    lowering = _Lowering(kernel, slots)
     lowering.lower(kernel.body)
     messages = (*kernel.messages, *lowering.builder.messages)
     lowered = simplify_kernel(replace(kernel, body=lowering.builder.finish(), messages=messages))

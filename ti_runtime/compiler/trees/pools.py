@@ -5,7 +5,7 @@ from collections.abc import Collection
 from ti_runtime.base.dtypes import i64, u1
 from ti_runtime.compiler.trees import layout as words
 from ti_runtime.compiler.trees.cells import Cells, is_block, retire
-from ti_runtime.compiler.trees.layout import Level, TreeLayout
+from ti_runtime.compiler.trees.layout import Level, TreeLayout, exhaustion
 from ti_runtime.compiler.trees.lists import parallel
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import Builder
@@ -34,13 +34,6 @@ def recycle(builder: Builder, layout: TreeLayout, retiring: Collection[Level]) -
     for level in layout.pointers:
         if any(each in retiring for each in level.path):
             _recycle(builder, level)
-
-
-def exhaustion(layout: TreeLayout, level: Level) -> str:
-    return (
-        f"The SNode {layout.tree.title(level.node)} has run out of memory: its pool has {level.pool.capacity:,} blocks "
-        f"of {level.pool.block_bytes:,} bytes."
-    )
 
 
 def _report(builder: Builder, flag: ir.Place, text: str) -> None:

@@ -14,8 +14,7 @@ import numpy as np
 from ti_runtime.backends.protocol import HostArray
 from ti_runtime.base.dtypes import i32
 from ti_runtime.base.errors import TaichiRuntimeError
-from ti_runtime.compiler.trees.layout import HEADER, USED, Array, Pool
-from ti_runtime.compiler.trees.pools import exhaustion
+from ti_runtime.compiler.trees.layout import HEADER, USED, Array, Pool, exhaustion
 from ti_runtime.runtime.trees.memory import TreeView
 
 EMPTY = np.zeros(1, np.uint8)
