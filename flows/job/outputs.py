@@ -8,7 +8,7 @@ from ti_flows.job.amounts import Scope
 from ti_flows.job.document import Node
 from ti_flows.job.model import SERIES, CheckpointSettings, Coordinate, Job, Save
 
-SAVE_KEYS = ("name", "every", "arrays", "once", "check_finite", "reduce")
+SAVE_KEYS = ("name", "every", "arrays", "once", "reduce", "check_finite")
 STATISTICS = ("mean", "std", "min", "max")
 COORDINATE_KEYS = ("start", "step", "from", "units")
 _RESERVED = (SERIES, "constants", "after", "fit")
