@@ -9,7 +9,7 @@ from typing import Any
 
 from ti_runtime.base.dtypes import u8
 from ti_runtime.compiler.pipeline import prepare_kernel
-from ti_runtime.compiler.trees.layout import USED, layout_of
+from ti_runtime.compiler.trees.layout import USED, Pool, layout_of
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import trees
 from ti_runtime.ir.builder import Builder
@@ -114,17 +114,21 @@ class TreeView(View):
         ):
             self.call(("deactivate", position), make, [], may_wait=True)
 
+    def highest_block(self, pool: Pool) -> int:
+        """All after it are zero. The caller holds the program's lock."""
+        if pool.level is None:
+            return 0
+        (used,) = struct.unpack("=i", self.program.backend.read(self.pointer + pool.level.state.offset + 4 * USED, 4))
+        return int(used)
+
     def blocks_ever_used(self, position: int) -> int:
         """Of a pointer node. For a dynamic one it counts chunks of the size that was asked for."""
         node, level = self.tree.nodes[position], self.arrangement.of_node[position]
         if node.kind not in ("pointer", "dynamic"):
             return 0
-        assert level.pool.level
         with self.program.lock:
             self.program.require_alive("The field")
-            (used,) = struct.unpack(
-                "=i", self.program.backend.read(self.pointer + level.pool.level.state.offset + 4 * USED, 4)
-            )
+            used = self.highest_block(level.pool)
         return int(-(-used * level.count // node.size) if node.kind == "dynamic" else used)
 
 

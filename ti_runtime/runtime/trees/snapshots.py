@@ -12,7 +12,6 @@ import json
 import numpy as np
 
 from ti_runtime.backends.protocol import HostArray
-from ti_runtime.base.dtypes import i32
 from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.compiler.trees.layout import HEADER, USED, Array, Pool, exhaustion
 from ti_runtime.runtime.trees.memory import TreeView
@@ -37,22 +36,15 @@ def _word(array: Array) -> np.dtype[np.unsignedinteger]:
     return np.dtype(f"u{array.dtype.size}")
 
 
-def _extent(view: TreeView, pool: Pool) -> int:
-    """How many of its blocks, from block 0 on, may not be zero."""
-    if pool.level is None:
-        return 1
-    used = view.program.backend.read(view.pointer + pool.level.state.offset + USED * i32.size, i32.size)
-    return 1 + int(np.frombuffer(used, np.int32)[0])
-
-
 def pack(view: TreeView) -> HostArray:
     blocks: dict[Pool, HostArray] = {view.arrangement.pools[0]: np.zeros(1, np.intp)}
     parts: list[HostArray] = []
     with view.program.lock:
         view.program.require_alive("The field")
         for pool in view.arrangement.pools:
+            extent = view.highest_block(pool) + 1
             for array in _saved(pool):
-                whole = np.empty((_extent(view, pool), array.length * array.components), _word(array))
+                whole = np.empty((extent, array.length * array.components), _word(array))
                 view.program.backend.download(whole, _start(view, array))
                 numbers = whole[blocks[pool]].ravel() if pool.level else whole.ravel()
                 parts.append(np.packbits(is_set := numbers != 0))
@@ -117,8 +109,9 @@ def unpack(view: TreeView, data: HostArray) -> None:
     with view.program.lock:
         view.program.require_alive("The field")
         for pool in view.arrangement.pools:
+            extent = view.highest_block(pool) + 1
             for array in _saved(pool):
-                size = _extent(view, pool) * array.length * array.components * array.dtype.size
+                size = extent * array.length * array.components * array.dtype.size
                 _put(view, _start(view, array), arrays.get(array, EMPTY[:0]), size)
         for level in (level for level in view.arrangement.levels if level.kind != "dense"):
             header = np.zeros(HEADER, np.int32)
