@@ -19,9 +19,8 @@ from ti_runtime.arrays.texture import Texture
 from ti_runtime.backends.protocol import HostArray
 from ti_runtime.runtime import program
 from ti_runtime.runtime.losses import warn_of_mask
+from ti_runtime.runtime.recording.queue import WATCHER
 from ti_runtime.values.trace import require_python_scope
-
-_WATCHER = "ti-runtime-queue"  # This thread only launches calls that were made before.
 
 
 class Held:
@@ -102,7 +101,7 @@ class _Tripwire:
     def __enter__(self) -> None:
         queue: Any = self._owner.queue
         with self._mutex:
-            if queue.mutex is self and threading.current_thread().name != _WATCHER:
+            if queue.mutex is self and threading.current_thread().name != WATCHER:
                 queue.mutex = self._mutex
                 for each in list(self.held) if self._owner.alive else ():
                     each.read()

@@ -26,6 +26,7 @@ from ti_runtime.runtime.recording.signals import undisturbed
 # A GPU could be working while the host is, so calls must not wait long. The CPU loses nothing by waiting.
 _GPU_TICK_SECONDS, _CPU_TICK_SECONDS = 0.004, 0.05
 _WATCH_SECONDS = 0.5  # after the last call that waited
+WATCHER = "ti-runtime-queue"  # the name of a thread that only launches calls which were made before
 
 WIDTH = 4
 Entries = list[Any]
@@ -165,7 +166,7 @@ class CallQueue:
     def _start_watching(self) -> None:
         with suppress(RuntimeError):  # No thread can start while the interpreter shuts down.
             if not self._is_exiting:
-                threading.Thread(target=self._watch, name="ti-runtime-queue", daemon=True).start()
+                threading.Thread(target=self._watch, name=WATCHER, daemon=True).start()
                 self._is_watched = True
                 return
         self.limit = 0
