@@ -12,11 +12,14 @@ from ti_runtime.ir.trees import TreeSlot
 _ASSUMED_EXTENT = 100  # real ones must not count: the order of the axes is also that of the float reductions
 
 
-def order_axes(task: ir.LoopTask, options: Options) -> ir.LoopTask:
-    runs_through_a_list = not walk.is_uniform(task.axes[0].end) and any(
+def _runs_through_a_list(task: ir.LoopTask) -> bool:
+    return not walk.is_uniform(task.axes[0].end) and any(
         isinstance(buffer.owner, TreeSlot) for buffer in walk.buffers(task.body)
     )
-    if len(task.axes) < 2 or runs_through_a_list:
+
+
+def order_axes(task: ir.LoopTask, options: Options) -> ir.LoopTask:
+    if len(task.axes) < 2 or _runs_through_a_list(task):
         return task
     indices, uses = {axis.index for axis in task.axes}, set()
     for each in (each for found in access.accesses(task.body).values() for each in found):
