@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -143,7 +142,7 @@ class Cohort:
         for series in wanted:
             if (due := this.due[series.name] & self._live).any():
                 chosen = slice(None) if due.all() else due
-                at = Position(*(column[chosen] for column in astuple(self._calendar.at)))
+                at = Position(*(column[chosen] for column in vars(self._calendar.at).values()))
                 slots = self._saved[series.name][chosen]
                 series.add_snapshots(self._numbers[chosen], slots, at, lambda name, chosen=chosen: read(name)[chosen])  # type: ignore[misc]
                 self._saved[series.name][chosen] += 1

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ti_flows.ensembles.roster import State
@@ -45,6 +45,6 @@ class Ledger:
         for (part, name), values in zip(document["arrays"], packed.arrays, strict=True):
             parts.setdefault(part, {})[name] = values
         try:
-            return Ledger(**{**vars(records.loads(Ledger, document["ledger"])), "parts": parts})
+            return replace(records.loads(Ledger, document["ledger"]), parts=parts)
         except records.Malformed as error:
             raise Damaged(f"its ledger cannot be read ({error})") from None

@@ -83,7 +83,7 @@ class EnsembleSeries:
         """The chunks stay as the store has them, whatever would be chosen now."""
         for name, (spec, leading) in self._specs.items():
             path = f"{folder_of(self.name)}/{name}"
-            self._arrays[name] = BlockArray(blocks, path, replace(spec, chunks=stored[name].spec.chunks), leading, {})
+            self._arrays[name] = BlockArray(blocks, path, replace(spec, chunks=stored[name].spec.chunks), leading)
 
     def capture(self) -> tuple[dict[str, Any], State]:
         digests = {name: array.digests for name, array in self._arrays.items() if name not in self._labels}

@@ -58,7 +58,7 @@ def _check_with_other_keys(job: Job) -> None:
         )
     if job.schedule and job.schedule.mode == "continue":
         raise job.where("schedule.mode").error("each scheduled run of an ensemble needs a store of its own: `fresh`.")
-    for name in job.ensemble.names if job.sweep else ():
+    for name in job.ensemble.names:
         if job.sweep and name in job.sweep.names:
             raise job.where(f"ensemble.{name}").error(f"'{name}' is in both the sweep and the ensemble.")
     if job.sweep and all(any(len(axis.names) > 1 for axis in each.axes) for each in (job.sweep, job.ensemble)):

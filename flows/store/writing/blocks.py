@@ -63,9 +63,10 @@ class Blocks:
 class BlockArray:
     """`leading` axes of `spec` tell its entries apart. One of length 0 grows with what is written."""
 
-    def __init__(self, blocks: Blocks, path: str, spec: ArraySpec, leading: int, digests: dict[str, str]) -> None:
+    def __init__(self, blocks: Blocks, path: str, spec: ArraySpec, leading: int) -> None:
         self._blocks, self._path, self._leading = blocks, path, leading
-        self.spec, self.digests = spec, digests
+        self.spec = spec
+        self.digests: dict[str, str] = {}
         """Of each chunk that has been written."""
         self._inner = replace(spec, shape=spec.shape[leading:], chunks=spec.chunks[leading:])
         self._padded = tuple(
