@@ -22,11 +22,15 @@ from ti_runtime.compiler.cpu.partition import CHOICES, partition
 from ti_runtime.compiler.cpu.split_sums import split_loop, split_sums
 from ti_runtime.compiler.cpu.wavefronts import sweep_wavefronts
 from ti_runtime.compiler.cuda.alternate import alternate
+from ti_runtime.compiler.cuda.batch_accesses import batch_accesses
 from ti_runtime.compiler.cuda.guard_turns import guard_turns
 from ti_runtime.compiler.cuda.hide_constants import hide_constants
 from ti_runtime.compiler.cuda.lanes import imitate_lanes, mark_lane_sums, marked, spread_over_lanes
 from ti_runtime.compiler.cuda.map_threads import map_threads, split_epilogue, unroll_inner_loops
 from ti_runtime.compiler.cuda.map_tiles import map_tiles
+from ti_runtime.compiler.cuda.pack_scatters import pack_scatters
+from ti_runtime.compiler.cuda.persist import persist
+from ti_runtime.compiler.cuda.rotate import rotate
 from ti_runtime.compiler.cuda.streams.passes import stream_chains
 from ti_runtime.compiler.cuda.time_tiles import tile_time
 from ti_runtime.compiler.emit.assemble import Assembly, assemble
@@ -87,7 +91,6 @@ def _for_any_machine(inner_sums: Pass, split_row: Callable[[ir.For], ir.Block]) 
         Pass("late_demote_atomics", _on(ir.LoopTask, demote_atomics)),
         Pass("late_reductions", _on(ir.LoopTask, extract_reductions)),
         Pass("simplify", _on(_CODE, simplify_task)),
-        Pass("fuse", fuse),
     )
 
 
@@ -96,14 +99,20 @@ def _for_any_machine(inner_sums: Pass, split_row: Callable[[ir.For], ir.Block]) 
 ARRANGING = {
     "cpu": (
         *_for_any_machine(Pass("split_sums", _on(_CODE, split_sums)), split_loop),
+        Pass("fuse", fuse),
         Pass("wavefronts", sweep_wavefronts),
     ),
     "cuda": (
         *_for_any_machine(Pass("mark_lane_sums", _on(ir.LoopTask, mark_lane_sums)), marked),
+        Pass("pack_scatters", _on(ir.LoopTask, pack_scatters)),
+        Pass("fuse", fuse),
         Pass("streams", stream_chains),
         Pass("time_tiles", tile_time),
         Pass("recompute", recompute_temporaries),
+        Pass("rotate", rotate),
+        Pass("batch_accesses", _on(_CODE, batch_accesses)),
         Pass("alternate", alternate),
+        Pass("persist", persist),
     ),
 }
 

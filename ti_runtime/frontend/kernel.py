@@ -120,6 +120,11 @@ class Kernel(PickledAsFunction):
                 raise TaichiSyntaxError(f"Invalid return type annotation of Taichi kernel {self.name}: {returned!r}")
         functools.update_wrapper(self, function)
 
+    @functools.cached_property
+    def _arrangers(self) -> dict[tuple[int | str, ...], signature.Arranger]:
+        """For each way in which it has been called: the count of positional arguments, and the keywords."""
+        return {}
+
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:
             return self
@@ -221,7 +226,9 @@ class Kernel(PickledAsFunction):
         return self, args
 
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        return signature.positional(self.name, self.signature, args, kwargs)
+        if (arrange := self._arrangers.get(way := (len(args), *kwargs))) is None:
+            arrange = self._arrangers[way] = signature.arranger(self.name, self.signature, len(args), list(kwargs))
+        return arrange(args, kwargs)
 
     def grad(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise out_of_scope("Autodiff")
@@ -232,7 +239,9 @@ class Kernel(PickledAsFunction):
                 f"Kernels cannot call other kernels. I.e., nested kernels are not allowed. Make {self.name} a @ti.func."
             )
         compiled = self._compiled
-        if not compiled or kwargs or len(args) != compiled.arity or (results := compiled.launch(args)) is MISSED:
+        if compiled and (kwargs or len(args) != compiled.arity):
+            args, kwargs = self._positional(args, kwargs), {}
+        if not compiled or (results := compiled.launch(args)) is MISSED:
             results = self._check_and_launch(args, kwargs)
         return self.result._build(chain.from_iterable(results)) if results and self.result else None
 

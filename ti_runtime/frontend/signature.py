@@ -1,9 +1,12 @@
 """The rules that kernels and funcs share for declaring parameters and for matching arguments to them."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from ti_runtime.base.errors import TaichiSyntaxError
+
+Arranger = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Any, ...]]
 
 _REFUSED: dict[Any, str] = {
     inspect.Parameter.VAR_POSITIONAL: "variable positional parameters (i.e., *args)",
@@ -49,6 +52,14 @@ def positional(
         if name not in given and parameter.default is parameter.empty:
             raise refusal(f"Parameter `{_spelled(parameter)}` missing.")
     return tuple(given.get(name, parameter.default) for name, parameter in parameters.items())
+
+
+def arranger(function: str, signature: inspect.Signature, count: int, keywords: list[str]) -> Arranger:
+    """A quick `positional`, for calls with so many positional arguments and these keywords."""
+    positional(function, signature, (None,) * count, dict.fromkeys(keywords))
+    names = list(signature.parameters)[count:]
+    defaults = [signature.parameters[name].default for name in names]
+    return lambda args, kwargs: (*args, *map(kwargs.get, names, defaults))
 
 
 def require_valid_result(annotation: Any) -> None:

@@ -454,6 +454,7 @@ class Function:
     resident: int = 0  # CUDA: if not zero, it uses so few registers that this many blocks fit on a processor
     ticket: Buffer | None = None  # CUDA: counts finished blocks, so that the last one runs `finish`
     guard: Buffer | None = None  # CUDA: nothing runs if the first number of this is zero
+    has_phases: bool = False  # CUDA: after a barrier, its threads read what others have written to any array
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,11 @@ import ti_runtime as ti
 Line, Grid = ti.types.ndarray(ndim=1), ti.types.ndarray(ndim=2)
 
 
+@pytest.fixture(autouse=True)
+def a_grid_for_each_task(monkeypatch):
+    monkeypatch.setenv("TI_SKIP_PASSES", "persist")
+
+
 @pytest.mark.parametrize("first_column", [0, 5])
 @pytest.mark.parametrize("shape", [(3, 7), (5, 133), (3, 1061)], ids=str)
 def test_each_point_of_a_box_runs_once_wherever_its_rows_begin(cuda, shape, first_column):

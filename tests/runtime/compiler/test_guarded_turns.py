@@ -22,8 +22,10 @@ def stop_at(a: Ints, flag: Ints, last: ti.template()):
         flag[0] = 0
 
 
+@pytest.mark.parametrize("skipped", ["", "persist"], ids=["in one launch", "in many"])
 @pytest.mark.parametrize(("place", "last", "expected"), [(2, 38, 38), (1, 37, 38), (2, 999, 70)])
-def test_no_turn_is_cut_short_and_none_is_added(arch, place, last, expected):
+def test_no_turn_is_cut_short_and_none_is_added(arch, place, last, expected, skipped, monkeypatch):
+    monkeypatch.setenv("TI_SKIP_PASSES", skipped)
     builder = ti.graph.GraphBuilder()
     a, b, flag = (array_arg(name, ti.i32, 1) for name in ("a", "b", "flag"))
     calls = [(shift, a, b), (shift, b, a)]

@@ -109,6 +109,20 @@ def double_and_mark(a: Array, b: Array):
     b[0] = 1
 
 
+@ti.kernel
+def deposit(a: Array, b: Array, c: Array):
+    for i in a:
+        b[int(a[i])] += 1
+        c[int(a[i])] += a[i]
+
+
+@ti.kernel
+def copy_pairs(a: Array, b: Array):
+    for i in range(a.shape[0]):
+        b[i, 0] = a[i, 1]
+        b[i, 1] = a[i, 0]
+
+
 def atomics(schedule):
     return [each.place.storage for each in statements(schedule, ir.Atomic) if isinstance(each.place.storage, ir.Buffer)]
 
@@ -296,7 +310,27 @@ CASES = [
         lambda s: 4 * functions(s)[0].parts.attr * functions(s)[0].block_dim == LONG[0], after="map_threads",
     ),
     Case(
-        "guard_turns", "cuda", [(double, "a")], {"a": LINE, "flag": ()},
+        "pack_scatters", "cuda", [(deposit, "a b c")], {"a": LONG, "b": (50_000,), "c": (50_000,)},
+        lambda s: [each.name for each in atomics(s)] == ["packed"] * 2,
+    ),
+    Case(
+        "fuse", "cuda", [(double, "a"), (shift, "b c"), (relax, "a")], {"a": LINE, "b": LONG, "c": LONG},
+        lambda s: [each.names for each in tasks(s)] == [("shift",), ("double", "relax")],
+    ),
+    Case(
+        "rotate", "cuda", [(double, "a"), (shift, "a b"), (relax, "a")], {"a": LONG, "b": LONG},
+        lambda s: ("relax", "double") in [each.names for each in tasks(s)], 9,
+    ),
+    Case(
+        "batch_accesses", "cuda", [(copy_pairs, "a b")], {"a": (9, 2), "b": (9, 2)},
+        lambda s: [type(each) for each in tasks(s)[0].body] == [ir.Load, ir.Load, ir.Store, ir.Store],
+    ),
+    Case(
+        "persist", "cuda", [(shift, "a b"), (shift, "b a")], {"a": LINE, "b": LINE},
+        lambda s: [type(each) for each in s.nodes] == [ir.MappedTask], None,
+    ),
+    Case(
+        "guard_turns", "cuda", [(double, "a")], {"a": LONG, "flag": ()},
         lambda s: s.nodes[0].is_guarded and functions(s)[0].guard is s.nodes[0].flag, "while",
     ),
 ]  # fmt: skip

@@ -65,6 +65,19 @@ def test_a_bad_argument_is_refused(cpu, args, kwargs, error, text):
         run(*args, **kwargs)
 
 
+def test_keywords_reach_their_parameters_in_any_order_and_are_checked_each_time(cpu):
+    @ti.kernel
+    def digits(a: ti.i32, b: ti.i32, c: ti.i32) -> ti.i32:
+        return 100 * a + 10 * b + c
+
+    for _ in range(2):
+        assert [digits(1, c=3, b=2), digits(4, b=5, c=6), digits(c=9, a=7, b=8)] == [123, 456, 789]
+        with pytest.raises(ti.TaichiRuntimeTypeError, match="Argument c"):
+            digits(1, c=0.5, b=2)
+        with pytest.raises(ti.TaichiSyntaxError, match="Multiple values for argument 'b'"):
+            digits(1, 2, c=3, b=2)
+
+
 def test_a_kernel_is_compiled_once_for_each_template_value(cpu):
     compiled = []
 

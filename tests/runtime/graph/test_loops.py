@@ -22,6 +22,12 @@ from tests.runtime.graph.helpers import (
 from ti_runtime.graph import GraphBuilder
 
 
+@pytest.fixture(autouse=True)
+def a_launch_for_each_task(monkeypatch):
+    """Or a GPU would take all these small loops within one kernel, and never steer them from outside."""
+    monkeypatch.setenv("TI_SKIP_PASSES", "persist")
+
+
 def test_a_count_may_change_from_run_to_run(arch):
     builder = GraphBuilder()
     builder.repeat(sequence(builder, (rotate, X, Y), (rotate, Y, X)), COUNT)

@@ -18,11 +18,10 @@ QUICK = [6, 11, 21]
 
 def tile_at_random(monkeypatch, rng):
     """Every shape must be right, so chance takes the place of the estimates, and nothing is too small."""
-    most_turns, real_cuts = rng.choice([1, 2, 3, 4]), shapes.Estimates._cuts
+    most_turns = rng.choice([1, 2, 3, 4])
 
     def cuts(self, flow, shape, work):
-        ways = [each for _, each in real_cuts(self, flow, shape, work) if 3 <= each.strips <= 6]
-        return [(rng.random() / 1000, replace(rng.choice(ways), resident=1))]
+        return [(rng.random() / 1000, replace(shape, strips=rng.randint(1, 6), resident=1))]
 
     monkeypatch.setattr(shapes.Estimates, "_cuts", cuts)
     monkeypatch.setattr(shapes, "_REGISTERS", 1 << 17)

@@ -93,7 +93,8 @@ def exact_case(seed):
 
 
 @pytest.mark.parametrize("seed", seeds(quick=[4, 5, 6, 20, 23, 219, 28]))
-def test_a_random_graph_gives_the_same_bits_however_it_runs(arch, seed, tmp_path):
+def test_a_random_graph_gives_the_same_bits_however_it_runs(arch, seed, tmp_path, monkeypatch):
+    monkeypatch.setenv("TI_SKIP_PASSES", "persist" * (seed % 2))
     case, expected = exact_case(seed)
     if case.draws:
         ti.init(arch=ti.cpu, advanced_optimization=False, cpu_max_num_threads=1, random_seed=seed)

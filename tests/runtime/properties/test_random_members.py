@@ -47,7 +47,8 @@ def compare(graph, arrays, args, starts, scalars):
 
 
 @pytest.mark.parametrize("seed", seeds(quick=[23, 30, 47]))
-def test_members_of_a_random_graph_take_their_own_turns(arch, seed, tmp_path):
+def test_members_of_a_random_graph_take_their_own_turns(arch, seed, tmp_path, monkeypatch):
+    monkeypatch.setenv("TI_SKIP_PASSES", "persist" * (seed % 3 > 0))
     (case, _), rng = exact_case(seed), random.Random(seed)
     ti.init(arch=arch, enable_fallback=False, cpu_max_num_threads=rng.choice([2, 3, 8]))
     owners = [array for array in case.arrays if array.name == array.memory]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from ti_runtime.base.dtypes import f64
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 
@@ -9,6 +10,7 @@ TRANSCENDENTAL = frozenset(["sin", "cos", "tan", "asin", "acos", "atan2", "tanh"
 _DEAR = dict.fromkeys(TRANSCENDENTAL, 80)
 _DEAR |= dict.fromkeys(["div", "ieee_div", "sqrt", "rsqrt", "quot", "rem", "floordiv", "mod"], 6)
 _UNKNOWN_TURNS = 200
+_FAST_IN_F64 = (60, 70, 80, 90, 100)
 _DEAREST_LIGHT, _DEAREST_MEDIUM = 100, 6400
 
 
@@ -32,6 +34,12 @@ def cost(block: ir.Block, seen: set[ir.Value] | None = None) -> int:
             inner *= _UNKNOWN_TURNS
         total += inner + 20 * isinstance(statement, ir.Call)
     return total
+
+
+def on_gpu(block: ir.Block, compute_capability: int) -> int:
+    """As `cost`. Most GPUs are slow in f64."""
+    wide = sum(value.dtype is f64 and bool(value.args) for value in walk.values(block))
+    return cost(block) + wide * (1 if compute_capability in _FAST_IN_F64 else 31)
 
 
 def weight(body: ir.Block) -> ir.Weight:

@@ -99,7 +99,7 @@ class _Cells:
         return first * self._points, rest, (steps[-1] >= 0) & (steps[-1] < self._shape[-1])
 
 
-class _Box:
+class Box:
     """The threads for a constant domain."""
 
     def __init__(self, task: ir.LoopTask, shape: tuple[int, ...], jams: bool) -> None:
@@ -139,7 +139,7 @@ class _Box:
 
 
 def _walk_as_a_box(builder: Builder, task: ir.LoopTask, block: ir.Value, thread: ir.Value) -> None:
-    """Gives each thread the points that it would have in a `_Box`, in the same order."""
+    """Gives each thread the points that it would have in a `Box`, in the same order."""
     outer, points = task.axes[0], _summed_points(task)
     cells = _Cells(task.axes, points, _SUMMING_BLOCK_DIM)
     with builder.loop(block, cells.blocks, _MOST_REDUCING_BLOCKS, ir.Hint.ROLLED) as turn:
@@ -194,8 +194,9 @@ def _map_loop(task: ir.LoopTask, options: Options) -> ir.Function:
     if not options.optimize and walk.cooperates(task.body):
         blocks, block_dim = _map_in_order(builder, task)
     elif shape := walk.extents(task.axes):
-        tables = BlockTables(task, _MOST_REDUCING_BLOCKS, options.runs("block_tables"))
-        box = _Box(tables.task, shape, options.runs("jam"))
+        most_blocks = min(_MOST_REDUCING_BLOCKS, -(-math.prod(shape) // _block_dim(task, math.prod(shape))))
+        tables = BlockTables(task, most_blocks, options.runs("block_tables"))
+        box = Box(tables.task, shape, options.runs("jam"))
         block_dim = box.block_dim
         blocks = min(box.blocks, _MOST_REDUCING_BLOCKS if task.reductions or tables.copies else _MOST_BLOCKS)
         thread, block = domain.builtin("threadIdx", block_dim), domain.builtin("blockIdx", blocks)

@@ -145,7 +145,7 @@ class Cuda:
         resident = function.resident or int(math.prod(shape) <= _SPARSE_GRID and not self.options.for_members)
         bounds = f"{function.block_dim}{f', {resident}' if resident else ''}"
         text = f"""{frame.struct(f"{NAME}_args")}
-{_helpers(frame, bodies, [], optimize and not early)}\
+{_helpers(frame, bodies, [], optimize and not early and not function.has_phases)}\
 extern "C" __global__ void __launch_bounds__({bounds}) \
 {NAME}({parameter}) {{
 {unpack}{"  ti_await_predecessor();" if early else ""}{guard}

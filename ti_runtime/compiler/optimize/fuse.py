@@ -5,7 +5,8 @@ Serial code can always join the epilogue of the task before it. Two loops become
 - every region that one loop writes and the other touches is owned, in the same way, by the iterations of both;
 - their domains are equal, or are constant boxes that nearly coincide. Each body is then guarded by its own box;
 - neither changes the order of the other's float sums.
-A repeat of a single task moves inside its loop if the task could be fused with itself.
+A repeat of a single task moves inside its loop if the task could be fused with itself. On a GPU, where each launch
+counts, a loop also passes a task with which it has nothing in common, in order to meet the loop after that.
 """
 
 import math
@@ -129,8 +130,8 @@ def _order_obstacle(task: ir.LoopTask, other: ir.LoopTask) -> str | None:
 
 
 class _Fuser:
-    def __init__(self, on_cpu: bool) -> None:
-        self._on_cpu = on_cpu
+    def __init__(self, on_cpu: bool, largest: int = _LARGEST_TASK) -> None:
+        self._on_cpu, self._largest = on_cpu, largest
         self._merged: dict[tuple[Fusable, Fusable], Fusable | None] = {}
         self._repeats: dict[Repeat, tuple[Node, ...]] = {}
         self._merges = 0
@@ -141,11 +142,20 @@ class _Fuser:
         for node in nodes:
             for piece in self._repeat(node) if isinstance(node, Repeat) else (node,):
                 last = out[-1] if out else None
-                if isinstance(last, Fusable) and isinstance(piece, Fusable) and (merged := self._merge(last, piece)):
+                if isinstance(last, Fusable) and isinstance(piece, Fusable) and (merged := self.merge(last, piece)):
                     out[-1] = merged
+                elif not self._on_cpu and (merged := self._merge_past(*out[-2:], piece)):
+                    out[-2:] = out[-1], merged
                 else:
                     out.append(piece)
         return tuple(out)
+
+    def _merge_past(self, *nodes: Node) -> Fusable | None:
+        match nodes:
+            case (ir.LoopTask() as first, ir.LoopTask() | ir.SerialTask() as between, ir.LoopTask() as second):
+                are_tied = access.conflicts(*(access.accesses(walk.whole(task)) for task in (first, between)))
+                return None if are_tied or _obstacle(first, second) else self.merge(first, second)
+        return None
 
     def _repeat(self, node: Repeat) -> tuple[Node, ...]:
         if node not in self._repeats:
@@ -166,14 +176,14 @@ class _Fuser:
         self.notes[f"The repeat moves inside {title(task)}."] = None
         return replace(task, body=(ir.For(turns, task.body),))
 
-    def _merge(self, first: Fusable, second: Fusable) -> Fusable | None:
+    def merge(self, first: Fusable, second: Fusable) -> Fusable | None:
         if (first, second) not in self._merged:
             reason = _texture_obstacle(first, second)
             if not reason and isinstance(second, ir.LoopTask):
                 reason = _obstacle(first, second) or (_vector_obstacle(first, second) if self._on_cpu else None)
             if not reason and self._merges >= _MOST_MERGES:
                 reason = f"the graph has used its {_MOST_MERGES} fusions"
-            if not reason and _too_large(first, second):
+            if not reason and _too_large(first, second, self._largest):
                 reason = "together they would be too large"
             if reason:
                 self.notes[f"{title(second)} does not fuse with {title(first)}: {reason}."] = None
@@ -207,11 +217,16 @@ class _Fuser:
         return simplifier.task(joined)
 
 
-def _too_large(first: Fusable, second: Fusable) -> bool:
+def _too_large(first: Fusable, second: Fusable, largest: int) -> bool:
     pairs = [(_serial_part(first), _serial_part(second))]
     if isinstance(first, ir.LoopTask) and isinstance(second, ir.LoopTask):
         pairs.append((first.body, second.body))
-    return any(a and b and cost.size(a + b) > _LARGEST_TASK for a, b in pairs)
+    return any(a and b and cost.size(a + b) > largest for a, b in pairs)
+
+
+def fused(first: Fusable, second: Fusable, largest: int) -> Fusable | None:
+    """The two as one task for a GPU, if they may be."""
+    return _Fuser(False, largest).merge(first, second)
 
 
 def fuse(schedule: Schedule, options: Options) -> Schedule:

@@ -19,7 +19,8 @@ _Address = tuple[ir.Value, ...]
 _REMEMBERED = 96  # places for each buffer; a bound keeps the pass linear
 
 
-def _differ(a: _Address, b: _Address) -> bool:
+def are_apart(a: _Address, b: _Address) -> bool:
+    """Whether two addresses in one array are certain to differ."""
     for x, y in zip(a, b, strict=True):
         (x_base, x_offset), (y_base, y_offset) = split_offset(x), split_offset(y)
         if x_base is y_base and x_offset != y_offset:
@@ -51,7 +52,7 @@ class _Memory:
             del known[next(iter(known))]
 
     def overwrite(self, storage: ir.Storage, address: _Address) -> None:
-        self._known[storage] = {other: value for other, value in self.view(storage).items() if _differ(other, address)}
+        self._known[storage] = {at: value for at, value in self.view(storage).items() if are_apart(at, address)}
 
     def forget(self, storage: ir.Storage) -> None:
         self._known[storage] = {}

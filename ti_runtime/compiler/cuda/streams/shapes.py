@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ti_runtime.base.dtypes import f64
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import cost
 from ti_runtime.compiler.cuda.streams.flow import Flow, rows_from_other_threads
@@ -18,10 +17,10 @@ from ti_runtime.compiler.tiling.chain import Chain
 from ti_runtime.compiler.tiling.flatten import array_of, layout_of
 from ti_runtime.compiler.tiling.stages import Stage
 from ti_runtime.ir import nodes as ir
-from ti_runtime.ir import walk
 
 WARP = 32
 _PROCESSORS, _REGISTERS, _MOST_WARPS = 132, 1 << 16, 32  # the last two are for each processor
+_MOST_WAVES = 8  # of blocks that fill the device
 _SHARED_BYTES = 48 << 10  # what a block may declare on any device
 _CACHE = 24 << 20  # bytes that stay in the second level
 # Times are in microseconds.
@@ -29,7 +28,6 @@ _BYTES_FROM_MEMORY, _BYTES_FROM_CACHE = 3e6, 5e6
 _OPERATIONS = 2e7  # of all threads together
 _OPERATIONS_OF_A_THREAD = 700
 _LATENCY, _LAUNCH = 0.6, 2.0
-_FAST_IN_F64 = (60, 70, 80, 90, 100)
 
 _BLOCKS = {2: [(1, WARP)], 3: [(32, 16), (16, 16), (16, 32), (8, 32)]}  # threads along the middle and the last axis
 
@@ -78,7 +76,7 @@ def _is_aligned(array: ir.Buffer, columns: int) -> bool:
 class Estimates:
     def __init__(self, chain: Chain, options: Options) -> None:
         self._chain, self._points = chain, math.prod(chain.grid)
-        self._f64 = 2 if options.compute_capability in _FAST_IN_F64 else 32
+        self._compute_capability = options.compute_capability
         arrays = {array_of(access) for stage in chain.stages for access in stage.possible}
         is_cached = self._points * sum(map(_element, arrays)) <= _CACHE
         self._bandwidth = _BYTES_FROM_CACHE if is_cached else _BYTES_FROM_MEMORY
@@ -86,8 +84,7 @@ class Estimates:
 
     def _operations_of(self, stage: Stage) -> int:
         code = tuple(ir.If(write.condition, (ir.Store(write.place, write.value),)) for write in stage.writes)
-        wide = sum(value.dtype is f64 and bool(value.args) for value in walk.values(code))
-        return cost.cost(code) - 2 * len(code) + wide * (self._f64 - 1)
+        return cost.on_gpu(code, self._compute_capability) - 2 * len(code)
 
     def _share(self, stage: Stage) -> float:
         return boxes.volume(stage.box) / self._points
@@ -140,15 +137,18 @@ class Estimates:
         stored = sum(_element(s.array) * (1 if _is_aligned(s.array, shape.columns) else 1.5) for s in flow.stores)
         own = work / _OPERATIONS_OF_A_THREAD
         each_row = max(own, _LATENCY) if flow.prefetches else own + _LATENCY
-        for strips in {-(-rows // height) for height in (2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192)}:
-            walked, blocks = -(-rows // strips) + last - first, strips * tiles
+        is_uneven = any(len(m.runs) > 1 for step in flow.steps for _, moves in step.inputs.values() for m in moves)
+        counts = {waves * capacity // tiles for waves in range(1, _MOST_WAVES + 1)} | {-(-rows // n) for n in (2, 4, 8)}
+        for height in {-(-rows // max(strips, 1)) for strips in counts}:
+            strips = -(-rows // height)
+            walked, blocks = height + last - first, strips * tiles
             thread_rows = blocks * shape.threads * walked
             moving = (thread_rows * shape.columns * loaded + self._points * stored) / self._bandwidth
-            waits = moving, thread_rows * work / _OPERATIONS, walked * each_row * max(1, blocks / capacity)
-            # The last blocks run on a device that is partly idle.
-            tail = walked * each_row / 2 if blocks > capacity else 0
-            time = _LAUNCH + math.hypot(*waits) + tail
-            yield time, replace(shape, strips=strips)
+            waves = -(-blocks // capacity)
+            time = math.hypot(moving, thread_rows * work / _OPERATIONS, walked * each_row * waves)
+            # In the last wave the device is partly idle, and waits for the blocks that clamp their indices.
+            time *= min(waves * capacity / blocks, 2) ** 0.3 * (1 + is_uneven * 0.3 / waves)
+            yield _LAUNCH + time, replace(shape, strips=strips)
 
 
 def margin(flow: Flow) -> int:
