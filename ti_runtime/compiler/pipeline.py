@@ -31,6 +31,7 @@ from ti_runtime.compiler.cuda.map_tiles import map_tiles
 from ti_runtime.compiler.cuda.pack_scatters import pack_scatters
 from ti_runtime.compiler.cuda.persist import persist
 from ti_runtime.compiler.cuda.rotate import rotate
+from ti_runtime.compiler.cuda.sift import sift
 from ti_runtime.compiler.cuda.streams.passes import stream_chains
 from ti_runtime.compiler.cuda.time_tiles import tile_time
 from ti_runtime.compiler.emit.assemble import Assembly, assemble
@@ -112,7 +113,6 @@ ARRANGING = {
         Pass("rotate", rotate),
         Pass("batch_accesses", _on(_CODE, batch_accesses)),
         Pass("alternate", alternate),
-        Pass("persist", persist),
     ),
 }
 
@@ -120,9 +120,11 @@ ARRANGING = {
 MAPPING = {
     "cpu": (Pass("partition", _on(_CODE, partition), False, choices=CHOICES),),
     "cuda": (
+        Pass("persist", persist),
         Pass("split_epilogue", _on(ir.LoopTask, split_epilogue), False),
         Pass("lanes", _on(ir.LoopTask, spread_over_lanes)),
         Pass("imitate_lanes", _on(ir.LoopTask, imitate_lanes), False),
+        Pass("sift", _on(ir.LoopTask, sift)),
         Pass("unroll", _on(ir.LoopTask, unroll_inner_loops)),
         Pass("map_tiles", _on(ir.TiledTask, map_tiles), False),
         Pass("map_threads", _on(_CODE, map_threads), False, choices=("block_tables", "jam")),
@@ -195,5 +197,5 @@ def compile_schedule(
     observe("link", linked)
     arranged = _through(ARRANGING[dialect.machine], linked, options, observe)
     mapped = _through(MAPPING[dialect.machine], arranged, options, observe)
-    notes = *outline(arranged.nodes), *(arranged.notes if options.optimize else ["Optimisation is off."])
+    notes = *outline(arranged.nodes), *(mapped.notes if options.optimize else ["Optimisation is off."])
     return assemble(schedule, replace(mapped, notes=notes), dialect, as_kernel, by_value, builds)

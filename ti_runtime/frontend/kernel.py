@@ -121,7 +121,7 @@ class Kernel(PickledAsFunction):
         functools.update_wrapper(self, function)
 
     @functools.cached_property
-    def _arrangers(self) -> dict[tuple[int | str, ...], signature.Arranger]:
+    def _arrangers(self) -> dict[tuple[object, ...], signature.Arranger]:
         """For each way in which it has been called: the count of positional arguments, and the keywords."""
         return {}
 

@@ -154,3 +154,10 @@ def cooperates(block: ir.Block) -> bool:
         meets_other_threads(each) or getattr(touched(each), "kind", None) is ir.Kind.SHARED
         for each in statements(block)
     )
+
+
+def escapes(*block: ir.Statement) -> bool:
+    """Whether an exit leads out of these statements."""
+    inside = list(statements(block))
+    own = {each.label for each in inside if isinstance(each, ir.Scope)}
+    return any(isinstance(each, ir.Exit) and each.label not in own for each in inside)

@@ -31,7 +31,8 @@ class Resource(Protocol):
 
 
 def options_of(config: Config) -> Options:
-    return Options(config.advanced_optimization, config.fast_math, config.cpu_max_num_threads)
+    skipped = frozenset(["persist"] if config.kernel_profiler else [])  # It would leave one row for many kernels.
+    return Options(config.advanced_optimization, config.fast_math, config.cpu_max_num_threads, skipped=skipped)
 
 
 def cache_of(config: Config) -> DiskCache:

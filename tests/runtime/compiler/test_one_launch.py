@@ -7,7 +7,6 @@ import ti_runtime as ti
 from tests.runtime.compiler.stages import stages, tasks
 
 Array = ti.types.ndarray()
-ONE_LAUNCH = "all in one launch of one block"
 
 
 @ti.kernel
@@ -36,7 +35,7 @@ def test_sums_have_the_bits_of_their_own_launches(cuda, scene, noise, shape, mon
     values = {"a": a, "b": a, "s": np.zeros(1, np.float32)}
     together = scene(STEPS, None, **values)
     found = together.run(3, 0, 2)
-    assert f"shift + normalise: {ONE_LAUNCH}" in together.graph.explain()
+    assert "One launch of one block runs small tasks of shift + normalise." in together.graph.explain()
     for _ in range(5):
         b = np.roll(a, -1, 0)[:, ::-1].astype(float) + 0.25
         a, s = b / b.mean(), s + b.max()

@@ -165,7 +165,7 @@ def sum_those_near(a: Array, b: Array):
         for cell in range(i % 7, i % 7 + 3):
             for j in range(int(b[cell]), int(b[cell + 1])):
                 if abs(a[i] - a[j]) < 0.1:
-                    found += a[j]
+                    found += a[j] / a[0] / a[1] / a[2] / a[3] / a[4]
         b[10 + i] = found
 
 
@@ -259,6 +259,10 @@ CASES = [
     Case(
         "sift", "cpu", [(sum_those_near, "a b")], {"a": LINE, "b": (1010,)},
         lambda s: [each.name for each in statements(s, ir.Call)] == ["ti_enqueue"], after="partition",
+    ),
+    Case(
+        "sift", "cuda", [(sum_those_near, "a b")], {"a": LINE, "b": (1010,)},
+        lambda s: max(each.local.components for each in statements(s, ir.Declare)) > 16,
     ),
     Case(
         "time_tiles", "cuda", [(blur, "a b"), (blur, "b a")], {"a": (99, 99), "b": (99, 99)},

@@ -17,8 +17,10 @@ def test_explain_says_what_fused_and_why_the_rest_did_not(arch):
         "add + triple: a loop over 100",
         "rotate: a loop over 100",
         "rotate does not fuse with add + triple: different iterations may touch the same element of `x`.",
+        *["One launch of one block runs small tasks of add + triple + rotate."] * (arch == ti.cuda),
     ]
-    assert graph.source(args).count('extern "C" __global__' if arch == ti.cuda else "TI_ENTRY(k") == 2
+    entry, count = ('extern "C" __global__', 1) if arch == ti.cuda else ("TI_ENTRY(k", 2)
+    assert graph.source(args).count(entry) == count
     assert listed(args["x"]) == list(range(100))
 
 

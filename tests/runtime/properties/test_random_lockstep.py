@@ -14,6 +14,7 @@ from tests.runtime.properties.test_random_vector_loops import check_loops, unspe
 from ti_runtime.backends.cpu.compiler import HostCompiler, _processor
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.cpu import lockstep
+from ti_runtime.compiler.cuda import sift
 from ti_runtime.runtime.launcher import Launcher
 
 
@@ -93,7 +94,8 @@ def search(x: Points, out: Points, ends: Ints, order: Ints, last: Ints):
 
 
 @pytest.mark.parametrize("seed", seeds(quick=range(2)))
-def test_a_random_search_has_the_bits_of_its_plain_loops(cpu, seed, sources, tmp_path, monkeypatch):
+def test_a_random_search_has_the_bits_of_its_plain_loops(arch, seed, sources, tmp_path, monkeypatch):
+    monkeypatch.setattr(sift, "_LEAST_WEIGHT", 0)
     rng, numbers, count = random.Random(seed), np.random.default_rng(seed), 400
     for number in range(3):
         width, dtype = rng.choice([2, 3, 3, 4]), rng.choice([ti.f32, ti.f32, ti.f64])
@@ -104,10 +106,10 @@ def test_a_random_search_has_the_bits_of_its_plain_loops(cpu, seed, sources, tmp
         types = f"Points, Ints = ti.types.ndarray(ti.types.vector({width}, ti.{dtype}), 1), ti.types.ndarray(ti.i32, 1)"
         source, results = types + search_source(rng), []
         for choices in {"sift", "squares", "lockstep"}, set():
-            ti.init(arch=cpu, default_fp=dtype)
+            ti.init(arch=arch, enable_fallback=False, default_fp=dtype)
             monkeypatch.setattr(Options, "runs", lambda options, name, left_out=choices: name not in left_out)
             out, last = np.zeros_like(x), np.zeros_like(order)
             load(source, tmp_path / f"search{number}.py")["search"](x, out, ends, order, last)
             results.append((out.tobytes(), last.tolist()))
         assert results[0] == results[1], source
-    assert seed > 1 or any("ti_enqueue(l" in source for source in sources)
+    assert seed > 1 or arch != ti.cpu or any("ti_enqueue(l" in source for source in sources)

@@ -93,10 +93,3 @@ def row_at(block: ir.Block, position: int) -> ir.Block:
                 break
             end += 1
     return block[position:end]
-
-
-def escapes(*statements: ir.Statement) -> bool:
-    """Whether an exit leads out of them."""
-    inside = list(walk.statements(statements))
-    own = {each.label for each in inside if isinstance(each, ir.Scope)}
-    return any(isinstance(each, ir.Exit) and each.label not in own for each in inside)

@@ -15,7 +15,7 @@ from ti_runtime.base import dtypes
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import cost
 from ti_runtime.compiler.analysis.carried import carried
-from ti_runtime.compiler.cpu.lanes import WIDEST_ROW, Lanes, escapes, row_at
+from ti_runtime.compiler.cpu.lanes import WIDEST_ROW, Lanes, row_at
 from ti_runtime.compiler.optimize.demote_atomics import demote
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
@@ -65,13 +65,13 @@ def is_possible(loop: ir.For) -> bool:
                 if any(isinstance(each, ir.Atomic) and each.result for each in walk.statements(body)):
                     return False
     has_halves = any(value.dtype is dtypes.f16 for value in walk.values(loop.body))
-    return numbers <= _MOST_NUMBERS and not has_halves and not escapes(loop)
+    return numbers <= _MOST_NUMBERS and not has_halves and not walk.escapes(loop)
 
 
 def _vectorises_alone(loop: ir.For) -> bool:
     """Whether the C++ compiler is likely to put this inner loop's own turns into vectors."""
     statements, lanes = list(walk.statements(loop.body)), Lanes(loop)
-    if any(isinstance(each, ir.For | ir.Forever | ir.Atomic) for each in statements) or escapes(loop):
+    if any(isinstance(each, ir.For | ir.Forever | ir.Atomic) for each in statements) or walk.escapes(loop):
         return False
     places = [each.place for each in statements if isinstance(each, ir.Load | ir.Store)]
     return (
@@ -130,7 +130,7 @@ class _Estimate:
                 return alone / 2 + _BRANCH, together + _BRANCH / _GAIN
             case ir.For(axis, body):
                 alone, together = self.block(body)
-                is_ragged = lanes.varies(axis.begin) or lanes.varies(axis.end) or escapes(statement)
+                is_ragged = lanes.varies(axis.begin) or lanes.varies(axis.end) or walk.escapes(statement)
                 turns = walk.known_turns(axis) or _UNKNOWN_TURNS
                 alone = (alone + 1) / (_GAIN if _vectorises_alone(statement) else 1)
                 return turns * alone, turns * (together + 1 / _GAIN) * (_IDLING if is_ragged else 1)
@@ -145,7 +145,7 @@ class _Estimate:
 def _stays_a_loop(statement: ir.Statement) -> bool:
     """The C++ compiler unrolls the others, and can then put the points into vectors by itself."""
     if isinstance(statement, ir.For):
-        return not 0 < walk.known_turns(statement.axis) <= _MOST_UNROLLED or escapes(statement)
+        return not 0 < walk.known_turns(statement.axis) <= _MOST_UNROLLED or walk.escapes(statement)
     return isinstance(statement, ir.Forever)
 
 

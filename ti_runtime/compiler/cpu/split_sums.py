@@ -10,8 +10,8 @@ from ti_runtime.base.dtypes import i32, i64
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import domain
 from ti_runtime.compiler.analysis.carried import float_sums
-from ti_runtime.compiler.cpu.sift import is_search
 from ti_runtime.compiler.optimize.partial_sums import combine_pairwise, through_slots
+from ti_runtime.compiler.optimize.searches import is_search
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.builder import Builder

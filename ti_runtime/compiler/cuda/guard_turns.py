@@ -20,7 +20,7 @@ def _guarded(node: Node) -> Node:
         return node
     *earlier, last = (function for task in tasks for function in task.functions)
     code = [function.main + function.finish for function in earlier]
-    code += [last.main] if last.parts.attr * last.block_dim > 1 else []
+    code += [last.main] if last.parts.attr * last.block_dim > 1 and not last.has_phases else []
     if any(node.flag in walk.written(block) for block in code):
         return node
     body = (replace(task, functions=tuple(replace(f, guard=node.flag) for f in task.functions)) for task in tasks)

@@ -28,6 +28,8 @@ from ti_runtime.ir.rewrite import Rewriter
 _WALKING_BLOCKS = 2048  # for a domain that is not known until the launch
 _MOST_REDUCING_BLOCKS = 1056
 _SUMMING_BLOCK_DIM = 256
+_RESIDENT_IN_SUMS = 4  # blocks; it leaves registers for many loads, and the most blocks then make two whole waves
+_LIGHT_SUM = 200  # operations for a point; more may need more registers than that leaves
 _COOPERATING_BLOCK_DIM = 128  # Taichi's default
 _MOST_BLOCKS = 1 << 30
 _FULL_DEVICE = 1 << 18  # about the threads that the largest devices hold at once
@@ -69,7 +71,10 @@ def _constant(value: ir.Value) -> int:
 
 
 def _summed_points(task: ir.LoopTask) -> ir.Value:
-    return _points_per_thread(task, 4 if task.weight is ir.Weight.LIGHT else 1)
+    if task.weight is not ir.Weight.LIGHT:
+        return ir.const(1, i64)
+    is_vast = domain.volume(task.axes) >= 16 * _FULL_DEVICE
+    return ir.select(is_vast, _points_per_thread(task, 8), _points_per_thread(task, 4))
 
 
 class _Cells:
@@ -226,7 +231,9 @@ def _map_loop(task: ir.LoopTask, options: Options) -> ir.Function:
         return ir.Function(main, parts=ir.const(blocks), block_dim=block_dim)
     finish = simplify(_finish(task, partials, blocks, block_dim))
     ticket = ir.flat_buffer("ticket", ir.Kind.TMP, u32, 1)
-    return ir.Function(main, finish, parts=ir.const(blocks), block_dim=block_dim, ticket=ticket)
+    is_long_sum = task.has_float_reductions and blocks == _MOST_REDUCING_BLOCKS
+    resident = _RESIDENT_IN_SUMS if is_long_sum and cost(task.body) <= _LIGHT_SUM else 0
+    return ir.Function(main, finish, parts=ir.const(blocks), block_dim=block_dim, resident=resident, ticket=ticket)
 
 
 def unroll_inner_loops(task: ir.LoopTask, options: Options) -> ir.LoopTask:

@@ -146,7 +146,7 @@ class _Phases:
         return [builder.finish(), ending.finish()]
 
 
-def _as_one(nodes: tuple[Node, ...], most_threads: int) -> tuple[Node, ...] | None:
+def _as_one(nodes: tuple[Node, ...], most_threads: int) -> ir.MappedTask | None:
     tasks, size = [], 0
     for task in _tasks(nodes):
         tasks.append(task)
@@ -155,22 +155,27 @@ def _as_one(nodes: tuple[Node, ...], most_threads: int) -> tuple[Node, ...] | No
     if nodes == (tasks[0],) or sum(map(_summing_warps, tasks)) > _MOST_SUMMING_WARPS:
         return None
     threads = min(most_threads, -(-max(map(_points, tasks)) // _WARP) * _WARP)
-    function = ir.Function(_Phases(threads).of(nodes), parts=ir.const(1), block_dim=threads, has_phases=True)
+    main = _BARRIER, *_Phases(threads).of(nodes)  # All threads have passed a `guard` before any can change it.
+    function = ir.Function(main, parts=ir.const(1), block_dim=threads, has_phases=True)
     names = tuple(dict.fromkeys(name for task in tasks for name in task.names))
-    return (ir.MappedTask(names, (), (function,), "all in one launch of one block"),)
+    return ir.MappedTask(names, (), (function,))
 
 
 def persist(schedule: Schedule, options: Options) -> Schedule:
     most_threads = _MOST_THREADS_OF_A_MEMBER if options.for_members else _MOST_THREADS
-    is_small = cache(lambda node: _is_small(node, options))
+    is_small, notes = cache(lambda node: _is_small(node, options)), dict[str, None]()
 
     @cache
     def sequence(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
         out: list[Node] = []
         for are_small, group in groupby(nodes, is_small):
             run = tuple(group)
-            within = (replace(each, body=sequence(each.body)) if isinstance(each, Repeat) else each for each in run)
-            out += (are_small and _as_one(run, most_threads)) or within
+            if are_small and (task := _as_one(run, most_threads)):
+                notes[f"One launch of one block runs small tasks of {walk.title(task)}."] = None
+                out.append(task)
+            else:
+                out += (replace(each, body=sequence(each.body)) if isinstance(each, Repeat) else each for each in run)
         return tuple(out)
 
-    return replace(schedule, nodes=sequence(schedule.nodes))
+    nodes = sequence(schedule.nodes)
+    return replace(schedule, nodes=nodes, notes=(*schedule.notes, *notes))

@@ -12,7 +12,7 @@ from itertools import count
 
 from ti_runtime.base.dtypes import DataType, i32, i64, u1
 from ti_runtime.compiler.analysis.cost import price
-from ti_runtime.compiler.cpu.lanes import ENQUEUE, WIDEST_ROW, Lanes, escapes, row_at
+from ti_runtime.compiler.cpu.lanes import ENQUEUE, WIDEST_ROW, Lanes, row_at
 from ti_runtime.compiler.emit.emitter import Emitter, Traits
 from ti_runtime.compiler.emit.frame import FrameView
 from ti_runtime.compiler.emit.placement import Path
@@ -174,7 +174,7 @@ class LockstepEmitter(Emitter):
                     self._compute(value)
             self._run(run, (*prefix, position))
             position += len(run)
-            if position < len(block) and escapes(run[-1]):
+            if position < len(block) and walk.escapes(run[-1]):
                 self._leave_if_empty()
         self._depth -= 1
 
@@ -313,7 +313,7 @@ class LockstepEmitter(Emitter):
         self._line(f"{header} {{")
         if going_on:
             self._line(f"{self._mask} &= {going_on};")
-        if going_on or escapes(*body):
+        if going_on or walk.escapes(*body):
             self._leave_if_empty()
         self._block(body, (*path, 0))
         self._line("}")

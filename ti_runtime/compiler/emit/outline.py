@@ -18,7 +18,7 @@ def _work(task: ir.Task) -> str:
     if isinstance(task, ir.TiledTask):
         return f"{_loop(task.first.axes)}, {task.tiling.steps} steps at once"
     if isinstance(task, ir.MappedTask):
-        return f"{_loop(task.axes)}, {task.work}" if task.axes else task.work
+        return f"{_loop(task.axes)}, {task.work}"
     if not isinstance(task, ir.LoopTask):
         return "serial code"
     parts = [_loop(task.axes)]
