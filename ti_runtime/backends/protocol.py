@@ -1,9 +1,9 @@
 """What the runtime needs of a back end. `devices` chooses and starts one."""
 
 import ctypes
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -70,6 +70,26 @@ class Executable(Protocol):
         """By the `flag_offset` of each loop, how often it has used all its turns and left its flag set."""
 
 
+class CaptureError(Exception):
+    """A library's work cannot become a part of the device's own graph. The message says why."""
+
+
+class Capturing(Executable, Protocol):
+    """A build whose routines can run on the device among its tasks, with no call by the host."""
+
+    def bind_with(self, args: bytearray, routines: Mapping[abi.Launch, "Routine"]) -> Callable[[], None]:
+        """As `bind`, for the operands that `routines` have. It launches nothing, and may raise `CaptureError`."""
+
+
+@dataclass(frozen=True)
+class Routine:
+    """Equal ones do the same to the same memory."""
+
+    name: str
+    arguments: Hashable
+    work: Callable[[], None] = field(compare=False)
+
+
 class Transfer(Protocol):
     def result(self) -> HostArray:
         """Waits for the bytes. They stay valid until `release`."""
@@ -86,20 +106,22 @@ def bytes_spanned(dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[i
     return last + dtype.itemsize if all(shape) else 0
 
 
+class Transform(Protocol):
+    def __call__(self, source: Any, target: Any) -> Any:
+        """Gives `target` if the result is there, or else a new array. `target` may be `source`, or None."""
+
+
 class ArrayLibrary(Protocol):
     """The library whose routines work on a device's memory."""
 
     numpy: Any
     """NumPy, or its like."""
 
-    @property
-    def fft(self) -> Any:
-        """The transforms of `scipy.fft` over several axes."""
+    def transform(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], axes: tuple[int, ...]) -> Transform:
+        """Prepares "fft", "ifft", "rfft" or "irfft". `shape` has no halved axis, and `dtype` is real."""
 
     def array(self, pointer: int, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
         """It does not keep the memory alive."""
-
-    def pointer_of(self, array: Any) -> int: ...
 
     def in_order(self) -> AbstractContextManager[object]:
         """Within it, the library's work takes its turn among the back end's."""
@@ -133,6 +155,9 @@ class Backend(Protocol):
     def start_download(self, pointer: int, size: int) -> Transfer: ...
 
     def load(self, build: abi.Build, name: str) -> Executable: ...
+
+    def load_capturing(self, build: abi.Build, name: str) -> Capturing | None:
+        """For a build with routines. None if only the host can call them."""
 
     def library(self) -> ArrayLibrary: ...
 

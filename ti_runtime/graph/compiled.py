@@ -13,7 +13,7 @@ from ti_runtime.graph.checks import Checks
 from ti_runtime.graph.lowering import Lowering
 from ti_runtime.graph.nodes import Dispatch, Node, flattened
 from ti_runtime.ir.schedule import Use, distinct, fields_of
-from ti_runtime.runtime import program
+from ti_runtime.runtime import hosted, program
 from ti_runtime.runtime.launcher import Launcher, nothing_known
 from ti_runtime.runtime.plan import Plan
 from ti_runtime.runtime.shortcuts import MISSED, Shortcuts
@@ -100,7 +100,8 @@ class CompiledGraph:
 
     def explain(self, args: Mapping[str, Any] | None = None) -> str:
         """The tasks that run, and why those that stayed apart did not fuse: for `args`, else for the last run's."""
-        return "\n".join(self._plan(args).build.notes)
+        plan = self._plan(args)
+        return "\n".join(plan.build.notes + hosted.notes(plan.executable))
 
     def source(self, args: Mapping[str, Any] | None = None) -> str:
         """The generated C++ or CUDA: for `args`, else for the last run's."""

@@ -1,6 +1,7 @@
 """What is left to other libraries: sorting, prefix sums and Fourier transforms, by NumPy and SciPy or by CuPy.
 
 Each function here checks its operands, and gives the work to do on them. A complex number is a vector of two floats.
+A GPU captures that work once and replays it, so it must never wait for the device or depend on the values.
 """
 
 from collections.abc import Callable, Sequence
@@ -119,19 +120,10 @@ def _complex_transform(
 ) -> Work:
     given, result, along = _Complex(library, source), _Complex(library, target), _axes(axes, source)
     _require((source.shape, source.dtype) == (target.shape, target.dtype), "one shape and one type", source, target)
-    transform = partial(getattr(library.fft, name), axes=along)
-    place = given.itself if source.pointer == target.pointer and source.byte_strides == target.byte_strides else None
-
-    def work() -> None:
-        if result.itself is None:
-            return result.write(transform(given.read()))
-        if place is None:
-            result.write(given.read())
-        done = transform(result.itself, overwrite_x=True)
-        if library.pointer_of(done) != target.pointer:
-            result.write(done)
-
-    return work
+    transform = library.transform(name, source.shape, source.dtype, along)
+    if (source.pointer, source.byte_strides) == (target.pointer, target.byte_strides):
+        given = result
+    return lambda: result.write(transform(given.read(), result.itself))
 
 
 def _halves(
@@ -147,15 +139,17 @@ def _halves(
 
 def rfft(library: ArrayLibrary, source: Operand, target: Operand, axes: Sequence[int] | None = None) -> Work:
     real, spectrum, along = _halves(library, source, target, axes)
-    return lambda: spectrum.write(library.fft.rfftn(real, axes=along))
+    transform = library.transform("rfft", source.shape, source.dtype, along)
+    return lambda: spectrum.write(transform(real, spectrum.itself))
 
 
 def irfft(library: ArrayLibrary, source: Operand, target: Operand, axes: Sequence[int] | None = None) -> Work:
     real, spectrum, along = _halves(library, target, source, axes)
-    sizes = [target.shape[axis] for axis in along]
+    transform = library.transform("irfft", target.shape, target.dtype, along)
 
     def work() -> None:
-        real[...] = library.fft.irfftn(spectrum.read(), sizes, along)
+        if (result := transform(spectrum.read(), real)) is not real:
+            real[...] = result
 
     return work
 
@@ -163,8 +157,8 @@ def irfft(library: ArrayLibrary, source: Operand, target: Operand, axes: Sequenc
 BY_NAME: dict[str, Callable[..., Work]] = {
     "parallel_sort": sort,
     "prefix_sum": prefix_sum,
-    "fft": partial(_complex_transform, "fftn"),
-    "ifft": partial(_complex_transform, "ifftn"),
+    "fft": partial(_complex_transform, "fft"),
+    "ifft": partial(_complex_transform, "ifft"),
     "rfft": rfft,
     "irfft": irfft,
 }

@@ -113,6 +113,9 @@ class CpuBackend:
     def _members_task(self) -> int:
         return ctypes.c_void_p.from_buffer(self._members_library.run_members).value or 0
 
+    def load_capturing(self, build: abi.Build, name: str) -> None:
+        """Routines are calls of Python, which the native driver cannot make."""
+
     def library(self) -> HostLibrary:
         return self._library
 

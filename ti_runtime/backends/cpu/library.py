@@ -3,13 +3,12 @@
 import ctypes
 import importlib
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property, partial
-from types import SimpleNamespace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ti_runtime.backends.protocol import bytes_spanned
+from ti_runtime.backends.protocol import Transform, bytes_spanned
 
 
 class HostLibrary:
@@ -18,19 +17,25 @@ class HostLibrary:
     def __init__(self, threads: int) -> None:
         self._threads = threads
 
-    @cached_property
-    def fft(self) -> Any:
+    def transform(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], axes: tuple[int, ...]) -> Transform:
         module = importlib.import_module("scipy.fft")  # It takes a third of a second.
-        names = "fftn", "ifftn", "rfftn", "irfftn"
-        return SimpleNamespace(**{name: partial(getattr(module, name), workers=self._threads) for name in names})
+        sizes = [shape[axis] for axis in axes] if name == "irfft" else None
+        function = partial(getattr(module, f"{name}n"), s=sizes, axes=axes, workers=self._threads)
+
+        def transform(source: Any, target: Any) -> Any:
+            if target is None or name.endswith("rfft"):
+                return function(source)
+            if target is not source:
+                target[...] = source
+            result = function(target, overwrite_x=True)
+            return target if result.ctypes.data == target.ctypes.data else result
+
+        return transform
 
     def array(self, pointer: int, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
         size = bytes_spanned(dtype, shape, strides)
         memory: Any = (ctypes.c_char * size).from_address(pointer)
         return np.ndarray(shape, dtype, memory, 0, strides) if size else np.empty(shape, dtype)
-
-    def pointer_of(self, array: Any) -> int:
-        return int(array.__array_interface__["data"][0])
 
     def in_order(self) -> AbstractContextManager[object]:
         return nullcontext()

@@ -36,6 +36,12 @@ def why_unavailable() -> str | None:
     return None
 
 
+def missing_library(purpose: str, library: str, error: Exception) -> TaichiRuntimeError:
+    return TaichiRuntimeError(
+        f"{purpose} on a GPU needs {library}, which the extras cuda12 and cuda13 install. It did not load: {error}"
+    )
+
+
 def ordinal_of_uuid(name: str) -> int:
     """Of the GPU that nvidia-smi calls `GPU-...`. This makes no context."""
     driver = ctypes.CDLL("libcuda.so.1")

@@ -10,6 +10,7 @@ from cuda.bindings import driver
 
 from ti_runtime.backends.cache import DiskCache
 from ti_runtime.backends.cuda import quick
+from ti_runtime.backends.cuda.capture import Capturer
 from ti_runtime.backends.cuda.compiler import CudaCompiler
 from ti_runtime.backends.cuda.device import STREAM, Device, Event
 from ti_runtime.backends.cuda.library import GpuLibrary
@@ -45,6 +46,10 @@ class CudaBackend:
     @cached_property
     def _downloads(self) -> Downloads:
         return Downloads(self.device)
+
+    @cached_property
+    def _capturer(self) -> Capturer:
+        return Capturer(self.device)
 
     def _own_kernel(self, source: str, name: str) -> Any:
         if source not in self._own_modules:
@@ -90,7 +95,10 @@ class CudaBackend:
             self.device.call(driver.cuCtxSetLimit, stack, self._stack_bytes)
         if build.recurses:
             name += f", whose recursion may need more than cuda_stack_limit={self._stack_bytes} bytes"
-        return Replay(self.device, build, name, self, self._own_kernel)
+        return Replay(self.device, build, name, self, self._own_kernel, lambda work: self._capturer.capture(work))
+
+    def load_capturing(self, build: abi.Build, name: str) -> Replay:
+        return self.load(build, name)
 
     def library(self) -> GpuLibrary:
         return self._library

@@ -3,7 +3,8 @@
 import ctypes
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import cupy
@@ -109,7 +110,32 @@ class Device:
         return block
 
 
+_releasing = threading.RLock()  # The collector may start a release within another.
+_held_back: list[list[tuple[Any, ...]]] = []  # for each capture that is under way
+
+
+@contextmanager
+def releases_held_back() -> Iterator[None]:
+    """A release waits for the whole context. That would break the capture of a stream, on whichever thread it came."""
+    with _releasing:
+        _held_back.append([])
+    try:
+        yield
+    finally:
+        with _releasing:
+            for arguments in _held_back.pop():
+                _release(*arguments)
+
+
 def _release(context: Any, function: Callable[[Any], Any], handle: Any) -> None:
+    with _releasing:
+        if _held_back:
+            _held_back[-1].append((context, function, handle))
+        else:
+            _release_now(context, function, handle)
+
+
+def _release_now(context: Any, function: Callable[[Any], Any], handle: Any) -> None:
     # Statuses are dropped: nobody could catch them here, and a broken context reports itself at the next call.
     driver.cuCtxPushCurrent(context)
     if function is not driver.cuEventDestroy:

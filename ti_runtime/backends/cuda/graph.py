@@ -1,17 +1,19 @@
 """Builds a CUDA graph from steps.
 
 Nodes hold only the address of their frame, so new scalars and arrays never change the graph. Short loops of constant
-count are unrolled; the others are conditional nodes.
+count are unrolled; the others are conditional nodes. A routine is a child graph, which does hold the addresses of its
+operands.
 """
 
 import ctypes
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
 from typing import Any
 
 from cuda.bindings import driver
 
+from ti_runtime.backends.cuda.capture import Captured
 from ti_runtime.backends.cuda.device import Device
 from ti_runtime.backends.protocol import Memory, address_of
 from ti_runtime.compiler import abi
@@ -73,6 +75,9 @@ class _Chain:
         node = self._device.call(driver.cuGraphAddKernelNode, self.graph, None, 0, params)
         self._follow(node, task is not None, task is not None and task.starts_early)
 
+    def child(self, graph: Any) -> None:
+        self._follow(self._device.call(driver.cuGraphAddChildGraphNode, self.graph, None, 0, graph))
+
     def loop(self, handle: Any) -> "_Chain":
         params = driver.CUgraphNodeParams()
         params.type = driver.CUgraphNodeType.CU_GRAPH_NODE_TYPE_CONDITIONAL
@@ -90,11 +95,13 @@ class CudaGraph:
         args: int,
         function_of: Callable[[abi.Launch], Any],
         test_loop: Callable[[], Any],
+        capped: dict[int, Memory],
+        routines: Mapping[abi.Launch, Captured],
     ) -> None:
+        """`capped` gets, by the offset of each flag, the count of the times that its loop ended with it set."""
         self._device, self._args, self._function_of, self._test_loop = device, args, function_of, test_loop
         self._counters: list[Memory] = []
-        self.capped: dict[int, Memory] = {}
-        """By the offset of each flag, the count of the times that its loop ended with it set."""
+        self._capped, self._routines = capped, routines
         root = _Chain(device, device.call(driver.cuGraphCreate, 0))
         device.on_collect(self, driver.cuGraphDestroy, root.graph)
         self._add(root, steps)
@@ -104,7 +111,9 @@ class CudaGraph:
 
     def _add(self, chain: _Chain, steps: Sequence[abi.Step]) -> None:
         for step in steps:
-            if isinstance(step, abi.Launch):
+            if isinstance(step, abi.Launch) and step in self._routines:
+                chain.child(self._routines[step].graph)
+            elif isinstance(step, abi.Launch):
                 chain.kernel(self._function_of(step), struct.pack("=Q", self._args + step.frame_offset), step.task)
             elif _unrolls(step):
                 self._add(chain, step.body * step.count)
@@ -119,9 +128,9 @@ class CudaGraph:
     def _add_conditional(self, chain: _Chain, loop: abi.Loop, counter: Memory, stride: int, restart: bool) -> None:
         handle = self._device.call(driver.cuGraphConditionalHandleCreate, chain.graph, self._device.context, 0, 0)
         offsets = [-1 if offset is None else offset for offset in (loop.count_offset, loop.flag_offset)]
-        if loop.flag_offset is not None and loop.flag_offset not in self.capped:
-            self.capped[loop.flag_offset] = self._device.allocate(8)
-        capped = 0 if loop.flag_offset is None else self.capped[loop.flag_offset].pointer
+        if loop.flag_offset is not None and loop.flag_offset not in self._capped:
+            self._capped[loop.flag_offset] = self._device.allocate(8)
+        capped = 0 if loop.flag_offset is None else self._capped[loop.flag_offset].pointer
 
         def test(restart: bool) -> bytes:
             fields = restart, stride, loop.count, *offsets, loop.flag_size, loop.divisor, loop.is_remainder

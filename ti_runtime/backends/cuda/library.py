@@ -1,6 +1,5 @@
 """CuPy, over a GPU's memory."""
 
-import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -9,7 +8,8 @@ from typing import Any
 import cupy
 import numpy as np
 
-from ti_runtime.backends.protocol import bytes_spanned
+from ti_runtime.backends.cuda.fourier import GpuTransform, Plans
+from ti_runtime.backends.protocol import Transform, bytes_spanned
 
 
 class GpuLibrary:
@@ -19,8 +19,12 @@ class GpuLibrary:
         self._ordinal = ordinal
 
     @cached_property
-    def fft(self) -> Any:
-        return importlib.import_module("cupyx.scipy.fft")
+    def _plans(self) -> Plans:
+        return Plans()
+
+    def transform(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], axes: tuple[int, ...]) -> Transform:
+        with self.in_order():
+            return GpuTransform(self._plans, name, shape, dtype, axes)
 
     def array(self, pointer: int, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
         size = bytes_spanned(dtype, shape, strides)
@@ -29,9 +33,6 @@ class GpuLibrary:
                 return cupy.empty(shape, dtype)
             memory = cupy.cuda.UnownedMemory(pointer, size, None, self._ordinal)
             return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
-
-    def pointer_of(self, array: Any) -> int:
-        return int(array.data.ptr)
 
     @contextmanager
     def in_order(self) -> Iterator[None]:

@@ -2,19 +2,21 @@
 
 import ctypes
 import struct
+import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from cuda.bindings import driver
 
 from ti_runtime.backends.cuda import quick
+from ti_runtime.backends.cuda.capture import Captured
 from ti_runtime.backends.cuda.device import STREAM, Device, Event
 from ti_runtime.backends.cuda.graph import CONDITIONAL_DRIVER, LOOP_SOURCE, CudaGraph
 from ti_runtime.backends.cuda.members import STEERING_SOURCE, MemberSteps
 from ti_runtime.backends.cuda.ptx import within_driver
-from ti_runtime.backends.protocol import Backend, HostArray, Timer, address_of
+from ti_runtime.backends.protocol import Backend, CaptureError, HostArray, Memory, Routine, Timer, address_of
 from ti_runtime.compiler import abi
 
 
@@ -33,17 +35,25 @@ class Module:
 
 class Replay:
     def __init__(
-        self, device: Device, build: abi.Build, name: str, backend: Backend, own_kernel: Callable[[str, str], Any]
+        self,
+        device: Device,
+        build: abi.Build,
+        name: str,
+        backend: Backend,
+        own_kernel: Callable[[str, str], Any],
+        capture: Callable[[Callable[[], None]], Captured],
     ) -> None:
         """`own_kernel` gives a function of one of the back end's own sources, by its name."""
         self._device, self._build, self._name = device, build, name
-        self._backend, self._own_kernel = backend, own_kernel
+        self._backend, self._own_kernel, self._capture = backend, own_kernel, capture
         self._test_loop = partial(own_kernel, LOOP_SOURCE, "test_loop")
         self._members: MemberSteps | None = None
         self._modules = {number: Module(device, image) for number, image in enumerate(build.images) if image}
         self._args = None if build.by_value else device.allocate(build.args_size)
         self._uploaded = bytearray()
         self._graph: CudaGraph | None = None
+        self._with_routines: weakref.WeakValueDictionary[tuple[Routine, ...], CudaGraph] = weakref.WeakValueDictionary()
+        self._capped: dict[int, Memory] = {}
         self._capped_on_host: Counter[int] = Counter()
 
     def _function(self, launch: abi.Launch) -> Any:
@@ -56,7 +66,30 @@ class Replay:
     def bind(self, args: bytearray, timer: Timer | None) -> Callable[[], None]:
         if timer or self._device.driver_version < CONDITIONAL_DRIVER:
             return lambda: self._step_from_host(self._build.steps, self._upload(args), timer)
-        return self._bind_direct(args) if self._build.by_value else self._bind_graph(args)
+        if self._build.by_value:
+            return self._bind_direct(args)
+        self._graph = self._graph or self._new_graph({})
+        return self._bind_graph(args, self._graph)
+
+    def bind_with(self, args: bytearray, routines: Mapping[abi.Launch, Routine]) -> Callable[[], None]:
+        """Each set of operands has a graph of its own, for as long as it is bound."""
+        if self._device.driver_version < CONDITIONAL_DRIVER:
+            raise CaptureError("the driver is older than CUDA 12.4")
+        if (graph := self._with_routines.get(key := tuple(routines.values()))) is None:
+            captured = {routine: self._captured(routine) for routine in dict.fromkeys(key)}
+            graph = self._with_routines[key] = self._new_graph({at: captured[each] for at, each in routines.items()})
+        return self._bind_graph(args, graph)
+
+    def _captured(self, routine: Routine) -> Captured:
+        try:
+            return self._capture(routine.work)
+        except CaptureError as error:
+            raise CaptureError(f"CUDA could not capture {routine.name}: {error}") from error
+
+    def _new_graph(self, routines: Mapping[abi.Launch, Captured]) -> CudaGraph:
+        assert self._args is not None
+        steps, args = self._build.steps, self._args.pointer
+        return CudaGraph(self._device, steps, args, self._function, self._test_loop, self._capped, routines)
 
     def run_members(self, frames: HostArray) -> None:
         self._members = self._members or MemberSteps(self._backend, self._build.steps, self._start_for_members)
@@ -89,19 +122,15 @@ class Replay:
 
         return launch
 
-    def _bind_graph(self, args: bytearray) -> Callable[[], None]:
-        assert self._args is not None
+    def _bind_graph(self, args: bytearray, graph: CudaGraph) -> Callable[[], None]:
         device, name = self._device, self._name
-        if self._graph is None:
-            self._graph = CudaGraph(device, self._build.steps, self._args.pointer, self._function, self._test_loop)
-        executable = self._graph.executable
-        quickly = quick.graph_launcher(int(executable))
+        quickly = quick.graph_launcher(int(graph.executable))
 
         def launch() -> None:
             if args != self._uploaded:
                 self._upload(args)
             if not device.thread.has_context or quickly():
-                device.call(driver.cuGraphLaunch, executable, STREAM)
+                device.call(driver.cuGraphLaunch, graph.executable, STREAM)
             device.recent = name
 
         return launch
@@ -140,8 +169,8 @@ class Replay:
     def capped_loops(self) -> dict[int, int]:
         if self._members:
             return self._members.capped_loops()
-        counters = self._graph.capped if self._graph else {}
-        return self._capped_on_host + Counter({flag: self._read(count.pointer, 8) for flag, count in counters.items()})
+        on_device = {flag: self._read(count.pointer, 8) for flag, count in self._capped.items()}
+        return self._capped_on_host + Counter(on_device)
 
     def _launch_one(self, launch: abi.Launch, args: bytearray, timer: Timer | None) -> None:
         device = self._device
