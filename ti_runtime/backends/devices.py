@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 from ti_runtime.backends.cache import DiskCache
 from ti_runtime.backends.cpu.backend import MOST_THREADS, CpuBackend, usable_cores
 from ti_runtime.backends.cpu.compiler import HostCompiler
+from ti_runtime.backends.cpu.library import HostLibrary
 from ti_runtime.backends.cpu.limits import usable_memory
 from ti_runtime.backends.cpu.pool import DRIVER_SOURCE, load_library
 from ti_runtime.backends.cuda import ordinal_of_uuid
 from ti_runtime.backends.cuda import why_unavailable as why_no_cuda
-from ti_runtime.backends.protocol import Backend, Compiler, GpuExchange
+from ti_runtime.backends.protocol import ArrayLibrary, Backend, Compiler, GpuExchange
 from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.base.options import Options
 
@@ -21,6 +22,7 @@ __all__ = [
     "MOST_THREADS",
     "Target",
     "gpu_exchange",
+    "host_arrays",
     "host_library",
     "portable_target",
     "start",
@@ -92,3 +94,8 @@ def portable_target(
             f"NVRTC has no compute capability {compute_capability}, only {', '.join(map(str, known))}"
         )
     return Target(CudaCompiler(replace(options, compute_capability=compute_capability), disk_cache))
+
+
+def host_arrays() -> ArrayLibrary:
+    """For what the host works out, whichever back end has started."""
+    return HostLibrary(threads=1)

@@ -116,6 +116,20 @@ class ArrayLibrary(Protocol):
 
     numpy: Any
     """NumPy, or its like."""
+    is_host: bool
+
+    @property
+    def solvers(self) -> Any:
+        """`scipy.sparse.linalg`, or its like."""
+
+    def csr(self, entries: Any, shape: tuple[int, int]) -> Any:
+        """A sparse matrix, from one of SciPy's or from `(values, (rows, columns))` in arrays of this library."""
+
+    def substitution(self, factors: Any) -> Callable[[Any], Any]:
+        """What solves for a vector of this library, with the result of SciPy's `splu`."""
+
+    def to_host(self, array: Any) -> Any:
+        """An array or a sparse matrix of this library, as NumPy's or SciPy's."""
 
     def transform(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], axes: tuple[int, ...]) -> Transform:
         """Prepares "fft", "ifft", "rfft" or "irfft". `shape` has no halved axis, and `dtype` is real."""

@@ -1,16 +1,18 @@
-"""Direct and iterative solvers for sparse matrices, by SciPy on the host."""
+"""Direct and iterative solvers for sparse matrices. They run on the device, but only the host can factorise."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse.linalg  # type: ignore[import-untyped]
 
-from ti_runtime.backends.protocol import HostArray
+from ti_runtime.backends.protocol import ArrayLibrary, HostArray
 from ti_runtime.base.dtypes import f32
 from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.base.stateful import Stateful
-from ti_runtime.library.sparse_matrices import DimensionError, SparseMatrix, float_type, like, vector_of
+from ti_runtime.library.placement import HOST, device_library, like
+from ti_runtime.library.sparse_matrices import DimensionError, SparseMatrix, float_type, vector_of
 
 _KINDS, _ORDERINGS = ["LLT", "LDLT", "LU"], ["AMD", "COLAMD"]
 _SYMMETRIC = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
@@ -26,7 +28,8 @@ def _require_square(matrix: Any) -> None:
 class SparseSolver(Stateful):
     """Factorises a matrix once, for many solves. "LLT" and "LDLT" read only the lower triangle of a symmetric one."""
 
-    _path, _derived = "linalg.SparseSolver", ("_factors",)
+    _path, _derived = "linalg.SparseSolver", ("_factors", "_substitution")
+    _substitution: tuple[ArrayLibrary, Callable[[Any], Any]] | None = None
 
     def __init__(self, dtype: Any = f32, solver_type: str = "LLT", ordering: str = "AMD") -> None:
         if solver_type not in _KINDS or ordering not in _ORDERINGS:
@@ -49,11 +52,12 @@ class SparseSolver(Stateful):
     def factorize(self, sparse_matrix: SparseMatrix) -> None:
         """Later changes to the matrix have no effect."""
         _require_square(sparse_matrix)
-        entries = sparse_matrix.matrix
+        entries = sparse_matrix._entries()
         if self._kind != "LU":
             entries = scipy.sparse.tril(entries) + scipy.sparse.tril(entries, -1).T
-        self._matrix = SparseMatrix._of(entries.copy())
-        vars(self).pop("_factors", None)
+        self._matrix = SparseMatrix._of(entries.copy(), HOST)
+        for name in self._derived:
+            vars(self).pop(name, None)
 
     compute = factorize
 
@@ -63,7 +67,9 @@ class SparseSolver(Stateful):
         if self._matrix is None:
             raise TaichiRuntimeError("Please call compute() before calling solve().")
         try:
-            return scipy.sparse.linalg.splu(self._matrix.matrix.tocsc(), **({} if self._kind == "LU" else _SYMMETRIC))
+            return scipy.sparse.linalg.splu(
+                self._matrix._entries().tocsc(), **({} if self._kind == "LU" else _SYMMETRIC)
+            )
         except RuntimeError:
             return None
 
@@ -71,7 +77,11 @@ class SparseSolver(Stateful):
         """Gives an ndarray for an ndarray, and otherwise NumPy's array."""
         if self._factors is None or self._matrix is None:
             raise TaichiRuntimeError("The matrix is singular, or holds NaN, so there is no solution to give")
-        return like(b, self._factors.solve(vector_of(b, self._matrix, self._matrix.n)), self._matrix.dtype)
+        with device_library() as library:
+            if not self._substitution or self._substitution[0] is not library:
+                self._substitution = library, library.substitution(self._factors)
+            solution = self._substitution[1](vector_of(b, self._matrix, self._matrix.n, library))
+            return like(b, solution, self._matrix.dtype, library)
 
     def info(self) -> bool:
         """Whether the matrix is regular and, for "LLT", positive definite."""
@@ -91,18 +101,25 @@ class SparseCG(Stateful):
     def __init__(self, A: SparseMatrix, b: Any, x0: Any = None, max_iter: int = 50, atol: float = 1e-6) -> None:
         _require_square(A)
         self._matrix, self._max_iter, self._tolerance = A, max_iter, atol
-        self._b = vector_of(b, A, A.n).astype(np.float64)
-        self._guess = np.zeros(A.n) if x0 is None else vector_of(x0, A, A.n).astype(np.float64)
+        with device_library() as library:
+            vectors = [vector_of(each, A, A.n, library) for each in (b, np.zeros(A.n) if x0 is None else x0)]
+            self._b, self._guess = (library.to_host(each).astype(np.float64) for each in vectors)
 
     def solve(self) -> tuple[HostArray, bool]:
         """The solution, and whether it has converged."""
-        matrix, b = self._matrix.matrix.astype(np.float64), self._b
-        diagonal = matrix.diagonal()
-        scaling = scipy.sparse.diags_array(1 / np.where(diagonal == 0, 1, diagonal))
-        with np.errstate(all="ignore"):
-            x, unfinished = scipy.sparse.linalg.cg(
-                matrix, b, self._guess, rtol=self._tolerance, maxiter=self._max_iter, M=scaling
-            )
-        # SciPy does not test the result of its last iteration, nor a guess that it may not improve.
-        is_close = np.linalg.norm(b - matrix @ x) <= self._tolerance * np.linalg.norm(b)
-        return x.astype(self._matrix.dtype.numpy), bool(is_close or (not unfinished and self._max_iter > 0))
+        with device_library() as library, np.errstate(all="ignore"):
+            numpy, solvers = library.numpy, library.solvers
+            matrix = self._matrix._entries(library).astype(np.float64)
+            b, x = numpy.asarray(self._b), numpy.asarray(self._guess)
+
+            def is_close(x: Any) -> bool:
+                return bool(numpy.linalg.norm(b - matrix @ x) <= self._tolerance * numpy.linalg.norm(b))
+
+            # CuPy would divide by zero for an exact guess, and SciPy does not test the result of its last iteration.
+            if not (converged := is_close(x)) and self._max_iter > 0:
+                diagonal = matrix.diagonal()
+                scales = 1 / numpy.where(diagonal == 0, 1, diagonal)
+                scaling = solvers.LinearOperator(matrix.shape, lambda residual: scales * residual, dtype=np.float64)
+                x, unfinished = solvers.cg(matrix, b, x, rtol=self._tolerance, maxiter=self._max_iter, M=scaling)
+                converged = not unfinished or is_close(x)
+            return library.to_host(x).astype(self._matrix.dtype.numpy), converged

@@ -17,7 +17,7 @@ MAKERS = {
     "ndarray": ti.ndarray,
     "field": ti.field,
     "field in another order": lambda element, shape: ti.field(
-        element, shape, "ijk"[: len(shape)][::-1], layout=ti.Layout.SOA
+        element, shape, "ijkl"[: len(shape)][::-1], layout=ti.Layout.SOA
     ),
 }
 
@@ -36,7 +36,16 @@ def complex_of(array):
 
 @pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
 @pytest.mark.parametrize(
-    ("shape", "axes", "dtype"), [((12,), None, "f8"), ((5, 6, 7), None, "f4"), ((4, 6, 9), (2, 0), "f8")]
+    ("shape", "axes", "dtype"),
+    [
+        ((12,), None, "f8"),
+        ((5, 6, 7), None, "f4"),
+        ((4, 6, 9), (2, 0), "f8"),
+        ((4, 6, 3), (0, 1), "f8"),
+        ((2, 3, 4, 5), None, "f8"),
+        ((1, 4, 1), None, "f8"),
+        ((3, 8, 2), (1,), "f4"),
+    ],
 )
 def test_transforms_agree_with_numpy_and_leave_their_source(arch, make, shape, axes, dtype):
     forward, back, halve, unhalve = (each.along(*axes) if axes else each for each in (fft, ifft, rfft, irfft))

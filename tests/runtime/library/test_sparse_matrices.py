@@ -1,5 +1,6 @@
 """Sparse matrices, against NumPy's dense ones."""
 
+import pickle
 import re
 import runpy
 from pathlib import Path
@@ -10,6 +11,7 @@ import scipy.io
 import scipy.sparse
 
 import ti_runtime as ti
+from ti_runtime.runtime import program
 
 Builder = ti.types.sparse_matrix_builder()
 RANDOM = np.random.default_rng(0)
@@ -78,7 +80,7 @@ def test_a_kernel_can_only_add_to_an_entry(cpu):
         misuse(sparse(A), 0)
 
 
-def test_arithmetic_entries_and_files(cpu, tmp_path):
+def test_arithmetic_entries_and_files(arch, tmp_path):
     a, b = sparse(A), sparse(B)
     pairs = [(a + b, A + B), (a - b, A - B), (a * b, A * B), (a @ b, A @ B), (np.float32(2) * a, 2 * A), (-a, -A)]
     for got, wanted in [*pairs, (a.transpose(), A.T)]:
@@ -114,7 +116,7 @@ def test_a_direct_solver_takes_every_kind_of_vector(arch, kind, whole):
     assert solver.info() and np.allclose((sparse(whole) @ solver.solve(array)).to_numpy(), RIGHT)
 
 
-def test_a_solver_tells_of_a_matrix_that_does_not_suit_it():
+def test_a_solver_tells_of_a_matrix_that_does_not_suit_it(arch):
     solver = ti.linalg.SparseSolver(ti.f64)
     with pytest.raises(RuntimeError, match=r"call compute\(\) before"):
         solver.solve(RIGHT)
@@ -127,11 +129,65 @@ def test_a_solver_tells_of_a_matrix_that_does_not_suit_it():
         ti.linalg.SparseSolver().analyze_pattern(sparse(A))
 
 
-def test_conjugate_gradients_converge_in_as_many_steps_as_there_are_rows():
+def test_conjugate_gradients_converge_in_as_many_steps_as_there_are_rows(arch):
     x, converged = ti.linalg.SparseCG(sparse(A @ A.T), RIGHT, max_iter=6, atol=1e-8).solve()
     assert converged and np.allclose(x, np.linalg.solve(A @ A.T, RIGHT))
     assert not ti.linalg.SparseCG(sparse(A @ A.T), RIGHT, max_iter=2).solve()[1]
     assert ti.linalg.SparseCG(sparse(A @ A.T), RIGHT, x, max_iter=1).solve()[1]
+
+
+def test_an_exact_guess_and_a_zero_right_side_need_no_iteration(arch):
+    x, converged = ti.linalg.SparseCG(sparse(2 * np.eye(6)), RIGHT, RIGHT / 2, atol=0).solve()
+    assert converged and np.array_equal(x, RIGHT / 2)
+    x, converged = ti.linalg.SparseCG(sparse(A @ A.T), np.zeros(6), RIGHT).solve()
+    assert converged and not x.any()
+
+
+def test_matrices_with_no_entries_and_of_two_types_mix(arch):
+    a, none, single = sparse(A), ti.linalg.SparseMatrix(6, 6), sparse(B.astype(np.float32))
+    for zeros in (none + none, none @ none, a @ none, none @ a, a * none, none.transpose(), a - a):
+        assert not dense(zeros).any() and not (zeros @ RIGHT).any()
+    assert np.allclose(dense(none - a), -A) and np.allclose(dense(single @ a), B @ A, atol=1e-5)
+    single += a
+    assert (single.dtype, (single * 2).dtype, (single + a).dtype) == (ti.f32, ti.f32, ti.f64)
+    assert (ti.linalg.SparseMatrixBuilder(0, 0).build() @ np.zeros(0)).shape == (0,)
+
+
+def test_a_product_takes_fields_of_any_layout(arch):
+    pairs, strided, masked = ti.Vector.field(2, ti.f64, 3, layout=ti.Layout.SOA), ti.field(ti.f64), ti.field(ti.f64)
+    ti.root.dense(ti.i, 6).place(ti.field(ti.f64), strided)
+    ti.root.bitmasked(ti.i, 6).place(masked)
+    pairs.from_numpy(RIGHT.reshape(3, 2)), strided.from_numpy(RIGHT), masked.copy_from(strided)
+    for vector in (pairs, strided, masked):
+        assert np.allclose(sparse(A) @ vector, A @ RIGHT)
+
+
+def test_changes_on_the_host_reach_the_device_and_a_matrix_outlives_its_program(arch):
+    matrix, wanted = sparse(A) + sparse(B), A + B
+    matrix[2, 3] = wanted[2, 3] = 5
+    assert np.allclose(matrix @ RIGHT, wanted @ RIGHT)
+    matrix.matrix.data *= 2
+    assert np.allclose(matrix @ RIGHT, 2 * wanted @ RIGHT)
+    copied, negative = pickle.loads(pickle.dumps(-matrix)), -matrix
+    (solver := ti.linalg.SparseSolver(ti.f64, "LU")).compute(negative)
+    solver.solve(RIGHT)
+    ti.init(arch=ti.cpu)
+    assert np.allclose([copied @ RIGHT, negative @ RIGHT], -2 * wanted @ RIGHT)
+    assert np.allclose(negative @ solver.solve(RIGHT), RIGHT)
+
+
+def test_on_a_gpu_no_matrix_comes_to_the_host_and_of_the_vectors_only_those_asked_for(cuda, monkeypatch):
+    library, fetched = program.current().backend.library(), []
+    monkeypatch.setattr(library, "to_host", lambda each: fetched.append(each.shape) or each.get())
+    builder, right = ti.linalg.SparseMatrixBuilder(6, 6, 72, ti.f64), ti.ndarray(ti.f64, 6)
+    add(builder, np.argwhere(A).astype(np.int32), A[A != 0] / 2), right.from_numpy(RIGHT)
+    matrix = builder.build()
+    matrix = matrix @ matrix.transpose()
+    matrix += 2 * matrix * matrix - matrix
+    wanted = 2 * (A @ A.T) ** 2
+    assert np.allclose((matrix @ right).to_numpy(), wanted @ RIGHT) and not fetched
+    x, converged = ti.linalg.SparseCG(matrix, right, atol=1e-10).solve()
+    assert converged and np.allclose(wanted @ x, RIGHT) and set(fetched) == {(6,)}
 
 
 def test_the_manuals_example_prints_what_it_says(cpu, tmp_path, capsys):

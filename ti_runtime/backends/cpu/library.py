@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from ti_runtime.backends.protocol import Transform, bytes_spanned
 
 class HostLibrary:
     numpy: Any = np
+    is_host = True
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
@@ -31,6 +33,19 @@ class HostLibrary:
             return target if result.ctypes.data == target.ctypes.data else result
 
         return transform
+
+    @property
+    def solvers(self) -> Any:
+        return importlib.import_module("scipy.sparse.linalg")
+
+    def csr(self, entries: Any, shape: tuple[int, int]) -> Any:
+        return importlib.import_module("scipy.sparse").csr_array(entries, shape)
+
+    def substitution(self, factors: Any) -> Callable[[Any], Any]:
+        return factors.solve  # type: ignore[no-any-return]
+
+    def to_host(self, array: Any) -> Any:
+        return array
 
     def array(self, pointer: int, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
         size = bytes_spanned(dtype, shape, strides)

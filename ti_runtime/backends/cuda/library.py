@@ -1,6 +1,7 @@
 """CuPy, over a GPU's memory."""
 
-from collections.abc import Iterator
+import importlib
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -8,12 +9,14 @@ from typing import Any
 import cupy
 import numpy as np
 
+from ti_runtime.backends.cuda import missing_library
 from ti_runtime.backends.cuda.fourier import GpuTransform, Plans
 from ti_runtime.backends.protocol import Transform, bytes_spanned
 
 
 class GpuLibrary:
     numpy: Any = cupy
+    is_host = False
 
     def __init__(self, ordinal: int) -> None:
         self._ordinal = ordinal
@@ -25,6 +28,31 @@ class GpuLibrary:
     def transform(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], axes: tuple[int, ...]) -> Transform:
         with self.in_order():
             return GpuTransform(self._plans, name, shape, dtype, axes)
+
+    @cached_property
+    def _sparse(self) -> Any:
+        try:
+            importlib.import_module("cupyx.cusparse")  # which CuPy would put off until some later call
+            return importlib.import_module("cupyx.scipy.sparse")
+        except ImportError as error:
+            raise missing_library("A sparse matrix", "cuSPARSE", error) from None
+
+    @cached_property
+    def solvers(self) -> Any:
+        try:
+            return importlib.import_module("cupyx.scipy.sparse.linalg")
+        except ImportError as error:
+            raise missing_library("A sparse solver", "cuSPARSE and cuBLAS", error) from None
+
+    def csr(self, entries: Any, shape: tuple[int, int]) -> Any:
+        return self._sparse.csr_matrix(entries, shape)
+
+    def substitution(self, factors: Any) -> Callable[[Any], Any]:
+        return self.solvers.SuperLU(factors).solve  # type: ignore[no-any-return]
+
+    def to_host(self, array: Any) -> Any:
+        with self.in_order():
+            return array.get()
 
     def array(self, pointer: int, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
         size = bytes_spanned(dtype, shape, strides)
