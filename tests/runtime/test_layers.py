@@ -59,7 +59,7 @@ def test_the_cpu_and_cuda_back_ends_are_reached_only_through_the_list_of_devices
         assert {name for name in users if not is_within(name, backend)} == {"ti_runtime.backends.devices"}
 
 
-def test_our_own_modules_are_imported_late_only_to_put_off_loading_cupy_and_trees():
+def test_our_own_modules_are_imported_late_only_to_put_off_loading_cupy_trees_and_the_module_format():
     late = {
         node.module if isinstance(node, ast.ImportFrom) else node.names[0].name
         for path in PACKAGE.rglob("*.py")
@@ -69,13 +69,35 @@ def test_our_own_modules_are_imported_late_only_to_put_off_loading_cupy_and_tree
     }
     ours = {name for name in late if is_within(name, "ti_runtime")}
     assert {name for name in ours if not is_within(name, "ti_runtime.backends.cuda")} == {
-        "ti_runtime.compiler.trees.lower"
+        "ti_runtime.aot.loader",
+        "ti_runtime.aot.module",
+        "ti_runtime.compiler.trees.lower",
     }
 
 
 def test_only_the_cuda_back_end_imports_cupy_and_nothing_imports_the_flows_libraries(graph):
     assert {".".join(name.split(".")[:3]) for name in importers(graph, "cupy", "cuda")} == {"ti_runtime.backends.cuda"}
     assert importers(graph, "cupy_backends", "prefect", "zarr", "xarray", "ti_flows", "taichi") == set()
+
+
+def test_a_plain_program_loads_nothing_that_only_some_need(start, output_of):
+    source = """
+        import sys
+
+        ti.init(arch=ti.cpu)
+        x = ti.field(ti.f32, 4)
+
+        @ti.kernel
+        def count():
+            for i in x:
+                x[i] = i
+
+        count()
+        ours = "aot.contents", "aot.metadata", "compiler.trees.lower", "drawing", "linalg", "media", "ui"
+        print(x[3], {"scipy", "PIL", *(f"ti_runtime.{name}" for name in ours)} & sys.modules.keys())
+        print(ti.aot.module.Module is ti.aot.Module, ti.aot.load.__name__)
+    """
+    assert output_of(start(source)) == "3.0 set()\nTrue load\n"
 
 
 def test_importing_and_running_on_the_cpu_loads_neither_prefect_zarr_nor_cupy(start, output_of):

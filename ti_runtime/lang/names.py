@@ -1,7 +1,7 @@
 """The names of `ti`. They are gathered here because, as in Taichi, `ti.lang` offers them too."""
 
 from ti_runtime import algorithms, aot, experimental, graph, math, profiler, simt, types
-from ti_runtime.aot.target import DeviceCapability
+from ti_runtime.aot.capability import DeviceCapability
 from ti_runtime.arrays.activity import (
     activate,
     append,
