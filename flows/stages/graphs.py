@@ -192,6 +192,9 @@ class Graphs:
         for extra in sorted(given.keys() - graph.args.keys() - built_in.keys()):
             raise item.where.error(f"the graph {name} has no argument '{extra}'.{suggest(extra, graph.args)}")
         for arg in graph.args.values():
+            if arg.kind is ti.graph.ArgKind.SPARSE_MATRIX_BUILDER:
+                advice = "Run the graph from a Python function."
+                raise item.where.error(f"a job cannot pass the builder '{arg.name}' of the graph {name}. {advice}")
             if arg.name not in given and not arg.name.startswith(watching.PRIVATE):
                 self.arguments.use(arg, f"the graph {name}", item.where)
         return _saved_name(name, built_in), graph

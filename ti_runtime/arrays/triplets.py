@@ -8,6 +8,7 @@ from ti_runtime.arrays.ndarray import Ndarray, ScalarNdarray, VectorNdarray
 from ti_runtime.base.dtypes import DataType, i64
 from ti_runtime.base.errors import TaichiIndexError, TaichiSyntaxError, TaichiTypeError
 from ti_runtime.ir import nodes as ir
+from ti_runtime.runtime.view import ArrayType
 from ti_runtime.values.expr import Expr, Ref, as_value, operate
 
 
@@ -22,6 +23,11 @@ class Triplets:
     def __init__(self, dtype: DataType, capacity: int) -> None:
         self._count, self._places = ScalarNdarray(i64, ()), VectorNdarray(2, i64, capacity + 1)
         self._values = ScalarNdarray(dtype, capacity + 1)
+
+    @staticmethod
+    def _types(dtype: DataType) -> tuple[ArrayType, ...]:
+        """Of its `_arrays`."""
+        return ArrayType(i64, 0), ArrayType(i64, 1, (2,)), ArrayType(dtype, 1)
 
     def _arrays(self) -> tuple[Ndarray, ...]:
         return self._count, self._places, self._values

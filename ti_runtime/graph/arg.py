@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ti_runtime.arrays.annotations import NdarrayType, RWTextureType, TextureType
-from ti_runtime.base.dtypes import DataType, f32
+from ti_runtime.arrays.triplets import Triplets, sparse_matrix_builder
+from ti_runtime.base.dtypes import DataType, f32, f64
 from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.runtime.formats import Format, texel_of
+from ti_runtime.runtime.view import ArrayType
 from ti_runtime.values.matrix_type import MatrixType, element_of
 
 
@@ -18,6 +20,7 @@ class ArgKind(enum.Enum):
     NDARRAY = 2
     TEXTURE = 3
     RWTEXTURE = 4
+    SPARSE_MATRIX_BUILDER = 5
 
 
 _NEEDED = {
@@ -26,6 +29,7 @@ _NEEDED = {
     ArgKind.NDARRAY: ["dtype", "ndim"],
     ArgKind.TEXTURE: ["ndim"],
     ArgKind.RWTEXTURE: ["ndim", "fmt"],
+    ArgKind.SPARSE_MATRIX_BUILDER: ["dtype"],
 }
 _TEXTURES = (ArgKind.TEXTURE, ArgKind.RWTEXTURE)
 _GONE = "deprecated in v1.6.0, and"
@@ -111,6 +115,8 @@ class Arg:
             raise TaichiRuntimeError(f"Tag {tag} must specify a scalar type, but found {dtype}. It is the Arg {name}.")
         if tag is ArgKind.MATRIX and not shape:
             raise TaichiRuntimeError(f"Tag {tag} must specify matrix type, but got {dtype}. It is the Arg {name}.")
+        if tag is ArgKind.SPARSE_MATRIX_BUILDER and (shape or primitive not in (f32, f64)):
+            raise TaichiRuntimeError(f"A sparse matrix holds f32 or f64, not {dtype}. It is the Arg {name}.")
         vars(self).update(kind=tag, name=name, dtype=primitive, ndim=ndim, element_shape=shape, fmt=fmt)
 
     @property
@@ -126,8 +132,17 @@ class Arg:
         """That of a kernel parameter which takes exactly this argument."""
         if self.kind in _TEXTURES:
             return RWTextureType(self.ndim, fmt=self.fmt) if self.fmt else TextureType(self.ndim)
+        if self.kind is ArgKind.SPARSE_MATRIX_BUILDER:
+            return sparse_matrix_builder()
         element = MatrixType(self.element_shape, self.dtype) if self.element_shape else self.dtype
         return NdarrayType(element, self.ndim) if self.kind is ArgKind.NDARRAY else element
+
+    @property
+    def _key(self) -> Any:
+        """What that parameter's `flatten` gives for its values."""
+        if self.kind is ArgKind.SPARSE_MATRIX_BUILDER:
+            return Triplets._types(self.dtype)
+        return ArrayType(self.dtype, self.ndim, self.element_shape) if self.kind is ArgKind.NDARRAY else None
 
     def __repr__(self) -> str:
         details = [f"{keyword}={getattr(self, keyword)}" for keyword in _NEEDED[self.kind]]

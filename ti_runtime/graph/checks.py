@@ -2,12 +2,12 @@
 
 import difflib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from ti_runtime.base.errors import TaichiRuntimeError, TaichiRuntimeTypeError
 from ti_runtime.frontend.array_parameters import ArrayParameter
-from ti_runtime.frontend.parameter_kinds import parameter_for
+from ti_runtime.frontend.parameter_kinds import TripletsParameter, parameter_for
 from ti_runtime.frontend.parameters import CompoundParameter, Parameter, Values
 from ti_runtime.graph.arg import Arg, ArgKind
 from ti_runtime.graph.nodes import Dispatch, LoopNode, Node, first_uses
@@ -38,10 +38,26 @@ class _GraphMatrix(CompoundParameter):
         super().flatten(value, out)
 
 
+class _GraphTriplets(TripletsParameter):
+    def __init__(self, program: Program, arg: Arg, label: str) -> None:
+        super().__init__(program, arg.name, label)
+        self._arg = arg
+
+    def flatten(self, value: Any, out: Values) -> Hashable:
+        key = super().flatten(value, out)
+        if value.dtype is not self._arg.dtype:
+            raise self.refusal(f"is compiled for a builder with dtype={self._arg.dtype}, but got dtype={value.dtype}")
+        if key != self._arg._key:
+            raise self.refusal("has room for 2**31 - 1 triplets or more, which only a call from Python can take")
+        return key
+
+
 def _parameter(program: Program, arg: Arg, where: str) -> Parameter:
     label = f"Argument {arg.name} ({where})"
     if arg.kind is ArgKind.MATRIX:
         return _GraphMatrix(program, arg.name, label, arg._annotation)
+    if arg.kind is ArgKind.SPARSE_MATRIX_BUILDER:
+        return _GraphTriplets(program, arg, label)
     if arg.kind is not ArgKind.NDARRAY:
         return parameter_for(program, arg.name, label, arg._annotation)
     parameter = _GraphArray(program, arg.name, label, arg._annotation)

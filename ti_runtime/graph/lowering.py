@@ -3,14 +3,13 @@
 from ti_runtime.base.dtypes import i32
 from ti_runtime.frontend.captures import Captures
 from ti_runtime.frontend.parameter_kinds import parameter_for
-from ti_runtime.graph.arg import Arg, ArgKind
+from ti_runtime.graph.arg import Arg
 from ti_runtime.graph.nodes import Dispatch, LoopNode, Node, first_uses
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import schedule
 from ti_runtime.runtime.environment import Environment
 from ti_runtime.runtime.periods import runs, spelled
 from ti_runtime.runtime.program import Program
-from ti_runtime.runtime.view import ArrayType
 
 _LONGEST_PERIOD = 256
 _FEWEST_TURNS = 3
@@ -28,8 +27,7 @@ class Lowering:
         self.args = arguments_of(root)
         self.params: dict[str, list[ir.Param]] = {name: [] for name in self.args}
         for name, arg in self.args.items():
-            key = ArrayType(arg.dtype, arg.ndim, arg.element_shape) if arg.kind is ArgKind.NDARRAY else None
-            parameter_for(program, name, name, arg._annotation).declare(key, None, self.params[name])
+            parameter_for(program, name, name, arg._annotation).declare(arg._key, None, self.params[name])
         self.captures: dict[Captures, None] = {}
         self._environments: list[Environment] = []
         self._lowered: dict[int, tuple[schedule.Node, ...]] = {}

@@ -12,6 +12,7 @@ from ti_runtime.base.errors import TaichiCompilationError, TaichiRuntimeTypeErro
 from ti_runtime.frontend import parameters
 from ti_runtime.frontend.array_parameters import ArrayParameter, TextureParameter
 from ti_runtime.frontend.kernel import Instance, Kernel
+from ti_runtime.frontend.parameter_kinds import TripletsParameter
 from ti_runtime.graph.arg import Arg, ArgKind
 from ti_runtime.runtime.view import ArrayType
 from ti_runtime.values.matrix_type import MatrixType
@@ -41,6 +42,10 @@ def _key(parameter: parameters.Parameter, arg: Any) -> Any:
         if arg.dtype is not parameter.dtype:
             raise _wrong_dtype(parameter, arg, str(parameter.dtype))
         return None
+    if isinstance(parameter, TripletsParameter):
+        if arg.kind is not ArgKind.SPARSE_MATRIX_BUILDER:
+            raise parameter.refusal(f"needs an Arg of the kind SPARSE_MATRIX_BUILDER, but got {arg}")
+        return arg._key
     if not isinstance(parameter, parameters.CompoundParameter):
         raise parameter.refusal("is of a kind that a graph cannot pass: call the kernel from Python")
     kind = parameter.kind

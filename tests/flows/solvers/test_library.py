@@ -1,6 +1,8 @@
 """Jobs that use sparse matrices and `ti.seed`."""
 
 import numpy as np
+import pytest
+import ti_flows
 
 
 def test_a_solver_that_init_prepares_and_a_half_filled_builder_are_resumed(lab, caplog):
@@ -29,6 +31,31 @@ def test_a_solver_that_init_prepares_and_a_half_filled_builder_are_resumed(lab, 
     lab.run("steps=1")
     assert np.allclose(lab.run("steps=3").u[-1], (np.arange(1, 4) / 2) ** 3)
     assert "cannot hold" not in caplog.text
+
+
+def test_a_graph_that_takes_a_builder_is_run_from_python(lab):
+    code = """
+        u = ti.field(ti.f32, 2)
+        entries = ti.linalg.SparseMatrixBuilder(2, 2, 9)
+
+        @ti.kernel
+        def add(entries: ti.types.sparse_matrix_builder()):
+            entries[0, 1] += 3
+            u[1] += 1
+
+        builder = ti.graph.GraphBuilder()
+        builder.dispatch(add, ti.graph.Arg(ti.graph.ArgKind.SPARSE_MATRIX_BUILDER, "entries", ti.f32))
+        assemble = builder.compile()
+
+        def advance():
+            assemble.run({"entries": entries})
+            u[0] = (entries.build() @ u)[0]
+    """
+    lab.write(code, "step: advance()\nsave: {arrays: [u]}")
+    lab.run("steps=1")
+    assert lab.run("steps=2").u[-1].values.tolist() == [6, 2]
+    with pytest.raises(ti_flows.JobError, match="cannot pass the builder 'entries' of the graph assemble"):
+        lab.run("steps=1", "step={graph: assemble}", "output=other")
 
 
 def test_a_seed_in_a_job_is_resumed_and_depends_on_the_jobs_own(lab):

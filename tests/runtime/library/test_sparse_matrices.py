@@ -11,6 +11,7 @@ import scipy.io
 import scipy.sparse
 
 import ti_runtime as ti
+from ti_runtime.graph import Arg, ArgKind, GraphBuilder
 from ti_runtime.runtime import program
 
 Builder = ti.types.sparse_matrix_builder()
@@ -59,6 +60,40 @@ def test_too_many_entries_and_entries_outside_are_refused_by_the_build(arch):
     add(builder, np.array([[1, 1], [-1, 1]], np.int32), np.ones(2))
     with pytest.raises(RuntimeError, match=r"entry \[-1, 1\] is outside a sparse matrix of shape \(2, 2\)"):
         builder.build()
+
+
+def assembling(dtype):
+    builder = GraphBuilder()
+    entries, places = (
+        Arg(ArgKind.SPARSE_MATRIX_BUILDER, "entries", dtype),
+        Arg(ArgKind.NDARRAY, "places", ti.math.ivec2, ndim=1),
+    )
+    (body := builder.create_sequential()).dispatch(add, entries, places, Arg(ArgKind.NDARRAY, "values", ti.f64, ndim=1))
+    builder.repeat(body, 3)
+    return builder.compile()
+
+
+@pytest.mark.parametrize("dtype", [ti.f32, ti.f64])
+def test_a_graph_adds_to_whichever_builder_a_run_gives_it(arch, dtype):
+    graph = assembling(dtype)
+    for whole in (A, B[:4]):
+        entries = ti.linalg.SparseMatrixBuilder(*whole.shape, 6 * whole.size, dtype)
+        graph.run({"entries": entries, "places": np.argwhere(whole).astype(np.int32), "values": whole[whole != 0]})
+        assert np.allclose(dense(entries.build()), 6 * whole, atol=1e-5)
+
+
+def test_a_graph_refuses_what_is_not_its_kind_of_builder_and_a_module_any(cpu):
+    graph, others = assembling(ti.f32), {"places": np.zeros((1, 2), np.int32), "values": np.ones(1)}
+    with pytest.raises(TypeError, match=r"entries \(dispatch 0, kernel add\) .* dtype=f32, but got dtype=f64"):
+        graph.run(others | {"entries": ti.linalg.SparseMatrixBuilder(2, 2, 9, ti.f64)})
+    with pytest.raises(TypeError, match="SparseMatrixBuilder, not a ScalarNdarray"):
+        graph.run(others | {"entries": ti.ndarray(ti.f32, 3)})
+    with pytest.raises(ti.TaichiCompilationError, match="needs an Arg of the kind SPARSE_MATRIX_BUILDER"):
+        GraphBuilder().dispatch(add, *[graph.args["places"]] * 3)
+    with pytest.raises(RuntimeError, match="holds f32 or f64, not i32"):
+        assembling(ti.i32)
+    with pytest.raises(RuntimeError, match="A module cannot store the type sparse_matrix_builder"):
+        ti.aot.Module().add_graph("assemble", graph)
 
 
 def test_a_kernel_can_only_add_to_an_entry(cpu):
