@@ -265,7 +265,8 @@ class SparseMatrixBuilder(Triplets, Stateful):
         print(f"n={self.num_rows}, m={self.num_cols}, num_triplets={count} (max={self._capacity})")
         places, values = (each.to_numpy()[:-1][:count] for each in (self._places, self._values))
         for (row, column), value in zip(places, values, strict=True):
-            print(f"[{row}, {column}] = {value}")
+            shortest = float(str(value))  # Formatting an f32 itself would show the digits of an f64.
+            print(f"[{row}, {column}] = {str(shortest).removesuffix('.0')}")
 
     def build(self, dtype: Any = None, _format: str = "CSR") -> SparseMatrix:
         """Sums the entries and empties the builder. As in Taichi, the matrix has the builder's type regardless."""

@@ -62,6 +62,19 @@ def test_too_many_entries_and_entries_outside_are_refused_by_the_build(arch):
         builder.build()
 
 
+def test_triplets_are_printed_with_no_more_digits_than_their_type_has(arch, capsys):
+    @ti.kernel
+    def three(entries: Builder):
+        entries[0, 1] += 0.1
+        entries[1, 0] -= 1
+        entries[1, 1] += 123456789.0
+
+    three(builder := ti.linalg.SparseMatrixBuilder(2, 2, 5))
+    builder.print_triplets()
+    lines = ["n=2, m=2, num_triplets=3 (max=5)", "[0, 1] = 0.1", "[1, 0] = -1", "[1, 1] = 123456790"]
+    assert capsys.readouterr().out.splitlines()[-4:] == lines
+
+
 def assembling(dtype):
     builder = GraphBuilder()
     entries, places = (
