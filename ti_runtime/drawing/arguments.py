@@ -8,6 +8,9 @@ import numpy as np
 
 from ti_runtime.backends.protocol import HostArray
 from ti_runtime.drawing.held import Held
+from ti_runtime.runtime import transfer
+from ti_runtime.runtime.trees.members import MemberView
+from ti_runtime.runtime.view import View
 
 GREY = (0.5, 0.5, 0.5)
 _LONGEST_SIDE = 1 << 15
@@ -39,14 +42,14 @@ def leading(value: Any, count: int, what: str) -> tuple[float, ...]:
 
 
 class Rows(Held):
-    """Points, colours or normals: rows of one of the `widths`. The first `widths[0]` numbers of each are used."""
+    """Points, colours or normals: rows of one of the `widths`."""
 
     def __init__(self, source: Any, what: str, widths: tuple[int, ...], fewest: int = 0) -> None:
         super().__init__(source, what)
         if self.shape != (0,) and (len(self.shape) < 2 or self.shape[-1] not in widths):
             wanted = " or ".join(map(str, widths))
             raise ValueError(f"{what} must be vectors of {wanted} numbers, but it has the shape {self.shape}")
-        self._width, self.count = widths[0], self.size and math.prod(self.shape[:-1])
+        self._width, self.count = max(widths), self.size and math.prod(self.shape[:-1])
         if self.count < fewest:
             raise ValueError(f"{what} has {self.count} entries for {fewest} vertices")
 
@@ -99,11 +102,32 @@ def colour_image(source: Any) -> Held:
     return held
 
 
+class _Points(Rows):
+    """They have `dimensions` coordinates. Those of a sparse field's inactive cells are NaN, and so are not drawn."""
+
+    def __init__(self, source: Any, what: str, dimensions: int) -> None:
+        super().__init__(source, what, (2, 3))
+        self._width = dimensions
+
+    def _fetch(self) -> HostArray:
+        view = self._source._view
+        if not (isinstance(view, MemberView) and view.dtype.is_float):
+            return super()._fetch()
+        dense = View.allocate(view.program, view.dtype, view.shape, view.element_shape)
+        transfer.fill(dense, [math.nan] * view.components)
+        view.copy_active_to(dense)
+        return transfer.to_numpy(dense)
+
+    def rows(self) -> HostArray:
+        given = super().rows()
+        return given if given.shape[1] == self._width else np.pad(given, [(0, 0), (0, 1)])
+
+
 class Vertices:
-    """Points with their colours."""
+    """Points with their colours, which may have an opacity."""
 
     def __init__(self, points: Any, what: str, dimensions: int, color: Any, per_vertex_color: Any) -> None:
-        self.points = Rows(points, what, (dimensions, 3) if dimensions == 2 else (3,))
+        self.points = _Points(points, what, dimensions)
         self.count = self.points.count
         self._colours: Rows | tuple[float, ...] = (
             leading(color, 3, "color")

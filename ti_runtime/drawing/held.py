@@ -55,8 +55,11 @@ class Held:
 
     def read(self) -> HostArray:
         if self._values is None:
-            self._values = np.reshape(self._source.to_numpy(), self.shape)
+            self._values = np.reshape(self._fetch(), self.shape)
         return self._values
+
+    def _fetch(self) -> HostArray:
+        return np.asarray(self._source.to_numpy())
 
     def let_go(self) -> None:
         """If it is still unread, a later `read` gives what the array holds then."""

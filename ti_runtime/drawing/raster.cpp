@@ -17,12 +17,12 @@ struct Shading {  // in the camera's coordinates
 };
 
 union Vertex {
-  struct { float x, y, z, w, colour[3], position[3], normal[3]; };  // the first four in clip space
-  float all[13];
+  struct { float x, y, z, w, colour[4], position[3], normal[3]; };  // the first four in clip space
+  float all[14];
 };
 
 struct Stroke { float x0, y0, x1, y1, radius, colour[3]; };
-struct Ball { float x, y, pixels, position[3], radius, colour[3]; };
+struct Ball { float x, y, pixels, position[3], radius, colour[4]; };
 struct Span { int begin, end; };
 
 static float least(float a, float b) { return a < b ? a : b; }
@@ -47,7 +47,12 @@ static void shade(float* pixel, const Shading& how, const float* colour, const f
     share = most(how.two_sided ? __builtin_fabsf(share) : share, 0);
     for (int c = 0; c < 3; c++) light[c] += share * how.lights[k].colour[c];
   }
-  for (int c = 0; c < 3; c++) pixel[c] = colour[c] * light[c];
+  // As in Taichi, only what is lit can be seen through.
+  float opacity = how.count >= 0 && colour[3] < 1 ? most(colour[3], 0) : 1;
+  for (int c = 0; c < 3; c++) {
+    float own = colour[c] * light[c];
+    pixel[c] = opacity == 1 ? own : opacity * least(own, 1) + (1 - opacity) * least(pixel[c], 1);
+  }
   pixel[3] = 1;
 }
 
@@ -60,7 +65,7 @@ static bool is_seen(const Target& target, long at, float depth) {
 
 static Vertex between(const Vertex& a, const Vertex& b, float share) {
   Vertex mixed;
-  for (int k = 0; k < 13; k++) mixed.all[k] = a.all[k] + share * (b.all[k] - a.all[k]);
+  for (int k = 0; k < 14; k++) mixed.all[k] = a.all[k] + share * (b.all[k] - a.all[k]);
   return mixed;
 }
 
@@ -97,7 +102,7 @@ static void fill(const Target& target, const Shading& how, const Vertex& a, cons
       if (!is_seen(target, at, sa * a.z + sb * b.z + sc * c.z)) continue;
       Vertex here;
       float scale = 1 / (sa + sb + sc);
-      for (int k = 4; k < 13; k++) here.all[k] = a.all[k] + (sb * (b.all[k] - a.all[k]) + sc * (c.all[k] - a.all[k])) * scale;
+      for (int k = 4; k < 14; k++) here.all[k] = a.all[k] + (sb * (b.all[k] - a.all[k]) + sc * (c.all[k] - a.all[k])) * scale;
       shade(target.pixels[at], how, here.colour, here.position, here.normal);
     }
   }

@@ -57,6 +57,11 @@ def _table(count: int, *columns: tuple[Any, int]) -> HostArray:
     return table
 
 
+def _rgba(colours: Any) -> list[tuple[Any, int]]:
+    """The columns for colours that may have no opacity of their own."""
+    return [(colours, 4)] if np.shape(colours)[-1] == 4 else [(colours, 3), (1, 1)]
+
+
 def levels(values: HostArray, rounds: bool = False) -> HostArray:
     """Floats from 0 to 1 as bytes. Unless it `rounds`, it truncates."""
     found = np.empty(values.shape, np.uint8)
@@ -133,7 +138,7 @@ class Raster:
 
     def discs(self, centres: HostArray, radius: Any, colours: Any) -> None:
         """With sharp edges. The radius is in pixels."""
-        table = _table(len(centres), (centres * self.size, 2), (radius, 1), (0, 4), (colours, 3))
+        table = _table(len(centres), (centres * self.size, 2), (radius, 1), (0, 4), *_rgba(colours))
         _call("balls", self._flat, _UNLIT, table, len(table), np.ones(6, np.float32))
 
     def spheres(self, view: View, centres: HostArray, radius: Any, colours: Any) -> None:
@@ -143,7 +148,7 @@ class Raster:
             pixels = radius * lens[1, 1] * self.size[0] / 2 / np.linalg.norm(seen, axis=1) * np.sign(clip[:, 3])
         else:
             pixels = radius * abs(lens[1, 1]) * self.size[1] / 2
-        table = _table(len(centres), (where, 2), (pixels, 1), (seen, 3), (radius, 1), (colours, 3))
+        table = _table(len(centres), (where, 2), (pixels, 1), (seen, 3), (radius, 1), *_rgba(colours))
         numbers = np.array([*lens[2:, 2:].T.flat, *np.sign(lens.diagonal()[:2])], np.float32)
         _call("balls", self._deep, view.shading(), table, len(table), numbers)
 
@@ -161,10 +166,10 @@ class Raster:
         require_within(indices, len(points))
         shading = _UNLIT
         if view is None:
-            table = _table(len(points), (points * 2 - 1, 2), (0, 1), (1, 1), (colours, 3), (0, 6))
+            table = _table(len(points), (points * 2 - 1, 2), (0, 1), (1, 1), *_rgba(colours), (0, 6))
         else:
             seen, turned = view.from_camera(points), 0 if normals is None else transform(normals, view.camera[:3, :3])
-            table = _table(len(points), (view.clip(seen), 4), (colours, 3), (seen, 3), (turned, 3))
+            table = _table(len(points), (view.clip(seen), 4), *_rgba(colours), (seen, 3), (turned, 3))
             shading = _UNLIT if normals is None else view.shading(two_sided)
         arguments = self._deep if view else self._flat, shading, table, np.array(indices, np.int32, order="C")
         if indices.shape[1] == 3:

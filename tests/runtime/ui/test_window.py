@@ -105,6 +105,37 @@ def test_a_particle_is_shaded_as_a_sphere(window, scene):
     assert np.allclose(picture(window)[..., 0], (np.hypot(U, V) < size) * np.maximum(U / size, 0), atol=LEVEL)
 
 
+@pytest.mark.parametrize("kind", ["mesh", "particles"])
+def test_a_fourth_number_of_a_colour_lets_what_was_drawn_before_show_through(window, scene, kind):
+    window.get_canvas().set_background_color((0, 0, 1))
+    scene.mesh(SQUARE - (0, 0, 1), HALVES, per_vertex_color=[(0, 1, 0, 0.5)] * 4)
+    if kind == "mesh":
+        scene.mesh(SQUARE, HALVES, per_vertex_color=[(1, 0, 0, 0.25)] * 4)
+    else:
+        scene.particles([(0, 0, 0)], 0.5, per_vertex_color=[(1, 0, 0, 0.25)])
+    scene.mesh(SQUARE - (0, 0, 0.5), HALVES, color=(1, 1, 1))
+    assert picture(window)[WIDTH // 2 + 2, HEIGHT // 2] == pytest.approx([0.25, 0.375, 0.375], abs=LEVEL)
+
+
+def test_points_of_two_numbers_lie_where_z_is_zero(window, scene):
+    def drawn(points):
+        scene.mesh(points / 2, HALVES), scene.particles(points, 0.2), scene.lines(points, 2)
+        return picture(window)
+
+    assert np.array_equal(flat := drawn(SQUARE[:, :2]), drawn(SQUARE)) and flat.any()
+
+
+@pytest.mark.parametrize("node", ["dynamic", "bitmasked", "pointer"])
+def test_the_inactive_cells_of_a_sparse_field_are_no_particles(arch, window, scene, node):
+    getattr(ti.root, node)(ti.i, 16).place(centres := ti.Vector.field(3, ti.f32))
+    centres[0] = [2, 0, 0]
+    scene.particles(centres, 0.3)
+    centres[1] = [-2, 0, 0]  # too late
+    found = picture(window)
+    scene.particles([(2, 0, 0)], 0.3)
+    assert np.array_equal(found, picture(window)) and found.any()
+
+
 def test_instances_parts_and_wireframes(window, scene):
     moves = np.array([np.diag([0.5, 0.5, 0.5, 1])] * 3)
     moves[:, 0, 3] = -2, 0, 2
@@ -170,7 +201,7 @@ def test_a_scene_that_has_blown_up_harms_nothing(window, scene):
         (lambda w: w.get_scene().mesh(SQUARE, [0, 1, 4]), "from 0 to 4, but there are 4 vertices"),
         (lambda w: w.get_canvas().lines(SQUARE, 0.1, [-1, 1]), "from -1 to 1, but there are 4 vertices"),
         (lambda w: w.get_scene().mesh(SQUARE, [0.0, 1, 2]), "indices must be integers"),
-        (lambda w: w.get_scene().mesh(SQUARE[:, :2]), "vertices must be vectors of 3"),
+        (lambda w: w.get_scene().mesh(SQUARE[:, :1]), "vertices must be vectors of 2 or 3"),
         (lambda w: w.get_scene().mesh(SQUARE, normals=SQUARE[:2]), "normals has 2 entries for 4"),
         (lambda w: w.get_scene().mesh_instance(SQUARE, transforms=np.eye(3)), "4 by 4"),
         (lambda w: w.get_scene().particles(SQUARE, 1, index_offset=-1), "cannot be negative"),

@@ -70,8 +70,11 @@ class MemberView(Indirect):
 
     def readable(self) -> View:
         dense = View.allocate(self.program, self.dtype, self.shape, self.element_shape, self.layout)
-        self._copy("to_numpy", dense, is_source=False, every=False)
+        self.copy_active_to(dense)
         return dense
+
+    def copy_active_to(self, dense: View) -> None:
+        self._copy("to_numpy", dense, is_source=False, every=False)
 
     def assign(self, source: View, activates: bool) -> None:
         self._copy("copy_from" if activates else "from_numpy", source, is_source=True, every=activates)
