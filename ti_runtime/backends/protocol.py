@@ -125,8 +125,8 @@ class ArrayLibrary(Protocol):
     def csr(self, entries: Any, shape: tuple[int, int]) -> Any:
         """A sparse matrix, from one of SciPy's or from `(values, (rows, columns))` in arrays of this library."""
 
-    def substitution(self, factors: Any) -> Callable[[Any], Any]:
-        """What solves for a vector of this library, with the result of SciPy's `splu`."""
+    def product(self, matrix: Any, vector: Any) -> Any:
+        """Of a sparse matrix and a vector of its type. It has the same bits at each call."""
 
     def to_host(self, array: Any) -> Any:
         """An array or a sparse matrix of this library, as NumPy's or SciPy's."""

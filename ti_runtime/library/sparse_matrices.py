@@ -64,7 +64,7 @@ def vector_of(given: Any, matrix: "SparseMatrix", length: int, library: ArrayLib
     values = library.numpy.asarray(source, matrix.dtype.numpy)
     if values.size != length or (values.ndim > 1 and not getattr(given, "element_shape", ()) and len(values) != length):
         raise DimensionError(f"Dimension mismatch between sparse matrix {matrix.shape} and vector {values.shape}")
-    return library.numpy.ascontiguousarray(values.ravel())
+    return values.ravel()
 
 
 class SparseMatrix(Stateful):
@@ -190,7 +190,8 @@ class SparseMatrix(Stateful):
         if isinstance(other, SparseMatrix):
             return self._apply(operator.matmul, self._alike(other, self.m == other.n))
         with device_library() as library:
-            return like(other, self._entries(library) @ vector_of(other, self, self.m, library), self.dtype, library)
+            result = library.product(self._entries(library), vector_of(other, self, self.m, library))
+            return like(other, result, self.dtype, library)
 
     def transpose(self) -> Self:
         return self._apply(lambda entries: entries.T)

@@ -1,13 +1,12 @@
-"""Direct and iterative solvers for sparse matrices. They run on the device, but only the host can factorise."""
+"""Solvers for sparse matrices. The direct ones run on the host, and conjugate gradients on the device."""
 
-from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse.linalg  # type: ignore[import-untyped]
 
-from ti_runtime.backends.protocol import ArrayLibrary, HostArray
+from ti_runtime.backends.protocol import HostArray
 from ti_runtime.base.dtypes import f32
 from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.base.stateful import Stateful
@@ -26,10 +25,12 @@ def _require_square(matrix: Any) -> None:
 
 
 class SparseSolver(Stateful):
-    """Factorises a matrix once, for many solves. "LLT" and "LDLT" read only the lower triangle of a symmetric one."""
+    """Factorises a matrix once, for many solves. "LLT" and "LDLT" read only the lower triangle of a symmetric one.
 
-    _path, _derived = "linalg.SparseSolver", ("_factors", "_substitution")
-    _substitution: tuple[ArrayLibrary, Callable[[Any], Any]] | None = None
+    CuPy's `splu` factorises on the host too, and its substitution on a GPU takes over ten times as long as SuperLU's.
+    """
+
+    _path, _derived = "linalg.SparseSolver", ("_factors",)
 
     def __init__(self, dtype: Any = f32, solver_type: str = "LLT", ordering: str = "AMD") -> None:
         if solver_type not in _KINDS or ordering not in _ORDERINGS:
@@ -56,8 +57,7 @@ class SparseSolver(Stateful):
         if self._kind != "LU":
             entries = scipy.sparse.tril(entries) + scipy.sparse.tril(entries, -1).T
         self._matrix = SparseMatrix._of(entries.copy(), HOST)
-        for name in self._derived:
-            vars(self).pop(name, None)
+        vars(self).pop("_factors", None)
 
     compute = factorize
 
@@ -78,10 +78,8 @@ class SparseSolver(Stateful):
         if self._factors is None or self._matrix is None:
             raise TaichiRuntimeError("The matrix is singular, or holds NaN, so there is no solution to give")
         with device_library() as library:
-            if not self._substitution or self._substitution[0] is not library:
-                self._substitution = library, library.substitution(self._factors)
-            solution = self._substitution[1](vector_of(b, self._matrix, self._matrix.n, library))
-            return like(b, solution, self._matrix.dtype, library)
+            right = library.to_host(vector_of(b, self._matrix, self._matrix.n, library))
+            return like(b, library.numpy.asarray(self._factors.solve(right)), self._matrix.dtype, library)
 
     def info(self) -> bool:
         """Whether the matrix is regular and, for "LLT", positive definite."""
@@ -113,13 +111,14 @@ class SparseCG(Stateful):
             b, x = numpy.asarray(self._b), numpy.asarray(self._guess)
 
             def is_close(x: Any) -> bool:
-                return bool(numpy.linalg.norm(b - matrix @ x) <= self._tolerance * numpy.linalg.norm(b))
+                return bool(numpy.linalg.norm(b - library.product(matrix, x)) <= self._tolerance * numpy.linalg.norm(b))
 
             # CuPy would divide by zero for an exact guess, and SciPy does not test the result of its last iteration.
             if not (converged := is_close(x)) and self._max_iter > 0:
                 diagonal = matrix.diagonal()
                 scales = 1 / numpy.where(diagonal == 0, 1, diagonal)
-                scaling = solvers.LinearOperator(matrix.shape, lambda residual: scales * residual, dtype=np.float64)
-                x, unfinished = solvers.cg(matrix, b, x, rtol=self._tolerance, maxiter=self._max_iter, M=scaling)
+                operator = partial(solvers.LinearOperator, matrix.shape, dtype=np.float64)
+                A, scaling = operator(partial(library.product, matrix)), operator(lambda residual: scales * residual)
+                x, unfinished = solvers.cg(A, b, x, rtol=self._tolerance, maxiter=self._max_iter, M=scaling)
                 converged = not unfinished or is_close(x)
             return library.to_host(x).astype(self._matrix.dtype.numpy), converged

@@ -116,10 +116,15 @@ def test_a_call_has_the_same_bits_before_and_after_it_is_captured_on_any_stream(
 
 
 def test_a_transform_takes_foreign_arrays_that_overlap_or_start_at_an_odd_number(cupy):
+    def transform(routine, element, source, target):
+        args = [Arg(ArgKind.NDARRAY, name, each, ndim=1) for name, each in (("a", element), ("b", VEC2))]
+        (builder := GraphBuilder()).dispatch(routine, *args)
+        builder.compile().run({"a": source, "b": target.reshape(-1, 2)})
+
     numbers = RNG.normal(size=40)
     memory = cupy.array(numbers)
-    ti.algorithms.rfft(memory[1:17], memory[10:28].reshape(9, 2))
+    transform(ti.algorithms.rfft, ti.f64, memory[1:17], memory[10:28])
     np.testing.assert_allclose(memory[10:28].get().view(complex), np.fft.rfft(numbers[1:17]), atol=1e-12)
     memory.set(numbers)
-    fft(memory[:32].reshape(16, 2), memory[8:].reshape(16, 2))
+    transform(fft, VEC2, memory[:32].reshape(16, 2), memory[8:])
     np.testing.assert_allclose(memory[8:].get().view(complex), np.fft.fft(numbers[:32].view(complex)), atol=1e-12)

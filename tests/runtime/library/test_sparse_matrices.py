@@ -201,6 +201,21 @@ def test_matrices_with_no_entries_and_of_two_types_mix(arch):
     assert (ti.linalg.SparseMatrixBuilder(0, 0).build() @ np.zeros(0)).shape == (0,)
 
 
+@pytest.mark.parametrize(("density", "index"), [(0.001, "i4"), (0.005, "i8"), (0.3, "i4")])
+def test_products_and_conjugate_gradients_have_the_same_bits_each_time(arch, density, index):
+    random = np.random.default_rng(2)
+    whole = (random.normal(size=(1001, 900)) * (random.random((1001, 900)) < density)).astype("f4")
+    entries, x = scipy.sparse.csr_array(whole), random.normal(size=900)
+    entries.indices, entries.indptr = entries.indices.astype(index), entries.indptr.astype(index)
+    matrix, found = ti.linalg.SparseMatrix(sm=entries), set()
+    for _ in range(3):
+        square = matrix.transpose() @ matrix
+        results = matrix @ x, square @ x, ti.linalg.SparseCG(square, square @ x, max_iter=5).solve()[0]
+        found.add(np.concatenate(results).tobytes())
+    assert len(found) == 1 and np.allclose(results[0], whole @ x, atol=1e-4)
+    assert np.allclose(results[1], whole.T @ (whole @ x), atol=1e-2)
+
+
 def test_a_product_takes_fields_of_any_layout(arch):
     pairs, strided, masked = ti.Vector.field(2, ti.f64, 3, layout=ti.Layout.SOA), ti.field(ti.f64), ti.field(ti.f64)
     ti.root.dense(ti.i, 6).place(ti.field(ti.f64), strided)

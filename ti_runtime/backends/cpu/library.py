@@ -2,7 +2,6 @@
 
 import ctypes
 import importlib
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -41,8 +40,8 @@ class HostLibrary:
     def csr(self, entries: Any, shape: tuple[int, int]) -> Any:
         return importlib.import_module("scipy.sparse").csr_array(entries, shape)
 
-    def substitution(self, factors: Any) -> Callable[[Any], Any]:
-        return factors.solve  # type: ignore[no-any-return]
+    def product(self, matrix: Any, vector: Any) -> Any:
+        return matrix @ vector
 
     def to_host(self, array: Any) -> Any:
         return array

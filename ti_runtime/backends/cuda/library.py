@@ -1,7 +1,7 @@
 """CuPy, over a GPU's memory."""
 
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from ti_runtime.backends.cuda import missing_library
+from ti_runtime.backends.cuda import missing_library, sparse_product
 from ti_runtime.backends.cuda.fourier import GpuTransform, Plans
 from ti_runtime.backends.protocol import Transform, bytes_spanned
 
@@ -42,13 +42,13 @@ class GpuLibrary:
         try:
             return importlib.import_module("cupyx.scipy.sparse.linalg")
         except ImportError as error:
-            raise missing_library("A sparse solver", "cuSPARSE and cuBLAS", error) from None
+            raise missing_library("SparseCG", "cuSPARSE and cuBLAS", error) from None
 
     def csr(self, entries: Any, shape: tuple[int, int]) -> Any:
         return self._sparse.csr_matrix(entries, shape)
 
-    def substitution(self, factors: Any) -> Callable[[Any], Any]:
-        return self.solvers.SuperLU(factors).solve  # type: ignore[no-any-return]
+    def product(self, matrix: Any, vector: Any) -> Any:
+        return sparse_product.product(matrix, vector)
 
     def to_host(self, array: Any) -> Any:
         with self.in_order():
