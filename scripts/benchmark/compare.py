@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from branchy import BRANCHY
-from examples import EXAMPLES
+from examples import EXAMPLES, SECONDS
 from others import OTHERS
 from stencils import STENCILS
 from workloads import SUITE
@@ -84,6 +84,7 @@ def run(engine: str, names: Sequence[str], peers: dict[str, str], options: argpa
         yield from rows_of(python, "measure.py", engine, [*common, *graphs])
     if examples:
         arguments = [*common, *examples, "--wheel", peers["taichi"], "--frames", options.frames]
+        arguments += ["--seconds", options.seconds]
         yield from rows_of(python, "examples.py", engine, arguments)
 
 
@@ -132,6 +133,7 @@ def read_options() -> argparse.Namespace:
     parser.add_argument("--json", type=Path, help="a file of results, for one machine and one arch")
     parser.add_argument("--threads", help="on the CPU; JAX takes no notice")
     parser.add_argument("--frames", default="0", help="of each example")
+    parser.add_argument("--seconds", default=str(SECONDS), help="that each example runs for at least")
     parser.add_argument("--others", action="store_true", help="also run the group of that name")
     parser.add_argument("--warm", action="store_true", help="also time our first runs from a warm disk cache")
     options = parser.parse_intermixed_args()

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import httpx
 import numpy as np
@@ -116,7 +117,8 @@ def execute(run):
     from prefect.flow_engine import load_flow_and_flow_run, run_flow
 
     flow_run, flow = load_flow_and_flow_run(run["id"])
-    return run_flow(flow, flow_run=flow_run, return_type="state")
+    with mock.patch("ti_flows.gpus.hold"):  # It keeps a GPU until the process ends, which this one does not.
+        return run_flow(flow, flow_run=flow_run, return_type="state")
 
 
 def free_port():

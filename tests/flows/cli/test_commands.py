@@ -184,6 +184,7 @@ def test_the_wheel_holds_every_file_and_runs_outside_the_checkout(folder):
     job = ["heat.yaml", "kernels=ti_flows.configs.heat", "--local"]
     script = "import ti_flows.cli, ti_runtime; print(ti_flows.__file__, ti_runtime.__file__); ti_flows.cli.main()"
     command = [sys.executable, "-c", script, "run", *job]
-    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, text=True)
+    path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
     assert done.stdout.startswith(f"{site}/ti_flows/__init__.py {site}/ti_runtime/__init__.py"), done.stderr
     np.testing.assert_allclose(xarray.open_zarr("runs/heat/series.zarr").u[-1], heat_after(4, 16), atol=1e-4)

@@ -22,7 +22,8 @@ def run(tmp_path):
         for name, source in files.items():
             (path := tmp_path / f"{name}.py").parent.mkdir(parents=True, exist_ok=True)
             path.write_text(textwrap.dedent(source).lstrip())
-        env = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(ti.__file__).parents[1]), str(tmp_path / "site")])}
+        path = str(Path(ti.__file__).parents[1]), str(tmp_path / "site"), os.environ.get("PYTHONPATH")
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, path))}
         command = [sys.executable, "-m", "ti_runtime", *words]
         return subprocess.run(command, cwd=tmp_path, env=env, text=True, capture_output=True, timeout=240)
 

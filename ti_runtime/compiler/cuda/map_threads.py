@@ -111,7 +111,7 @@ class Box:
         self.task, self.shape = task, shape
         most = _most_jammed(task, len(shape)) if jams else 1
         self.points = _constant(_summed_points(task) if task.has_float_reductions else _points_per_thread(task, most))
-        self.jammed = min(self.points, most)
+        self.jammed = min(self.points, 2 * most if task.has_float_reductions and most > 2 else most)
         self.block_dim = _block_dim(task, math.prod(shape) // self.points)
         self.cells = _Cells(task.axes, ir.const(self.points, i64), self.block_dim)
         self.blocks = _constant(self.cells.blocks)

@@ -8,7 +8,7 @@ from importlib import resources
 from typing import ClassVar, Protocol
 
 from ti_runtime.base.options import Options
-from ti_runtime.compiler.analysis.cost import TRANSCENDENTAL, cost
+from ti_runtime.compiler.analysis.cost import TRANSCENDENTAL
 from ti_runtime.compiler.emit.emitter import Emitter, Traits
 from ti_runtime.compiler.emit.frame import FrameView, Member
 from ti_runtime.compiler.emit.lockstep import LockstepEmitter
@@ -18,7 +18,6 @@ from ti_runtime.ir import walk
 NAME = "TI_TASK"  # stands for a function's name until equal functions have been merged
 _SPARSE_GRID = 1 << 16
 _SMALL_GRID = 1 << 19  # threads; beyond it, launch latency no longer matters
-_SHORT_TASK = 4000  # operations of a thread; a longer one gains more from loads that the compiler may move
 
 
 @dataclass(frozen=True)
@@ -61,8 +60,11 @@ def _helpers(frame: FrameView, bodies: dict[str, str], extra: list[str], restric
 
 
 def _unchanging(function: ir.Function) -> frozenset[ir.Buffer]:
+    """But not what an unrolled loop goes through, for the compiler joins only plain loads of neighbouring numbers."""
     code = function.main + function.finish
-    return frozenset(buffer for buffer in set(walk.buffers(code)) - walk.written(code) if buffer.overlap is None)
+    loops = (s for s in walk.statements(code) if isinstance(s, ir.For) and s.hint is ir.Hint.UNROLLED and s.step == 1)
+    excluded = walk.written(code) | set(walk.buffers(tuple(loops)))
+    return frozenset(buffer for buffer in walk.buffers(code) if buffer not in excluded and buffer.overlap is None)
 
 
 def _unpacked(member: Member, source: str) -> str:
@@ -121,7 +123,7 @@ class Cuda:
     def code(self, function: ir.Function, frame: FrameView, by_value: bool) -> Code:
         optimize, shape = self.options.optimize, (function.parts.attr, function.block_dim)
         early = optimize and not by_value and self.options.compute_capability >= 90 and math.prod(shape) <= _SMALL_GRID
-        early &= not self.options.for_members and (function.has_phases or cost(function.main) <= _SHORT_TASK)
+        early &= not self.options.for_members
         # The texture cache is not emptied for a task that starts early.
         early &= not any(buffer.is_texture for buffer in walk.buffers(function.main + function.finish))
         # A read-only load may be moved anywhere, even ahead of the wait for the task's predecessor.

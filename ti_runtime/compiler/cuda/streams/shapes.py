@@ -29,7 +29,8 @@ _OPERATIONS = 2e7  # of all threads together
 _OPERATIONS_OF_A_THREAD = 700
 _LATENCY, _LAUNCH = 0.6, 2.0
 
-_BLOCKS = {2: [(1, WARP)], 3: [(32, 16), (16, 16), (16, 32), (8, 32)]}  # threads along the middle and the last axis
+_BLOCKS = {2: [(1, WARP)], 3: [(40, 16), (32, 16), (16, 16), (16, 32), (8, 32)]}  # threads along the last two axes
+_OWN_REGISTERS = {2: 32, 3: 20}  # that a thread needs beside its rows
 
 
 @dataclass(frozen=True)
@@ -106,9 +107,9 @@ class Estimates:
         carried = sum(version.oldest * _words(version.dtype.size) for version in flow.versions)
         loaded = sum(len(load.used) * _words(load.array.dtype.size) for load in flow.loads)
         busiest = max(sum(_words(each.result.dtype.size) for each in step.stage.reads) for step in flow.steps)
-        scalars = flow.turns * len(self._chain.scalars.given)
+        own = _OWN_REGISTERS[len(self._chain.grid)] + flow.turns * len(self._chain.scalars.given)
         for columns in (4, 2, 1):
-            registers = 32 + scalars + columns * (carried + loaded + min(busiest, 4 + busiest // 2))
+            registers = own + columns * (carried + loaded + min(busiest, 4 + busiest // 2))
             for height, lanes in _BLOCKS[len(self._chain.grid)]:
                 # A processor has four quarters, each with its own registers and warps.
                 warps = min(_REGISTERS // 4 // WARP // registers * 4, _MOST_WARPS)
