@@ -29,7 +29,7 @@ class HostLibrary:
             if target is not source:
                 target[...] = source
             result = function(target, overwrite_x=True)
-            return target if result.ctypes.data == target.ctypes.data else result
+            return target if np.may_share_memory(result, target) else result
 
         return transform
 
