@@ -5,6 +5,7 @@ To see what a change does to generated code, run it before and after, and compar
     python -m scripts.generated_code FOLDER
 """
 
+import argparse
 import contextlib
 import sys
 from collections.abc import Iterator
@@ -66,4 +67,6 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    main(parser.parse_args().folder)

@@ -85,7 +85,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=120, help="that an example may take")
     parser.add_argument("--compare", action="store_true")
     parser.add_argument("--pictures", type=Path, help="a new folder in which to keep the frames")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     where = "import importlib.util; print(importlib.util.find_spec('taichi').origin)"
     wheel = Path(subprocess.check_output([options.python, "-c", where], text=True).strip()).parent
     settings = {"TI_MAX_FRAMES": str(options.frames), "TI_GUI_SHOW": "0", "MPLBACKEND": "Agg"}

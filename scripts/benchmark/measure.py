@@ -71,11 +71,11 @@ def as_calls(work: Workload, arrays: Arrays) -> Run:
 
 def as_graph_kernel(work: Workload, arrays: Arrays) -> Run:
     unroll = min(work.repeat, 10)
-    scope = {"ti": ti} | {fn.__name__: ti.func(fn) for fn, _ in work.steps}
+    scope = {"ti": ti} | {f"step{k}": ti.func(fn) for k, (fn, _) in enumerate(work.steps)}
     for name, (value, element) in work.arrays.items():
         scope[f"{name}_type"] = ti.types.ndarray(dtype=element_type(value, element), ndim=value.ndim - len(element))
     lines = [f"def whole({', '.join(f'{name}: {name}_type' for name in arrays)}):\n"]
-    lines += [f"    {fn.__name__}({', '.join(names.split())})\n" for fn, names in work.steps] * unroll
+    lines += [f"    step{k}({', '.join(names.split())})\n" for k, (_, names) in enumerate(work.steps)] * unroll
     filename = f"whole_{id(work)}.py"
     linecache.cache[filename] = (0, None, lines, filename)
     exec(compile("".join(lines), filename, "exec"), scope)
@@ -94,10 +94,11 @@ def upload(work: Workload, build: Callable[[Workload, Arrays], Run]) -> Callable
     return prepare
 
 
-def ways(work: Workload, arch: str) -> dict[str, Way]:
+def ways(kind: str, work: Workload, arch: str) -> dict[str, Way]:
     builds = [as_graph]
     if ti.__name__ == "quadrants":
-        builds = [as_calls, as_graph_kernel] if arch == "cuda" else [as_calls]
+        # The compiler of Quadrants 1.6.0 aborts on the graph kernel of `elastic`.
+        builds = [as_calls, as_graph_kernel] if arch == "cuda" and kind != "elastic" else [as_calls]
     return {build.__name__: partial(upload, work, build) for build in builds}
 
 
@@ -141,7 +142,7 @@ def main() -> None:
         if options.language:
             found = importlib.import_module(f"in_{options.language}").ways(build.__name__, work, options.arch)
         else:
-            found = ways(work, options.arch)
+            found = ways(build.__name__, work, options.arch)
         results = [{"mode": mode} | measure(work, way, options.runs) for mode, way in found.items()]
         best = min(results, key=lambda result: result.get("ms", 0))
         print(json.dumps({"engine": options.language or ti.__name__, "workload": name} | best), flush=True)

@@ -121,3 +121,23 @@ def test_a_repeat_that_is_a_whole_number_of_tiled_passes_leaves_neither_array_st
         assert "steps at once" in steps.graph.explain()
         assert np.array_equal(result["a"], np.roll(a, -30, 1))
         assert np.array_equal(result["b"], np.roll(a, -29, 1))
+
+
+def test_stores_that_are_brought_together_keep_their_branches_and_never_pass_a_continue(cuda, noise):
+    @ti.kernel
+    def order(x: Line, pairs: Line):
+        for i in x:
+            a, b = x[i][0], x[i][1]
+            if a < b:
+                pairs[i][0] = a
+            else:
+                pairs[i][0] = b
+            if a > 0.5:
+                continue
+            pairs[i][1] = a
+
+    values = noise(70, 2)
+    x, pairs = (ti.Vector.ndarray(2, ti.f32, 70) for _ in range(2))
+    x.from_numpy(values)
+    order(x, pairs)
+    np.testing.assert_array_equal(pairs.to_numpy().T, [values.min(1), np.where(values[:, 0] > 0.5, 0, values[:, 0])])

@@ -23,7 +23,7 @@ def stop_at(a: Ints, flag: Ints, last: ti.template()):
 
 
 @pytest.mark.parametrize("skipped", ["", "persist"], ids=["in one launch", "in many"])
-@pytest.mark.parametrize(("place", "last", "expected"), [(2, 38, 38), (1, 37, 38), (2, 999, 70)])
+@pytest.mark.parametrize(("place", "last", "expected"), [(2, 38, 38), (1, 37, 38), (0, 37, 40), (2, 999, 70)])
 def test_no_turn_is_cut_short_and_none_is_added(arch, place, last, expected, skipped, monkeypatch):
     monkeypatch.setenv("TI_SKIP_PASSES", skipped)
     builder = ti.graph.GraphBuilder()

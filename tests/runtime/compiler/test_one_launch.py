@@ -61,3 +61,15 @@ def count_values(a: Array, b: Array):
 def test_only_what_one_processor_does_sooner_is_joined(cpu, steps, side, launches):
     layouts = {"a": (side, side), "b": (side, side), "s": (1,)}
     assert len(tasks(stages("cuda", steps, layouts, 3)["persist"])) == launches
+
+
+def test_a_point_sees_its_own_add_to_a_number_that_all_points_read(cuda, scene):
+    @ti.kernel
+    def count(seen: Array, total: Array):
+        for i in seen:
+            before = ti.atomic_add(total[0], 1)
+            seen[i] = total[0] > before
+
+    counted = scene([(count, "seen total")], 2, seen=np.zeros(90, np.int32), total=np.zeros(1, np.int32))
+    found = counted.run()
+    assert found["seen"].all() and found["total"] == 180 and "One launch" in counted.graph.explain()
