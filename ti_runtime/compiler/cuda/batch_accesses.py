@@ -114,11 +114,13 @@ def _with_loads_first(block: ir.Block) -> ir.Block:
     stretches = [_Stretch()]
     for statement in block:
         if isinstance(statement, ir.Load) and isinstance(statement.place.storage, ir.Buffer):
-            stretches += [] if stretches[-1].takes(statement) else [_Stretch()]
+            if not stretches[-1].takes(statement):
+                stretches.append(_Stretch())
             stretches[-1].add_load(statement)
         else:
             stretches[-1].add_other(statement)
-            stretches += [_Stretch()] if _is_fence(statement) else []
+            if _is_fence(statement):
+                stretches.append(_Stretch())
     return tuple(statement for stretch in stretches for statement in stretch.statements())
 
 
@@ -130,11 +132,11 @@ def _with_stores_together(block: ir.Block) -> ir.Block:
         places = _places(statement)
         store = statement if isinstance(statement, ir.Store) and places else None
         own = waiting.pop(_element(store), None) if store else None
+        if _is_fence(statement):
+            waiting.clear()
         waiting = {
             element: (slot, region, stores)
-            for element, (slot, region, stores) in ([] if _is_fence(statement) else [*waiting.items()])[
-                -_MOST_ELEMENTS:
-            ]
+            for element, (slot, region, stores) in list(waiting.items())[-_MOST_ELEMENTS:]
             if not any(_meets(place, (s.place for s in stores.values())) for its, place in places if its == region)
         }
         if store is None:

@@ -77,9 +77,11 @@ class _Packing:
             if isinstance(statement, ir.Atomic) and isinstance(array := statement.place.storage, ir.Buffer):
                 if array in self._arrays:
                     cell, number = statement.place.indices, (array, statement.place.component.attr)
-                    send(*[cell] * (number in waiting[cell]))
+                    if number in waiting[cell]:
+                        send(cell)
                     waiting[cell][number] = statement.value
-                    send(*[cell] * (len(waiting[cell]) == len(self._numbers)))
+                    if len(waiting[cell]) == len(self._numbers):
+                        send(cell)
                     continue
             elif any(isinstance(each, ir.Exit) for each in walk.statements((statement,))):
                 send(*waiting)

@@ -14,6 +14,7 @@ from itertools import groupby
 from ti_runtime.base.dtypes import u1
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import cost, domain
+from ti_runtime.compiler.cuda.lanes import WARP
 from ti_runtime.compiler.cuda.map_threads import Box
 from ti_runtime.compiler.optimize.reductions import neutral, start_accumulators
 from ti_runtime.compiler.optimize.simplify import simplify
@@ -25,7 +26,6 @@ from ti_runtime.ir.schedule import Node, Repeat, Schedule
 
 Code = ir.SerialTask | ir.LoopTask
 
-_WARP = 32
 _MOST_THREADS, _MOST_THREADS_OF_A_MEMBER = 1024, 256
 # The operations that one processor does in the time of a launch. A launch with a reduction takes twice as long, and
 # the members of an ensemble keep the other processors busy.
@@ -47,7 +47,8 @@ def _box(task: ir.LoopTask) -> Box:
 def _summing_warps(task: Code) -> int:
     if isinstance(task, ir.SerialTask) or not task.reductions:
         return 0
-    return len(task.reductions) * _box(task).blocks * _box(task).block_dim // _WARP
+    box = _box(task)
+    return len(task.reductions) * box.blocks * box.block_dim // WARP
 
 
 def _tasks(nodes: Sequence[Node]) -> Iterator[Code]:
@@ -74,7 +75,7 @@ def _is_small(node: Node, options: Options) -> bool:
     work = _points(node) * (
         cost.on_gpu(node.body, options.compute_capability) + _FOR_A_POINT + _FOR_AN_ATOMIC * atomics
     )
-    return work <= 2 * most_work and _box(node).blocks <= _WARP if node.reductions else work <= most_work
+    return work <= 2 * most_work and _box(node).blocks <= WARP if node.reductions else work <= most_work
 
 
 def _over_a_warp(builder: Builder, reduction: ir.Reduction, own: ir.Value) -> ir.Value:
@@ -124,7 +125,7 @@ class _Phases:
     def _reducing(self, builder: Builder, task: ir.LoopTask) -> list[ir.Block]:
         """Warps take the places of those of the task's own launch. Then each lane of the first is one of its blocks."""
         box = _box(task)
-        warps, tables = box.block_dim // _WARP, {}
+        warps, tables = box.block_dim // WARP, {}
         with builder.loop(self._thread, ir.const(box.blocks * box.block_dim), self._threads) as thread:
             start_accumulators(builder, task)
             box.emit(builder, thread // box.block_dim, thread % box.block_dim)
@@ -132,10 +133,10 @@ class _Phases:
                 total = _over_a_warp(builder, reduction, builder.load(ir.Place(reduction.accumulator)))
                 table = ir.flat_buffer("warps", ir.Kind.SHARED, total.dtype, box.blocks * warps)
                 tables[reduction] = replace(table, owner=table)
-                with builder.when(thread % _WARP < 1):
-                    builder.store(ir.Place(tables[reduction], (thread // _WARP,)), total)
+                with builder.when(thread % WARP < 1):
+                    builder.store(ir.Place(tables[reduction], (thread // WARP,)), total)
         ending, totals, block = Builder(), {}, self._thread.apply("min", box.blocks - 1)
-        with ending.when(self._thread < _WARP):
+        with ending.when(self._thread < WARP):
             for reduction, table in tables.items():
                 own = nothing = neutral(reduction.op, table.dtype)
                 for warp in range(warps):
@@ -154,7 +155,7 @@ def _as_one(nodes: tuple[Node, ...], most_threads: int) -> ir.MappedTask | None:
             return None
     if nodes == (tasks[0],) or sum(map(_summing_warps, tasks)) > _MOST_SUMMING_WARPS:
         return None
-    threads = min(most_threads, -(-max(map(_points, tasks)) // _WARP) * _WARP)
+    threads = min(most_threads, -(-max(map(_points, tasks)) // WARP) * WARP)
     main = _BARRIER, *_Phases(threads).of(nodes)  # All threads have passed a `guard` before any can change it.
     function = ir.Function(main, parts=ir.const(1), block_dim=threads, has_phases=True)
     names = tuple(dict.fromkeys(name for task in tasks for name in task.names))

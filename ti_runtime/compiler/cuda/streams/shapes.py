@@ -11,6 +11,7 @@ from functools import cached_property
 
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import cost
+from ti_runtime.compiler.cuda.lanes import WARP
 from ti_runtime.compiler.cuda.streams.flow import Flow, rows_from_other_threads
 from ti_runtime.compiler.tiling import boxes
 from ti_runtime.compiler.tiling.chain import Chain
@@ -18,7 +19,6 @@ from ti_runtime.compiler.tiling.flatten import array_of, layout_of
 from ti_runtime.compiler.tiling.stages import Stage
 from ti_runtime.ir import nodes as ir
 
-WARP = 32
 _PROCESSORS, _REGISTERS, _MOST_WARPS = 132, 1 << 16, 32  # the last two are for each processor
 _MOST_WAVES = 8  # of blocks that fill the device
 _SHARED_BYTES = 48 << 10  # what a block may declare on any device
