@@ -28,6 +28,7 @@ from ti_runtime.compiler.cuda.hide_constants import hide_constants
 from ti_runtime.compiler.cuda.lanes import imitate_lanes, mark_lane_sums, marked, spread_over_lanes
 from ti_runtime.compiler.cuda.map_threads import map_threads, split_epilogue, unroll_inner_loops
 from ti_runtime.compiler.cuda.map_tiles import map_tiles
+from ti_runtime.compiler.cuda.one_colour import take_one_colour
 from ti_runtime.compiler.cuda.pack_scatters import pack_scatters
 from ti_runtime.compiler.cuda.persist import persist
 from ti_runtime.compiler.cuda.rotate import rotate
@@ -120,6 +121,7 @@ ARRANGING = {
 MAPPING = {
     "cpu": (Pass("partition", _on(_CODE, partition), False, choices=CHOICES),),
     "cuda": (
+        Pass("one_colour", _on(ir.LoopTask, take_one_colour)),
         Pass("persist", persist),
         Pass("split_epilogue", _on(ir.LoopTask, split_epilogue), False),
         Pass("lanes", _on(ir.LoopTask, spread_over_lanes)),

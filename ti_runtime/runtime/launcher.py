@@ -70,7 +70,7 @@ class Launcher:
         return assembly
 
     def check_compiles(self) -> None:
-        """Compiles to machine code, so that any error shows now. Optimising is left until the arrays are known."""
+        """Compiles the generated source, so that any error shows now. Optimising is left until the arrays are known."""
         facts, compiler = nothing_known(self.schedule.params, may_overlap=False), self.program.backend.compiler
         if self._arrays or self.environment.optimisers:  # A module's graph takes no scratch memory until it runs.
             self._require_runnable()

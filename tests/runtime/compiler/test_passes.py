@@ -123,6 +123,13 @@ def copy_pairs(a: Array, b: Array):
         b[i, 1] = a[i, 0]
 
 
+@ti.kernel
+def blacken(a: Array):
+    for i, j in a:
+        if (i + j) % 2 == 0:
+            a[i, j] = 0
+
+
 def atomics(schedule):
     return [each.place.storage for each in statements(schedule, ir.Atomic) if isinstance(each.place.storage, ir.Buffer)]
 
@@ -329,6 +336,7 @@ CASES = [
         "batch_accesses", "cuda", [(copy_pairs, "a b")], {"a": (9, 2), "b": (9, 2)},
         lambda s: [type(each) for each in tasks(s)[0].body] == [ir.Load, ir.Load, ir.Store, ir.Store],
     ),
+    Case("one_colour", "cuda", [(blacken, "a")], {"a": ROWS}, lambda s: walk.extents(tasks(s)[0].axes) == (512, 256)),
     Case(
         "persist", "cuda", [(shift, "a b"), (shift, "b a")], {"a": LINE, "b": LINE},
         lambda s: [type(each) for each in s.nodes] == [ir.MappedTask], None,
@@ -345,6 +353,11 @@ def test_a_pass_does_its_job_and_no_earlier_one_does_it_instead(cpu, case):
     assert case.is_met()
     if case.name in pipeline.OPTIMISATIONS:
         assert not case.is_met(skipped=frozenset([case.name]))
+
+
+def test_a_thread_takes_one_point_if_each_has_a_loop_of_its_own_length(cpu):
+    [function] = functions(stages("cuda", [(halvings, "a b")], {"a": LONG, "b": LONG})["map_threads"])
+    assert function.parts.attr * function.block_dim == LONG[0]
 
 
 def test_every_pass_has_a_case():

@@ -31,7 +31,7 @@ def known_capabilities() -> list[int]:
 
 
 class CudaCompiler:
-    """Makes machine code for `options.compute_capability`; if portable, or if NVRTC does not know that GPU, PTX."""
+    """Makes machine code for `options.compute_capability`; if portable, hasty, or too new for NVRTC, PTX."""
 
     def __init__(self, options: Options, disk_cache: DiskCache) -> None:
         self.dialect: Dialect = Cuda(options)
@@ -45,7 +45,7 @@ class CudaCompiler:
                 f"NVRTC {version[0]}.{version[1]} compiles for sm_{min(known)} and up, not for "
                 f"sm_{options.compute_capability}. CUDA 12 supports GPUs from sm_50 on: {INSTALL_CUDA_12}."
             )
-        native = not options.portable and max(usable) == options.compute_capability
+        native = not (options.portable or hastily) and max(usable) == options.compute_capability
         flags = ["--std=c++17", f"--gpu-architecture={'sm' if native else 'compute'}_{max(usable)}", "-w"]
         flags.append("--device-as-default-execution-space")  # for the lambdas that recursion becomes
         flags += ["-DTI_FAST_MATH", "--prec-div=false", "--prec-sqrt=false"] if options.fast_math else []

@@ -14,7 +14,7 @@ from functools import reduce
 from ti_runtime.base.dtypes import i32, i64, u1, u32
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import domain
-from ti_runtime.compiler.analysis.cost import cost
+from ti_runtime.compiler.analysis.cost import cost, size
 from ti_runtime.compiler.cuda.block_tables import BlockTables
 from ti_runtime.compiler.optimize.jam import jam
 from ti_runtime.compiler.optimize.reductions import partial_results, start_accumulators
@@ -31,6 +31,7 @@ _SUMMING_BLOCK_DIM = 256
 _RESIDENT_IN_SUMS = 4  # blocks; it leaves registers for many loads, and the most blocks then make two whole waves
 _LIGHT_SUM = 200  # operations for a point; more may need more registers than that leaves
 _COOPERATING_BLOCK_DIM = 128  # Taichi's default
+_LARGEST_JAMMED = 600  # statements and values
 _MOST_BLOCKS = 1 << 30
 _FULL_DEVICE = 1 << 18  # about the threads that the largest devices hold at once
 
@@ -42,7 +43,12 @@ def _most_jammed(task: ir.LoopTask, dimensions: int) -> int:
         isinstance(s, ir.Atomic) and getattr(s.place.storage, "kind", None) is not ir.Kind.SHARED for s in memory
     )
     calls = any(isinstance(s, ir.Call | ir.Invoke) for s in walk.statements(task.body))
-    if calls or scatters or len(memory) > 24:
+    # Such loops would only be copied, and much code overflows the cache for instructions.
+    has_own_loops = any(
+        isinstance(s, ir.Forever) or (isinstance(s, ir.For) and not walk.is_uniform(s.axis.begin, s.axis.end))
+        for s in walk.statements(task.body)
+    )
+    if calls or scatters or has_own_loops or len(memory) > 24 or size(task.body) > _LARGEST_JAMMED:
         return 1
     return 8 if len(memory) <= 6 and dimensions > 1 and not task.reductions else 4 if len(memory) <= 12 else 2
 

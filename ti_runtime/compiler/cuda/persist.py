@@ -9,11 +9,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from ti_runtime.base.dtypes import u1
 from ti_runtime.base.options import Options
-from ti_runtime.compiler.analysis import cost, domain
+from ti_runtime.compiler.analysis import access, cost, domain
 from ti_runtime.compiler.cuda.lanes import WARP
 from ti_runtime.compiler.cuda.map_threads import Box
 from ti_runtime.compiler.optimize.reductions import neutral, start_accumulators
@@ -78,6 +78,18 @@ def _is_small(node: Node, options: Options) -> bool:
     return work <= 2 * most_work and _box(node).blocks <= WARP if node.reductions else work <= most_work
 
 
+def _with_constants_loaded_first(task: ir.LoopTask) -> ir.LoopTask:
+    """Such as the seed of its random numbers. A thread has many points here, and the compiler cannot move a load."""
+    written = {access.region(each) for each in walk.written(task.body) if isinstance(each, ir.Buffer)}
+    loads = [
+        each
+        for each in takewhile(lambda statement: not walk.blocks(statement), task.body)
+        if isinstance(each, ir.Load) and isinstance(each.place.storage, ir.Buffer)
+        if walk.is_uniform(*walk.operands(each)) and access.region(each.place.storage) not in written
+    ]
+    return replace(task, prologue=(*task.prologue, *loads), body=tuple(s for s in task.body if s not in loads))
+
+
 def _over_a_warp(builder: Builder, reduction: ir.Reduction, own: ir.Value) -> ir.Value:
     return builder.call(f"ti_warp_all_reduce<ti_op_{reduction.op}>", own.dtype, own)
 
@@ -114,7 +126,7 @@ class _Phases:
         return (ir.Scope(end, builder.finish()),) if repeat.flag else builder.finish()
 
     def _loop(self, task: ir.LoopTask) -> list[ir.Block]:
-        builder = Builder()
+        builder, task = Builder(), _with_constants_loaded_first(task)
         builder.emit(*task.prologue)
         if task.reductions:
             return self._reducing(builder, task)
