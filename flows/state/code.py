@@ -137,7 +137,7 @@ def describe(thing: Any, own: Ownership) -> Node | None:
             return Node("cell", parts={"": thing.cell_contents})
         except ValueError:
             return Node("cell")
-    if kind is types.MethodType:
+    if isinstance(thing, types.MethodType):
         name, owner = getattr(thing.__func__, "__name__", ""), type(thing.__self__)
         if not own.has_class(owner) and _method_of(owner, name) is thing.__func__:
             return Node("library method", thing.__name__, {".__self__": thing.__self__})

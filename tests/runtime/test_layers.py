@@ -14,10 +14,10 @@ PACKAGE = Path(ti_runtime.__file__).parent
 # Whatever is not listed must be a module, and comes after the folders.
 ORDER = {
     "ti_runtime": [
-        "base", "ir", "compiler", "backends", "runtime", "values", "arrays", "frontend", "graph", "aot", "library",
-        "media", "drawing", "ui",
+        "base", "ir", "compiler", "backends", "runtime", "values", "arrays", "ad", "frontend", "graph", "aot",
+        "library", "media", "drawing", "ui",
     ],
-    "ti_runtime.compiler": ["analysis", "optimize", "lower", "trees", "tiling", "cpu cuda", "abi", "emit"],
+    "ti_runtime.compiler": ["analysis", "optimize", "lower", "transform", "trees", "tiling", "cpu cuda", "abi", "emit"],
 }  # fmt: skip
 NAMESPACES = {
     "ti_runtime._lib",
@@ -59,7 +59,7 @@ def test_the_cpu_and_cuda_back_ends_are_reached_only_through_the_list_of_devices
         assert {name for name in users if not is_within(name, backend)} == {"ti_runtime.backends.devices"}
 
 
-def test_our_own_modules_are_imported_late_only_to_put_off_loading_cupy_trees_and_the_module_format():
+def test_our_own_modules_are_imported_late_only_to_put_off_loading_cupy_trees_derivatives_and_the_module_format():
     late = {
         node.module if isinstance(node, ast.ImportFrom) else node.names[0].name
         for path in PACKAGE.rglob("*.py")
@@ -69,6 +69,7 @@ def test_our_own_modules_are_imported_late_only_to_put_off_loading_cupy_trees_an
     }
     ours = {name for name in late if is_within(name, "ti_runtime")}
     assert {name for name in ours if not is_within(name, "ti_runtime.backends.cuda")} == {
+        "ti_runtime.ad",
         "ti_runtime.aot.loader",
         "ti_runtime.aot.module",
         "ti_runtime.compiler.trees.lower",
@@ -93,7 +94,7 @@ def test_a_plain_program_loads_nothing_that_only_some_need(start, output_of):
                 x[i] = i
 
         count()
-        ours = "aot.contents", "aot.metadata", "compiler.trees.lower", "drawing", "linalg", "media", "ui"
+        ours = "ad", "aot.contents", "aot.metadata", "compiler.trees.lower", "drawing", "linalg", "media", "ui"
         print(x[3], {"scipy", "PIL", *(f"ti_runtime.{name}" for name in ours)} & sys.modules.keys())
         print(ti.aot.module.Module is ti.aot.Module, ti.aot.load.__name__)
     """

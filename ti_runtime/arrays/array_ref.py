@@ -1,11 +1,11 @@
 """An array inside a kernel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
 from ti_runtime.base.dtypes import DataType
-from ti_runtime.base.errors import TaichiIndexError, TaichiSyntaxError, out_of_scope
+from ti_runtime.base.errors import TaichiIndexError, TaichiSyntaxError
 from ti_runtime.ir import nodes as ir
 from ti_runtime.values import trace
 from ti_runtime.values.bounds import checked_index
@@ -79,8 +79,10 @@ class ArrayRef:
         return _Shape(self._buffer.element_shape)
 
     @property
-    def grad(self) -> NoReturn:
-        raise out_of_scope("The gradient of an ndarray argument (autodiff)")
+    def grad(self) -> "ArrayRef":
+        """It becomes a further argument of the kernel."""
+        own = self._buffer
+        return replace(self, _buffer=trace.current().gradients.setdefault(own, replace(own, name=f"{own.name}.grad")))
 
     def get_type(self) -> SimpleNamespace:
         return SimpleNamespace(element_type=element_type(self.dtype, self.element_shape), shape=None, needs_grad=False)

@@ -55,7 +55,7 @@ class Field(ABC):
 
     @property
     def grad(self) -> Any:
-        """A second field of the same type, None for integers. Nothing is differentiated: it is plain storage."""
+        """A second field of the same type, for the derivatives by this one. None for integers."""
         return self._companion("grad")
 
     @property

@@ -39,7 +39,7 @@ class Description(NamedTuple):
 
 
 class Ndarray(Dense):
-    grad: "Ndarray | None" = None  # a second array of the same type; nothing is differentiated
+    grad: "Ndarray | None" = None  # a second array of the same type, for the derivatives by this one
     layout = Layout.AOS  # as `to_numpy` shows it, however it is stored
 
     def __init__(self, dtype: DataType, shape: Any, element_shape: tuple[int, ...] = ()) -> None:

@@ -121,6 +121,7 @@ class Storage:
         with self.program.lock:
             stem = "-".join(filter(None, ["field", re.sub(r"[^\w.]", "", name)]))
             self.key = key or f"{stem}-{next(self.program.fields.counters[stem])}"
+            self.program.fields.storages.add(self)
             if key is None:
                 self.program.fields.unchecked[self] = threading.get_ident()
 
@@ -157,7 +158,10 @@ class Storage:
 
     def require_placed(self) -> None:
         if not self.is_placed:
+            kind = self.key.rpartition(".")[2]
+            cause = f"Gradient {self.name} has not been placed, check whether `needs_{kind}=True`. "
             raise TaichiRuntimeError(
+                f"{cause * (self.is_companion and kind in ('grad', 'dual'))}"
                 f"These field(s) are not placed: {self}. Give a shape, as in ti.field(float, shape=(2, 3)), "
                 "or place it, as in ti.root.dense(ti.ij, (2, 3)).place(x)."
             )

@@ -6,7 +6,7 @@ from ti_runtime.base.errors import out_of_scope
 
 
 class Absent:
-    """Its attributes are absent too, so `ti.ad.Tape(...)` is refused by its full name."""
+    """Its attributes are absent too, so `ti.Mesh.load_meta(...)` is refused by its full name."""
 
     def __init__(self, name: str, feature: str) -> None:
         self._name, self._feature = name, feature
@@ -27,5 +27,4 @@ def _absent(feature: str, names: str) -> list[Absent]:
     return [Absent(f"ti.{name}", feature) for name in names.split()]
 
 
-(ad,) = _absent("Autodiff", "ad")
 Mesh, MeshInstance, mesh_local, mesh_patch_idx = _absent("Meshes", "Mesh MeshInstance mesh_local mesh_patch_idx")

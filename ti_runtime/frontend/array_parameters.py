@@ -24,6 +24,15 @@ class ArrayMismatchError(TaichiRuntimeTypeError, ValueError):
     """Taichi raises a TypeError for some of these, and a ValueError for the others."""
 
 
+def _has_gradient(array: Any) -> bool:
+    """As in Taichi, a tensor that requires one gets it from its first kernel."""
+    if isinstance(array, Ndarray):
+        return array.grad is not None
+    if (is_required := getattr(array, "requires_grad", False)) and array.is_leaf and array.grad is None:
+        array.grad = array.detach().new_zeros(array.shape)
+    return is_required
+
+
 class ArrayParameter(Parameter):
     """What is None is left to the argument."""
 
@@ -62,6 +71,8 @@ class ArrayParameter(Parameter):
             view.program.refuse_elsewhere(self.label)
         if view.type not in self._accepted:
             self._admit(view, value)
+        if self.annotation.needs_grad is not False and _has_gradient(value):
+            out.owners += ((len(out), value),)
         out.append(view)
         return view.type
 

@@ -3,6 +3,7 @@
 import functools
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from types import MethodType
 from typing import Any, NoReturn, TypeVar
@@ -12,9 +13,9 @@ from ti_runtime.base.errors import (
     TaichiCompilationError,
     TaichiSyntaxError,
     TaichiTypeError,
-    out_of_scope,
     within_recursion_limit,
 )
+from ti_runtime.base.methods import BoundMethod
 from ti_runtime.compiler.pipeline import prepare_kernel
 from ti_runtime.frontend import signature
 from ti_runtime.frontend.captures import Captures
@@ -46,6 +47,9 @@ Class = TypeVar("Class", bound=type)
 
 class Instance:
     """A kernel for one set of argument types and template values."""
+
+    gradient_sources: tuple[int, ...] = ()  # the positions of the arrays whose `.grad` are its last parameters
+    derivatives: Any = None  # what `ti.ad` has made of it
 
     def __init__(
         self, owner: program.Program, code: ir.Kernel | External, environment: Environment, captures: Captures
@@ -130,7 +134,7 @@ class Kernel(PickledAsFunction):
             return self
         if not (isinstance(instance, type) or hasattr(type(instance), "_data_oriented")):
             return MethodType(_refuse_plain_class, instance)
-        return MethodType(self, instance)
+        return BoundMethod(self, instance)
 
     def _for_program(self) -> _Compiled:
         compiled = self._compiled
@@ -158,6 +162,14 @@ class Kernel(PickledAsFunction):
 
     def instance(self, key: Key, args: Sequence[Any]) -> Instance:
         """`key` has an entry for each parameter, as its `flatten` gives. Of `args`, only templates are used."""
+        if (found := self._instance(key, args)).gradient_sources:
+            raise TaichiCompilationError(
+                f"Kernel {self.name} uses the .grad of an ndarray argument, which a graph or a module cannot pass. "
+                "Make that an argument of its own."
+            )
+        return found
+
+    def _instance(self, key: Key, args: Sequence[Any]) -> Instance:
         compiled = self._for_program()
         with compiled.program.lock:
             if key not in compiled.instances:
@@ -190,13 +202,17 @@ class Kernel(PickledAsFunction):
             end = run_function(frame)
             value, node = end.value if end else (None, self.source.tree)
             results = frame.visit(lambda *_: self._store_results(state, value), node)
-        code = prepare_kernel(ir.Kernel(self.name, tuple(params), results, state.finish(), tuple(state.messages)))
+        if not all(array in params for array in state.gradients):
+            raise TaichiCompilationError(f"Kernel {self.name} uses the .grad of a .grad, which has none")
+        traced = ir.Kernel(self.name, (*params, *state.gradients.values()), results, state.finish(), (*state.messages,))
+        code = prepare_kernel(replace(traced, factorisations=tuple(state.factorisations), stopped=state.stopped()))
         used = set(fields_of(code.traced or code))  # A field that only gave its shape is not kept alive.
         environment = Environment({view.slot: view for view in state.fields if view.slot in used})
         captures = Captures(self.name, state.reads.finish())
-        if walk.cooperates(code.body):
-            return Instance(owner, *compiled_alone(owner, code, environment), captures)
-        return Instance(owner, code, environment, captures)
+        compiled = compiled_alone(owner, code, environment) if walk.cooperates(code.body) else (code, environment)
+        instance = Instance(owner, *compiled, captures)
+        instance.gradient_sources = tuple(map(params.index, state.gradients))
+        return instance
 
     def _store_results(self, state: KernelTrace, value: Any) -> tuple[ir.Buffer, ...]:
         if self.result is None:
@@ -230,8 +246,12 @@ class Kernel(PickledAsFunction):
             arrange = self._arrangers[way] = signature.arranger(self.name, self.signature, len(args), list(kwargs))
         return arrange(args, kwargs)
 
-    def grad(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise out_of_scope("Autodiff")
+    def grad(self, *args: Any, **kwargs: Any) -> None:
+        """Runs its adjoint, which moves the `.grad` of what it writes to the `.grad` of what it reads."""
+        from ti_runtime.ad import calls  # Most programs take no derivatives, and need not load it.
+
+        trace.require_python_scope(f"{self.name}.grad")
+        calls.call_of(*self._checked(self._for_program(), self._positional(args, kwargs)), "grad").run_adjoint()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if trace.active.trace is not None:
@@ -245,20 +265,31 @@ class Kernel(PickledAsFunction):
             results = self._check_and_launch(args, kwargs)
         return self.result._build(chain.from_iterable(results)) if results and self.result else None
 
-    def _check_and_launch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Results:
-        compiled = self._for_program()
-        parameters, values = compiled.parameters, Values()
-        if kwargs or len(args) != len(parameters):
-            args = self._positional(args, kwargs)
-        key = tuple([parameter.flatten(args[k], values) for k, parameter in enumerate(parameters)])
-        instance = compiled.instances.get(key) or self.instance(key, args)
+    def _checked(self, compiled: _Compiled, args: tuple[Any, ...]) -> tuple[Instance, Values]:
+        values = Values()
+        key = tuple([parameter.flatten(args[k], values) for k, parameter in enumerate(compiled.parameters)])
+        instance = compiled.instances.get(key) or self._instance(key, args)
         if instance.captures.watched:
             instance.captures.check()
+        return instance, values
+
+    def _check_and_launch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Results:
+        compiled = self._for_program()
+        if kwargs or len(args) != compiled.arity:
+            args = self._positional(args, kwargs)
+        instance, values = self._checked(compiled, args)
+        if instance.gradient_sources:
+            from ti_runtime.ad import calls
+
+            calls.with_gradients(instance, values)
+        if watcher := compiled.program.watcher:
+            return watcher.launch(self, args, instance, values)  # type: ignore[no-any-return]
         if values.has_foreign:
             return instance.launcher.run_foreign(values)
         results = instance.launcher.call(values)
         checks = [instance.captures.check] if instance.captures.watched else []
-        compiled.shortcuts.remember(instance.launcher, args, values, checks)
+        if not instance.gradient_sources:  # an array may be given another `.grad`
+            compiled.shortcuts.remember(instance.launcher, args, values, checks)
         return results
 
     def __repr__(self) -> str:

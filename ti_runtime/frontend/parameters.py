@@ -25,6 +25,7 @@ class Values(list[Any]):
     """The numbers and views of one launch, one for each parameter of the IR."""
 
     has_foreign = False
+    owners: tuple[tuple[int, Any], ...] = ()  # each ndarray and tensor that has a gradient, with its position
 
 
 class Parameter(ABC):

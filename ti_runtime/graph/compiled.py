@@ -65,6 +65,8 @@ class CompiledGraph:
 
     def run(self, args: Mapping[str, Any]) -> None:
         """Checks the arguments of every dispatch, and then launches them all. A refused run changes nothing."""
+        if self._program.watcher:
+            self._program.watcher.before_graph(self._name)
         is_complete = type(args) is dict and len(args) == self._arity
         try:
             if is_complete and self._shortcuts.launch(args) is not MISSED:

@@ -10,7 +10,7 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 
 
-def _is_check(statement: ir.Statement) -> bool:
+def is_check(statement: ir.Statement) -> bool:
     """A failed check ends the run, so a run that goes on has passed it."""
     return isinstance(statement, ir.If) and any(walk.touched(inner) is ir.FAULT for inner in statement.then)
 
@@ -31,7 +31,7 @@ def effective(body: ir.Block) -> set[object]:
     unvisited: list[tuple[ir.Statement, ir.Statement | None]] = [(statement, None) for statement in body]
     while unvisited:
         statement, parent = unvisited.pop()
-        if _is_check(statement):
+        if is_check(statement):
             continue
         unvisited += [(inner, statement) for block in walk.blocks(statement) for inner in block]
         needs[statement] += [*walk.operands(statement), *filter(None, [parent])]

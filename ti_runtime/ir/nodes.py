@@ -350,6 +350,16 @@ class Message:
 
 
 @dataclass(frozen=True, eq=False)
+class Factorisation:
+    """Marks the `results` of a factorisation, which has a derivative of its own. Matrices are row by row."""
+
+    name: str
+    matrix: tuple[Value, ...]
+    factors: tuple[tuple[Value, ...], ...]  # what that derivative is written in
+    results: tuple[Value, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Kernel:
     """What the front end makes of one kernel for one set of argument types."""
 
@@ -359,6 +369,9 @@ class Kernel:
     body: Block
     messages: tuple[Message, ...] = ()
     traced: Kernel | None = None  # as it was before any pass, which is how stores know it
+    # Only derivatives read these two, and they hold only until the first pass.
+    factorisations: tuple[Factorisation, ...] = ()
+    stopped: frozenset[Value] = frozenset()  # the loads that `ti.stop_grad` makes constants
 
 
 @dataclass(frozen=True, eq=False)

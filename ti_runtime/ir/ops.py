@@ -49,6 +49,7 @@ OPS: dict[str, Op] = {
     "fma": _call("fma", 3),
     "product": Op(2, "{0} * {1}"),  # only as the value of an atomic addition, which takes it unrounded
     "pair": Op(2, "{1}"),  # only as the value of a compare-and-swap: what it expects, and what it stores
+    "follows": Op(2, "{0}"),  # only while derivatives are taken: the first operand, with those of the second
     "opaque": _call("opaque"),  # CUDA: the operand, in a form that the compiler cannot see through
     "ieee_div": _call("ieee_div", 2),
     "quot": _call("quot", 2, _quot),  # truncates. Integer division by zero gives 0, and leaves the dividend over

@@ -1,6 +1,6 @@
-"""`ti.lang.enums`: where Taichi programs also find these two."""
+"""`ti.lang.enums`: where Taichi programs also find these."""
 
-from ti_runtime.arrays.declare import Layout
+from ti_runtime.arrays.declare import Layout, SNodeGradType
 from ti_runtime.runtime.formats import Format
 
-__all__ = ["Format", "Layout"]
+__all__ = ["Format", "Layout", "SNodeGradType"]

@@ -12,7 +12,7 @@ extension = enum.Enum("extension", "adstack assertion bls data64 extfunc mesh qu
 
 
 def is_extension_supported(arch: Arch, ext: extension) -> bool:
-    return arch in (Arch.cpu, Arch.cuda) and ext.name in ("assertion", "data64", "sparse", "quant", "quant_basic")
+    return arch in (Arch.cpu, Arch.cuda) and ext.name not in ("bls", "extfunc", "mesh")
 
 
 def is_arch_supported(arch: Arch) -> bool:

@@ -24,7 +24,6 @@ from ti_runtime.arrays.triplets import sparse_matrix_builder
 from ti_runtime.base.absent import (
     Mesh,
     MeshInstance,
-    ad,
     mesh_local,
     mesh_patch_idx,
 )
@@ -149,7 +148,7 @@ __all__ = [
     "FieldsBuilder", "Format", "Layout", "Matrix", "MatrixField", "MatrixNdarray", "Mesh", "MeshInstance", "Ndarray",
     "SNode", "ScalarField", "ScalarNdarray", "Struct", "StructField", "TaichiAssertionError", "TaichiCompilationError",
     "TaichiIndexError", "TaichiNameError", "TaichiRuntimeError", "TaichiRuntimeTypeError", "TaichiSyntaxError",
-    "TaichiTypeError", "Texture", "Vector", "VectorNdarray", "abs", "acos", "activate", "ad", "algorithms", "amdgpu",
+    "TaichiTypeError", "Texture", "Vector", "VectorNdarray", "abs", "acos", "activate", "algorithms", "amdgpu",
     "aot", "append", "arm64", "asin", "assume_in_range", "atan2", "atomic_add", "atomic_and", "atomic_cas",
     "atomic_max", "atomic_min", "atomic_mul", "atomic_or", "atomic_sub", "atomic_xor", "axes", "bit_cast", "bit_shr",
     "block_local", "cache_read_only", "cast", "ceil", "cos", "cpu", "cuda", "cuda_kernel", "data_oriented", "dataclass",

@@ -9,6 +9,7 @@ from typing import Any
 _ROOT = "ti_runtime"
 LATE = {
     "GUI": "ui.gui",
+    "ad": "ad",
     "linalg": "linalg",
     "sparse": "sparse",
     "tools": "tools",
@@ -55,7 +56,7 @@ _PATHS = {
     "tools.vtk": "write_vtk",
 }
 # Taichi has modules at these paths. Here each is an attribute, which may be absent: then only its use is an error.
-_ATTRIBUTES = {path: path for path in ("ad", "simt")} | {
+_ATTRIBUTES = {"simt": "simt"} | {
     f"lang.{path}": path for path in ("simt", "simt.block", "simt.grid", "simt.subgroup", "simt.warp")
 }
 

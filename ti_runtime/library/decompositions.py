@@ -4,13 +4,14 @@ Each scales its matrix to a largest entry of one first, so that squares neither 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from ti_runtime.base.dtypes import DataType, f32, f64
 from ti_runtime.base.errors import TaichiTypeError
 from ti_runtime.ir import nodes as ir
 from ti_runtime.values import trace, variables
-from ti_runtime.values.expr import as_condition, require_primitive
+from ti_runtime.values.expr import Expr, as_condition, as_value, require_primitive
 from ti_runtime.values.matrix import Matrix, Vector
 from ti_runtime.values.ops import cast, rsqrt, select, sqrt
 from ti_runtime.values.ops import max as maximum
@@ -31,7 +32,7 @@ class _Problem:
         wanted = require_primitive(dt or float)
         self.dtype: DataType = f64 if f64 in (wanted, given.element_type()) or trace.active.trace is None else f32
         given = given.cast(self.dtype)
-        largest = abs(given).max()
+        self.given, largest = given, abs(given).max()
         self.scale = select(largest > 0, largest, self.number(1))
         self.matrix, self.n = given / self.scale, given.n
         self.negligible = self.number(_NEGLIGIBLE ** (self.dtype.bits // 32))
@@ -52,6 +53,19 @@ class _Problem:
         """The smaller of the rotations that make a symmetric 2x2 matrix diagonal."""
         half = (qq - pp) * 0.5
         return self.direction(abs(half) + sqrt(half * half + pq * pq), select(half < 0, -pq, pq))
+
+    def marked(self, name: str, factors: list[Any], *results: Any) -> Any:
+        """The results as values of their own, which derivatives know by the factors and not by the steps to them."""
+        if (tracing := trace.active.trace) is None:
+            return results
+
+        def numbers(thing: Any) -> tuple[ir.Value, ...]:
+            return tuple(as_value(each).cast(self.dtype) for each in variables.scalars(thing))
+
+        copies = variables.transform(list(results), lambda each: Expr(replace(as_value(each))))
+        own = tuple(each.value for each in variables.scalars(copies))
+        tracing.factorisations.append(ir.Factorisation(name, numbers(self.given), tuple(map(numbers, factors)), own))
+        return copies
 
     def sweep(self, state: Any, step: Callable[[Any], Any]) -> Any:
         """Applies `step` until it has converged. In a kernel that is a loop, which keeps the code short."""
@@ -106,6 +120,12 @@ def _eigen_2d(problem: _Problem, symmetric: Any) -> tuple[list[Any], list[Any]]:
     return values, vectors
 
 
+def _svd_2d(problem: _Problem, orthogonal: Any, symmetric: Any) -> tuple[Any, list[Any], Any]:
+    values, vectors = _eigen_2d(problem, symmetric)
+    v = Matrix.cols(vectors)
+    return orthogonal @ v, values, v
+
+
 def _svd_3d(problem: _Problem) -> tuple[Any, list[Any], Any]:
     """Hestenes' method turns the columns until they are orthogonal. Givens rotations then give U at any rank."""
 
@@ -133,14 +153,10 @@ def svd(A: Any, dt: Any = None) -> tuple[Any, Any, Any]:
     V is a rotation. Where A has a negative determinant, U is a reflection in 2D, and S[2, 2] is negative in 3D.
     """
     problem = _Problem(A, dt, "SVD")
-    if problem.n == 3:
-        u, values, v = _svd_3d(problem)
-    else:
-        orthogonal, symmetric = _polar_2d(problem)
-        values, vectors = _eigen_2d(problem, symmetric)
-        v = Matrix.cols(vectors)
-        u = orthogonal @ v
-    return u, _diagonal([value * problem.scale for value in values]), v
+    u, values, v = _svd_3d(problem) if problem.n == 3 else _svd_2d(problem, *_polar_2d(problem))
+    factors = [u, [value * problem.scale for value in values], v]
+    u, values, v = problem.marked("svd", factors, *factors)
+    return u, _diagonal(values), v
 
 
 def polar_decompose(A: Any, dt: Any = None) -> tuple[Any, Any]:
@@ -148,10 +164,18 @@ def polar_decompose(A: Any, dt: Any = None) -> tuple[Any, Any]:
     problem = _Problem(A, dt, "Polar decomposition")
     if problem.n == 2:
         orthogonal, symmetric = _polar_2d(problem)
-        return orthogonal, symmetric * problem.scale
+        return orthogonal, symmetric * problem.scale  # These few steps are smooth, so they need no rule.
     u, values, v = _svd_3d(problem)
     stretched = Matrix.cols([v[:, k] * (values[k] * problem.scale) for k in range(3)])
-    return u @ v.transpose(), stretched @ v.transpose()
+    factors = [u, [value * problem.scale for value in values], v]
+    rotation, symmetric = problem.marked("polar_decompose", factors, u @ v.transpose(), stretched @ v.transpose())
+    return rotation, symmetric
+
+
+def _marked_eigenpairs(problem: _Problem, values: list[Any], vectors: list[Any]) -> tuple[Any, Any]:
+    factors = [Vector(values) * problem.scale, Matrix.cols(vectors)]
+    marked_values, marked_vectors = problem.marked("sym_eig", factors, *factors)
+    return marked_values, marked_vectors
 
 
 def sym_eig(A: Any, dt: Any = None) -> tuple[Any, Any]:
@@ -160,7 +184,7 @@ def sym_eig(A: Any, dt: Any = None) -> tuple[Any, Any]:
     _require(abs(problem.matrix - problem.matrix.transpose()).max() <= 1e-5, "A needs to be symmetric")
     if problem.n == 2:
         values, vectors = _eigen_2d(problem, problem.matrix)
-        return Vector(values) * problem.scale, Matrix.cols(vectors)
+        return _marked_eigenpairs(problem, values, vectors)
 
     def diagonalise(state: list[list[Any]]) -> list[list[Any]]:
         diagonal, off, vectors = state  # off[k] is the entry in neither row k nor column k
@@ -177,7 +201,7 @@ def sym_eig(A: Any, dt: Any = None) -> tuple[Any, Any]:
     start = [[a[k, k] for k in range(3)], [a[1, 2], a[0, 2], a[0, 1]], problem.identity()]
     values, _, vectors = problem.sweep(start, diagonalise)
     _sort(values, vectors)
-    return Vector(values[::-1]) * problem.scale, Matrix.cols(vectors[::-1])
+    return _marked_eigenpairs(problem, values[::-1], vectors[::-1])
 
 
 def eig(A: Any, dt: Any = None) -> tuple[Any, Any]:

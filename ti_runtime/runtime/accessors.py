@@ -86,6 +86,14 @@ class Accessors:
             address += position * self._strides[axis]
         return address
 
+    def index(self, address: int) -> tuple[int, ...]:
+        """The inverse of `address`, counted from 0."""
+        rest, found = address - self._pointer, [0] * len(self._shape)
+        for axis in sorted(range(len(found)), key=lambda axis: -self._strides[axis]):
+            if self._shape[axis] > 1:
+                found[axis], rest = divmod(rest, self._strides[axis])
+        return tuple(found)
+
     def read(self, address: int, component: int = 0) -> Number:
         program = self._program
         with program.lock:

@@ -24,6 +24,7 @@ class ArrayFactory(Protocol):
 class DeclaredFields:
     def __init__(self) -> None:
         self.counters: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)  # number the fields of one name
+        self.storages: weakref.WeakSet[Any] = weakref.WeakSet()
         self.restored_trees: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         # Those that may still lack a place, each with the thread that declared it.
         self.unchecked: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()

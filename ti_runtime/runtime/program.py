@@ -68,6 +68,7 @@ class Program:
         self.why_not_recording, policy = _why_not_recording(config), Policy.usual(self.backend.is_host, is_for_a_job())
         self.queue = CallQueue(self.backend, make_planner(self, policy), policy)
         self.alive = True
+        self.watcher: Any = None  # the open `ti.ad.Tape` or `FwdMode`, which launches and writes pass through
         self.is_current = True  # False once it has ended, and while it is set aside
         self.profile = Profile() if config.kernel_profiler else None
         self.resources: weakref.WeakSet[Resource] = weakref.WeakSet()

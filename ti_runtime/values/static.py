@@ -3,6 +3,7 @@
 from typing import Any
 
 from ti_runtime.base.errors import TaichiTypeError
+from ti_runtime.values import trace
 from ti_runtime.values.expr import Expr
 
 
@@ -37,8 +38,16 @@ def assume_in_range(val: Any, base: Any, low: int, high: int) -> Any:
     return val
 
 
+def stop_grad(*fields: Any) -> None:
+    """In the loop or the branch where it stands, what is read from these arrays counts as constant for derivatives."""
+    for field in fields if (state := trace.active.trace) else ():
+        leaves = field._leaves().values() if hasattr(field, "_leaves") else ()
+        for array in [field] if hasattr(field, "_buffer") else (leaf._in_kernel() for leaf in leaves):
+            state.stop_gradient(array._buffer, array._component)  # type: ignore[union-attr]
+
+
 def _ignore(*fields: Any) -> None:
-    """A hint about caches or gradients, which changes no result."""
+    """A hint about caches, which changes no result."""
 
 
-block_local = cache_read_only = stop_grad = _ignore
+block_local = cache_read_only = _ignore

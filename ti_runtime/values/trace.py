@@ -10,6 +10,7 @@ from typing import Any
 from ti_runtime.base.dtypes import DataType, u1
 from ti_runtime.base.errors import Location, TaichiSyntaxError
 from ti_runtime.ir import nodes as ir
+from ti_runtime.ir import walk
 from ti_runtime.ir.builder import Builder
 from ti_runtime.runtime import program
 from ti_runtime.runtime.config import Config
@@ -38,6 +39,10 @@ class Trace(Builder, ABC):
         self.iteration: ir.Value | None = None  # the number of the current one, of the enclosing parallel loop
         self._warned: set[tuple[str, Location | None]] = set()
         self.fields: dict[View, ir.Buffer] = {}
+        self.gradients: dict[ir.Buffer, ir.Buffer] = {}  # the `.grad` of each array argument that has been asked for it
+        self.factorisations: list[ir.Factorisation] = []
+        self._body = self._blocks[0]  # of the innermost run-time loop or branch
+        self._stops: list[tuple[list[ir.Statement], ir.Buffer, int | None]] = []
 
     @abstractmethod
     def broadcast(self, op: str, *operands: Any) -> Any:
@@ -52,13 +57,26 @@ class Trace(Builder, ABC):
     @contextmanager
     def nest(self, parallel: bool = False) -> Iterator[list[ir.Statement]]:
         """Collects the body of a run-time loop or branch."""
-        was_parallel = self.in_parallel
+        was_parallel, outer = self.in_parallel, self._body
         self.depth, self.in_parallel = self.depth + 1, self.in_parallel or parallel
         try:
-            with self.collect() as body:
-                yield body
+            with self.collect() as self._body:
+                yield self._body
         finally:
-            self.depth, self.in_parallel = self.depth - 1, was_parallel
+            self.depth, self.in_parallel, self._body = self.depth - 1, was_parallel, outer
+
+    def stop_gradient(self, buffer: ir.Buffer, component: int | None) -> None:
+        """For the whole of the innermost run-time loop or branch, or else of the kernel."""
+        self._stops.append((self._body, buffer, component))
+
+    def stopped(self) -> frozenset[ir.Value]:
+        return frozenset(
+            each.result
+            for body, buffer, component in self._stops
+            for each in walk.statements(tuple(body))
+            if isinstance(each, ir.Load) and each.place.storage is buffer
+            if component in (None, each.place.component.attr)
+        )
 
     @contextmanager
     def aside(self) -> Iterator[None]:

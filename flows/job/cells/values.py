@@ -106,7 +106,7 @@ class Values:
             maker, parts = self.spell(value.maker), [self.spell(each) for each in value.args]
             parts += [f"{key}={self.spell(each)}" for key, each in value.keywords.items()]
             return f"{maker}({', '.join(parts)})"
-        if kind is types.MethodType and not installed.import_path(value):
+        if isinstance(value, types.MethodType) and not installed.import_path(value):
             if getattr(value.__self__, key := getattr(value, "__name__", ""), None) == value:
                 return f"{self.spell(value.__self__)}.{key}"
             return f"{self.spell(types)}.MethodType({self._listed([value.__func__, value.__self__])})"

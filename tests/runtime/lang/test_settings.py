@@ -75,10 +75,8 @@ def test_types_describe_themselves():
 @pytest.mark.parametrize(
     "use",
     [
-        lambda: ti.ad.Tape(loss=None),
         lambda: ti.Mesh.load_meta("bunny"),
         lambda: ti.simt.subgroup.barrier(),
-        lambda: ti.kernel(test_logging_levels).grad(),
     ],
 )
 def test_what_is_absent_says_so(use):

@@ -26,12 +26,25 @@ def _absorb(key: ir.Value, word: ir.Value) -> ir.Value:
     return _mix(key + (word.cast(u64) + 1) * _GOLDEN)
 
 
-def _is_draw(statement: ir.Statement) -> bool:
+def is_draw(statement: ir.Statement) -> bool:
     return isinstance(statement, ir.Call) and statement.name == ir.RANDOM
 
 
 def draws(task: ir.SerialTask | ir.LoopTask) -> bool:
-    return any(map(_is_draw, walk.statements(walk.whole(task))))
+    return any(map(is_draw, walk.statements(walk.whole(task))))
+
+
+def start(builder: Builder, seed: ir.Value, launch: ir.Value, ordinal: int, axes: tuple[ir.Axis, ...]) -> ir.Place:
+    """Declares the generator of one turn of a loop."""
+    key = _absorb(_absorb(_mix(seed), launch), ir.const(ordinal))
+    for axis in axes:
+        key = _absorb(key, axis.index)
+    builder.store(state := ir.Place(builder.local(u64)), key)
+    return state
+
+
+def draw(builder: Builder, state: ir.Place) -> ir.Value:
+    return _mix(builder.update("add", state, ir.const(_GOLDEN, u64)) + _GOLDEN)
 
 
 class _Drawer(Rewriter):
@@ -40,23 +53,17 @@ class _Drawer(Rewriter):
         self._state = state
 
     def statement(self, old: ir.Statement, out: list[ir.Statement]) -> None:
-        if not _is_draw(old):
+        if not is_draw(old):
             return super().statement(old, out)
         builder = Builder()
-        before = builder.update("add", self._state, ir.const(_GOLDEN, u64))
-        self.values[walk.results(old)[0]] = _mix(before + _GOLDEN)
+        self.values[walk.results(old)[0]] = draw(builder, self._state)
         out.extend(builder.finish())
 
 
 def lower_random(task: CodeTask, launches_ahead: int, ordinal: int) -> CodeTask:
     """`ordinal` tasks of its kernel draw before this one. The kernel is `launches_ahead` of the stored number."""
-    builder = Builder()
-    key = _absorb(_mix(builder.load(SEED)), builder.load(LAUNCH) + launches_ahead)
-    key = _absorb(key, ir.const(ordinal))
-    for axis in task.axes if isinstance(task, ir.LoopTask) else ():
-        key = _absorb(key, axis.index)
-    state = ir.Place(builder.local(u64))
-    builder.store(state, key)
+    builder, axes = Builder(), task.axes if isinstance(task, ir.LoopTask) else ()
+    state = start(builder, builder.load(SEED), builder.load(LAUNCH) + launches_ahead, ordinal, axes)
     return replace(task, body=builder.finish() + _Drawer(state).block(task.body))
 
 

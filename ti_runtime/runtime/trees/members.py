@@ -106,9 +106,6 @@ class _KernelAccessors(Accessors):
         self._pointer, self._strides = 0, list(ir.Layout.packed(view.shape).strides)
         self._tree, self._buffer, self._chosen = view.tree, view.buffer, view._chosen
 
-    def _index(self, address: int) -> list[int]:
-        return [address // stride % extent for stride, extent in zip(self._strides, self._shape, strict=True)]
-
     def _call(self, name: str, make: Callable[[_Indices], ir.Kernel], values: Sequence[Any], *key: Any) -> Results:
         if self.is_closed:
             self._refuse()
@@ -126,7 +123,7 @@ class _KernelAccessors(Accessors):
                 builder.store(ir.Place(result, (), k), builder.load(ir.Place(buffer, indices, k)))
             return ir.Kernel("read", indices, (result,), builder.finish())
 
-        results = self._call("read", make, self._index(address))
+        results = self._call("read", make, self.index(address))
         assert results
         return results[0][self._chosen[component]]
 
@@ -136,7 +133,7 @@ class _KernelAccessors(Accessors):
             body = (ir.Store(ir.Place(self._buffer, indices, chosen), number),)
             return ir.Kernel("write", (*indices, chosen, number), (), body)
 
-        self._call("write", make, [*self._index(address), self._chosen[component], encode(value, self._dtype)])
+        self._call("write", make, [*self.index(address), self._chosen[component], encode(value, self._dtype)])
 
     def write_all(self, address: int, numbers: Sequence[Number]) -> None:
         """In one launch, so that numbers which share an exponent are rounded once."""
@@ -147,4 +144,4 @@ class _KernelAccessors(Accessors):
             body = tuple(ir.Store(ir.Place(self._buffer, indices, ir.const(k)), value) for k, value in pairs)
             return ir.Kernel("write", (*indices, *values), (), body)
 
-        self._call("write_all", make, [*self._index(address), *numbers], *self._chosen)
+        self._call("write_all", make, [*self.index(address), *numbers], *self._chosen)

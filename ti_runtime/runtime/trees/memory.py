@@ -109,6 +109,8 @@ class TreeView(View):
             self._deactivate(builder := Builder(), position)
             return ir.Kernel("deactivate_all", (), (), builder.finish())
 
+        if self.program.watcher:
+            self.program.watcher.before_deactivation(self)
         if any(
             self.tree.is_sparse(k) and (not position or position in self.tree.path(k)) for k in range(len(self._nodes))
         ):

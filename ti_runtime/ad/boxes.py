@@ -1,0 +1,104 @@
+"""Slices of arrays: sets of them, and saving, exchanging and clearing their numbers."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from ti_runtime.base.dtypes import i32, i64, u1
+from ti_runtime.compiler.transform.regions import Box
+from ti_runtime.ir import nodes as ir
+from ti_runtime.ir.builder import Builder
+from ti_runtime.runtime import transfer
+from ti_runtime.runtime.trees.members import MemberView
+from ti_runtime.runtime.view import ArrayType, View
+
+_Axes = tuple[int, ...]
+
+
+def _fixed_axes(box: Box) -> _Axes:
+    return tuple([axis for axis, index in enumerate(box) if index is not None])
+
+
+def _meet(a: Box, b: Box) -> bool:
+    return all(x is None or y is None or x == y for x, y in zip(a, b, strict=True))
+
+
+def is_within(view: View, box: Box) -> bool:
+    """A kernel may name a slice that does not exist, in a branch that it does not take."""
+    return 0 not in view.shape and all(k is None or 0 <= k < n for k, n in zip(box, view.shape, strict=True))
+
+
+class BoxSet:
+    def __init__(self) -> None:
+        self._boxes: defaultdict[View, defaultdict[_Axes, set[Box]]] = defaultdict(lambda: defaultdict(set))
+
+    def add(self, view: View, box: Box) -> None:
+        self._boxes[view][_fixed_axes(box)].add(box)
+
+    def meets(self, view: View, box: Box) -> bool:
+        for axes, boxes in self._boxes[view].items():
+            if all(box[axis] is not None for axis in axes):
+                if tuple([index if axis in axes else None for axis, index in enumerate(box)]) in boxes:
+                    return True
+            elif any(_meet(box, other) for other in boxes):
+                return True
+        return False
+
+    def remove(self, view: View, box: Box) -> None:
+        """Those that lie wholly in `box`."""
+        own = set(_fixed_axes(box))
+        for axes, boxes in self._boxes[view].items():
+            if own == set(axes):
+                boxes.discard(box)
+            elif own < set(axes):
+                boxes -= {other for other in boxes if _meet(box, other)}
+
+    def views(self) -> list[View]:
+        return [view for view, groups in self._boxes.items() if any(groups.values())]
+
+
+def _kernel(action: str, array: ArrayType | ir.Buffer, fixed: _Axes, component: int | None) -> ir.Kernel:
+    """It takes the array unless that is a field of a tree, the slice's copy unless it clears, and the fixed indices."""
+    is_member, builder = isinstance(array, ir.Buffer), Builder()
+    whole = array if isinstance(array, ir.Buffer) else ir.Buffer("array", ir.Kind.NDARRAY, *array[:3])
+    kind, free = i64 if getattr(array, "is_wide", False) else i32, [k for k in range(whole.ndim) if k not in fixed]
+    copy = ir.Buffer("slice", ir.Kind.NDARRAY, whole.dtype, len(free), whole.element_shape)
+    indices = [ir.Value("arg", kind, (), "index") if k in fixed else ir.var(kind) for k in range(whole.ndim)]
+    for k in map(ir.const, range(whole.components) if component is None else [component]):
+        own, other = ir.Place(whole, tuple(indices), k), ir.Place(copy, tuple(indices[axis] for axis in free), k)
+        present, wanted = builder.load(own), builder.load(other) if action == "exchange" else ir.const(0, whole.dtype)
+        if action != "clear":
+            builder.store(other, present)
+        if action != "save":  # A store would activate its cell.
+            with builder.when(present.apply("ne", wanted, u1)) if is_member else nullcontext():
+                builder.store(own, wanted)
+    axes = tuple(ir.Axis(indices[k], ir.const(0, kind), ir.Value("extent", kind, (), (whole, k))) for k in free)
+    params = *[whole] * (not is_member), *[copy] * (action != "clear"), *(indices[k] for k in fixed)
+    return ir.Kernel(action, params, (), (ir.Parallel(axes, builder.finish()),) if axes else builder.finish())
+
+
+def _run(action: str, view: View, box: Box, copy: Sequence[View] = (), component: int | None = None) -> None:
+    fixed = _fixed_axes(box)
+    values: list[Any] = [*copy, *(box[axis] for axis in fixed)]
+    if isinstance(view, MemberView):
+        view._call((action, fixed, component), lambda: _kernel(action, view.buffer, fixed, component), values)
+    else:
+        transfer.run(_kernel, (action, view.type, fixed, component), [view, *values])
+
+
+def clear(view: View, box: Box, component: int | None = None) -> None:
+    _run("clear", view, box, (), component)
+
+
+class Saved:
+    """A copy of a slice."""
+
+    def __init__(self, view: View, box: Box) -> None:
+        shape = tuple(extent for extent, index in zip(view.shape, box, strict=True) if index is None)
+        self._view, self._box = view, box
+        self._copy = View.allocate(view.program, view.dtype, shape, view.element_shape)
+        _run("save", view, box, [self._copy])
+
+    def exchange(self) -> None:
+        _run("exchange", self._view, self._box, [self._copy])

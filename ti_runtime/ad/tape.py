@@ -1,0 +1,217 @@
+"""`ti.ad.Tape`: notes the calls within it, and at its end runs their adjoints from the last to the first."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Self
+
+from ti_runtime.ad import boxes
+from ti_runtime.ad.calls import Call, call_of, derivatives_of, launch
+from ti_runtime.ad.checking import GradientCheck
+from ti_runtime.ad.companions import clear_all_gradients, gradient_of
+from ti_runtime.ad.history import History
+from ti_runtime.ad.watching import Watcher
+from ti_runtime.arrays.field import Field, NumberField
+from ti_runtime.arrays.ndarray import Ndarray
+from ti_runtime.base.dtypes import u1
+from ti_runtime.base.errors import TaichiAssertionError, TaichiRuntimeError
+from ti_runtime.compiler.transform.regions import Box, evaluate
+from ti_runtime.runtime import foreign, program, transfer
+from ti_runtime.runtime.recording.calls import Results
+from ti_runtime.runtime.view import View
+from ti_runtime.values.trace import settings
+
+_NO_GRADIENT = "Gradients of loss are not allocated, please {} for all {} that are required by autodiff."
+
+
+def _move(changes: View, origin: View) -> None:
+    """The adjoint of a copy."""
+    transfer.from_numpy(origin, transfer.to_numpy(origin) + transfer.to_numpy(changes))
+    boxes.clear(changes, (None,) * len(changes.shape))
+
+
+class Tape(Watcher):
+    """At its end, each `.grad` has gained the derivative of `loss` by the value that its array had at the start.
+
+    `loss` is set to zero first, and with `clear_gradients` so is the `.grad` of every field. Under `debug=True`,
+    `validation` makes it an error to overwrite what has been read. `grad_check` lists fields to check by differences.
+    """
+
+    _kind = "grad"
+
+    def __init__(
+        self,
+        loss: Any = None,
+        clear_gradients: bool = True,
+        validation: bool = False,
+        grad_check: Sequence[Any] | None = None,
+    ) -> None:
+        super().__init__()
+        self.loss, self.clear_gradients, self.validation = loss, clear_gradients, validation
+        self.calls: list[tuple[Any, tuple[Any, ...]]] = []
+        self.entered = self.gradient_evaluated = False
+        self._check = GradientCheck(loss, grad_check) if grad_check else None
+        self._history, self._marks = History(), dict[View, View]()
+        self._trees: set[object] = set()  # the slots of those that a step depends on
+        self._again: list[Callable[[], object]] = []  # the calls, for the check
+        if validation and not settings().debug:
+            warnings.warn(
+                "Debug mode is disabled, autodiff valid check will not work. "
+                "Please specify `ti.init(debug=True)` to enable the check.",
+                stacklevel=2,
+            )
+
+    def _require_loss(self) -> None:
+        loss = self.loss
+        if isinstance(loss, Field):
+            if loss.shape != () or not isinstance(loss, NumberField):
+                raise TaichiRuntimeError("The loss of `Tape` must be a 0-D field, i.e. scalar")
+            if self._companion(loss) is None:
+                raise TaichiRuntimeError(_NO_GRADIENT.format("use ti.field(..., needs_grad=True)", "fields"))
+        elif isinstance(loss, Ndarray):
+            if math.prod(loss.shape) != 1:
+                raise TaichiRuntimeError("The loss of `Tape` must be an ndarray with only one element")
+            if loss.grad is None:
+                raise TaichiRuntimeError(_NO_GRADIENT.format("set needs_grad=True", "ndarrays"))
+        elif not hasattr(loss, "requires_grad"):
+            raise TaichiRuntimeError(f"The loss of `Tape` must be a field, an ndarray or a tensor, not {loss!r:.60}")
+        elif loss.numel() != 1:
+            raise TaichiRuntimeError("The loss of `Tape` must be a tensor only contains one element")
+        elif not loss.requires_grad:
+            raise TaichiRuntimeError(_NO_GRADIENT.format("set requires_grad=True", "tensors"))
+
+    def __enter__(self) -> Self:
+        if self.entered:
+            raise TaichiAssertionError("Tape can be entered only once.")
+        self._require_loss()
+        self._open()
+        self.entered = True
+        try:
+            if self.clear_gradients:
+                clear_all_gradients()
+            with self._paused():
+                self.loss.fill(0) if isinstance(self.loss, Field | Ndarray) else self.loss.detach().zero_()
+            if self._check:
+                self._check.begin()
+        except BaseException:
+            self._close()
+            raise
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        self._close()
+        if kind is None and not self.gradient_evaluated:
+            self.grad()
+
+    def grad(self) -> None:
+        """Runs the adjoints, which the end of the `with` block does."""
+        if not self.entered:
+            raise TaichiAssertionError("Before evaluating gradients tape must be entered.")
+        if self.gradient_evaluated:
+            raise TaichiAssertionError("Gradients of grad can be evaluated only once.")
+        self.gradient_evaluated = True
+        if (owner := program.current()).watcher is self:
+            self._close()
+        if isinstance(self.loss, Field | Ndarray):
+            self.loss.grad.fill(1)  # type: ignore[union-attr]
+        else:
+            view = foreign.borrow(owner, self.loss, 0)
+            assert view
+            gradient_of(self.loss, view)
+            self.loss.grad.fill_(1)
+        self._history.run_backwards()
+        self._history, self._marks = History(), {}
+        if self._check:
+            self._check.finish(self._call_again)
+
+    def _call_again(self) -> None:
+        for call in self._again:
+            call()
+
+    def launch(self, kernel: Any, args: tuple[Any, ...], instance: Any, values: Any) -> Results:
+        if self._is_paused:
+            call = Call(derivatives_of(instance), values, (), "grad")
+        else:
+            call = call_of(instance, values, "grad")
+            if not self._trees.isdisjoint(call.of.deactivated):
+                raise self._deactivation(f"Kernel {kernel.name}")
+            self.calls.append((kernel, args))
+            self._again.append(partial(kernel, *args))
+        for view in values if self._check else ():
+            if isinstance(view, View):
+                self._check.include(view)  # type: ignore[union-attr]
+        if call.varies and not self._is_paused:
+            return self._record(call)
+        for region in call.of.writes:
+            self._history.before_write(call.given[region.buffer], region.box(call.given))
+        return call.run_plainly()
+
+    def _record(self, call: Call) -> Results:
+        (reversal, backward), given, owner = call.reversal(can_keep=True), call.given, call.of.plain.program
+        watched = [each for each in call.companions if each in call.of.fields and self._validates]
+        forward, extra = call.keeping(reversal, watched), list[Any]()
+        for kept in reversal.kept:
+            shape = tuple(max(evaluate(extent, given), 0) for extent in kept.extents)
+            extra.append(View.allocate(owner, kept.buffer.dtype, shape, kept.buffer.element_shape))
+        if reversal.draws:
+            extra += [owner.config.random_seed % (1 << 64), owner.launch_number]
+            owner.launch_number = extra[-1] + 1
+        for region in reversal.writes:
+            self._history.before_write(given[region.buffer], region.box(given))
+        for region in (*reversal.reads, *reversal.writes):
+            if region.buffer in call.companions:
+                self._touched.add(given[region.buffer], region.box(given))
+        results = launch(forward, [*call.values, *extra, *(self._marks_of(given[each]) for each in watched)])
+        frozen = {}
+        for region in reversal.needs:
+            if not ((view := given[region.buffer]).foreign or view.is_exported):
+                self._history.will_read(view, region.box(given))
+            elif region.buffer not in frozen:
+                frozen[region.buffer] = self._history.frozen(view)
+        values = [frozen.get(param, given[param]) for param in call.of.code.params]  # type: ignore[arg-type]
+        self._trees.update(call.of.plain.environment.fields)
+        self._history.append(partial(launch, backward, [*values, *extra, *call.arrays]))
+        return results
+
+    @property
+    def _validates(self) -> bool:
+        return self.validation and settings().debug
+
+    def _marks_of(self, view: View) -> View:
+        if view not in self._marks:
+            self._marks[view] = View.allocate(view.program, u1, view.shape, view.element_shape)
+        return self._marks[view]
+
+    def _overwrite(
+        self, view: View, box: Box, component: int | None, changes: View | None, origin: View | None
+    ) -> None:
+        self._history.before_write(view, box)
+        if changes and origin:
+            self._history.append(partial(_move, changes, origin))
+        elif changes:
+            self._history.append(partial(boxes.clear, changes, box, component))
+
+    def _deactivation(self, subject: str) -> TaichiRuntimeError:
+        return TaichiRuntimeError(
+            f"{subject} deactivates cells of a sparse field that an earlier call on this Tape has used, so the "
+            "gradient of that call would be lost. Deactivate before the Tape, or give each step fields of its own."
+        )
+
+    def before_deactivation(self, tree: View) -> None:
+        if tree.slot in self._trees and not self._is_paused:
+            raise self._deactivation("deactivate_all")
+
+    def call_replaced(self, function: Any, run: Callable[[], Any], args: tuple[Any, ...], kwargs: Any) -> Any:
+        if self._is_paused:
+            return run()
+        if function.grad is None:
+            raise TaichiRuntimeError(
+                f"{function.__name__} has ti.ad.grad_replaced, but no ti.ad.grad_for gives its rule"
+            )
+        with self._paused():
+            result = run()
+        self.calls.append((function, args))
+        self._again.append(run)
+        self._history.append(partial(function.grad, *args, **kwargs))
+        return result
