@@ -73,6 +73,7 @@ def test_our_own_modules_are_imported_late_only_to_put_off_loading_cupy_trees_de
         "ti_runtime.aot.loader",
         "ti_runtime.aot.module",
         "ti_runtime.compiler.trees.lower",
+        "ti_runtime.graph.gradients.gradient",
     }
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
-from ti_runtime.base.errors import TaichiRuntimeError
+from ti_runtime.base.errors import TaichiRuntimeError, within_recursion_limit
 from ti_runtime.frontend.parameters import Values
 from ti_runtime.graph.arg import Arg, ArgKind
 from ti_runtime.graph.checks import Checks
@@ -83,6 +83,17 @@ class CompiledGraph:
             launcher.run(values)
             if is_complete and len(self._launchers) == 1:
                 self._shortcuts.remember(launcher, args, values, self._captures)
+
+    def gradient(self, of: Any, wrt: Any, memory: int | None = None) -> Any:
+        """The derivatives of the one number that a run leaves in `of`, by what each of `wrt` held at its start.
+
+        Each is the name of an argument, or a field. `memory` bounds the bytes that it takes beside the arguments.
+        """
+        from ti_runtime.graph.gradients.gradient import Gradient  # Most programs take none, and need not load it.
+
+        with self._program.lock, within_recursion_limit("The gradient of the graph"):
+            self._program.require_alive("The graph")
+            return Gradient(self, of, wrt, memory)
 
     def capped_loops(self) -> dict[str, int]:
         """By flag, how often a `repeat_while` has used all its turns and left the flag set, over all runs so far."""

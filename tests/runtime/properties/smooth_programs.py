@@ -142,8 +142,7 @@ class SmoothKernel:
             self.emit(depth, f"{index} = 0")
             self.emit(depth, f"while {index} < {count}:")
             self.emit(depth + 1, f"{index} += 1")
-        is_known = kind == "for" and "%" not in count and not any("counts[0] + 2" in line for line in self.lines)
-        self.inner(depth, room, can_store and is_known, True, index)
+        self.inner(depth, room, can_store and kind == "for" and "%" not in count, True, index)
 
 
 def smooth_program(seed, parameters="", draws=True):

@@ -6,7 +6,7 @@ place in an array of its own, which exists only if the reverse turns out to use 
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ti_runtime.base import dtypes
 from ti_runtime.compiler.optimize.simplify import are_apart
@@ -27,26 +27,24 @@ class KeptArray:
     buffer: ir.Buffer
     extents: tuple[ir.Value, ...]
     problem: str = ""  # why there can be no such array
+    is_checked: bool = False  # it starts as zeros, and a statement that comes to a place again must find its number
 
 
 @dataclass(frozen=True, eq=False)
 class Kept:
-    """If it `is_checked`, the statement may come to the same place again, and must then find the same number."""
-
     statement: ir.Statement
     array: KeptArray
     place: ir.Place
-    is_checked: bool = False
 
     def read(self, builder: Builder, place: ir.Place, dtype: dtypes.DataType) -> ir.Value:
         number = builder.load(place)
-        if not self.is_checked:
+        if not self.array.is_checked:
             return number
         bits = number.apply("xor", _MARK)
         return ir.Value("bit_cast", dtype, (bits.cast(dtypes.unsigned(dtype)),)) if dtype.is_float else bits.cast(dtype)
 
     def write(self, builder: Builder, place: ir.Place, number: ir.Value, kernel: str) -> None:
-        if self.is_checked:
+        if self.array.is_checked:
             if number.dtype.is_float:
                 number = ir.Value("bit_cast", dtypes.unsigned(number.dtype), (number,))
             number, before = number.cast(dtypes.u64).apply("xor", _MARK), builder.load(place)
@@ -108,17 +106,27 @@ def _by_turn(site: Site, name: str, dtype: dtypes.DataType) -> Kept | None:
     return Kept(site.statement, array, ir.Place(array.buffer, tuple(axis.index - axis.begin for axis in axes)))
 
 
-def _by_element(load: ir.Load, arrays: dict[Region, KeptArray], is_checked: bool) -> Kept:
-    """With a place for each element of the slice that it reads."""
+def _repeating(site: Site, place: ir.Place) -> list[ir.Axis]:
+    """The axes of the serial loops that may come to the same element again, as far as their lengths are known."""
+    axes, used = [loop.axis for loop in site.loops if isinstance(loop, ir.For)], walk.postorder(place.indices)
+    return [axis for axis in axes if is_known(axis.begin, axis.end) and axis.index not in used]
+
+
+def _by_element(load: ir.Load, arrays: dict[Region, KeptArray], turns: Sequence[ir.Axis] | None = None) -> Kept:
+    """With a place for each element of the slice that it reads. With `turns` it has one for each, and is checked."""
     buffer = load.place.storage
     assert isinstance(buffer, ir.Buffer)
     region = Region.of(buffer, load)
+    is_checked, turns = turns is not None, turns or ()
     free = [axis for axis, index in enumerate(region.indices) if index is None]
     if region not in arrays:
         extents = [ir.Value("extent", dtypes.i64, (), (buffer, axis)) for axis in free]
-        arrays[region] = _array(buffer.name, dtypes.u64 if is_checked else buffer.dtype, extents, buffer.element_shape)
-    place = ir.Place(arrays[region].buffer, tuple(load.place.indices[axis] for axis in free), load.place.component)
-    return Kept(load, arrays[region], place, is_checked)
+        extents = [*(axis.end - axis.begin for axis in turns), *extents]
+        array = _array(buffer.name, dtypes.u64 if is_checked else buffer.dtype, extents, buffer.element_shape)
+        arrays[region] = replace(array, is_checked=is_checked)
+    indices = *(axis.index - axis.begin for axis in turns), *(load.place.indices[axis] for axis in free)
+    place = ir.Place(arrays[region].buffer, indices, load.place.component)
+    return Kept(load, arrays[region], place)
 
 
 def _impossible(statement: ir.Statement, dtype: dtypes.DataType, problem: str) -> Kept:
@@ -147,9 +155,10 @@ def what_to_keep(body: ir.Block, can_keep: bool) -> dict[ir.Value, Kept]:
                 if not any(may_precede(site, write) for write in writes[place.storage]):
                     continue
                 if any(write.piece == site.piece and may_precede(write, site) for write in writes[place.storage]):
-                    kept[result] = _by_turn(site, name_of(place.storage), result.dtype) or _by_element(load, {}, True)
+                    found = _by_turn(site, name_of(place.storage), result.dtype)
+                    kept[result] = found or _by_element(load, {}, _repeating(site, place))
                 else:
-                    kept[result] = _by_element(load, of_piece[site.piece], False)
+                    kept[result] = _by_element(load, of_piece[site.piece])
             case ir.Atomic() | ir.Call() as other if can_keep or walk.is_write(other):
                 why = "in a loop whose length is not known before the launch" if can_keep else "which only a Tape keeps"
                 for result in walk.results(other):

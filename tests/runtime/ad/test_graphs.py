@@ -1,0 +1,178 @@
+"""The gradient of a graph that overwrites its state."""
+
+import re
+from math import comb
+
+import numpy as np
+import pytest
+
+import ti_runtime as ti
+from tests.runtime.ad.helpers import differences
+from tests.runtime.graph.helpers import COUNT, array_arg, graph_of, scalar_arg, sequence
+from ti_runtime.graph import Arg, ArgKind, GraphBuilder
+from ti_runtime.graph.gradients.binomial import actions
+
+Array = ti.types.ndarray()
+U, OLD, SPEED = (array_arg(name, ti.f64, 2) for name in ("u", "old", "speed"))
+MISFIT, DAMPING = array_arg("misfit", ti.f64, 0), scalar_arg("damping", ti.f64)
+START, SPEEDS = np.random.default_rng(0).uniform(0.2, 0.5, (2, 6, 5))
+
+
+@ti.kernel
+def step(u: Array, old: Array, speed: Array, damping: ti.f64, misfit: Array):
+    for i, j in ti.ndrange((1, u.shape[0] - 1), (1, u.shape[1] - 1)):
+        around = u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1] - 4 * u[i, j]
+        old[i, j] = 2 * u[i, j] - damping * old[i, j] + speed[i, j] ** 2 * around
+    misfit[None] += old[2, 2] ** 2
+
+
+def exact(u, speed, damping, count):
+    u, old, misfit = u.copy(), np.zeros_like(u), 0
+    for _ in range(2 * count):
+        around = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] - 4 * u[1:-1, 1:-1]
+        old[1:-1, 1:-1] = 2 * u[1:-1, 1:-1] - damping * old[1:-1, 1:-1] + speed[1:-1, 1:-1] ** 2 * around
+        u, old, misfit = old, u, misfit + old[2, 2] ** 2
+    return misfit
+
+
+def wave():
+    builder = GraphBuilder()
+    both = (step, U, OLD, SPEED, DAMPING, MISFIT), (step, OLD, U, SPEED, DAMPING, MISFIT)
+    builder.repeat(sequence(builder, *both), COUNT)
+    return builder.compile()
+
+
+def arguments(count=20):
+    arrays = {"u": START.copy(), "old": np.zeros_like(START), "speed": SPEEDS, "misfit": np.zeros(())}
+    return arrays | {"damping": 0.9, "count": count}
+
+
+def least_memory(graph, args):
+    with pytest.raises(ti.TaichiRuntimeError, match="memory=1 is too little") as refused:
+        graph.gradient("misfit", ["speed", "u", "damping"], memory=1).run(args)
+    return int(re.search(r"The least that would do is (\d+) bytes", str(refused.value))[1])
+
+
+@pytest.mark.parametrize(
+    ("steps", "slots"), [(1, 1), (2, 1), (9, 1), (10, 3), (11, 3), (7, 20), (500, 6), (10_001, 56)]
+)
+def test_the_binomial_order_takes_the_fewest_steps_that_there_can_be(steps, slots):
+    at, saved, undone, advanced = 0, {}, [], 0
+    for kind, position, other in actions(steps, slots):
+        assert position == (saved[other] if kind == "restore" else at)
+        at = {"advance": other, "undo": None}.get(kind, position)
+        saved |= {other: at} if kind == "save" else {}
+        undone += [position] * (kind == "undo")
+        advanced += (other - position) * (kind == "advance")
+    repeats = next(r for r in range(steps + 1) if comb(slots + r, r) >= steps)
+    assert undone == [*reversed(range(steps))] and max(saved) < slots
+    assert advanced == repeats * steps - comb(slots + repeats, slots + 1)  # Griewank and Walther, 2000
+
+
+def test_a_wave_has_its_gradient_within_a_budget(wide_arch):
+    graph, args, plain = wave(), arguments(), arguments()
+    memory = least_memory(graph, args) + 3 * 2 * START.nbytes
+    assert (args["u"] == START).all()
+    gradient = graph.gradient(of="misfit", wrt=["speed", "u", "damping"], memory=memory)
+    found = gradient.run(args)
+    assert found["speed"].to_numpy() == pytest.approx(
+        differences(lambda c: exact(START, c, 0.9, 20), SPEEDS), 1e-7, 1e-5
+    )
+    assert found["u"].to_numpy() == pytest.approx(differences(lambda u: exact(u, SPEEDS, 0.9, 20), START), 1e-7, 1e-5)
+    assert found["damping"] == pytest.approx(differences(lambda d: exact(START, SPEEDS, d, 20), 0.9))
+    graph.run(plain)
+    assert all(np.array_equal(args[name], plain[name]) for name in args)
+    text = gradient.explain()
+    assert f"20 steps, in {memory} of {memory} bytes" in text and "3 checkpoints of 480 bytes: old, u." in text
+    assert "step: 20 steps, and 22 computed again" in text
+    assert gradient.run(arguments(0))["damping"] == 0 and found["speed"].to_numpy().any()
+
+
+@pytest.mark.parametrize("shape", [(4, 6), (3, 5)])
+def test_a_gradient_passes_through_fourier_transforms(wide_arch, shape):
+    rng = np.random.default_rng(0)
+    point, weights = rng.normal(size=(2, *shape))
+    half = Arg(ArgKind.NDARRAY, "half", ti.types.vector(2, ti.f64), ndim=2)
+    turn, algorithms = Arg(ArgKind.MATRIX, "turn", ti.types.vector(2, ti.f64)), ti.algorithms
+
+    @ti.kernel
+    def twist(z: Array, by: ti.types.vector(2, ti.f64)):
+        for i, j in z:
+            z[i, j] = ti.math.cmul(z[i, j], by + ti.Vector([i, j])) * (0 < 2 * j < shape[1]) + z[i, j]
+
+    @ti.kernel
+    def measure(u: Array, w: Array, z: Array, misfit: Array):
+        for i, j in u:
+            misfit[None] += (u[i, j] * w[i, j]) ** 2 + z[i, j // 2].x * z[i, j // 2].y
+
+    def reference(u, by):
+        z, (i, j) = np.fft.rfft2(u), np.indices((shape[0], shape[1] // 2 + 1))
+        factor = 1 + (by[0] + i + 1j * (by[1] + j)) * ((j > 0) & (2 * j < shape[1]))
+        u = np.fft.irfft2(z * factor, shape)
+        z = np.fft.ifft2(np.fft.fft(z * factor, axis=0) * factor)[:, np.arange(shape[1]) // 2]
+        return ((u * weights) ** 2 + z.real * z.imag).sum()
+
+    graph = graph_of(
+        (algorithms.rfft, U, half),
+        (twist, half, turn),
+        (algorithms.irfft, half, U),
+        (algorithms.fft.along(0), half, half),
+        (twist, half, turn),
+        (algorithms.ifft, half, half),
+        (measure, U, SPEED, half, MISFIT),
+    )
+    args = {"u": point.copy(), "speed": weights, "misfit": np.zeros(()), "turn": [0.3, -0.2]}
+    found = graph.gradient("misfit", ["u", "turn"]).run(args | {"half": np.zeros((shape[0], shape[1] // 2 + 1, 2))})
+    assert args["misfit"] == pytest.approx(reference(point, [0.3, -0.2]))
+    assert found["u"].to_numpy() == pytest.approx(differences(lambda u: reference(u, [0.3, -0.2]), point), abs=1e-4)
+    assert found["turn"] == pytest.approx(differences(lambda by: reference(point, by), [0.3, -0.2]))
+
+
+def test_two_names_may_be_one_array(wide):
+    @ti.kernel
+    def square(u: Array, old: Array, misfit: Array):
+        for i, j in u:
+            old[i, j] = u[i, j] ** 2
+            misfit[None] += u[i, j]
+
+    gradient = graph_of(*[(square, U, OLD, MISFIT)] * 2).gradient("misfit", "u")
+    u = START.copy()
+    assert gradient.run({"u": u, "old": u, "misfit": np.zeros(())})["u"].to_numpy() == pytest.approx(
+        2 * START + 4 * START**3
+    )
+    with pytest.raises(ti.TaichiRuntimeError, match="shares memory with another argument"):
+        gradient.run({"u": u[1:], "old": u[:-1], "misfit": np.zeros(())})
+
+
+def test_what_a_gradient_cannot_do_is_refused_by_name(wide):
+    graph = wave()
+    for of, wrt, memory, text in [
+        ("misfit", "sped", None, "`wrt` names 'sped', which is no argument of the graph. Did you mean speed"),
+        ("damping", "u", None, "`of` cannot name damping"),
+        ("misfit", "count", None, "count, which is of i32"),
+        ("misfit", ti.field(ti.f64, 2), None, "no dense field of the graph"),
+        ("misfit", "u", "1 GB", "memory is a whole number of bytes"),
+        ("u", "speed", None, "`of` must hold one number, and u holds 30"),
+    ]:
+        with pytest.raises(ti.TaichiRuntimeError, match=text):
+            graph.gradient(of, wrt, memory).run(arguments())
+    with pytest.raises(ti.TaichiCompilationError, match="Kernel prefix_sum cannot be differentiated"):
+        graph_of((ti.algorithms.prefix_sum, array_arg("x", ti.f64))).gradient("x", "x")
+
+
+def test_a_graph_is_a_function_of_pytorch(wide_arch):
+    torch = pytest.importorskip("torch")
+    gradient = wave().gradient("misfit", ["speed", "u", "damping"])
+    for device in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]:
+
+        def misfit(logarithm, speed, damping):
+            return 3 * gradient.torch(arguments(3) | {"u": logarithm.exp(), "speed": speed, "damping": damping})
+
+        inputs = [
+            torch.tensor(each, dtype=torch.float64, device=device, requires_grad=True)
+            for each in (np.log(START), SPEEDS, 0.9)
+        ]
+        assert misfit(*inputs).item() == pytest.approx(3 * exact(START, SPEEDS, 0.9, 3))
+        assert torch.autograd.gradcheck(misfit, inputs, nondet_tol=1e-12)
+    with pytest.raises(ti.TaichiRuntimeError, match="The tensor old requires a gradient"):
+        gradient.torch(arguments() | {"old": inputs[0]})

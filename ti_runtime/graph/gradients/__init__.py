@@ -1,0 +1,1 @@
+"""The gradient of a graph that overwrites its state, in bounded memory."""
