@@ -74,7 +74,8 @@ def _kernel(action: str, array: ArrayType | ir.Buffer, fixed: _Axes, component: 
             with builder.when(present.apply("ne", wanted, u1)) if is_member else nullcontext():
                 builder.store(own, wanted)
     axes = tuple(ir.Axis(indices[k], ir.const(0, kind), ir.Value("extent", kind, (), (whole, k))) for k in free)
-    params = *[whole] * (not is_member), *[copy] * (action != "clear"), *(indices[k] for k in fixed)
+    arrays = [whole] * (not is_member) + [copy] * (action != "clear")
+    params: tuple[ir.Param, ...] = *arrays, *(indices[k] for k in fixed)
     return ir.Kernel(action, params, (), (ir.Parallel(axes, builder.finish()),) if axes else builder.finish())
 
 

@@ -34,8 +34,8 @@ def launch(launcher: Launcher, values: Sequence[Any]) -> Results:
 
 def no_rule(kernel: External) -> LateCompilationError:
     return LateCompilationError(
-        f"Kernel {kernel.name} cannot be differentiated: it is hand-written CUDA, uses ti.simt, is a routine of another "
-        "library or comes from a module. Give it a rule with ti.ad.grad_replaced and ti.ad.grad_for."
+        f"Kernel {kernel.name} cannot be differentiated: it is hand-written CUDA, uses ti.simt, is a routine of "
+        "another library or comes from a module. Give it a rule with ti.ad.grad_replaced and ti.ad.grad_for."
     )
 
 
@@ -102,7 +102,7 @@ class Call:
 
     def __init__(self, of: Derivatives, values: Sequence[Any], owners: Sequence[tuple[int, Any]], kind: str) -> None:
         self.of, self.values, params = of, values, of.code.params
-        self.given: dict[Any, Any] = dict(zip(params, values, strict=True)) | of.fields  # type: ignore[operator]
+        self.given: dict[Any, Any] = dict(zip(params, values, strict=True)) | of.fields
         self._same = same_arrays(f"Kernel {of.code.name}", params, values, of.written)
         self.companions: dict[ir.Buffer, View] = {
             buffer: view for buffer, storage in of.storages.items() if (view := companion_of(storage, kind))

@@ -65,7 +65,7 @@ class Tape(Watcher):
     def _require_loss(self) -> None:
         loss = self.loss
         if isinstance(loss, Field):
-            if loss.shape != () or not isinstance(loss, NumberField):
+            if not isinstance(loss, NumberField) or loss.shape != ():
                 raise TaichiRuntimeError("The loss of `Tape` must be a 0-D field, i.e. scalar")
             if self._companion(loss) is None:
                 raise TaichiRuntimeError(_NO_GRADIENT.format("use ti.field(..., needs_grad=True)", "fields"))
@@ -91,7 +91,7 @@ class Tape(Watcher):
             if self.clear_gradients:
                 clear_all_gradients()
             with self._paused():
-                self.loss.fill(0) if isinstance(self.loss, Field | Ndarray) else self.loss.detach().zero_()
+                self.loss.fill(0) if isinstance(self.loss, NumberField | Ndarray) else self.loss.detach().zero_()
             if self._check:
                 self._check.begin()
         except BaseException:

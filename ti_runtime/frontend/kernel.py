@@ -209,8 +209,10 @@ class Kernel(PickledAsFunction):
         used = set(fields_of(code.traced or code))  # A field that only gave its shape is not kept alive.
         environment = Environment({view.slot: view for view in state.fields if view.slot in used})
         captures = Captures(self.name, state.reads.finish())
-        compiled = compiled_alone(owner, code, environment) if walk.cooperates(code.body) else (code, environment)
-        instance = Instance(owner, *compiled, captures)
+        if walk.cooperates(code.body):
+            instance = Instance(owner, *compiled_alone(owner, code, environment), captures)
+        else:
+            instance = Instance(owner, code, environment, captures)
         instance.gradient_sources = tuple(map(params.index, state.gradients))
         return instance
 

@@ -59,7 +59,7 @@ def _sweep(block: ir.Block, live: set[object]) -> ir.Block:
     return tuple(out)
 
 
-def prune(block: ir.Block, *roots: ir.Value) -> ir.Block:
+def prune(block: ir.Block, *roots: ir.Value | ir.Local) -> ir.Block:
     return _sweep(block, _live(block, roots))
 
 

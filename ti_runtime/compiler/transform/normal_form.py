@@ -52,7 +52,8 @@ class Plain(Rewriter):
 def pieces(body: ir.Block) -> Iterator[ir.Block]:
     """Each parallel loop, and each stretch between two."""
     for is_loop, run in groupby(body, lambda statement: isinstance(statement, ir.Parallel)):
-        yield from [(loop,) for loop in run] if is_loop else [tuple(run)]
+        block = tuple(run)
+        yield from [(loop,) for loop in block] if is_loop else [block]
 
 
 def declared(block: ir.Block) -> set[ir.Storage]:

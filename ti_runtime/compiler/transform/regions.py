@@ -53,6 +53,6 @@ class Region:
 def regions(statements: Iterable[ir.Statement], among: Iterable[ir.Buffer]) -> tuple[Region, ...]:
     wanted = set(among)
     touched = ((walk.touched(statement), statement) for statement in statements)
-    found = dict.fromkeys(Region.of(buffer, each) for buffer, each in touched if buffer in wanted)  # type: ignore[arg-type]
+    found = dict.fromkeys(Region.of(buffer, each) for buffer, each in touched if buffer in wanted)
     whole = {region.buffer for region in found if not any(region.indices)}
     return tuple(region for region in found if region.buffer not in whole or not any(region.indices))

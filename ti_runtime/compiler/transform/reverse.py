@@ -20,7 +20,7 @@ from ti_runtime.ir.rewrite import Rewriter
 
 @dataclass(frozen=True)
 class Reversal:
-    """Both kernels take the original's parameters, the `kept` arrays and, if it `draws`, the seed and the launch number.
+    """Both take the original's parameters, the `kept` arrays and, if it `draws`, the seed and the launch number.
 
     `backward` also takes the adjoints that are no fields. It reads the regions that it `needs` as `forward` left them.
     """

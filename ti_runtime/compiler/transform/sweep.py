@@ -136,10 +136,10 @@ class Sweep(Builder):
                 adjoints.add(value, self.load(place))
             case ir.Atomic(op="min" | "max", value=value) if not changes:
                 has_won = self.load(replay.place(old.place)).apply("eq", replay.value(value), u1)
-                change = ir.Place(zeros_like(self, ir.Local(value.dtype)))
+                taken = ir.Place(zeros_like(self, ir.Local(value.dtype)))
                 with self.when(has_won):
-                    self.store(change, self._take(place, is_contended=True))
-                adjoints.add(value, self.load(change), has_won)
+                    self.store(taken, self._take(place, is_contended=True))
+                adjoints.add(value, self.load(taken), has_won)
             case ir.Atomic(op=op):
                 what = f"ti.atomic_{op} on {name_of(old.place.storage)}, which threads share,"
                 reason = f"the result of {what} depends on their order." if changes else f"{what} has no rule."

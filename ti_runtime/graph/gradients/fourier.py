@@ -25,7 +25,7 @@ def adjoint_of(
 
     def is_own_mirror(at: Indices) -> ir.Value:
         """Any other entry of a real array's spectrum also stands for its conjugate, which is left out."""
-        last = at[axes[-1]]
+        last: ir.Value = at[axes[-1]]
         return last.apply("eq", 0, u1).apply("or", (last * 2).apply("eq", extent(whole, axes[-1]), u1))
 
     def weigh(builder: Builder, at: Indices, k: ir.Value) -> None:

@@ -10,7 +10,7 @@ from ti_runtime.graph.arg import ArgKind
 
 
 def _plain(gradient: Any, args: Mapping[str, Any], tensors: Mapping[str, Any]) -> dict[str, Any]:
-    """PyTorch may need a tensor again for its own gradients, so one that the graph overwrites is copied. No other is."""
+    """PyTorch may need a tensor again for its own gradients, so one that the graph overwrites is copied."""
     plain, kinds = dict(args), gradient._graph.args
     for name, tensor in tensors.items():
         if kinds[name].kind is not ArgKind.NDARRAY:

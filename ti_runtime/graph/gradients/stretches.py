@@ -81,7 +81,7 @@ class Stretch:
         if not (varies or _draws(use)):
             return _Pair([use])
         firsts: dict[object, Any] = {}
-        same = {p: firsts.setdefault(outer[p], p) for p in kernel.params if isinstance(p, ir.Buffer)}
+        same: dict[Any, Any] = {p: firsts.setdefault(outer[p], p) for p in kernel.params if isinstance(p, ir.Buffer)}
         inner = [each for each in outer if isinstance(each, ir.Value | ir.Buffer) and same.get(each, each) is each]
         adjoints = {
             each: copies.like(self._adjoints[outer[each]], "adjoint") for each in inner if outer[each] in self._adjoints
