@@ -167,6 +167,17 @@ def test_stop_grad_holds_for_its_own_loop(wide):
     assert slope(loss, x, twice, [1, 1]) == 6
 
 
+def test_a_field_without_a_gradient_is_constant_even_just_after_a_store(wide):
+    x, plain, loss = varying(3), ti.field(ti.f64, ()), varying(0)
+
+    @ti.kernel
+    def through():
+        plain[None] = 2 * x[None]
+        loss[None] = plain[None] * x[None]
+
+    assert gradient(loss, x, through) == 6 == slope(loss, x, through)  # as in Taichi 1.7.4
+
+
 def test_a_sparse_loop_is_reversed_over_the_cells_that_it_visited(wide_arch):
     x, y, weight, loss = *(ti.field(ti.f64, needs_grad=True) for _ in "xy"), varying(3), varying(0)
     block = ti.root.pointer(ti.i, 8)

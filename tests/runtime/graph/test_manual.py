@@ -9,7 +9,7 @@ import pytest
 DOCS = Path(__file__).parents[3] / "docs"
 
 
-@pytest.mark.parametrize("page", ["graphs.md", "recording.md"])
+@pytest.mark.parametrize("page", ["derivatives.md", "graphs.md", "recording.md"])
 def test_the_examples_print_what_the_page_says(arch, tmp_path, capsys, page):
     def blocks(language):
         return "".join(re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.MULTILINE | re.DOTALL))

@@ -87,10 +87,10 @@ def test_a_long_path_is_an_attribute_and_a_module(long, short):
 
 
 def test_an_absent_part_can_be_imported_and_only_its_use_raises():
-    from ti_runtime.ad import Tape
+    from ti_runtime.lang.mesh import Mesh
 
-    with pytest.raises(NotImplementedError, match=r"ti\.ad\.Tape.*out of scope"):
-        Tape(loss=None)
+    with pytest.raises(NotImplementedError, match=r"ti\.Mesh.*out of scope"):
+        Mesh()
 
 
 def test_windows_tools_and_trees_are_loaded_only_when_they_are_used(start, output_of):

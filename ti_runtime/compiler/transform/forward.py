@@ -61,6 +61,6 @@ def with_tangents(
     traced: ir.Kernel, same: Mapping[ir.Buffer, ir.Buffer], duals: Mapping[ir.Buffer, ir.Buffer]
 ) -> ir.Kernel:
     """`duals` has the array of tangents for each that varies. Those that are no fields follow the parameters."""
-    kernel = normal_form(traced, same)
+    kernel = normal_form(traced, same, duals)
     params = (*kernel.params, *(dual for dual in duals.values() if dual.kind is ir.Kind.NDARRAY))
     return replace(kernel, name=f"{kernel.name}_dual", params=params, body=_Tangents(kernel, duals).block(kernel.body))

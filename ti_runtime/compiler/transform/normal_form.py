@@ -4,7 +4,7 @@ It computes what the kernel does. Each value carries the derivative that it is t
 and the only atomics left are plain sums and those that threads contend.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from itertools import groupby
 
@@ -21,9 +21,9 @@ from ti_runtime.ir.rewrite import Rewriter, with_blocks
 
 
 class _Marker(Rewriter):
-    def __init__(self, kernel: ir.Kernel, same: Mapping[ir.Buffer, ir.Buffer]) -> None:
+    def __init__(self, kernel: ir.Kernel, same: Mapping[ir.Buffer, ir.Buffer], varying: Container[object]) -> None:
         super().__init__(storages=dict(same.items()))
-        self._stopped = kernel.stopped
+        self._stopped, self._varying = kernel.stopped, varying
         self._factorised = {result: each for each in kernel.factorisations for result in each.results}
         self._models: dict[ir.Value, ir.Value] = {}
 
@@ -38,8 +38,11 @@ class _Marker(Rewriter):
 
     def statement(self, old: ir.Statement, out: list[ir.Statement]) -> None:
         super().statement(old, out)
-        if isinstance(old, ir.Load) and old.result in self._stopped:
-            self.values[old.result] = constant(self.values[old.result])
+        if isinstance(old, ir.Load) and isinstance(array := self.storage(old.place.storage), ir.Buffer):
+            # So it stays when the simplifier gives it the value that was stored there.
+            is_constant = old.result in self._stopped or array not in self._varying
+            if is_constant and array.dtype.is_float:
+                self.values[old.result] = constant(self.values[old.result])
 
 
 class Plain(Rewriter):
@@ -94,12 +97,12 @@ class _Extremes(Rewriter):
         return as_choice(new) if old.op in ("min", "max") and old.dtype.is_float and old not in self._known else new
 
 
-def normal_form(traced: ir.Kernel, same: Mapping[ir.Buffer, ir.Buffer]) -> ir.Kernel:
+def normal_form(traced: ir.Kernel, same: Mapping[ir.Buffer, ir.Buffer], varying: Container[object]) -> ir.Kernel:
     """`same` maps each parameter that is the very array of an earlier one to that one. No others may overlap."""
     for statement in walk.statements(traced.body):
         if isinstance(statement, ir.Recursion):
             raise refusal(traced.name, statement, "it calls a recursive ti.real_func. Write that as a loop.")
-    marked = ir.Kernel(traced.name, traced.params, traced.results, _Marker(traced, same).block(traced.body))
+    marked = ir.Kernel(traced.name, traced.params, traced.results, _Marker(traced, same, varying).block(traced.body))
     body = simplify(split_locals(marked).body)
     demoted = tuple(each for top in body for each in _demoted((top,), contended(top)))
     body = simplify(_Extremes(set(walk.values(body))).block(demoted))

@@ -95,7 +95,7 @@ def reverse(
 
     Unless it `can_keep` anything, the adjoint takes memory as it finds it, and must not depend on random numbers.
     """
-    kernel, draws = normal_form(traced, same), _Draws()
+    kernel, draws = normal_form(traced, same, adjoints), _Draws()
     _require_reversible(kernel, adjoints)
     first_draw = next(filter(random.is_draw, walk.statements(kernel.body)), None)
     if first_draw:
