@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -83,6 +84,7 @@ def main() -> None:
     parser.add_argument("--arch", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--frames", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=120, help="that an example may take")
+    parser.add_argument("--jobs", type=int, default=1, help="how many run at once")
     parser.add_argument("--compare", action="store_true")
     parser.add_argument("--pictures", type=Path, help="a new folder in which to keep the frames")
     options = parser.parse_intermixed_args()
@@ -96,24 +98,28 @@ def main() -> None:
         ours = settings | {"PYTHONPATH": path, "TI_ARCH": options.arch}
         theirs = settings | {"TI_SKIP_VERSION_CHECK": "ON", "TI_ARCH": "x64" if options.arch == "cpu" else "cuda"}
         theirs["TI_GUI_FAST"] = "0"  # or Taichi saves black pictures
-        for file in sorted((wheel / "examples").rglob("*.py")):
-            name = str(file.relative_to(wheel / "examples").with_suffix(""))
-            if options.names and not any(part in name for part in options.names):
-                continue
-            pictures, began = (options.pictures or Path(scratch, "pictures")).absolute() / name, time.monotonic()
+
+        def tried(name: str) -> tuple[str, str]:
+            file, began = wheel / "examples" / f"{name}.py", time.monotonic()
+            pictures = (options.pictures or Path(scratch, "pictures")).absolute() / name
             if re.search(r"import (wget|urllib|requests)", file.read_text()):
-                outcome, note = "left out", "it downloads data"
-            else:
-                note = run([sys.executable, "-m", "ti_runtime", str(file)], ours, pictures / "ours", options.seconds)
-                outcome, note = ("fails", note) if note else ("runs", f"in {time.monotonic() - began:.0f} s")
-                if options.compare:
-                    command = [options.python, "-c", IN_TAICHI, str(file)]
-                    if failure := run(command, theirs, pictures / "taichi", options.seconds):
-                        note += f"; in Taichi: {failure}"
-                    elif outcome == "runs":
-                        note += f"; {difference(pictures / 'ours', pictures / 'taichi')}"
-            outcomes[outcome] += 1
-            print(f"{name:48} {outcome:9} {note}", flush=True)
+                return "left out", "it downloads data"
+            note = run([sys.executable, "-m", "ti_runtime", str(file)], ours, pictures / "ours", options.seconds)
+            outcome, note = ("fails", note) if note else ("runs", f"in {time.monotonic() - began:.0f} s")
+            if options.compare:
+                command = [options.python, "-c", IN_TAICHI, str(file)]
+                if failure := run(command, theirs, pictures / "taichi", options.seconds):
+                    note += f"; in Taichi: {failure}"
+                elif outcome == "runs":
+                    note += f"; {difference(pictures / 'ours', pictures / 'taichi')}"
+            return outcome, note
+
+        names = sorted(str(file.relative_to(wheel / "examples"))[:-3] for file in (wheel / "examples").rglob("*.py"))
+        names = [name for name in names if not options.names or any(part in name for part in options.names)]
+        with ThreadPoolExecutor(options.jobs) as pool:
+            for name, (outcome, note) in zip(names, pool.map(tried, names), strict=True):
+                outcomes[outcome] += 1
+                print(f"{name:48} {outcome:9} {note}", flush=True)
     print(", ".join(f"{outcome}: {count}" for outcome, count in outcomes.items()))
 
 
