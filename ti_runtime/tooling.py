@@ -15,6 +15,7 @@ from ti_runtime.arrays.texture import Texture
 from ti_runtime.backends.devices import use_gpu, why_no_cuda
 from ti_runtime.backends.protocol import MOST_MEMBERS, Marker
 from ti_runtime.base import dtypes
+from ti_runtime.base.syntax import parse
 from ti_runtime.drawing.loading import loading_a_job
 from ti_runtime.frontend.func import Func, PyFunc
 from ti_runtime.frontend.kernel import Kernel
@@ -82,6 +83,7 @@ __all__ = [
     "is_array",
     "loading_a_job",
     "members_of",
+    "parse",
     "place",
     "plain_function",
     "read_values",

@@ -12,6 +12,8 @@ from ti_flows.job.model import Call, Constant, entries
 from ti_flows.messages import Where, in_bytes
 from ti_flows.stages.kernels import Kernels
 
+from ti_runtime import tooling
+
 _WRITES = re.compile(r"write|save|dump|export|^to_|Writer$|^remove$|^unlink$|Handler$|^basicConfig$")
 
 
@@ -63,7 +65,7 @@ def warnings(job: Job, kernels: Kernels) -> Iterator[str]:
         named += [(text, call.where) for text in texts if text]
     for path, source in kernels.read.items():
         if path.is_relative_to(kernels.folder):
-            named += [(text, Where(str(path), line)) for text, line in _texts(ast.parse(source))]
+            named += [(text, Where(str(path), line)) for text, line in _texts(tooling.parse(source))]
     known = {os.path.realpath(file) for file in (*job.files, *map(str, kernels.read))}
     for text, where in named if "kernels" not in job.copies else ():
         for file in (os.path.join(folder, text) for folder in (kernels.folder, os.getcwd())):

@@ -20,7 +20,7 @@ from ti_flows.messages import Where
 from ti_flows.pins import Pins
 
 import ti_runtime as ti
-from ti_runtime.tooling import TAICHI, TaichiFinder
+from ti_runtime.tooling import TAICHI, TaichiFinder, parse
 
 _OURS = ("ti_flows", "ti_runtime")
 _NEVER_HIDDEN = {*sys.stdlib_module_names, *_OURS, "numpy", "__main__"}
@@ -38,7 +38,7 @@ def _roots(spec: ModuleSpec) -> set[Path]:
 
 def _parses(path: Path) -> bool:
     try:
-        ast.parse(path.read_bytes())
+        parse(path.read_bytes())
     except (SyntaxError, ValueError):
         return False
     return True
@@ -46,7 +46,7 @@ def _parses(path: Path) -> bool:
 
 def _imported_files(path: Path, source: bytes, folders: list[Path]) -> Iterator[Path]:
     """Those in these folders that the source's functions import."""
-    functions = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef))
+    functions = (node for node in ast.walk(parse(source)) if isinstance(node, ast.FunctionDef))
     for node in (node for function in functions for node in ast.walk(function)):
         if isinstance(node, ast.Import | ast.ImportFrom):
             package, level = getattr(node, "module", None), getattr(node, "level", 0)

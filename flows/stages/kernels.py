@@ -60,7 +60,7 @@ class Kernels:
     def unseeded_generators(self) -> Iterator[Where]:
         """Where the code that was loaded makes a random generator from the system's entropy."""
         for path, data in () if self.is_saved else self.read.items():
-            for node in ast.walk(ast.parse(data)):
+            for node in ast.walk(tooling.parse(data)):
                 if isinstance(node, ast.Call) and not node.args and ast.unparse(node).endswith(_UNSEEDED):
                     yield Where(str(path), node.lineno)
 
@@ -155,7 +155,7 @@ def _is_placed(found: Any) -> bool:
 def _assigned(source: bytes) -> frozenset[object]:
     """The attributes and keys that the source assigns to, and the variables that it declares `global`."""
     names: set[object] = set()
-    for node in ast.walk(ast.parse(source)):
+    for node in ast.walk(tooling.parse(source)):
         match node:
             case ast.Attribute(attr=name, ctx=ast.Store()):
                 names.add(name)

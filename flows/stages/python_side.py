@@ -61,7 +61,7 @@ def facts(job: Job, kernels: Kernels) -> dict[str, str]:
     for path, data in kernels.read.items():
         # The file that is run may be renamed.
         name = "kernels" if path == kernels.first else _relative(path, kernels.folder)
-        found[f"python.{name}"] = xxhash.xxh3_128_hexdigest(json.dumps(_essence(ast.parse(data))).encode())
+        found[f"python.{name}"] = xxhash.xxh3_128_hexdigest(json.dumps(_essence(tooling.parse(data))).encode())
     calls = {key: described[key] for key in ("model", "init", "step") if key in described}
     found |= {f"calls.{key}": json.dumps(entry, ensure_ascii=False) for key, entry in calls.items()}
     return found | {f"is.{name}": array.path for name, array in job.arrays.items() if array.path}

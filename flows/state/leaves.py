@@ -33,7 +33,8 @@ def dtype_text(dtype: np.dtype[Any]) -> str:
 
 
 def dtype_from(text: str) -> np.dtype[Any]:
-    dtype = np.lib.format.descr_to_dtype(ast.literal_eval(text)) if text.startswith("[") else np.dtype(text)
+    described = ast.literal_eval(tooling.parse(text, "eval")) if text.startswith("[") else text
+    dtype = np.lib.format.descr_to_dtype(described)
     if dtype.hasobject:
         raise ValueError("bytes cannot hold objects")
     return dtype

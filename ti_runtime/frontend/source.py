@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from ti_runtime.base.errors import Location, TaichiCompilationError, TaichiSyntaxError, within_recursion_limit
+from ti_runtime.base.syntax import parse
 from ti_runtime.frontend.source_text import text_of
 
 
@@ -76,7 +77,7 @@ class Source:
         block = "".join(inspect.getblock(self._lines[first - 1 :]))
         indented = block[0] in " \t"
         with within_recursion_limit(self.name):
-            node = ast.parse("if 1:\n" * indented + block).body[0]
+            node = parse("if 1:\n" * indented + block).body[0]
         node = node.body[0] if isinstance(node, ast.If) else node
         if not isinstance(node, ast.FunctionDef):
             raise TaichiSyntaxError(

@@ -25,7 +25,7 @@ class Line(NamedTuple):
 
 @functools.lru_cache(maxsize=16)
 def _tree(text: str) -> ast.Module:
-    return ast.parse(text)
+    return tooling.parse(text)
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:

@@ -112,8 +112,10 @@ def _sources(
 
 def _essence(name: str, data: bytes, reduce: Callable[[ast.AST], None]) -> str | bytes:
     """Python without its comments, docstrings and layout. Any other file as it is."""
+    from ti_runtime import tooling  # Reading a store needs no compiler.
+
     try:
-        tree = ast.parse(data) if name.endswith(".py") else None
+        tree = tooling.parse(data) if name.endswith(".py") else None
     except (SyntaxError, ValueError):
         tree = None
     if tree is None:

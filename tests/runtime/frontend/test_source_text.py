@@ -1,5 +1,7 @@
 """A kernel is compiled from the text that Python ran, wherever that was."""
 
+import ast
+import gc
 import runpy
 import subprocess
 import sys
@@ -93,3 +95,24 @@ def test_an_edit_is_reported_if_the_loaded_text_was_never_seen(loaded):
     path.write_text(FACTORY.replace("answer", "another"))
     with pytest.raises(ti.TaichiCompilationError, match="has been edited since it was loaded"):
         make()()
+
+
+def test_a_kernel_is_read_while_each_collection_of_garbage_parses_something_else():
+    def parse_too(phase, info):
+        ast.parse("1 + 1")
+
+    ti.init(arch=ti.cpu)
+
+    @ti.kernel
+    def answer(n: int) -> int:
+        return (n + 1) * (n + 2) - (n + 3) * (n + 4)
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(parse_too)
+    gc.set_threshold(10)
+    try:
+        assert answer(1) == -14
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(parse_too)
+    assert gc.isenabled()
