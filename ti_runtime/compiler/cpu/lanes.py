@@ -1,8 +1,7 @@
 """How the values and addresses in a loop differ between neighbouring turns, which would share a vector."""
 
 from ti_runtime.base.dtypes import i32, i64
-from ti_runtime.compiler.optimize.algebra import split_offset
-from ti_runtime.compiler.optimize.jam import element_key
+from ti_runtime.compiler.optimize.algebra import address_of
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.ops import EXACT
@@ -13,7 +12,8 @@ Step = int | None
 ENQUEUE = "ti_enqueue"  # the `Call` that appends a number to a queue if a test holds; lanes do so in their order
 
 _LONGEST_STEP = 1 << 20  # so that a turn which is masked off is too near the others for its index to wrap
-WIDEST_ROW = 4
+WIDEST_ROW = 4  # of elements that are moved in whole vectors if they lie one after the other
+_WIDEST_GATHER = 8
 
 
 class Lanes:
@@ -75,21 +75,23 @@ class Lanes:
             total += step * stride
         return total
 
+    def row_at(self, block: ir.Block, position: int) -> ir.Block:
+        """The load or store at this position, and those like it after it that take the next numbers in memory."""
+        first, end = block[position], position + 1
+        assert isinstance(first, ir.Load | ir.Store)
+        buffer, stride = first.place.storage, self.stride(first.place)
+        if isinstance(buffer, ir.Buffer) and buffer.layout and buffer.dtype.size >= 4 and stride not in (0, 1):
+            terms, start = address_of(first.place, buffer.layout)
+            for each in block[end : position + (stride if stride and 0 < stride <= WIDEST_ROW else _WIDEST_GATHER)]:
+                if not (isinstance(each, type(first)) and each.place.storage is buffer):
+                    break
+                if address_of(each.place, buffer.layout) != (terms, start + end - position):
+                    break
+                end += 1
+        return block[position:end]
 
-def row_at(block: ir.Block, position: int) -> ir.Block:
-    """The load at this position, and those after it that take the next components of the same element."""
-    first, end = block[position], position + 1
-    assert isinstance(first, ir.Load)
-    buffer, (base, start) = first.place.storage, split_offset(first.place.component)
-    if (
-        isinstance(buffer, ir.Buffer)
-        and buffer.layout
-        and buffer.layout.component_stride == 1
-        and buffer.dtype.size >= 4
-    ):
-        for each in block[end : position + WIDEST_ROW]:
-            is_alike = isinstance(each, ir.Load) and element_key(each) == element_key(first)
-            if not (is_alike and split_offset(walk.operands(each)[-1]) == (base, start + end - position)):
-                break
-            end += 1
-    return block[position:end]
+    def stores_elements(self, block: ir.Block, position: int) -> bool:
+        """Whether the statements from here on store whole elements, which lie one after the other."""
+        first = block[position]
+        stride = self.stride(first.place) or 0 if isinstance(first, ir.Store) else 0
+        return 1 < stride <= WIDEST_ROW and len(self.row_at(block, position)) == stride

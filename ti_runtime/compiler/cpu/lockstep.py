@@ -15,7 +15,7 @@ from ti_runtime.base import dtypes
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import cost
 from ti_runtime.compiler.analysis.carried import carried
-from ti_runtime.compiler.cpu.lanes import WIDEST_ROW, Lanes, row_at
+from ti_runtime.compiler.cpu.lanes import WIDEST_ROW, Lanes
 from ti_runtime.compiler.optimize.demote_atomics import demote
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
@@ -33,7 +33,7 @@ _IDLING = 1.5  # in a loop that lanes leave at different times
 _UNKNOWN_TURNS = 16
 _MARGIN = 1.25
 
-_LARGEST_DOUBLED = 60  # statements and values
+_LARGEST_DOUBLED, _LEAST_OF_A_PARTICLE = 60, 100  # statements and values
 _MOST_UNROLLED = 9  # turns
 
 
@@ -106,8 +106,10 @@ class _Estimate:
                 together += price * _IDLING if self._is_by_lane(value) else price * max(value.dtype.size / 4, 1) / _GAIN
             own, shared = self._statement(statement)
             alone, together = alone + own, together + (1 / _GAIN if statement in in_rows else shared)
-            if isinstance(statement, ir.Load) and statement not in in_rows:
-                in_rows.update(row_at(block, position))
+            if statement not in in_rows and (
+                isinstance(statement, ir.Load) or self._lanes.stores_elements(block, position)
+            ):
+                in_rows.update(self._lanes.row_at(block, position))
         return alone, together
 
     def _statement(self, statement: ir.Statement) -> tuple[float, float]:
@@ -173,9 +175,9 @@ def has_dear_loops(loop: ir.For, options: Options) -> bool:
     return _is_sooner_together(loop, options)
 
 
-def _is_sooner_together(loop: ir.For, options: Options) -> bool:
+def _is_sooner_together(loop: ir.For, options: Options, margin: float = _MARGIN) -> bool:
     alone, together = _Estimate(loop, options).block(loop.body)
-    return together * _MARGIN < alone
+    return together * margin < alone
 
 
 def _is_dear_in_place(loop: ir.For, options: Options) -> bool:
@@ -190,11 +192,30 @@ def _is_dear_in_place(loop: ir.For, options: Options) -> bool:
     return is_in_place and has_series and is_possible(loop) and _is_sooner_together(loop, options)
 
 
-def pays(loop: ir.For, options: Options) -> bool:
+def _is_of_particles(loop: ir.For, options: Options) -> bool:
+    """Whether it gathers by indices from data, or fills the tables of `scatter_later`, and has much to work out.
+
+    The C++ compiler would fetch each number by itself, and gives up at most branches.
+    """
+    if cost.size(loop.body) < _LEAST_OF_A_PARTICLE or not is_possible(loop):
+        return False
+    lanes, loads = Lanes(loop), [each for each in walk.statements(loop.body) if isinstance(each, ir.Load)]
+    loaded = {each.result for each in loads if lanes.varies(each.result)}
+    gathers = any(not loaded.isdisjoint(walk.postorder(each.place.indices)) for each in loads)
+    has_tables = any(local.components > 1 for local in carried(loop))
+    return (gathers or has_tables) and _is_sooner_together(loop, options, 2 * _MARGIN)
+
+
+def is_short_and_plain(loop: ir.For) -> bool:
     """The C++ compiler would spend much of a short row on the points that are left over from its vectors."""
     has_slots = any(local.components > 1 for local in carried(loop))  # a partial sum for each point, so few points
-    is_short = has_slots or _NARROWEST_ROW <= walk.known_turns(loop.axis) < _SHORTEST_LONG_ROW
-    return (is_short and is_plain(loop)) or has_dear_loops(loop, options) or _is_dear_in_place(loop, options)
+    return (has_slots or _NARROWEST_ROW <= walk.known_turns(loop.axis) < _SHORTEST_LONG_ROW) and is_plain(loop)
+
+
+def pays(loop: ir.For, options: Options) -> bool:
+    return is_short_and_plain(loop) or any(
+        test(loop, options) for test in (has_dear_loops, _is_dear_in_place, _is_of_particles)
+    )
 
 
 def _usual_hint(loop: ir.For) -> ir.Hint | None:

@@ -29,7 +29,7 @@ from ti_runtime.ir.builder import Builder
 from ti_runtime.ir.rewrite import Rewriter
 from ti_runtime.ir.trees import TreeSlot
 
-CHOICES = "privatize", "interchange", "peel", "jam", "squares", "lockstep", "sift"
+CHOICES = "privatize", "interchange", "peel", "jam", "squares", "lockstep", "sift", "scatter_later"
 
 _MOST_PARTS = 256
 _GRAIN = 1 << 16  # the cost of a part that is worth handing to another thread

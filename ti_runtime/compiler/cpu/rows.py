@@ -6,6 +6,7 @@ from ti_runtime.compiler.analysis import domain
 from ti_runtime.compiler.analysis.cost import cost, size
 from ti_runtime.compiler.cpu import lockstep
 from ti_runtime.compiler.cpu.peel import interior
+from ti_runtime.compiler.cpu.scatter_later import halves
 from ti_runtime.compiler.cpu.split_sums import GROUP, run_groups
 from ti_runtime.compiler.optimize.jam import jam
 from ti_runtime.compiler.optimize.partial_sums import through_slots
@@ -61,6 +62,8 @@ class Rows:
         self._axis = task.axes[-1]
         self._offers_lockstep = offers_lockstep and options.runs("lockstep") and not task.ordered
         self._offers_lockstep &= lockstep.is_wide_enough(task)
+        scatters = offers_lockstep and task.ordered and options.runs("scatter_later") and lockstep.is_wide_enough(task)
+        self._halves = halves(task.body, task.axes) if scatters else None
 
     def emit(self, outer: _Indices, first: ir.Value, last: ir.Value) -> None:
         builder, axis = self._builder, self._axis
@@ -74,6 +77,8 @@ class Rows:
                 with builder.collect() as by_group:
                     self._groups(body, outer, begin, end)
                 builder.emit(ir.If(sums_by_column(self._task), tuple(by_column), tuple(by_group)))
+            case body if self._halves:
+                self._halves.emit(builder, outer, ir.Axis(axis.index, begin, end), ir.Hint.LOCKSTEP)
             case (ir.For(turns, body, 1),) if self._interchanges(turns, body):
                 with builder.loop(ir.const(0), end.cast(i64) - begin, _TILE) as done:
                     start = begin + done
@@ -124,7 +129,10 @@ class Rows:
 
     def _stretch(self, body: ir.Block, outer: _Indices, begin: ir.Value, end: ir.Value) -> None:
         builder, axis = self._builder, self._axis
-        if found := self._interior(body, outer):
+        # Masks take a short row's edges along, and stores of single numbers would hold up the loads of its vectors.
+        is_masked = self._offers_lockstep and len(self._task.axes) > 1 and 0 < walk.known_turns(axis) < NARROW
+        is_masked = is_masked and lockstep.is_short_and_plain(ir.For(axis, body))
+        if not is_masked and (found := self._interior(body, outer)):
             middle, in_interior, inner = found
             low = ir.select(in_interior, begin.apply("max", middle[0]), end.apply("max", middle[0]))
             before = (end.apply("min", low) - begin).apply("max", 0)  # in a row at an edge, all of it

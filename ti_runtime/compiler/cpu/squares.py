@@ -1,29 +1,16 @@
 """Compares the square of a length with a constant, instead of the length, so that no test waits for a root.
 
 Exact, because the CPU rounds roots correctly, so that they never fall as their operand grows. The bound is the very
-float at which the outcome changes.
+float at which the outcome changes. The square must not be negative, for its root would then fail every test.
 """
 
 import numpy as np
 
 from ti_runtime.base.dtypes import f32, f64
+from ti_runtime.compiler.analysis.signs import is_sum_of_squares
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.rewrite import Rewriter
-
-
-def _is_sum_of_squares(value: ir.Value) -> bool:
-    """Then it is not negative. The root of a negative number would fail every test."""
-    pending = [value]
-    while pending:
-        match (each := pending.pop()).op, each.args:
-            case "mul" | "fma", (a, b, *rest) if a is b:
-                pending += rest
-            case "add", terms:
-                pending += terms
-            case _ if not (each.op == "const" and each.attr >= 0):
-                return False
-    return True
 
 
 def _least_square(length: ir.Value, exceeds: bool) -> ir.Value:
@@ -39,7 +26,7 @@ def _least_square(length: ir.Value, exceeds: bool) -> ir.Value:
 
 def _is_comparable(root: ir.Value, length: ir.Value) -> bool:
     is_ordinary = length.op == "const" and length.dtype in (f32, f64) and 1e-15 < length.attr < 1e15
-    return is_ordinary and root.op == "sqrt" and _is_sum_of_squares(root.args[0])
+    return is_ordinary and root.op == "sqrt" and is_sum_of_squares(root.args[0])
 
 
 class _Squarer(Rewriter):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ti_runtime.base import dtypes
 from ti_runtime.compiler.emit.frame import FrameView
 from ti_runtime.compiler.emit.placement import Path, place_values
-from ti_runtime.compiler.optimize.algebra import split_offset
+from ti_runtime.compiler.optimize.algebra import address_of, split_offset
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.ops import CAS, EXACT, OPS
@@ -39,13 +39,6 @@ def literal(value: ir.Value) -> str:
     return f"{dtype}({'-' if number < 0 else ''}ti_{'nan' if math.isnan(number) else 'inf'}())"
 
 
-def _offset(place: ir.Place, layout: ir.Layout) -> tuple[list[tuple[ir.Value, int]], int]:
-    """Where the place lies, in numbers: each value that varies with its stride, and the constant rest."""
-    coordinates = zip((*place.indices, place.component), (*layout.strides, layout.component_stride), strict=True)
-    parts = [(*split_offset(value), stride) for value, stride in coordinates]
-    return [(base, stride) for base, _, stride in parts if base], sum(offset * stride for _, offset, stride in parts)
-
-
 def _factor(value: ir.Value) -> int:
     """A number that divides it."""
     return int(value.args[1].attr) if value.op == "mul" and value.args[1].op == "const" else 1
@@ -58,7 +51,7 @@ def _vector_width(run: ir.Block) -> int:
         return 1
     if (layout := buffer.layout) is None or buffer.dtype.size < 4:
         return 1
-    (terms, first), length = _offset(head.place, layout), 0
+    (terms, first), length = address_of(head.place, layout), 0
     for statement in run:
         if not isinstance(statement, type(head)) or statement.place.storage is not buffer:
             break
@@ -69,7 +62,7 @@ def _vector_width(run: ir.Block) -> int:
             or buffer.dtype is not dtypes.f32
         ):
             break
-        if _offset(statement.place, layout) != (terms, first + length):
+        if address_of(statement.place, layout) != (terms, first + length):
             break
         length += 1
     steps = first, *(_factor(base) * stride for base, stride in terms)

@@ -12,15 +12,17 @@ from itertools import count
 
 from ti_runtime.base.dtypes import DataType, i32, i64, u1
 from ti_runtime.compiler.analysis.cost import price
-from ti_runtime.compiler.cpu.lanes import ENQUEUE, WIDEST_ROW, Lanes, row_at
+from ti_runtime.compiler.cpu.lanes import ENQUEUE, WIDEST_ROW, Lanes
 from ti_runtime.compiler.emit.emitter import Emitter, Traits
 from ti_runtime.compiler.emit.frame import FrameView
 from ti_runtime.compiler.emit.placement import Path
+from ti_runtime.compiler.optimize.algebra import address_of
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.ops import COMPARISONS, OPS
 
 _NARROW_SPAN = 1 << 30
+_FEWEST_LANES = 8
 _DEAREST_UNTESTED = 24  # a branch that costs more is skipped when no lane takes it
 
 _OF_ANY = {"assume": "{0}", "select": "ti_blend({0}, {1}, {2})"} | {op: OPS[op].code for op in ("and", "or", "xor")}
@@ -73,6 +75,20 @@ def _vector_code(value: ir.Value) -> str | None:
     return _OF_INTEGERS.get(op)
 
 
+def _starts_just_after_a_line(loop: ir.For) -> bool:
+    """As a loop over a grid's interior does. Its vectors had better start at 0, or each lies in two cache lines."""
+    if not (walk.known_turns(loop.axis) and 0 < loop.axis.begin.attr < _FEWEST_LANES):
+        return False
+    lanes, adds_a_vector = Lanes(loop), (loop.axis.end.attr - 1) % _FEWEST_LANES < loop.axis.begin.attr
+    for each in walk.statements(loop.body):
+        if isinstance(each, ir.Store) and isinstance(array := each.place.storage, ir.Buffer) and array.layout:
+            terms, offset = address_of(each.place, array.layout)
+            rest = [offset, *(stride for value, stride in terms if value is not loop.axis.index)]
+            is_lined = lanes.stride(each.place) == 1 and not any(number % _FEWEST_LANES for number in rest)
+            return is_lined and (not adds_a_vector or loop.axis.end.attr > 8 * _FEWEST_LANES)
+    return False
+
+
 @dataclass(frozen=True)
 class _Region:
     """Code that runs under one mask."""
@@ -106,9 +122,12 @@ class LockstepEmitter(Emitter):
         self._loop = Lanes(statement)
         self._lines.append("#ifdef TI_LANES")
         begin, end = (f"i64({bound})" for bound in self._list((axis.begin, axis.end)))
+        lanes = f"ti_first_lanes({end} - first)"
+        if _starts_just_after_a_line(statement):
+            begin, lanes = "0", f"{lanes} & ~ti_first_lanes(first ? 0 : {begin})"
         self._line(f"for (i64 first = {begin}; first < {end}; first += TI_LANES) {{")
         self._line(f"const {axis.index.dtype} {self._name(axis.index, 'it')} = first;")
-        with self._region(f"ti_first_lanes({end} - first)"):
+        with self._region(lanes):
             self._block(statement.body, (*path, 0))
         self._line("}")
         self._loop, self._names = None, names
@@ -191,11 +210,13 @@ class LockstepEmitter(Emitter):
     def _run_at(self, block: ir.Block, position: int) -> ir.Block:
         """The statements from here on that are printed as one."""
         first, end = block[position], position + 1
+        if self._lanes.stores_elements(block, position):
+            return self._lanes.row_at(block, position)
         if self._goes_by_lane(first):
             while end < len(block) and not walk.results(block[end - 1]) and self._goes_by_lane(block[end]):
                 end += 1
-        elif isinstance(first, ir.Load) and self._lanes.stride(first.place) not in (0, 1):
-            end = position + len(row_at(block, position))
+        elif isinstance(first, ir.Load):
+            return self._lanes.row_at(block, position)
         return block[position:end]
 
     def _address(self, place: ir.Place) -> str:
@@ -206,6 +227,9 @@ class LockstepEmitter(Emitter):
     def _run(self, run: ir.Block, path: Path) -> None:
         lanes, mask = self._lanes, self._mask
         match statement := run[0]:
+            case ir.Store(place) if lanes.stores_elements(run, 0):
+                values = ", ".join(self._spread(each.value) for each in run if isinstance(each, ir.Store))
+                self._line(f"ti_store_elements({mask}, &{self._address(place)}, {values});")
             case _ if self._goes_by_lane(statement):
                 self._in_turn(run, path)
             case ir.Declare(local):

@@ -23,6 +23,13 @@ def split_offset(value: ir.Value) -> tuple[ir.Value | None, int]:
     return value, 0
 
 
+def address_of(place: ir.Place, layout: ir.Layout) -> tuple[list[tuple[ir.Value, int]], int]:
+    """Where the place lies, in numbers: each value that varies with its stride, and the constant rest."""
+    coordinates = zip((*place.indices, place.component), (*layout.strides, layout.component_stride), strict=True)
+    parts = [(*split_offset(value), stride) for value, stride in coordinates]
+    return [(base, stride) for base, _, stride in parts if base], sum(offset * stride for _, offset, stride in parts)
+
+
 class Algebra:
     def __init__(self) -> None:
         self._shared: dict[tuple[Any, ...], ir.Value] = {}

@@ -24,9 +24,14 @@ typedef ti_lanes<i32> ti_mask;  // also stands for u1: a lane is 0 or -1
 #define TI_CONVERT(T, ...) __builtin_convertvector(__VA_ARGS__, ti_lanes<T>)
 
 template <class T, T... K> struct ti_sequence {
-  TI_INLINE ti_lanes<T> numbers() { return ti_lanes<T>{K...}; }
+  TI_INLINE ti_lanes<T, sizeof...(K)> numbers() { return ti_lanes<T, sizeof...(K)>{K...}; }
   template <int First, int Step, class V> TI_INLINE auto pick(V a, V b) {
     return __builtin_shufflevector(a, b, (First + Step * K)...);
+  }
+  // Piece number `Piece` of the vector that has the first lane of `Width` vectors, then their second, and so on.
+  template <int Piece, int Width, class V> TI_INLINE auto woven(V a, V b) {
+    constexpr int count = sizeof...(K);
+    return __builtin_shufflevector(a, b, ((Piece * count + K) % Width * count + (Piece * count + K) / Width)...);
   }
   // Piece number `Piece` of the vector that has each lane of `a` so many `Times`.
   template <int Piece, int Times, class V> TI_INLINE V stretched(V a) {
@@ -88,12 +93,27 @@ template <int Stride, class T, class... Out> TI_INLINE void ti_load_spaced(ti_ma
                   out...);
 }
 
-// `Width` numbers from each of `Count` places, side by side. Three take the room of four.
+template <int Width, int Piece = 0, class T, class V> TI_INLINE void ti_store_pieces(ti_mask mask, T* first, V a, V b) {
+  ti_store_lanes(ti_upto<TI_LANES>::stretched<Piece, Width>(mask), first + Piece * TI_LANES,
+                 ti_upto<TI_LANES>::woven<Piece, Width>(a, b));
+  if constexpr (Piece + 1 < Width) ti_store_pieces<Width, Piece + 1>(mask, first, a, b);
+}
+
+// Whole elements of 2 to 4 numbers, which lie one after the other.
+template <class T, class... V> TI_INLINE void ti_store_elements(ti_mask mask, T* first, V... numbers) {
+  const ti_lanes<T> all[4] = {numbers...};
+  ti_store_pieces<sizeof...(V)>(mask, first, ti_join(all[0], all[1]), ti_join(all[2], all[3]));
+}
+
+constexpr int ti_room(int width) { return width > 4 ? 8 : width > 2 ? 4 : width; }
+
+// `Width` numbers from each of `Count` places, side by side. They take the room of a power of two.
 template <int Width, int Count, class T, class Offset> TI_INLINE auto ti_rows(const T* base, const Offset* offsets) {
   if constexpr (Count > 1) {
     return ti_join(ti_rows<Width, Count / 2>(base, offsets), ti_rows<Width, Count / 2>(base, offsets + Count / 2));
-  } else if constexpr (Width == 3) {
-    return __builtin_masked_load(ti_lanes<bool, 4>{true, true, true, false}, base + *offsets);
+  } else if constexpr (Width != ti_room(Width)) {
+    const auto is_wanted = ti_upto<ti_room(Width)>::numbers() < Width;
+    return __builtin_masked_load(__builtin_convertvector(is_wanted, ti_lanes<bool, ti_room(Width)>), base + *offsets);
   } else {
     ti_lanes<T, Width> row;
     __builtin_memcpy(&row, base + *offsets, sizeof row);
@@ -119,7 +139,7 @@ TI_INLINE void ti_gather(ti_mask mask, const T* base, ti_lanes<Offset> offsets, 
     ((out = found), ...);
   } else {
     const auto lower = ti_rows<width, half>(base, safe.at), upper = ti_rows<width, half>(base, safe.at + half);
-    ti_deal<width == 3 ? 4 : width>(lower, upper, out...);
+    ti_deal<ti_room(width)>(lower, upper, out...);
   }
 }
 
