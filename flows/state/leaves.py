@@ -33,7 +33,7 @@ def dtype_text(dtype: np.dtype[Any]) -> str:
 
 
 def dtype_from(text: str) -> np.dtype[Any]:
-    described = ast.literal_eval(tooling.parse(text, "eval")) if text.startswith("[") else text
+    described: Any = ast.literal_eval(tooling.parse(text, "eval")) if text.startswith("[") else text
     dtype = np.lib.format.descr_to_dtype(described)
     if dtype.hasobject:
         raise ValueError("bytes cannot hold objects")

@@ -39,7 +39,7 @@ class Path:
         if len(text) > _LONGEST:
             raise NoSuchPath(f"a path may have {_LONGEST:,} characters at most.")
         try:
-            node = tooling.parse(text.strip(), mode="eval").body
+            node = tooling.parse(text.strip(), "eval").body
             while isinstance(node, ast.Attribute | ast.Subscript):
                 steps.append((True, node.attr) if isinstance(node, ast.Attribute) else (False, _key(node.slice)))
                 node = node.value

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+_MODEST_BYTES = 64 << 20  # A plan may take these without asking how much memory is free.
+
 
 @dataclass(frozen=True)
 class Options:
@@ -17,3 +19,7 @@ class Options:
 
     def runs(self, optimisation: str) -> bool:
         return self.optimize and optimisation not in self.skipped
+
+    def may_take(self, size: int) -> bool:
+        """Whether one task may have so many bytes for a copy of its data."""
+        return size <= max(_MODEST_BYTES, self.spare_memory // 4)

@@ -24,6 +24,7 @@ from ti_runtime.compiler.cpu.wavefronts import sweep_wavefronts
 from ti_runtime.compiler.cuda.alternate import alternate
 from ti_runtime.compiler.cuda.batch_accesses import batch_accesses
 from ti_runtime.compiler.cuda.guard_turns import guard_turns
+from ti_runtime.compiler.cuda.hand_over import hand_over
 from ti_runtime.compiler.cuda.hide_constants import hide_constants
 from ti_runtime.compiler.cuda.lanes import imitate_lanes, mark_lane_sums, marked, spread_over_lanes
 from ti_runtime.compiler.cuda.map_threads import map_threads, split_epilogue, unroll_inner_loops
@@ -31,6 +32,7 @@ from ti_runtime.compiler.cuda.map_tiles import map_tiles
 from ti_runtime.compiler.cuda.one_colour import take_one_colour
 from ti_runtime.compiler.cuda.pack_scatters import pack_scatters
 from ti_runtime.compiler.cuda.persist import persist
+from ti_runtime.compiler.cuda.quick_roots import quick_roots
 from ti_runtime.compiler.cuda.rotate import rotate
 from ti_runtime.compiler.cuda.sift import sift
 from ti_runtime.compiler.cuda.streams.passes import stream_chains
@@ -42,6 +44,7 @@ from ti_runtime.compiler.lower.link import Facts, link
 from ti_runtime.compiler.lower.specialise import specialise
 from ti_runtime.compiler.optimize.demote_atomics import demote_atomics
 from ti_runtime.compiler.optimize.fuse import fuse
+from ti_runtime.compiler.optimize.line_up import line_up
 from ti_runtime.compiler.optimize.order_axes import order_axes
 from ti_runtime.compiler.optimize.reductions import extract_reductions
 from ti_runtime.compiler.optimize.row_sums import gather_inner_sums, gather_row_sums, reductions_unless_by_row
@@ -103,6 +106,7 @@ ARRANGING = {
         *_for_any_machine(Pass("split_sums", _on(_CODE, split_sums)), split_loop),
         Pass("fuse", fuse),
         Pass("wavefronts", sweep_wavefronts),
+        Pass("line_up", _on(ir.LoopTask, line_up)),
     ),
     "cuda": (
         *_for_any_machine(Pass("mark_lane_sums", _on(ir.LoopTask, mark_lane_sums)), marked),
@@ -112,6 +116,7 @@ ARRANGING = {
         Pass("time_tiles", tile_time),
         Pass("recompute", recompute_temporaries),
         Pass("rotate", rotate),
+        Pass("line_up", _on(ir.LoopTask, line_up)),
         Pass("batch_accesses", _on(_CODE, batch_accesses)),
         Pass("alternate", alternate),
     ),
@@ -123,11 +128,13 @@ MAPPING = {
     "cuda": (
         Pass("one_colour", _on(ir.LoopTask, take_one_colour)),
         Pass("persist", persist),
-        Pass("split_epilogue", _on(ir.LoopTask, split_epilogue), False),
         Pass("lanes", _on(ir.LoopTask, spread_over_lanes)),
         Pass("imitate_lanes", _on(ir.LoopTask, imitate_lanes), False),
         Pass("sift", _on(ir.LoopTask, sift)),
         Pass("unroll", _on(ir.LoopTask, unroll_inner_loops)),
+        Pass("quick_roots", _on(ir.LoopTask, quick_roots)),
+        Pass("hand_over", hand_over),
+        Pass("split_epilogue", _on(ir.LoopTask, split_epilogue), False),
         Pass("map_tiles", _on(ir.TiledTask, map_tiles), False),
         Pass("map_threads", _on(_CODE, map_threads), False, choices=("block_tables", "jam")),
         Pass("hide_constants", _on(ir.MappedTask, hide_constants), False),

@@ -50,6 +50,7 @@ OPS: dict[str, Op] = {
     "product": Op(2, "{0} * {1}"),  # only as the value of an atomic addition, which takes it unrounded
     "pair": Op(2, "{1}"),  # only as the value of a compare-and-swap: what it expects, and what it stores
     "opaque": _call("opaque"),  # CUDA: the operand, in a form that the compiler cannot see through
+    "quick_sqrt": _call("quick_sqrt"),  # CUDA: the approximate root of an f32, and zero for a subnormal one
     "ieee_div": _call("ieee_div", 2),
     "quot": _call("quot", 2, _quot),  # truncates. Integer division by zero gives 0, and leaves the dividend over
     "rem": _call("rem", 2, lambda a, b: a - b * _quot(a, b)),

@@ -14,7 +14,7 @@ from ti_runtime.ir.verifier import verify_schedule
 
 
 def schedule_of(calls, layouts, count=1):
-    """A repeat of `calls` on arrays of f32, and the facts of those.
+    """A repeat of `calls` on arrays of f32, or of i32 if their names begin with int_, and the facts of those.
 
     A layout may be given as a shape, or as a number of axes if the plan is to read the shape at run time. A `count` of
     None is an argument, and so is one of "while", which makes a long loop on the array `flag`.
@@ -25,7 +25,8 @@ def schedule_of(calls, layouts, count=1):
     builder = GraphBuilder()
     body = builder.create_sequential()
     for kernel, names in calls:
-        body.dispatch(kernel, *(Arg(ArgKind.NDARRAY, n, ti.f32, ndim=ndims[n]) for n in names.split()))
+        dtypes = [(name, ti.i32 if name.startswith("int_") else ti.f32) for name in names.split()]
+        body.dispatch(kernel, *(Arg(ArgKind.NDARRAY, name, dtype, ndim=ndims[name]) for name, dtype in dtypes))
     turns = count if isinstance(count, int) else Arg(ArgKind.SCALAR, "count", ti.i32)
     if count == "while":
         tooling.repeat_long_while(builder, body, Arg(ArgKind.NDARRAY, "flag", ti.i32, ndim=0), turns)

@@ -160,3 +160,19 @@ def test_a_metropolis_sweep_changes_only_its_own_colour(cpu, scene):
     made = scene([(flip, "spins chance")], spins=spins, chance=chance)
     np.testing.assert_array_equal(made.run()["spins"], np.where(flips, -spins, spins))
     assert is_in_lockstep(made.graph)
+
+
+def test_a_root_of_a_subnormal_number_is_lost_only_where_nothing_shows_it(cuda, scene):
+    @ti.kernel
+    def roots(x: Floats, y: Floats, out: ti.types.ndarray()):
+        for i in x:
+            out[i, 0] = ti.sqrt(x[i] * x[i] + y[i] * y[i]) + y[i] - 0.5
+            out[i, 1] = ti.sqrt(x[i] * x[i]) + 1e-25
+            out[i, 2] = ti.sqrt(x[i] * x[i] + 1e-44) > 1e-21
+            out[i, 3] = ti.sqrt(-x[i] * x[i]) + 1
+
+    x = np.array([1e-20, 0, 3], np.float32)
+    made = scene([(roots, "x y out")], x=x, y=np.array([0, 0, 4], np.float32), out=np.zeros((3, 4), np.float32))
+    expected = [[-0.5, 1e-20, 1, np.nan], [-0.5, 1e-25, 0, 1], [8.5, 3, 1, np.nan]]
+    np.testing.assert_allclose(made.run()["out"], expected, rtol=1e-4)
+    assert made.graph.source().count("f32(ti_quick_sqrt(") == 1

@@ -176,6 +176,20 @@ def sum_those_near(a: Array, b: Array):
         b[10 + i] = found
 
 
+@ti.kernel
+def sum_those_listed(a: Array, b: Array, lengths: ti.types.ndarray(), listed: ti.types.ndarray()):
+    for i in a:
+        for cell in range(9):
+            for slot in range(lengths[cell]):
+                b[i] = 0.5 * b[i] + a[listed[cell, slot]]
+
+
+@ti.kernel
+def count_roots(a: Array, b: Array):
+    for i in a:
+        b[int(ti.sqrt(a[i] * a[i]) + 1)] += ti.exp(a[i])
+
+
 @dataclass
 class Case:
     name: str
@@ -340,6 +354,26 @@ CASES = [
     Case(
         "persist", "cuda", [(shift, "a b"), (shift, "b a")], {"a": LINE, "b": LINE},
         lambda s: [type(each) for each in s.nodes] == [ir.MappedTask], None,
+    ),
+    Case(
+        "hand_over", "cuda", [(total, "a b"), (double, "c")], {"a": (50_000,), "b": (1,), "c": (30_000,)},
+        lambda s: all(isinstance(task, ir.MappedTask) and not task.functions[0].ticket for task in tasks(s)),
+    ),
+    Case(
+        "quick_roots", "cuda", [(count_roots, "a b")], {"a": LINE, "b": LINE},
+        lambda s: "quick_sqrt" in operations(tasks(s)[0].body),
+    ),
+    Case(
+        "scatter_later", "cpu", [(count_roots, "a b")], {"a": LINE, "b": LINE},
+        lambda s: [bool(loads_of("a", each.body)) for each in innermost_loops(s)] == [True, False], after="partition",
+    ),
+    *(
+        Case(
+            "line_up", machine, [(sum_those_listed, "a b int_c int_d")],
+            {"a": LONG, "b": LONG, "int_c": (9,), "int_d": (9, 20)},
+            lambda s: [bool(loads_of("a", walk.statements(task.body))) for task in tasks(s)] == [True, False],
+        )
+        for machine in ("cpu", "cuda")
     ),
     Case(
         "guard_turns", "cuda", [(double, "a")], {"a": LONG, "flag": ()},

@@ -138,6 +138,7 @@ static int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 namespace ptx {
 static void cvt_rn_f16_f32(unsigned short& bits, float x) { bits = __builtin_bit_cast(unsigned short, _Float16(x)); }
 static void cvt_f32_f16(float& x, unsigned short bits) { x = __builtin_bit_cast(_Float16, bits); }
+static void sqrt_approx_ftz_f32(float& x) { x = sqrtf(fabsf(x) < 0x1p-126f ? x * 0 : x); }
 static void rsqrt_approx_ftz_f32(float& x) { x = rsqrtf(fabsf(x) < 0x1p-126f ? x * 0 : x); }
 static void mov_u32_smid(unsigned& processor) { processor = 0; }
 static void griddepcontrol_wait() { emulator::await_predecessor(); }

@@ -1,6 +1,6 @@
 """Runs every other large loop backwards, so that it starts on what the one before left in the cache.
 
-Always sound. A loop with float reductions runs forwards, to keep their order.
+Always sound. Only the order of the blocks changes, and each leaves its part of a sum in a place of its own.
 """
 
 import math
@@ -28,7 +28,7 @@ def alternate(schedule: Schedule, options: Options) -> Schedule:
             if isinstance(node, Repeat):
                 node = changed.get(node) or changed.setdefault(node, replace(node, body=sequence(node.body)))
             elif _is_large(node):
-                backwards = not backwards and not (isinstance(node, ir.LoopTask) and node.has_float_reductions)
+                backwards = not backwards
                 if backwards and isinstance(node, ir.LoopTask):
                     node = changed.setdefault(node, replace(node, backwards=True))
             out.append(node)

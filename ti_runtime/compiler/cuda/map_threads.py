@@ -8,6 +8,7 @@ A loop with float reductions is laid out by its bounds and its weight alone, whe
 """
 
 import math
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import reduce
 
@@ -33,7 +34,7 @@ _LIGHT_SUM = 200  # operations for a point; more may need more registers than th
 _COOPERATING_BLOCK_DIM = 128  # Taichi's default
 _LARGEST_JAMMED = 600  # statements and values
 _MOST_BLOCKS = 1 << 30
-_FULL_DEVICE = 1 << 18  # about the threads that the largest devices hold at once
+FULL_DEVICE = 1 << 18  # about the threads that the largest devices hold at once
 
 
 def _most_jammed(task: ir.LoopTask, dimensions: int) -> int:
@@ -55,7 +56,7 @@ def _most_jammed(task: ir.LoopTask, dimensions: int) -> int:
 
 def _points_per_thread(task: ir.LoopTask, most: int) -> ir.Value:
     """So many, up to `most`, that the threads still fill the device."""
-    room = domain.volume(task.axes) // (_FULL_DEVICE // 8 if task.reductions else _FULL_DEVICE)
+    room = domain.volume(task.axes) // (FULL_DEVICE // 8 if task.reductions else FULL_DEVICE)
     points = ir.const(1, i64)
     for more in (n for n in (2, 4, 8) if n <= most):
         points = ir.select((room >= more) & (domain.extent(task.axes[0]) >= 16), ir.const(more, i64), points)
@@ -79,7 +80,7 @@ def _constant(value: ir.Value) -> int:
 def _summed_points(task: ir.LoopTask) -> ir.Value:
     if task.weight is not ir.Weight.LIGHT:
         return ir.const(1, i64)
-    is_vast = domain.volume(task.axes) >= 16 * _FULL_DEVICE
+    is_vast = domain.volume(task.axes) >= 16 * FULL_DEVICE
     return ir.select(is_vast, _points_per_thread(task, 8), _points_per_thread(task, 4))
 
 
@@ -125,8 +126,6 @@ class Box:
 
     def emit(self, builder: Builder, block: ir.Value, thread: ir.Value) -> None:
         outer, pitch = self.task.axes[0], self.cells.pitch
-        if self.task.backwards:
-            block = ir.const(self.blocks - 1, block.dtype) - block
         first, rest, inside = self.cells.locate(block, thread)
         reach = pitch * (self.points - 1)
         with builder.collect() as whole:
@@ -149,11 +148,21 @@ class Box:
         builder.emit(*jam(self.task.body, [rest | {index: base + k * pitch} for k in range(self.jammed)]))
 
 
+def _length_of_a_stretch(work: ir.Value, most_blocks: int) -> ir.Value:
+    return (work + most_blocks - 1) // most_blocks
+
+
+def _stretch(builder: Builder, block: ir.Value, work: ir.Value, most_blocks: int) -> AbstractContextManager[ir.Value]:
+    """A loop over this block's share of the `work` of so many blocks. The shares lie one after the other."""
+    length = _length_of_a_stretch(work, most_blocks)
+    return builder.loop(length * block, (length * block + length).apply("min", work), hint=ir.Hint.ROLLED)
+
+
 def _walk_as_a_box(builder: Builder, task: ir.LoopTask, block: ir.Value, thread: ir.Value) -> None:
     """Gives each thread the points that it would have in a `Box`, in the same order."""
     outer, points = task.axes[0], _summed_points(task)
     cells = _Cells(task.axes, points, _SUMMING_BLOCK_DIM)
-    with builder.loop(block, cells.blocks, _MOST_REDUCING_BLOCKS, ir.Hint.ROLLED) as turn:
+    with _stretch(builder, block, cells.blocks, _MOST_REDUCING_BLOCKS) as turn:
         first, rest, inside = cells.locate(turn, thread)
         end = (first + points * cells.pitch).apply("min", domain.extent(outer))
         with builder.when(inside), builder.loop(first, end, cells.pitch, ir.Hint.ROLLED) as step:
@@ -198,7 +207,8 @@ def _finish(task: ir.LoopTask, partials: list[ir.Buffer], blocks: int, block_dim
     return builder.finish()
 
 
-def _map_loop(task: ir.LoopTask, options: Options) -> ir.Function:
+def without_epilogue(task: ir.LoopTask, options: Options) -> tuple[ir.Function, list[ir.Buffer]]:
+    """The loop alone, and for each reduction the buffer in which its blocks leave what they have gathered."""
     builder = Builder()
     builder.emit(*task.prologue)
     start_accumulators(builder, task)
@@ -209,13 +219,15 @@ def _map_loop(task: ir.LoopTask, options: Options) -> ir.Function:
         tables = BlockTables(task, most_blocks, options.runs("block_tables"))
         box = Box(tables.task, shape, options.runs("jam"))
         block_dim = box.block_dim
-        blocks = min(box.blocks, _MOST_REDUCING_BLOCKS if task.reductions or tables.copies else _MOST_BLOCKS)
+        most = _MOST_REDUCING_BLOCKS if task.reductions or tables.copies else _MOST_BLOCKS
+        blocks = -(-box.blocks // _constant(_length_of_a_stretch(ir.const(box.blocks, i64), most)))
         thread, block = domain.builtin("threadIdx", block_dim), domain.builtin("blockIdx", blocks)
+        block = ir.const(blocks - 1) - block if task.backwards else block
         with tables.in_use(builder, thread, block_dim):
             if blocks == box.blocks:
                 box.emit(builder, block.cast(box.index_type), thread)
             else:
-                with builder.loop(block, ir.const(box.blocks, box.index_type), blocks, ir.Hint.ROLLED) as turn:
+                with _stretch(builder, block, ir.const(box.blocks, box.index_type), most) as turn:
                     box.emit(builder, turn, thread)
     elif task.has_float_reductions:  # a block without points changes nothing, so there may be more than a box has
         block_dim, blocks = _SUMMING_BLOCK_DIM, _MOST_REDUCING_BLOCKS
@@ -232,14 +244,18 @@ def _map_loop(task: ir.LoopTask, options: Options) -> ir.Function:
         total = _combine(builder, reduction, builder.load(ir.Place(reduction.accumulator)), block_dim)
         with builder.when(thread < 1):
             builder.store(ir.Place(partial, (block,)), total)
-    main = simplify(builder.finish())
-    if not task.epilogue:
-        return ir.Function(main, parts=ir.const(blocks), block_dim=block_dim)
-    finish = simplify(_finish(task, partials, blocks, block_dim))
-    ticket = ir.flat_buffer("ticket", ir.Kind.TMP, u32, 1)
-    is_long_sum = task.has_float_reductions and blocks == _MOST_REDUCING_BLOCKS
+    is_long_sum = task.has_float_reductions and 2 * blocks > _MOST_REDUCING_BLOCKS
     resident = _RESIDENT_IN_SUMS if is_long_sum and cost(task.body) <= _LIGHT_SUM else 0
-    return ir.Function(main, finish, parts=ir.const(blocks), block_dim=block_dim, resident=resident, ticket=ticket)
+    function = ir.Function(simplify(builder.finish()), parts=ir.const(blocks), block_dim=block_dim, resident=resident)
+    return function, partials
+
+
+def _map_loop(task: ir.LoopTask, options: Options) -> ir.Function:
+    function, partials = without_epilogue(task, options)
+    if not task.epilogue:
+        return function
+    finish = simplify(_finish(task, partials, function.parts.attr, function.block_dim))
+    return replace(function, finish=finish, ticket=ir.flat_buffer("ticket", ir.Kind.TMP, u32, 1))
 
 
 def unroll_inner_loops(task: ir.LoopTask, options: Options) -> ir.LoopTask:
@@ -254,7 +270,7 @@ def unroll_inner_loops(task: ir.LoopTask, options: Options) -> ir.LoopTask:
 
 def split_epilogue(task: ir.LoopTask, options: Options) -> tuple[ir.Task, ...]:
     """For a large loop, one more launch costs less than counting its blocks as they finish."""
-    if task.epilogue and not task.reductions and math.prod(walk.extents(task.axes) or ()) > _FULL_DEVICE:
+    if task.epilogue and not task.reductions and math.prod(walk.extents(task.axes) or ()) > FULL_DEVICE:
         return replace(task, epilogue=()), ir.SerialTask(task.names, task.epilogue)
     return (task,)
 

@@ -23,7 +23,6 @@ from ti_runtime.ir.rewrite import with_blocks
 
 _WIDEST = 4  # numbers that one instruction adds
 _SAVED_FOR_A_CELL, _FEWEST_SAVED = 2, 1 << 16  # instructions, to pay for the loop afterwards
-_MODEST_BYTES = 64 << 20  # A plan may take these without asking how much memory is free.
 
 Number = tuple[ir.Buffer, int]  # an array and one of its components
 Cell = tuple[ir.Value, ...]
@@ -117,7 +116,7 @@ def pack_scatters(task: ir.LoopTask, options: Options) -> tuple[ir.LoopTask, ...
     for packing in map(_Packing, by_shape.values()):
         body = packing.redirected(task.body)
         pays = packing.saved * math.prod(shape) >= max(_SAVED_FOR_A_CELL * math.prod(packing.shape), _FEWEST_SAVED)
-        if pays and MOST_TABLE_BYTES < packing.bytes <= max(_MODEST_BYTES, options.spare_memory // 4):
+        if pays and packing.bytes > MOST_TABLE_BYTES and options.may_take(packing.bytes):
             task = replace(task, body=body)
             unpacking.append(packing.unpacking(task.names))
     return task, *unpacking

@@ -24,6 +24,11 @@ TI_INLINE f32 ti_fast_rsqrt(f32 x) {
 #endif
 }
 
+TI_INLINE f32 ti_quick_sqrt(f32 x) {
+  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 #define TI_LIBRARY1(name) TI_MATH1(name, name##f, name)
 #define TI_LIBRARY2(name) TI_MATH2(name, name##f, name)
 TI_LIBRARY1(sqrt) TI_LIBRARY1(sin) TI_LIBRARY1(cos) TI_LIBRARY1(tan) TI_LIBRARY1(asin) TI_LIBRARY1(acos)
