@@ -100,6 +100,8 @@ class Transfer(Protocol):
 class Marker(Protocol):
     def wait(self) -> None: ...
 
+    def is_reached(self) -> bool: ...
+
 
 def bytes_spanned(dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
     last = sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))

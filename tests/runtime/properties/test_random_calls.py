@@ -178,6 +178,10 @@ def test_recorded_calls_give_the_bits_of_calls_one_by_one(arch, monkeypatch, see
     expected = Program(seed).run(frames)
 
     rules = QUICK_TO_LEARN | {"fewest_turns": 8, "in_background": seed % 4 == 3} if seed % 2 else AT_ONCE
+    if seed % 8 in (1, 3):  # Frames then go in two legs.
+        rules |= {"least_overlap": 0}
+        monkeypatch.setattr("ti_runtime.runtime.recording.relay._TRIALS", 1)
+        monkeypatch.setattr("ti_runtime.runtime.recording.relay._LONGEST_WORK", 1e9)
     record(monkeypatch, arch, tick=0.002 if seed % 4 == 3 else 1000, **rules, most_calls=[1024, 50, 200][seed % 3])
     if seed % 4 in (1, 2):  # Scalars that change then come from tables.
         monkeypatch.setattr("ti_runtime.runtime.recording.pieces._LARGE_GRID", 0)

@@ -1,6 +1,7 @@
 """What the calls of a program become, once it has run for long enough."""
 
 import logging
+import math
 import threading
 import time
 
@@ -14,6 +15,7 @@ from ti_runtime.backends.cpu.compiler import HostCompiler
 from ti_runtime.runtime import program
 from ti_runtime.runtime.launcher import Launcher
 from ti_runtime.runtime.recording.graphs import RecordedGraph
+from ti_runtime.runtime.recording.relay import Relay
 
 Floats = ti.types.ndarray(ti.f32, ndim=1)
 PAIR = ["  rotate: a loop over 4"] * 2
@@ -41,6 +43,40 @@ def test_a_frame_becomes_one_graph_which_starts_as_soon_as_the_frame_is_complete
         assert listed(x) == [20 * frame + frame * (frame + 1) // 2] * 4
     assert learning == before_the_read == ["the calls of rotate, add"]
     assert graphs() == [["repeat 10 times:", *PAIR, "add: a loop over 4"]]
+
+
+def test_the_first_leg_of_a_frame_starts_while_its_other_calls_come(arch, monkeypatch):
+    record(monkeypatch, arch, **QUICK_TO_LEARN, least_overlap=0)
+    monkeypatch.setattr(Relay, "share", lambda *_: 0.25)
+    x, y, total, launched = ints([0] * 4), ints([0] * 4), 0, watch_launches(monkeypatch)
+
+    def frame(number, turns=12, amounts=1):
+        """Gives how many launches there were after the fourth turn, and after the last call."""
+        nonlocal total
+        launched.clear()
+        swap(x, y, 4)
+        early = len(launched)
+        swap(x, y, turns - 4)
+        for _ in range(amounts):
+            add(x, number)
+        counts, total = (early, len(launched)), total + 2 * turns + amounts * number
+        assert listed(x) == [total] * 4
+        return counts
+
+    assert [frame(number) for number in range(60)][-1] == (1, 2)
+    assert "the first as soon as its 6 have come" in ti.graph.explain_recorded()
+    for turns, amounts in (12, 0), (12, 2), (5, 1), (4, 0), (20, 1):
+        frame(7, turns, amounts)
+        assert [frame(number) for number in range(3)][-1] == (1, 2)
+
+
+def test_a_frame_whose_work_is_slight_or_long_stays_one_graph():
+    assert [Relay(0, host=1e-4, device=seconds).share(35e-6) for seconds in (2e-5, 1e-4, 5e-4, math.inf)] == [
+        0,
+        0.5,
+        0.25,
+        0,
+    ]
 
 
 def test_a_loop_that_nothing_interrupts_is_launched_in_whole_turns(learning):

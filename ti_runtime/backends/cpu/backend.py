@@ -32,6 +32,9 @@ class _Finished:
     def __init__(self, data: HostArray | None = None) -> None:
         self._data = data
 
+    def is_reached(self) -> bool:
+        return True
+
     def result(self) -> HostArray:
         assert self._data is not None, "the transfer was released"
         return self._data

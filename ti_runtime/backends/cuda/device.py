@@ -158,3 +158,7 @@ class Event:
 
     def wait(self) -> None:
         self._device.call(driver.cuEventSynchronize, self.handle)
+
+    def is_reached(self) -> bool:
+        """Also if the work before it has failed, which whoever waits next is told."""
+        return bool(driver.cuEventQuery(self.handle)[0] != driver.CUresult.CUDA_ERROR_NOT_READY)

@@ -1,6 +1,7 @@
 """The calls that can be recorded, and the rules by which they are."""
 
 import itertools
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import Any
 from ti_runtime.base.dtypes import Number
 from ti_runtime.ir import nodes as ir
 from ti_runtime.runtime.footprint import Footprint
+from ti_runtime.runtime.recording.relay import Relay
 
 Results = list[tuple[Number, ...]] | None  # the numbers of each result, if a launch is waited for
 Launch = Callable[[bytes], Results]  # of one call by itself, given its packed scalars
@@ -25,7 +27,7 @@ class Call:
 
     __slots__ = (
         *("arrays", "compile_seconds", "expects", "fields", "has_results", "kernel", "misses", "opens", "seconds"),
-        "serial",
+        *("relay", "serial"),
     )
     _serials = itertools.count()
 
@@ -46,6 +48,8 @@ class Call:
         """A graph begins with it, so it waits in the queue, as do the calls that follow it."""
         self.expects = 0
         """The length of the last stretch that it opened, if that ran as one graph."""
+        self.relay: Relay | None = None
+        """Of that graph."""
         self.misses = 0
         """How many stretches in a row it has opened in vain."""
 
@@ -65,6 +69,8 @@ class Policy:
     """Of the program's time, so much may go into following the calls that run one by one."""
     guesses: bool = True
     """A stretch that is like the last is launched at its last call, without waiting to see that it ends there."""
+    least_overlap: float = math.inf
+    """It is launched in two legs if its calls take the host, and their work the device, so many seconds at least."""
     in_background: bool = True
     at_once: bool = False
     """Every call waits, and every stretch is compiled the first time."""
@@ -75,4 +81,5 @@ class Policy:
         policy = Policy(most_seconds=0.1) if for_a_job else Policy()
         if os.environ.get("TI_RECORD_AT_ONCE", "0") not in ("", "0"):
             return replace(policy, in_background=False, at_once=True)
-        return replace(policy, fewest_calls=16 if on_host else 6)  # A launch costs the host more on a GPU.
+        # A launch costs the host more on a GPU.
+        return replace(policy, fewest_calls=16) if on_host else replace(policy, fewest_calls=6, least_overlap=35e-6)

@@ -20,6 +20,7 @@ from ti_runtime.runtime.plan import Binding, Plan, results_in
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.recording.calls import Call, Results, make_room
 from ti_runtime.runtime.recording.pieces import Piece, Repeat, Use
+from ti_runtime.runtime.recording.relay import Relay
 from ti_runtime.runtime.recording.tables import Column, Table
 
 _MOST_BINDINGS = 16
@@ -111,6 +112,7 @@ class RecordedGraph:
         self._bindings: dict[tuple[str, ...], Binding] = {}
         self.launches = self.calls = 0
         self.last_used = 0.0
+        self.relay: Relay | None = None
 
     def assemble(self) -> Assembly:
         """In any thread, without the lock."""

@@ -193,6 +193,13 @@ class Stretch:
     def loops(self) -> list[Run]:
         return list(self._loops(spelled(self.calls), 0, min(_SHORTEST_LOOP, len(self.calls) // 2)))
 
+    def turn_near(self, position: int) -> int:
+        """Within a loop, the nearest position at which a turn begins."""
+        for loop in self.loops:
+            if loop.start < position < loop.stop:
+                return loop.start + round((position - loop.start) / loop.period) * loop.period
+        return position
+
     @cached_property
     def parts(self) -> list[Piece]:
         """One after the other, they make up the stretch."""

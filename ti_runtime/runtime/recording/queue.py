@@ -8,6 +8,8 @@ as they come, and now and then leave a trail for the recorder. From then on they
 - the stretch is the one that followed its first call the last time, and is complete;
 - the queue is full, and then the stretch is cut: the program did not end it there;
 - no call has come for a moment.
+
+The first leg of a `Relay` is launched as soon as one more call has come, which keeps the stretch open.
 """
 
 import threading
@@ -51,6 +53,9 @@ class Planner(Protocol):
     def plan_if_recorded(self, entries: Entries) -> Launches | None:
         """None unless the stretch is known, and graphs take all its calls."""
 
+    def plan_leg(self, count: int, entries: Entries) -> Launches | None:
+        """For the first so many calls. None unless graphs take them all."""
+
     def release_memory(self) -> bool:
         """Frees what graphs keep for their own use, until they next run. False if that is next to nothing."""
 
@@ -92,6 +97,9 @@ class CallQueue:
         self._trail_from = 0  # what `launched` was when the last trail ended
         self._was_cut = False  # so the next calls are only the rest of a stretch
         self._guessed: Call | None = None  # it opened the last stretch, which was launched as soon as it was complete
+        self._relaying: Call | None = None  # it opened this stretch, which is expected to go in two legs
+        self._has_a_head = False  # and the first is still to go
+        self.opened_at = 0.0
         self._opened = 0  # how often a stretch has begun to wait
         self._is_watched = self._is_flushing = self._is_exiting = False
         self._unmarked = 0  # the calls that were launched from the queue since `_marker`
@@ -154,10 +162,13 @@ class CallQueue:
         if self._trail:
             self._trail[0][0].opens = True  # so that the stretch stays in one piece from now on
             self._end_trail(is_cut=False)
+        self._relaying, self.opened_at = None, perf_counter()
         if self._guessed:  # wrongly, as the program goes on. Guessing again would cut a long loop into short pieces.
             self._guessed.expects, self._guessed = 0, None
         elif call.expects and not self.is_open and self.policy.guesses:
             self.limit = WIDTH * call.expects
+            if call.relay and call.relay.head:
+                self._relaying, self._has_a_head, self.limit = call, True, WIDTH * (call.relay.head + 1)
         self.is_open = True
         self._opened += 1
         if not self._is_watched or self._is_exiting:
@@ -175,11 +186,24 @@ class CallQueue:
         waiting = self.waiting
         if waiting and self.room >= 0 and 0 < self.limit < self._longest:
             first, self.limit = waiting[0], self._longest
+            if self._relaying:
+                return self._launch_a_leg(self._relaying)
             self._flush(self.planner.plan_if_recorded)
             self._guessed = None if waiting else first
         else:
             self._was_cut = True
             self._flush(partial(self.planner.plan, is_cut=True, may_leave=self._is_watched and not self._is_exiting))
+
+    def _launch_a_leg(self, opener: Call) -> None:
+        relay, waiting, is_head, self._has_a_head = opener.relay, self.waiting, self._has_a_head, False
+        assert relay
+        left, rest = WIDTH * is_head, opener.expects - relay.head
+        self._flush(partial(self.planner.plan_leg, len(waiting) // WIDTH - is_head))
+        if is_head and len(waiting) == left:
+            self.limit = WIDTH * rest
+        self._guessed = None if waiting else opener
+        # Until its second leg has gone, a frame counts as one that does not fit.
+        relay.note(has_fitted=not waiting)
 
     def _flush_the_rest(self, last: Sequence[Any] = ()) -> None:
         was_cut, self._was_cut = self._was_cut, False

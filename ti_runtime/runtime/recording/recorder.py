@@ -1,5 +1,6 @@
 """Samples the calls that run one by one, has graphs compiled, and launches a stretch by the graphs that there are."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from ti_runtime.runtime.recording.compiling import Compilation
 from ti_runtime.runtime.recording.graphs import RecordedGraph
 from ti_runtime.runtime.recording.pieces import Form, Piece, Stretch
 from ti_runtime.runtime.recording.queue import WIDTH, Entries, Launches
+from ti_runtime.runtime.recording.relay import Relay
 
 _MOST_GRAPHS, _MOST_ROUTES = 64, 256
 _MOST_SAMPLES, _SAMPLE_SECONDS = 16, 0.02  # A review comes after this many stretches, or after calls that took so long.
@@ -69,19 +71,64 @@ class Recorder:
         self._reviewed, self._launched = perf_counter(), 0  # when the last review was, and the calls before it
         self._in_graphs = 0  # calls since then, of stretches that graphs took whole
 
-    def plan_if_recorded(self, entries: Entries, is_cut: bool = False) -> Launches | None:
-        calls = tuple(entries[::WIDTH])
-        route = self._routes.get((calls, is_cut))
-        if route is None or route.in_graphs < len(calls):
+    def _whole_by(self, route: _Route | None, entries: Entries) -> Launches | None:
+        """None unless the route's graphs take all these calls."""
+        count = len(entries) // WIDTH
+        if route is None or route.in_graphs < count:
             return None
         if (scalars := entries[1::WIDTH]) != route.scalars:
             if not (actions := self._actions(route, entries)):
                 return None
-            route.scalars, route.launches = scalars, (len(calls), actions)
-        self._in_graphs += len(calls)
-        first = calls[0]
-        first.misses, first.expects = 0, 0 if is_cut or calls[-1].has_results else len(calls)
+            route.scalars, route.launches = scalars, (count, actions)
+        self._in_graphs += count
         return route.launches
+
+    def plan_if_recorded(self, entries: Entries, is_cut: bool = False) -> Launches | None:
+        calls = tuple(entries[::WIDTH])
+        route = self._routes.get((calls, is_cut))
+        if not (route and (launches := self._whole_by(route, entries))):
+            return None
+        first = calls[0]
+        first.misses, first.expects, first.relay = 0, 0 if is_cut or calls[-1].has_results else len(calls), None
+        if first.expects and len(route.legs) == 1 and (recorded := route.legs[0].recorded):
+            piece, graph, _ = recorded
+            if (relay := graph.relay) and not relay.is_given_up and piece.turns is None:
+                if not relay.is_timed:
+                    return self._timed(relay, launches)
+                self._prepare(relay, entries)
+                first.relay = relay
+        return launches
+
+    def plan_leg(self, count: int, entries: Entries) -> Launches | None:
+        entries = entries[: WIDTH * count]
+        calls = tuple(entries[::WIDTH])
+        if (route := self._routes.get((calls, False))) is None:
+            make_room(self._routes, _MOST_ROUTES)
+            route = self._routes[calls, False] = self._route(Stretch(calls, entries[1::WIDTH]), False)
+        return self._whole_by(route, entries)
+
+    def _timed(self, relay: Relay, launches: Launches) -> Launches:
+        if perf_counter() < relay.first_trial:
+            return launches
+        before = partial(relay.before_launch, self._program.queue.opened_at)
+        return launches[0], [before, *launches[1], partial(relay.after_launch, self._program.backend)]
+
+    def _prepare(self, relay: Relay, entries: Entries) -> None:
+        """Takes one step towards the graphs of both legs."""
+        self._collect()
+        if relay.head or self._compiling:
+            return
+        calls, scalars = entries[::WIDTH], entries[1::WIDTH]
+        head = Stretch(calls, scalars).turn_near(round(relay.share(self._policy.least_overlap) * len(calls)))
+        legs = [Stretch(calls[span], scalars[span]).whole() for span in (slice(head), slice(head, None)) if head]
+        missing = [leg for leg in legs if leg is None or leg.form not in self._graphs]
+        if not 1 < head < len(calls) - 1 or (missing and (missing[0] is None or relay.compilations == len(legs))):
+            relay.is_given_up = True
+        elif missing and missing[0]:
+            relay.compilations += 1
+            self._compile(Candidate(missing[0]))
+        else:
+            relay.head = head
 
     def plan(self, entries: Entries, is_cut: bool = False, may_leave: bool = False) -> Launches:
         if launches := self.plan_if_recorded(entries, is_cut):
@@ -229,6 +276,8 @@ class Recorder:
         if len(self._graphs) >= _MOST_GRAPHS:
             self._drop(min(self._graphs, key=lambda each: self._graphs[each].last_used))
         self._graphs[piece.form], compilation.graph.last_used = compilation.graph, perf_counter()
+        if self._policy.least_overlap < math.inf:
+            compilation.graph.relay = Relay(perf_counter() + self._policy.patience / 2 * Candidate(piece).price)
         self._routes.clear()
         self._candidates.compiled(piece)
 
@@ -259,6 +308,10 @@ class Recorder:
         for graph in self._graphs.values():
             lines.append(f"Recorded {graph.name}: {graph.launches:,} launch(es) for {graph.calls:,} calls.")
             lines += [f"  {line}" for line in graph.build.notes]
+            if graph.relay and graph.relay.head:
+                lines.append(
+                    f"  Now two graphs take these calls, the first as soon as its {graph.relay.head} have come."
+                )
         if self._compiling:
             lines.append(f"Compiling {self._compiling[1].graph.name}.")
         return "\n".join(lines + self._candidates.troubles()) or self._candidates.prospects()
