@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ti_runtime as ti
+from ti_runtime.compiler.cuda import alternate, map_threads
 
 Line, Grid = ti.types.ndarray(ndim=1), ti.types.ndarray(ndim=2)
 
@@ -141,3 +142,54 @@ def test_stores_that_are_brought_together_keep_their_branches_and_never_pass_a_c
     x.from_numpy(values)
     order(x, pairs)
     np.testing.assert_array_equal(pairs.to_numpy().T, [values.min(1), np.where(values[:, 0] > 0.5, 0, values[:, 0])])
+
+
+def test_each_point_of_a_picture_runs_once_where_warps_take_patches(cuda, scene):
+    @ti.kernel
+    def count_down(a: ti.types.ndarray()):
+        for i, j in ti.ndrange((1, 68), (3, 78)):
+            left = (i * j) % 5
+            while left >= 0:
+                a[i, j] += 1
+                left -= 1
+
+    i, j = np.indices((70, 80))
+    expected = np.where((i >= 1) & (i < 68) & (j >= 3) & (j < 78), i * j % 5 + 1, 0)
+    np.testing.assert_array_equal(scene([(count_down, "a")], a=np.zeros((70, 80), np.int32)).run()["a"], expected)
+
+
+@pytest.mark.parametrize("length", [700, 2000, 4500, 30_001])
+def test_a_long_sum_has_the_same_bits_backwards_and_with_bounds_from_memory(cuda, scene, noise, monkeypatch, length):
+    for module, name, value in (map_threads, "_MOST_REDUCING_BLOCKS", 3), (map_threads, "_MOST_COUNTED_BLOCKS", 6):
+        monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr(alternate, "_LARGE", 1)
+    monkeypatch.setenv("TI_SKIP_PASSES", "persist,fuse,rotate")
+
+    @ti.kernel
+    def total(a: ti.types.ndarray(), s: ti.types.ndarray()):
+        for i in a:
+            s[0] += a[i]
+
+    @ti.kernel
+    def total_of_some(a: ti.types.ndarray(), s: ti.types.ndarray(), count: ti.types.ndarray()):
+        for i in range(count[0]):
+            s[0] += a[i]
+
+    a, sums = noise(length), {name: np.zeros(1, np.float32) for name in "stu"}
+    steps = [(total, "a s"), (total, "a t"), (total_of_some, "a u some")]
+    found = scene(steps, a=a, some=np.array([length], np.int32), **sums).run()
+    assert found["s"] == found["t"] == found["u"] == pytest.approx(a.sum(dtype=float), rel=1e-6)
+
+
+def test_serial_code_runs_beside_loops_that_have_no_points(cuda, scene, noise, monkeypatch):
+    monkeypatch.setenv("TI_SKIP_PASSES", "persist,fuse")
+
+    @ti.kernel
+    def count(a: ti.types.ndarray(), s: ti.types.ndarray()):
+        for i in range(1, a.shape[0]):
+            s[0] += a[i]
+        s[1] += 1
+
+    a = noise(3000)
+    found = scene([(count, "a s"), (count, "one t")], 5, a=a, one=noise(1), s=np.zeros(2), t=np.zeros(2)).run()
+    np.testing.assert_allclose([found["s"], found["t"]], [[5 * a[1:].sum(dtype=float), 5], [0, 5]])

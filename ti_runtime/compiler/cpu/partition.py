@@ -34,6 +34,7 @@ CHOICES = "privatize", "interchange", "peel", "jam", "squares", "lockstep", "sif
 _MOST_PARTS = 256
 _GRAIN = 1 << 16  # the cost of a part that is worth handing to another thread
 _CONTENDED_GRAIN = 1 << 21  # below this, one thread without atomics beats many with them
+_FEWEST_PLAIN_PARTS = 4
 _MOST_COPIES = 32
 _VECTOR = 16  # numbers in the widest registers
 # By a task's weight, the fewest points of a chunk. Combining its partial sums must cost little beside it.
@@ -144,6 +145,8 @@ def _function(task: ir.LoopTask, parts: ir.Value, options: Options) -> ir.Functi
 def _parts(task: ir.LoopTask) -> ir.Value:
     points = domain.volume(task.axes)
     wanted = points.apply("min", 1 << 32) * min(cost(task.body), 1 << 24) // _GRAIN
+    if not any(walk.blocks(each) for each in task.body):  # It runs in vectors, and its data stays in one core's cache.
+        wanted = ir.select(wanted < _FEWEST_PLAIN_PARTS, ir.const(1, wanted.dtype), wanted)
     unit = _unit(task, points) if len(task.axes) == 1 else 1
     most = _chunks(task) if task.has_float_reductions else points // unit
     return Simplifier().value(wanted.apply("min", most).apply("min", _MOST_PARTS).apply("max", 1).cast(i32))

@@ -17,8 +17,9 @@ from itertools import pairwise
 from ti_runtime.base.dtypes import DataType, i32, u1
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import access, cost, domain
+from ti_runtime.compiler.cuda.box import FULL_DEVICE, Box
 from ti_runtime.compiler.cuda.lanes import WARP
-from ti_runtime.compiler.cuda.map_threads import FULL_DEVICE, Box, map_threads, split_epilogue, without_epilogue
+from ti_runtime.compiler.cuda.map_threads import Gathering, map_threads, split_epilogue, without_epilogue
 from ti_runtime.compiler.optimize.reductions import neutral
 from ti_runtime.compiler.optimize.simplify import simplify
 from ti_runtime.ir import nodes as ir
@@ -108,13 +109,12 @@ class _Ending:
         return are_plain_loads and all(number in self.copies for number in self.from_copies(taker))
 
     @cached_property
-    def mapped(self) -> tuple[ir.Function, list[ir.Buffer]]:
-        """The loop alone, and where its blocks leave their partial sums."""
+    def mapped(self) -> Gathering:
         return without_epilogue(self._task, self._options)
 
     def _total(self, builder: Builder, reduction: ir.Reduction, partial: ir.Buffer) -> ir.Value:
         """In the order in which the warps of the loop's last block would take it."""
-        blocks, threads = self.mapped[0].parts.attr, self.mapped[0].block_dim
+        blocks, threads = self.mapped.function.parts.attr, self.mapped.function.block_dim
         lane, nothing = _THREAD % WARP, neutral(reduction.op, partial.dtype)
         of_lanes = []
         for warp in range(0, min(blocks, threads), WARP):
@@ -134,7 +134,7 @@ class _Ending:
         variables = {number: ir.Place(builder.local(number[0].dtype)) for number in self._numbers}
         for number in self._needed:
             builder.store(variables[number], builder.load(self.copies[number] if number in copied else _place(number)))
-        pairs = zip(self._task.reductions, self.mapped[1], strict=True)
+        pairs = zip(self._task.reductions, self.mapped.partials, strict=True)
         totals = {reduction.total: self._total(builder, reduction, partial) for reduction, partial in pairs}
         builder.emit(*_InVariables(variables, totals).block(self._task.epilogue))
         for number, value in present.items():
@@ -203,8 +203,8 @@ def hand_over(schedule: Schedule, options: Options) -> Schedule:
             return (node,)
         loop, *rest = (node,) if given else split_epilogue(node, options)
         assert isinstance(loop, ir.LoopTask)
-        function = given.ending.mapped[0] if given else map_threads(loop, options).functions[0]
-        return ir.MappedTask(node.names, node.axes, (_with_duties(function, taken, given),)), *rest
+        first, *later = (given.ending.mapped.function,) if given else map_threads(loop, options).functions
+        return ir.MappedTask(node.names, node.axes, (_with_duties(first, taken, given), *later)), *rest
 
     def sequence(nodes: tuple[Node, ...], around: _Handover | None = None) -> tuple[Node, ...]:
         handovers = pairwise([around, *(between(*pair) for pair in pairwise(nodes)), around])

@@ -14,8 +14,8 @@ from itertools import groupby, takewhile
 from ti_runtime.base.dtypes import u1
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import access, cost, domain
+from ti_runtime.compiler.cuda.box import Box
 from ti_runtime.compiler.cuda.lanes import WARP
-from ti_runtime.compiler.cuda.map_threads import Box
 from ti_runtime.compiler.optimize.reductions import neutral, start_accumulators
 from ti_runtime.compiler.optimize.simplify import simplify
 from ti_runtime.ir import nodes as ir
