@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.fft
 
 import ti_runtime as ti
 from ti_runtime.algorithms import fft, ifft, irfft, parallel_sort, prefix_sum, rfft
@@ -187,3 +188,14 @@ def test_the_manuals_example_holds():
     [code] = re.findall(r"(?s)```python\n(.*?)```", (Path(__file__).parents[3] / "docs/algorithms.md").read_text())
     exec(code, names := {})
     assert abs(complex_of(names["spectrum"])).argmax() == 4
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 0, 2), (2, 1), (1,), (1, 0)], ids=str)
+def test_a_large_real_transform_has_the_bits_of_scipys(cpu, monkeypatch, axes):
+    monkeypatch.setattr("ti_runtime.backends.cpu.library._SLAB_BYTES", 4000)
+    ti.init(arch=cpu, cpu_max_num_threads=2)
+    real = RNG.random((37, 22, 15), np.float32)
+    expected = scipy.fft.rfftn(real, axes=axes)
+    for make in MAKERS.values():
+        rfft.along(*axes)(filled(make, real), target := filled(make, 0 * expected))
+        np.testing.assert_array_equal(complex_of(target), expected)

@@ -10,6 +10,8 @@ import numpy as np
 
 from ti_runtime.backends.protocol import Transform, bytes_spanned
 
+_SLAB_BYTES = 256 << 10  # for each thread
+
 
 class HostLibrary:
     numpy: Any = np
@@ -24,6 +26,9 @@ class HostLibrary:
         function = partial(getattr(module, f"{name}n"), s=sizes, axes=axes, workers=self._threads)
 
         def transform(source: Any, target: Any) -> Any:
+            is_large = name == "rfft" and target is not None and target.nbytes > 2 * self._threads * _SLAB_BYTES
+            if is_large and axes[-1] and not np.may_share_memory(source, target):
+                return self._rfft_in_slabs(module, source, target, axes)
             if target is None or name.endswith("rfft"):
                 return function(source)
             if target is not source:
@@ -32,6 +37,14 @@ class HostLibrary:
             return target if np.may_share_memory(result, target) else result
 
         return transform
+
+    def _rfft_in_slabs(self, fft: Any, source: Any, target: Any, axes: tuple[int, ...]) -> Any:
+        """SciPy gives a real transform in a new array. That of a slab is still in the cache when it is copied."""
+        rows = max(1, self._threads * _SLAB_BYTES * len(target) // target.nbytes)
+        for slab in (slice(start, start + rows) for start in range(0, len(target), rows)):
+            target[slab] = fft.rfft(source[slab], axis=axes[-1], workers=self._threads)
+        result = fft.fftn(target, axes=axes[:-1], overwrite_x=True, workers=self._threads)
+        return target if np.may_share_memory(result, target) else result
 
     @property
     def solvers(self) -> Any:
