@@ -158,7 +158,7 @@ def run(
 def open(output: str | os.PathLike[str], name: str = "series") -> "xarray.Dataset":
     """The snapshots of a run or of a whole sweep, unread, with swept params and `status` as coordinates.
 
-    `name` is that of an entry of `save`, or "after" for the Dataset that the job's `after` returned.
+    `name` is that of an entry of `save`, "fit" for a fit's iterations, or "after" for what `after` returned.
     """
     from ti_flows.batch.dataset import open_output
 

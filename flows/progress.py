@@ -25,6 +25,8 @@ def position(progress: Progress, unit: str) -> str:
     count = f"{progress.unit or unit} {progress.step:,}" + (
         "" if progress.target is None else f" of {progress.target:,}"
     )
+    if progress.loss is not None:
+        return f"{count}, loss {progress.loss:.6g}"
     if progress.time is None:
         return count
     if progress.until is None:

@@ -105,6 +105,8 @@ class Result:
     """Of a pipeline: how each of its stages ended, the job's own run among them."""
     members: int = field(default=0, kw_only=True)
     """Of an ensemble: how many it has. `step` is then the furthest that any has got."""
+    fit: str = field(default="", kw_only=True)
+    """Of a job with `fit`: a sentence on how far the loss fell, and at what values."""
     _is_busy: bool = field(default=False, kw_only=True, compare=False)
     """Whether it failed because another process has its store."""
     _note: str = field(default="", kw_only=True, compare=False)
@@ -166,6 +168,7 @@ class Result:
         facts = {
             "Steps": f"{self.first_step:,} to {self.step:,}" if has_run else f"{self.step:,}" * self.ok,
             "Members": f"{self.members:,}" if self.members else "",
+            "Fit": self.fit,
             "Time": "" if self.time is None else self._clock(),
             "Ended by": _ENDINGS[self.ended_by],
             "Took": f"{self.seconds:.3g} s ({self.steps_per_second:,.1f} steps/s)" * has_run,
@@ -190,7 +193,9 @@ class Result:
         if self.stages:
             lines = [f"  {line}" for stage in self.stages for line in str(stage).splitlines()]
             return "\n".join([f"{self.name}: {counted(len(self.stages), 'stage')}: {self._tally()}.", *lines])
-        return "\n".join([self._summary(), *(f"Warning: {warning}" for warning in self.warnings)])
+        return "\n".join(
+            [*filter(None, [self.fit]), self._summary(), *(f"Warning: {warning}" for warning in self.warnings)]
+        )
 
     def _summary(self) -> str:
         if self.points:

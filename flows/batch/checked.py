@@ -182,7 +182,7 @@ def _check_replaceable(checked: Checked, old: Manifest | None) -> None:
         store.check_removable(output)
     for run in _by_inputs(checked):
         stages.check_graphs(run)
-        if run.continue_from:
+        if run.continue_from or run.fit:
             stages.dry_run(run, stages.Options(overwrite=True))
         else:
             store.dry_run(run.output, store.Identity({}), 0, overwrite=True)

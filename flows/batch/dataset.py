@@ -13,6 +13,7 @@ from ti_flows.batch.manifest import Manifest, read_manifest
 from ti_flows.batch.points import Point
 from ti_flows.batch.stacking import Stacked, common_to, padded
 from ti_flows.batch.summary import read_points, result_stamp
+from ti_flows.job.fit import ITERATION
 from ti_flows.job.model import SweepAxis, spell
 from ti_flows.store.format.after import AFTER
 from ti_flows.store.format.arrays import ArraySpec
@@ -34,6 +35,10 @@ def open_output(
     location = store.absolute(output)
     if name == AFTER:
         return _indexed(open_after(location, result_stamp(location), **options))
+    if name == store.FIT:
+        if not store.read_head(fit := store.join(location, store.FIT)):
+            raise store.NotAStore(f"{location} has no fit. Run a job with that key.")
+        return open_output(fit, **options).rename({STEP: ITERATION})
     if (manifest := read_manifest(location)) is None:
         status = store.status(location)
         if status.head.ensemble:

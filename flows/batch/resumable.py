@@ -54,7 +54,7 @@ def prove(job: Job) -> str:
     """Gives the finding in a sentence or two, or raises a `JobError` that names what differs."""
     if not job.checkpoint.keep:
         raise job.where("checkpoint").error("without checkpoints there is nothing to resume from.")
-    job = job.member(next(job.ensemble.points())) if job.ensemble else job
+    job = job.member(next(job.ensemble.points())) if job.ensemble else replace(job, fit=None)
     periods = [count_of(job, item) for item in entries(job.step) if isinstance(item, Every)]
     count = max([FEWEST_STEPS, *(2 * period + 2 for period in periods if 2 * period < MOST_STEPS)])
     with tempfile.TemporaryDirectory(prefix="ti-flows-check-") as folder:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
-from ti_flows.job import params, temporary
+from ti_flows.job import fit, params, temporary
 from ti_flows.job.model import (
     SEED,
     SERIES,
@@ -62,6 +62,7 @@ def describe(job: Job) -> dict[str, Any]:
             "continue_from": source(job.continue_from),
             "sweep": job.sweep and _sweep(job, job.sweep, job.sweep_recipes, source),
             "ensemble": job.ensemble and _sweep(job, job.ensemble, job.ensemble_recipes, source),
+            "fit": job.fit and fit.described(job.fit),
             "schedule": job.schedule and _present(vars(job.schedule)),
             "needs": {name: describe(need) for name, need in job.needs.items()} or None,
             "after": job.after and str(job.after),

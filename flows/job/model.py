@@ -183,6 +183,24 @@ class After:
 
 
 @dataclass(frozen=True)
+class Range:
+    min: float | None = None
+    max: float | None = None
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return -math.inf if self.min is None else self.min, math.inf if self.max is None else self.max
+
+
+@dataclass(frozen=True)
+class Fit:
+    minimize: str
+    vary: Mapping[str, Range]
+    """Params, and arrays for their starting values."""
+    iterations: int
+
+
+@dataclass(frozen=True)
 class SweptInput:
     array: str
     locations: Mapping[str, str]
@@ -295,6 +313,7 @@ class Job(Numbers):
     ensemble: Sweep | None = None
     ensemble_recipes: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     """The same, and the ranges and counts of seeds, whose values would be too many to write out."""
+    fit: Fit | None = None
 
     @property
     def varied(self) -> tuple[str, ...]:

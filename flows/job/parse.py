@@ -14,6 +14,7 @@ from ti_flows.job.document import Node
 from ti_flows.job.ensemble import with_ensemble
 from ti_flows.job.evaluation import evaluated
 from ti_flows.job.files import parse_files
+from ti_flows.job.fit import with_fit
 from ti_flows.job.model import Array, Every, Job, Param, Until, entries
 from ti_flows.job.objects import from_python
 from ti_flows.job.params import own_params, parse_params
@@ -26,7 +27,7 @@ JobSource = str | os.PathLike[str] | Mapping[str, object] | Job
 KEYS = (
     *("extends", "name", "arch", "seed", "kernels", "files", "params", "derived", "model", "arrays", "coords"),
     *("init", "step", "steps", "clock", "until", "save", "checkpoint", "output", "continue_from"),
-    *("needs", "after", "sweep", "ensemble", "schedule"),
+    *("needs", "after", "sweep", "ensemble", "fit", "schedule"),
 )
 ARRAY_KEYS = ("is", "dtype", "shape", "element", "texture", "dims", "units", "from")
 
@@ -120,6 +121,7 @@ def _job(document: extends.Document, own_types: Mapping[str, type], trail: needs
     _check_together(job)
     outputs.check_names(job)
     job = with_ensemble(keys["ensemble"], with_sweep(keys["sweep"], job, finder), finder)
+    job = with_fit(keys["fit"], job)
     needs.check_reading(job)
     return evaluated(job)
 

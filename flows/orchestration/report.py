@@ -64,6 +64,7 @@ def run_report(compiled: Compiled, result: Result) -> str:
         f"# {as_line(job.title)}: {outcome_of(result)}",
         *(as_sentence(line) for line in result.error.splitlines()[:_MOST_NOTES] if line.strip()),
         *_warnings(*compiled.warnings, *result.warnings),
+        *(_fit(job, result) if job.fit else ()),
         *(_run_figure(job, result) if last or (has_store and job.ensemble) else ()),
         *(members_table(job.output) if has_store and job.ensemble else ()),
         as_table(("Run", ""), _facts(compiled, result, last)),
@@ -75,6 +76,16 @@ def run_report(compiled: Compiled, result: Result) -> str:
         ),
     ]
     return "\n\n".join(sections)
+
+
+def _fit(job: Job, result: Result) -> list[str]:
+    """The figure has the loss along the iterations, which are the steps of the fit's own store."""
+    if result.status == "failed" or not _last(output := store.join(job.output, store.FIT)):
+        return []
+    from ti_flows.orchestration.pictures import run_picture  # Matplotlib takes a while to import.
+
+    figure = as_figure(lambda: run_picture(output, PICTURE_BYTES // 2))
+    return ["## The fit", *[as_sentence(result.fit)] * bool(result.fit), *figure, "## The run"]
 
 
 def _wrote_the_store(job: Job, result: Result) -> bool:
@@ -93,7 +104,7 @@ def _run_figure(job: Job, result: Result) -> list[str]:
         return ["The sweep's report compares its points. To draw this one, give its store to `ti-flows plot`."]
     from ti_flows.orchestration.pictures import run_picture  # Matplotlib takes a while to import.
 
-    return as_figure(lambda: run_picture(job.output, PICTURE_BYTES))
+    return as_figure(lambda: run_picture(job.output, PICTURE_BYTES // (2 if job.fit else 1)))
 
 
 def _facts(compiled: Compiled, result: Result, last: Last | None) -> list[tuple[str, str]]:

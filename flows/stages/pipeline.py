@@ -18,6 +18,8 @@ from ti_flows.results import Built, Compiled, Result, Status
 from ti_flows.stages import data_files, followed, kernels, layouts, live, members, modules, series
 from ti_flows.stages.driven import Driven
 from ti_flows.stages.files import JobInput
+from ti_flows.stages.fitting import iterations
+from ti_flows.stages.fitting.problem import Problem, reset, with_params
 from ti_flows.stages.graphs import Graphs
 from ti_flows.stages.optimised import add_optimised
 from ti_flows.stages.session import Session
@@ -78,6 +80,9 @@ def build(job: Job, *, here: bool = True) -> Built:
         memory = session.check(job, here=here)
         if job.ensemble:
             members.check(job, session)
+        if job.fit:
+            with _compiling(job):
+                Problem(job, session)
         session.identity(job)  # Reads the inputs, which may hold values that do not fit.
         changed = job.params.keys() & {*job.overridden, *job.swept, *job.varied}
         unused = sorted(changed - session.taken_params(job) - _params_of_output(job))
@@ -156,6 +161,10 @@ def identity(job: Job) -> store.Identity:
 
 def dry_run(job: Job, options: Options) -> store.Decision:
     """What a run would do to the job's output. Raises the refusal that it would meet."""
+    if job.fit:
+        iterations.check_output(job, overwrite=options.overwrite, accept_changes=options.accept_changes)
+        output, own = iterations.output_of(job), iterations.identity(job, identity(job))
+        return store.dry_run(output, own, job.fit.iterations, overwrite=options.overwrite, more=options.more)
     roster = members.roster(job) if job.ensemble else None
     decision = store.dry_run(
         job.output,
@@ -212,11 +221,16 @@ def run(compiled: Compiled, options: Options, log: Callable[[int, str], None]) -
         job = build(stamped(replace(job, reading=""), earlier="")).job
     if not job.swept:
         summaries.forget_point(job.output)
+    if options.overwrite and not job.fit:
+        iterations.remove(job)
     why_in_turn = members.why_in_turn(job) if job.ensemble else ""
     with live.session(job) as session:
         with _compiling(job):
             simulation = session.simulation(job)
         plan = _plan(job, session, options, {"build": compiled.build_seconds, "compile": compiled.compile_seconds})
+        fit = ""
+        if job.fit:
+            plan, simulation, fit = _fitted(job, session, plan, simulation, options, log)
         if job.ensemble:
             with _compiling(job):
                 attempt = members.attempt(job, session, plan, simulation, why_in_turn)
@@ -237,7 +251,33 @@ def run(compiled: Compiled, options: Options, log: Callable[[int, str], None]) -
         time_units=followed.clock_units(job),
         ended_by=outcome.ended_by,
         members=job.ensemble.size if job.ensemble else 0,
+        fit=fit,
     )
+
+
+def _fitted(
+    job: Job,
+    session: Session,
+    plan: stepping.Plan,
+    simulation: stepping.Simulation,
+    options: Options,
+    log: Callable[[int, str], None],
+) -> tuple[stepping.Plan, stepping.Simulation, str]:
+    """Runs the fit to its end. Gives the run with the best values, and a sentence on them."""
+    iterations.check_output(job, overwrite=options.overwrite, accept_changes=options.accept_changes)
+    with _compiling(job):
+        problem = Problem(job, session)
+    if options.overwrite:
+        store.remove(job.output)
+    iterations.run(job, problem, simulation, plan, options.progress, log, options.stop)
+    values, sentence = iterations.best_of(job)
+    best = with_params(job, values)
+    plan = _plan(best, session, replace(options, overwrite=False, more=False), plan.provenance.timings)
+    facts = {**plan.identity.facts, iterations.FACT: " ".join(map(store.digest, values.values()))}
+    head, usual = store.read_head(job.output), session.simulation(best)
+    is_outdated = bool(head and (head.identity.facts, head.target) != (facts, plan.steps))
+    plan = replace(plan, identity=replace(plan.identity, facts=facts), overwrite=is_outdated)
+    return plan, replace(usual, reset=lambda: reset(job, usual, values)), sentence
 
 
 def _plan(job: Job, session: Session, options: Options, timings: Mapping[str, float]) -> stepping.Plan:

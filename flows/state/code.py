@@ -268,6 +268,12 @@ def _fill_partial(thing: Any, node: Node, parts: Parts) -> None:
     thing.__setstate__((parts[".func"], parts[".args"], parts[".keywords"], vars(thing)))
 
 
+def _method(_: Any, parts: Mapping[str, Any]) -> Any:
+    """A kernel binds its `grad` too."""
+    function, owner = parts[".__func__"], parts[".__self__"]
+    return function.__get__(owner) if hasattr(function, "grad") else types.MethodType(function, owner)
+
+
 KINDS: dict[str, tuple[Any, Any]] = {
     "named": (_find, None),
     "module": (None, lambda thing, _, parts: _set_variables(thing, parts)),
@@ -275,7 +281,7 @@ KINDS: dict[str, tuple[Any, Any]] = {
     "function": (None, _fill_function),
     "closure": (None, _fill_function),
     "cell": (lambda *_: types.CellType(), _fill_cell),
-    "method": (lambda _, parts: types.MethodType(parts[".__func__"], parts[".__self__"]), None),
+    "method": (_method, None),
     "library method": (_library_method, None),
     "partial": (lambda _, parts: functools.partial(parts[".func"]), _fill_partial),
     "weak reference": (lambda _, parts: weakref.ref(set() if parts["()"] is None else parts["()"]), None),

@@ -95,9 +95,11 @@ class Progress:
     stage: tuple[str, str] | None = None
     """In a pipeline: the stage's name, and whether it counts by the "step" or the "point"."""
     unit: str | None = field(default=None, kw_only=True)
-    """What `step` counts, if that is not what the kind of job says: "member"."""
+    """What `step` counts, if that is not what the kind of job says: "member" or "iteration"."""
     part: float = field(default=0.0, kw_only=True)
     """How much of a further one is done."""
+    loss: float | None = field(default=None, kw_only=True)
+    """Of a fit."""
 
     @property
     def fraction(self) -> float | None:

@@ -18,7 +18,7 @@ from ti_flows.store.errors import (
 from ti_flows.store.format.arrays import ArraySpec, folded
 from ti_flows.store.format.head import UNLIMITED, Branch, Head, Need, Provenance
 from ti_flows.store.format.identity import Evidence, Identity, digest
-from ti_flows.store.format.series import MAIN
+from ti_flows.store.format.series import FIT, MAIN
 from ti_flows.store.reading.heads import read_head
 from ti_flows.store.reading.inputs import Input, Labels, is_folder, open_input, open_netcdf, zipped_zarr
 from ti_flows.store.reading.series import open_series, open_series_array, series_names
@@ -27,6 +27,7 @@ from ti_flows.store.writing.decision import Decision, differences_from, dry_run
 from ti_flows.store.writing.removal import check_removable, contains, remove
 
 __all__ = [
+    "FIT",
     "MAIN",
     "UNLIMITED",
     "ArraySpec",

@@ -24,6 +24,7 @@ pytestmark = pytest.mark.xdist_group("prefect")
         "ensembles",
         "pipelines",
         "data",
+        "fitting",
         "notebooks",
         "prefect",
     ],

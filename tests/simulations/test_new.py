@@ -11,6 +11,7 @@ NAMES = [
     "dam_break",
     "gray_scott",
     "heat",
+    "inversion",
     "ising",
     "nbody",
     "plate",

@@ -133,3 +133,10 @@ def test_turbulence_without_viscosity_keeps_its_energy_and_enstrophy(run):
     assert abs(data.vorticity[-1] - data.vorticity[0]).max() > 1
     assert data.enstrophy.values == pytest.approx((data.vorticity[0] ** 2).mean().item() / 2, rel=1e-6)
     assert data.energy.values == pytest.approx(data.energy[0].item(), rel=1e-6)
+
+
+def test_the_inversion_finds_the_hidden_anomaly(run):
+    data = run("inversion", {"fit.iterations": 20}, n=48).isel(step=-1)
+    y, x = np.mgrid[:48, :48] / 48
+    hidden, found = 0.04 * np.exp(-((y - 0.45) ** 2 + (x - 0.58) ** 2) / 0.01), data.speed.values - 0.4
+    assert np.linalg.norm(found - hidden) < 0.25 * np.linalg.norm(hidden) and found.argmax() == hidden.argmax()

@@ -12,6 +12,8 @@ from ti_flows.store.format.identity import digest
 
 MAIN = "series"
 """The name of the series that every store has."""
+FIT = "fit"
+"""The folder, within an output, that has the store of a fit's iterations."""
 STEP = "step"
 TIME = "time"
 

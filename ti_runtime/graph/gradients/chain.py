@@ -79,5 +79,10 @@ class Chain:
         within = position - self._starts[run]
         return self._draws[run] + (within and within * len(self.stretches[run].launch_numbers))
 
+    @property
+    def first_varying(self) -> int:
+        """The steps before it need not be undone."""
+        return next((self._starts[k] for k, stretch in enumerate(self.stretches) if stretch.undo), self.length)
+
     def written_from(self, position: int) -> frozenset[ir.Buffer]:
         return frozenset(array for each in {s for s, _ in self.between(position, self.length)} for array in each.writes)

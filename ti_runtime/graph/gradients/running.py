@@ -97,6 +97,7 @@ class Run:
         self._copy(copies.save, reversal.first)
         self._find_steps()
         self._make_slots()
+        first_varying = chain.first_varying
         try:
             for kind, position, other in actions(chain.length + 1, self._count + 1):
                 if kind == "advance":
@@ -115,6 +116,8 @@ class Run:
                     self._copy(copies.restore, reversal.first)
                 if kind == "restore":
                     self._rewind_random_numbers(position)
+                if kind == "undo" and position == first_varying:
+                    break
         finally:
             if has_ended:
                 self._copy(copies.restore, reversal.last)
@@ -134,6 +137,6 @@ class Run:
         for stretch, count in steps.items():
             notes.append(f"{stretch.name}: {count} steps, and {self._advanced[stretch] - count} computed again.")
             notes.append(f"  Stored while one is undone: {_listed([*stretch.scratch])}.")
-            if plan := self._undoing[stretch].latest:
+            if stretch in self._undoing and (plan := self._undoing[stretch].latest):
                 notes += [f"  {note}" for note in plan.build.notes + hosted.notes(plan.executable)]
         return notes
