@@ -1,6 +1,7 @@
 """The small kernels that a gradient puts between the graph's own: they copy, clear and scale whole arrays."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 from ti_runtime.base.dtypes import i32
 from ti_runtime.ir import nodes as ir
@@ -34,17 +35,30 @@ def clear(array: ir.Buffer) -> Use:
     return for_each_number("clear", [array], lambda builder, at, k: builder.store(ir.Place(array, at, k), ir.ZERO))
 
 
-def save(array: ir.Buffer, copy: ir.Buffer, *slot: ir.Value) -> Use:
-    """With a `slot`, the copy has an axis more."""
+def save(array: ir.Buffer, copy: ir.Buffer, *cursor: ir.Buffer) -> Use:
+    """With a `cursor`, the copy has an axis more, along which that says where."""
 
     def body(builder: Builder, at: Indices, k: ir.Value) -> None:
+        slot = [builder.load(ir.Place(each)) for each in cursor]
         builder.store(ir.Place(copy, (*slot, *at), k), builder.load(ir.Place(array, at, k)))
 
-    return for_each_number("save", [array, copy, *slot], body)
+    return for_each_number("save", [array, copy, *cursor], body)
 
 
-def restore(array: ir.Buffer, copy: ir.Buffer, *slot: ir.Value) -> Use:
+def restore(array: ir.Buffer, copy: ir.Buffer, *cursor: ir.Buffer) -> Use:
+    """It does nothing if the cursor is negative."""
+
     def body(builder: Builder, at: Indices, k: ir.Value) -> None:
-        builder.store(ir.Place(array, at, k), builder.load(ir.Place(copy, (*slot, *at), k)))
+        slot = [builder.load(ir.Place(each)) for each in cursor]
+        with builder.when(slot[0] >= 0) if slot else nullcontext():
+            builder.store(ir.Place(array, at, k), builder.load(ir.Place(copy, (*slot, *at), k)))
 
-    return for_each_number("restore", [array, copy, *slot], body)
+    return for_each_number("restore", [array, copy, *cursor], body)
+
+
+def set_cursor(cursor: ir.Buffer, slot: ir.Value) -> Use:
+    return for_each_number("slot", [cursor, slot], lambda builder, *_: builder.store(ir.Place(cursor), slot))
+
+
+def move_cursor(cursor: ir.Buffer, by: int) -> Use:
+    return for_each_number("slot", [cursor], lambda builder, *_: builder.update("add", ir.Place(cursor), ir.const(by)))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from ti_runtime.base.dtypes import i32
 from ti_runtime.frontend.routine import Routine
 from ti_runtime.graph.gradients import copies
 from ti_runtime.graph.gradients.chain import parts_of
@@ -53,6 +54,8 @@ class Reversal:
         self.state = [array for array in self.written if array in read]
         self.first, self.last = ({a: copies.like(a, a.name) for a in arrays} for arrays in (self.written, self.written))
         self.slots = {array: copies.like(array, array.name, more_axes=1) for array in self.state}
+        self.cursor = ir.Buffer("slot", ir.Kind.NDARRAY, i32, 0)
+        self.shapes[self.cursor] = lambda _: ()
         self.shapes |= {copy: shape_like(array) for array, copy in (*self.first.items(), *self.last.items())}
         for each_stretch in self.stretches:
             self.shapes |= each_stretch.scratch

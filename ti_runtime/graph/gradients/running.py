@@ -1,21 +1,23 @@
-"""One run of a gradient: the host follows the binomial order, and launches a schedule for each action."""
+"""One run of a gradient: the host follows the binomial order, and launches a schedule for each move."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+from ti_runtime.base.dtypes import i32
 from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.graph.gradients import copies
-from ti_runtime.graph.gradients.binomial import actions
 from ti_runtime.graph.gradients.chain import Chain, has_flags, runs_of
+from ti_runtime.graph.gradients.moves import Move, moves
 from ti_runtime.graph.gradients.reversal import Reversal, size_of
-from ti_runtime.graph.gradients.stretches import SEED, SLOT, TURNS, Stretch
+from ti_runtime.graph.gradients.stretches import SEED, Stretch
 from ti_runtime.ir import nodes as ir
-from ti_runtime.ir.schedule import Node
+from ti_runtime.ir.schedule import Node, Repeat
 from ti_runtime.runtime import hosted, transfer
 from ti_runtime.runtime.launcher import Launcher
 
 _SHARE_OF_FREE_MEMORY = 0.25
+_TURNS, _SLOT = ir.Value("arg", i32, (), "turns"), ir.Value("arg", i32, (), "slot")
 
 
 def _listed(arrays: Sequence[ir.Buffer]) -> str:
@@ -50,20 +52,47 @@ class Run:
             launcher.run([self._given[param] for param in launcher.schedule.params])
         return launcher
 
-    def _copy(self, move: Callable[..., Node], pairs: Mapping[ir.Buffer, ir.Buffer], *slot: ir.Value) -> None:
-        key = move, *pairs.values()
-        self._launch(key, "a checkpoint", lambda: [move(array, copy, *slot) for array, copy in pairs.items()])
+    def _copy(self, move: Callable[..., Node], pairs: Mapping[ir.Buffer, ir.Buffer]) -> None:
+        self._launch((move, *pairs.values()), "a checkpoint", lambda: [move(*pair) for pair in pairs.items()])
 
     def _advance(self, stretch: Stretch, count: int) -> None:
-        self._given[TURNS] = count
+        self._given[_TURNS] = count
         self._advanced[stretch] += count
-        self._launch((stretch, "advance"), f"the graph of {stretch.name}", lambda: stretch.advance)
+        self._launch(stretch, f"the graph of {stretch.name}", lambda: [Repeat(stretch.uses, _TURNS)])
 
-    def _undo(self, position: int) -> None:
-        ((stretch, _),) = self._chain.between(position, position + 1)
-        first = self._first_launch + self._chain.draws_before(position)
-        self._given.update((arg, first + k) for k, arg in enumerate(stretch.launch_numbers))
-        self._undoing[stretch] = self._launch((stretch, "undo"), f"the reverse of {stretch.name}", lambda: stretch.undo)
+    def _sweep(self, move: Move, name: str, body: Sequence[Node], copy: Callable[..., Node], way: int) -> Launcher:
+        """Each turn runs the body, and then copies to or from the next slot."""
+        cursor, slots = self._reversal.cursor, self._slots
+
+        def make() -> list[Node]:
+            turn = *body, *(copy(array, each, cursor) for array, each in slots.items()), copies.move_cursor(cursor, way)
+            return [copies.set_cursor(cursor, _SLOT), Repeat(turn, _TURNS)]
+
+        self._given[_TURNS], self._given[_SLOT] = move.count, move.slot - 1
+        return self._launch((name, move.stretch, *slots), name, make)
+
+    def _make(self, move: Move, loss: ir.Buffer) -> None:
+        reversal = self._reversal
+        match move:
+            case Move("advance", stretch=Stretch() as stretch):
+                self._advance(stretch, move.count)
+            case Move("keep", stretch=Stretch() as stretch):
+                self._advanced[stretch] += move.count
+                self._sweep(move, f"the graph of {stretch.name}", stretch.uses, copies.save, 1)
+            case Move("undo", stretch=Stretch() as stretch):
+                first = self._first_launch + self._chain.draws_before(move.position)
+                self._given.update((arg, first + k) for k, arg in enumerate(stretch.launch_numbers))
+                name = f"the reverse of {stretch.name}"
+                self._undoing[stretch] = self._sweep(move, name, stretch.undo, copies.restore, -1)
+            case Move("end"):
+                self._copy(copies.save, reversal.last)
+                transfer.fill(self._given[reversal.adjoints[loss]], [1.0])
+            case Move("restore", slot=0):
+                self._copy(copies.restore, reversal.first)
+            case Move("restore"):
+                self._sweep(move, "a checkpoint", (), copies.restore, -1)
+            case Move("rewind"):
+                self._rewind_random_numbers(move.position)
 
     def _rewind_random_numbers(self, position: int) -> None:
         if self._draws:
@@ -91,33 +120,15 @@ class Run:
         self._given |= reversal.views(shapes)
 
     def run(self, loss: ir.Buffer) -> None:
-        """The chain has one step more than the graph, and to undo that is to keep the results and to seed the loss."""
         reversal, chain, has_ended = self._reversal, self._chain, False
         self._launch("clear", "a gradient", lambda: [*map(copies.clear, reversal.adjoints.values())])
         self._copy(copies.save, reversal.first)
         self._find_steps()
         self._make_slots()
-        first_varying = chain.first_varying
         try:
-            for kind, position, other in actions(chain.length + 1, self._count + 1):
-                if kind == "advance":
-                    for stretch, count in chain.between(position, other):
-                        self._advance(stretch, count)
-                elif kind == "undo" and position < chain.length:
-                    self._undo(position)
-                elif kind == "undo":
-                    self._copy(copies.save, reversal.last)
-                    transfer.fill(self._given[reversal.adjoints[loss]], [1.0])
-                    has_ended = True
-                elif other:
-                    self._given[SLOT] = other - 1
-                    self._copy(copies.save if kind == "save" else copies.restore, self._slots, SLOT)
-                elif kind == "restore":
-                    self._copy(copies.restore, reversal.first)
-                if kind == "restore":
-                    self._rewind_random_numbers(position)
-                if kind == "undo" and position == first_varying:
-                    break
+            for move in moves(chain, self._count + 1):
+                self._make(move, loss)
+                has_ended |= move.kind == "end"
         finally:
             if has_ended:
                 self._copy(copies.restore, reversal.last)

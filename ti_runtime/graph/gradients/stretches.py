@@ -1,11 +1,11 @@
-"""A stretch is some kernels with no loop among them. Here are the schedules that advance one, and that undo it."""
+"""A stretch is some kernels with no loop among them. Here are the kernels that undo one."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ti_runtime.ad.calls import no_rule
-from ti_runtime.base.dtypes import i32, u64
+from ti_runtime.base.dtypes import u64
 from ti_runtime.compiler.lower.random import is_draw
 from ti_runtime.compiler.pipeline import prepare_kernel
 from ti_runtime.compiler.transform.regions import evaluate
@@ -15,10 +15,9 @@ from ti_runtime.graph.gradients import copies, fourier
 from ti_runtime.graph.gradients.flow import Effects, Flow
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
-from ti_runtime.ir.schedule import External, Node, Repeat, Use
+from ti_runtime.ir.schedule import External, Node, Use
 from ti_runtime.runtime.environment import Environment
 
-TURNS, SLOT = ir.Value("arg", i32, (), "turns"), ir.Value("arg", i32, (), "slot")
 SEED = ir.Value("arg", u64, (), "seed")
 Shape = Callable[[Mapping[Any, Any]], tuple[int, ...]]
 """Of an array of the gradient's own, given the values of the graph's parameters."""
@@ -62,7 +61,7 @@ class Stretch:
         self.scratch: dict[ir.Buffer, Shape] = {}
         self.environments: list[Environment] = []
         self.launch_numbers: list[ir.Value] = []  # one argument for each kernel that draws
-        self.advance: tuple[Node, ...] = (Repeat(tuple(uses), TURNS),)
+        self.uses = tuple(uses)
         self.undo = self._undo([self._pair(use, effects) for use, effects in zip(uses, self.effects, strict=True)])
 
     def _spare(self, model: ir.Buffer, shaped_as: ir.Buffer | None = None) -> ir.Buffer:
