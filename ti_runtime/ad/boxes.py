@@ -1,7 +1,7 @@
 """Slices of arrays: sets of them, and saving, exchanging and clearing their numbers."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -20,8 +20,8 @@ def _fixed_axes(box: Box) -> _Axes:
     return tuple([axis for axis, index in enumerate(box) if index is not None])
 
 
-def _meet(a: Box, b: Box) -> bool:
-    return all(x is None or y is None or x == y for x, y in zip(a, b, strict=True))
+def _along(box: Box, axes: _Axes) -> Box:
+    return tuple([box[axis] for axis in axes])
 
 
 def is_within(view: View, box: Box) -> bool:
@@ -29,33 +29,48 @@ def is_within(view: View, box: Box) -> bool:
     return 0 not in view.shape and all(k is None or 0 <= k < n for k, n in zip(box, view.shape, strict=True))
 
 
+class _Group:
+    """Boxes that fix the same axes. They are looked up by some of those, in constant time."""
+
+    def __init__(self) -> None:
+        self._boxes: set[Box] = set()
+        self._indexes: dict[_Axes, defaultdict[Box, set[Box]]] = {}
+
+    def add(self, box: Box) -> None:
+        self._boxes.add(box)
+        for axes, index in self._indexes.items():
+            index[_along(box, axes)].add(box)
+
+    def agreeing(self, box: Box, axes: _Axes) -> Collection[Box]:
+        if axes not in self._indexes:
+            self._indexes[axes] = defaultdict(set)
+            for each in self._boxes:
+                self._indexes[axes][_along(each, axes)].add(each)
+        return self._indexes[axes].get(_along(box, axes), ())
+
+    def remove(self, box: Box) -> None:
+        self._boxes.remove(box)
+        for axes, index in self._indexes.items():
+            index[_along(box, axes)].remove(box)
+
+
 class BoxSet:
     def __init__(self) -> None:
-        self._boxes: defaultdict[View, defaultdict[_Axes, set[Box]]] = defaultdict(lambda: defaultdict(set))
+        self._groups: defaultdict[View, defaultdict[_Axes, _Group]] = defaultdict(lambda: defaultdict(_Group))
 
     def add(self, view: View, box: Box) -> None:
-        self._boxes[view][_fixed_axes(box)].add(box)
+        self._groups[view][_fixed_axes(box)].add(box)
 
     def meets(self, view: View, box: Box) -> bool:
-        for axes, boxes in self._boxes[view].items():
-            if all(box[axis] is not None for axis in axes):
-                if tuple([index if axis in axes else None for axis, index in enumerate(box)]) in boxes:
-                    return True
-            elif any(_meet(box, other) for other in boxes):
-                return True
-        return False
+        groups = self._groups[view].items()
+        return any(group.agreeing(box, tuple([k for k in axes if box[k] is not None])) for axes, group in groups)
 
     def remove(self, view: View, box: Box) -> None:
         """Those that lie wholly in `box`."""
-        own = set(_fixed_axes(box))
-        for axes, boxes in self._boxes[view].items():
-            if own == set(axes):
-                boxes.discard(box)
-            elif own < set(axes):
-                boxes -= {other for other in boxes if _meet(box, other)}
-
-    def views(self) -> list[View]:
-        return [view for view, groups in self._boxes.items() if any(groups.values())]
+        own = _fixed_axes(box)
+        for axes, group in self._groups[view].items():
+            for each in list(group.agreeing(box, own)) if set(own) <= set(axes) else ():
+                group.remove(each)
 
 
 def _kernel(action: str, array: ArrayType | ir.Buffer, fixed: _Axes, component: int | None) -> ir.Kernel:

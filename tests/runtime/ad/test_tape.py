@@ -274,3 +274,40 @@ def test_a_tape_that_cannot_work_says_why_and_leaves_none_open(cpu):
     assert tape.calls == [(squares, (x, loss))] and x.grad[1] == 4
     with pytest.raises(AssertionError, match="only once"):
         tape.grad()
+
+
+def test_slices_that_meet_in_part_are_saved_and_put_back(wide):
+    point = np.random.default_rng(0).uniform(0.5, 1, (3, 3))
+    x, loss = varying(point), varying(0)
+
+    @ti.kernel
+    def row(r: int):
+        for k in range(3):
+            x[r, k] = ti.sin(x[(r + 1) % 3, k]) * x[(r + 2) % 3, 0]
+
+    @ti.kernel
+    def column(c: int):
+        for k in range(3):
+            x[k, c] = x[k, (c + 1) % 3] ** 2 + 0.5
+
+    @ti.kernel
+    def cell(r: int, c: int):
+        loss[None] += x[r, c] ** 3
+
+    calls = np.random.default_rng(1).integers(0, 3, (40, 3)).tolist()
+
+    def exact(p):
+        total = 0
+        for kind, r, c in calls:
+            if kind == 0:
+                p[r] = np.sin(p[(r + 1) % 3]) * p[(r + 2) % 3, 0]
+            elif kind == 1:
+                p[:, c] = p[:, (c + 1) % 3] ** 2 + 0.5
+            else:
+                total += p[r, c] ** 3
+        return total
+
+    found = gradient(loss, x, lambda: [(row, column, cell)[kind](*([r], [c], [r, c])[kind]) for kind, r, c in calls])
+    assert found == pytest.approx(differences(exact, point), rel=1e-6, abs=1e-7)
+    exact(point)
+    assert x.to_numpy() == pytest.approx(point)

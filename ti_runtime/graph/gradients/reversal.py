@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from ti_runtime.base.dtypes import i32
@@ -16,6 +16,8 @@ from ti_runtime.ir.schedule import Node, Repeat, Schedule, Use, distinct
 from ti_runtime.runtime.environment import Environment
 from ti_runtime.runtime.launcher import Launcher
 from ti_runtime.runtime.view import View
+
+_SHARE_OF_FREE_MEMORY = 0.25
 
 
 def size_of(array: ir.Buffer, shape: tuple[int, ...]) -> int:
@@ -81,6 +83,7 @@ class Reversal:
                 self._views[array] = View.allocate(self.program, array.dtype, shape, array.element_shape)
         return {array: self._views[array] for array in shapes}
 
-    @property
-    def held_bytes(self) -> int:
-        return sum(view.size for view in self._views.values())
+    @cached_property
+    def usual_memory(self) -> int:
+        """As at the first run, whose arrays the next ones find."""
+        return int(_SHARE_OF_FREE_MEMORY * self.program.backend.free_memory())

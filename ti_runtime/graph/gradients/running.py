@@ -16,7 +16,6 @@ from ti_runtime.ir.schedule import Node, Repeat
 from ti_runtime.runtime import hosted, transfer
 from ti_runtime.runtime.launcher import Launcher
 
-_SHARE_OF_FREE_MEMORY = 0.25
 _TURNS, _SLOT = ir.Value("arg", i32, (), "turns"), ir.Value("arg", i32, (), "slot")
 
 
@@ -32,8 +31,7 @@ class Run:
         self._shapes = {array: shape(given) for array, shape in reversal.shapes.items()}
         self._least = sum(size_of(*pair) for pair in self._shapes.items())
         if memory is None:
-            free = self._program.backend.free_memory() + reversal.held_bytes
-            memory = max(self._least, int(_SHARE_OF_FREE_MEMORY * free))
+            memory = max(self._least, reversal.usual_memory)
         if memory < self._least:
             raise TaichiRuntimeError(
                 f"memory={memory} is too little for this gradient. The least that would do is {self._least} bytes, "
