@@ -108,7 +108,7 @@ class Recorder:
         return self._whole_by(route, entries)
 
     def _timed(self, relay: Relay, launches: Launches) -> Launches:
-        if perf_counter() < relay.first_trial:
+        if not relay.is_on_trial:
             return launches
         before = partial(relay.before_launch, self._program.queue.opened_at)
         return launches[0], [before, *launches[1], partial(relay.after_launch, self._program.backend)]
@@ -118,8 +118,10 @@ class Recorder:
         self._collect()
         if relay.head or self._compiling:
             return
+        if not (share := relay.share(self._policy.least_overlap)):
+            return relay.try_later()
         calls, scalars = entries[::WIDTH], entries[1::WIDTH]
-        head = Stretch(calls, scalars).turn_near(round(relay.share(self._policy.least_overlap) * len(calls)))
+        head = Stretch(calls, scalars).turn_near(round(share * len(calls)))
         legs = [Stretch(calls[span], scalars[span]).whole() for span in (slice(head), slice(head, None)) if head]
         missing = [leg for leg in legs if leg is None or leg.form not in self._graphs]
         if not 1 < head < len(calls) - 1 or (missing and (missing[0] is None or relay.compilations == len(legs))):
@@ -277,7 +279,7 @@ class Recorder:
             self._drop(min(self._graphs, key=lambda each: self._graphs[each].last_used))
         self._graphs[piece.form], compilation.graph.last_used = compilation.graph, perf_counter()
         if self._policy.least_overlap < math.inf:
-            compilation.graph.relay = Relay(perf_counter() + self._policy.patience / 2 * Candidate(piece).price)
+            compilation.graph.relay = Relay(self._policy.patience / 2 * Candidate(piece).price)
         self._routes.clear()
         self._candidates.compiled(piece)
 

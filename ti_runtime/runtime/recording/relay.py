@@ -6,13 +6,13 @@ decided by timing a few frames.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import perf_counter
 
 from ti_runtime.backends.protocol import Backend
 
 _TRIALS = 5
-_LONGEST_WORK = 10  # times that of the host; beyond it the gain is slight
+_LONGEST_WORK = 16  # times that of the host; beyond it the gain is slight
 _MOST_FAILURES = 4  # in a row
 
 
@@ -20,7 +20,8 @@ _MOST_FAILURES = 4  # in a row
 class Relay:
     """Of the stretches that one graph takes whole."""
 
-    first_trial: float  # the time from which the stretch has paid for two more graphs
+    patience: float  # the seconds until the trials, by which the stretch has paid for two more graphs
+    since: float = field(default_factory=perf_counter)
     host: float = math.inf
     device: float = math.inf
     """The least seconds that the calls have taken to come, and to run."""
@@ -35,6 +36,15 @@ class Relay:
     @property
     def is_timed(self) -> bool:
         return self.trials >= _TRIALS
+
+    @property
+    def is_on_trial(self) -> bool:
+        return perf_counter() >= self.since + self.patience
+
+    def try_later(self) -> None:
+        """Another program may have had the device, or this one's work may change."""
+        self.patience = 2 * (perf_counter() - self.since)
+        self.trials, self.host, self.device = 0, math.inf, math.inf
 
     def before_launch(self, opened: float) -> None:
         self._launched = perf_counter()
