@@ -33,6 +33,7 @@ from ti_runtime.compiler.cuda.one_colour import take_one_colour
 from ti_runtime.compiler.cuda.pack_scatters import pack_scatters
 from ti_runtime.compiler.cuda.persist import persist
 from ti_runtime.compiler.cuda.quick_roots import quick_roots
+from ti_runtime.compiler.cuda.read_ahead import read_ahead
 from ti_runtime.compiler.cuda.rotate import rotate
 from ti_runtime.compiler.cuda.sift import sift
 from ti_runtime.compiler.cuda.streams.passes import stream_chains
@@ -131,6 +132,7 @@ MAPPING = {
         Pass("lanes", _on(ir.LoopTask, spread_over_lanes)),
         Pass("imitate_lanes", _on(ir.LoopTask, imitate_lanes), False),
         Pass("sift", _on(ir.LoopTask, sift)),
+        Pass("read_ahead", _on(ir.LoopTask, read_ahead)),
         Pass("unroll", _on(ir.LoopTask, unroll_inner_loops)),
         Pass("quick_roots", _on(ir.LoopTask, quick_roots)),
         Pass("hand_over", hand_over),

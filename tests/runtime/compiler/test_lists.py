@@ -1,4 +1,6 @@
-"""Searches through lists by cell, for which `line_up` copies the listed particles beforehand."""
+"""Loops over lists of particles, whose numbers `line_up` copies beforehand, and `read_ahead` loads early."""
+
+from itertools import takewhile
 
 import numpy as np
 import pytest
@@ -88,3 +90,29 @@ def test_an_array_that_the_search_writes_is_not_copied(arch, scene, particles):
     made = scene([(count_up, "lengths lists found")], 3, **{k: v for k, v in particles.items() if k != "x"})
     assert (made.run()["found"] == [3, 0]).all()
     assert f"a loop over {SIDE + 1} x {SIDE}" not in made.graph.explain()
+
+
+def test_loads_that_are_made_ahead_pass_no_end_of_a_list_and_no_break(cuda, scene, noise, monkeypatch):
+    monkeypatch.setenv("TI_SKIP_PASSES", "persist")
+
+    @ti.kernel
+    def visit(x: Array, lengths: Array, lists: Array, found: Array):
+        for p in found:
+            for slot in range(p % 3, lengths[p]):
+                other = lists[p, slot]
+                if other < 0:
+                    break
+                if other % 5 == 0:
+                    continue
+                found[p] = 0.5 * found[p] + x[other]
+
+    rng, x, expected = np.random.default_rng(0), noise(200), np.zeros(200)
+    lengths, lists = rng.integers(12, size=200, dtype=np.int32), rng.integers(200, size=(200, 11), dtype=np.int32)
+    lists[rng.random(lists.shape) < 0.1] = -(2**30)
+    lists[np.arange(11) >= lengths[:, None]] = 2**30
+    for p in range(200):
+        for other in takewhile(lambda each: each >= 0, lists[p, p % 3 : lengths[p]]):
+            expected[p] = 0.5 * expected[p] + x[other] if other % 5 else expected[p]
+    made = scene([(visit, "x lengths lists found")], x=x, lengths=lengths, lists=lists, found=0 * x)
+    np.testing.assert_allclose(made.run()["found"], expected, rtol=1e-6)
+    assert "+= 4)" in made.graph.source()

@@ -376,6 +376,15 @@ CASES = [
         for machine in ("cpu", "cuda")
     ),
     Case(
+        "read_ahead", "cuda", [(sum_those_listed, "a b int_c int_d")],
+        {"a": LINE, "b": LINE, "int_c": (9,), "int_d": (9, 20)},
+        lambda s: len(loads_of("a", innermost_loops(s)[0].body)) == 4,
+    ),
+    Case(
+        "alternate", "cuda", [(shift, "a b"), (shift, "b c"), (shift, "c a")], dict.fromkeys("abc", (1 << 23,)),
+        lambda s: [each.backwards for each in s.nodes[0].body] == [False, True] * 3, 9,
+    ),
+    Case(
         "guard_turns", "cuda", [(double, "a")], {"a": LONG, "flag": ()},
         lambda s: s.nodes[0].is_guarded and functions(s)[0].guard is s.nodes[0].flag, "while",
     ),

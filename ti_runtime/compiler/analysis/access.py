@@ -39,6 +39,28 @@ def by_buffer(block: ir.Block) -> Accesses:
     return accesses(block, lambda buffer: buffer)
 
 
+def steady_loads(block: ir.Block) -> dict[ir.Value, ir.Load]:
+    """By their results, those from arrays of known shape that the block does not write."""
+    written = {region(each) for each in walk.written(block) if isinstance(each, ir.Buffer)}
+    return {
+        each.result: each
+        for each in walk.statements(block)
+        if isinstance(each, ir.Load) and isinstance(array := each.place.storage, ir.Buffer)
+        if array.layout and 0 not in array.layout.shape and region(array) not in written
+    }
+
+
+def kept_inside(place: ir.Place) -> ir.Place:
+    """The nearest place that exists, for a load from an array of known shape that the program might not have made."""
+    array = place.storage
+    assert isinstance(array, ir.Buffer) and array.layout
+    coordinates = zip((*place.indices, place.component), (*array.layout.shape, array.components), strict=True)
+    *indices, component = (
+        value.apply("min", min(extent - 1, int(value.dtype.limits[1]))).apply("max", 0) for value, extent in coordinates
+    )
+    return ir.Place(array, tuple(indices), component)
+
+
 def axes_by_stride(buffer: ir.Buffer) -> list[int]:
     """From the contiguous axis outwards. An array whose strides are not known counts as being in C order."""
     layout, axes = buffer.layout or buffer.coming_layout, list(reversed(range(buffer.ndim)))

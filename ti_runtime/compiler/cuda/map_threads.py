@@ -40,7 +40,7 @@ _MOST_WAVES, _SHORT_STRETCH = (
     4,
     2,
 )  # A light sum has up to this many times more blocks, to keep their stretches so short.
-_MOST_COUNTED_BLOCKS = 2048  # For more, a launch of its own costs the epilogue less than counting them does.
+_MOST_COUNTED_BLOCKS = 1056  # For more, a launch of its own costs the epilogue less than counting them does.
 _RESIDENT_IN_SUMS = 4  # blocks; it leaves registers for many loads, and the blocks then make whole waves
 _LIGHT_SUM = 200  # operations for a point; more may need more registers than that leaves
 _COOPERATING_BLOCK_DIM = 128  # Taichi's default

@@ -44,17 +44,12 @@ class _Visit(NamedTuple):
     loads: dict[ir.Load, int]  # with the place of each among the numbers
 
 
-def _clamped(index: ir.Value, extent: int) -> ir.Value:
-    return index.apply("min", extent - 1).apply("max", 0)
-
-
 def _evaluate(builder: Builder, formula: Formula, given: tuple[ir.Value, ...]) -> ir.Value:
     """A list that the search never visits may hold anything, so each index is kept within its array."""
     kind, subject, *parts = formula
     operands = tuple(_evaluate(builder, part, given) for part in parts)
     if kind == "load":
-        *indices, component = map(_clamped, operands, (*subject.layout.shape, subject.components))
-        return builder.load(ir.Place(subject, tuple(indices), component))
+        return builder.load(access.kept_inside(ir.Place(subject, operands[:-1], operands[-1])))
     if kind == "operation":
         return ir.Value(subject[0], subject[1], operands, subject[2])
     value: ir.Value = given[subject] if kind == "given" else subject
@@ -63,13 +58,7 @@ def _evaluate(builder: Builder, formula: Formula, given: tuple[ir.Value, ...]) -
 
 class _Finder:
     def __init__(self, task: ir.LoopTask) -> None:
-        written = {access.region(each) for each in walk.written(task.body) if isinstance(each, ir.Buffer)}
-        self._steady = {
-            each.result: each
-            for each in walk.statements(task.body)
-            if isinstance(each, ir.Load) and isinstance(array := each.place.storage, ir.Buffer)
-            if array.layout and 0 not in array.layout.shape and access.region(array) not in written
-        }
+        self._steady = access.steady_loads(task.body)
 
     def _formula(self, value: ir.Value, given: tuple[ir.Value, ...], depth: int = _DEEPEST_FORMULA) -> Formula | None:
         if value in given:
