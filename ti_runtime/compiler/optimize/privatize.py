@@ -7,8 +7,9 @@ after.
 import math
 from dataclasses import replace
 from functools import reduce
+from itertools import product
 
-from ti_runtime.base.dtypes import f16, i32
+from ti_runtime.base.dtypes import f16, i32, u1, unsigned
 from ti_runtime.compiler.analysis import access
 from ti_runtime.compiler.optimize.demote_atomics import demote
 from ti_runtime.ir import nodes as ir
@@ -17,6 +18,7 @@ from ti_runtime.ir.builder import Builder
 from ti_runtime.ir.rewrite import Rewriter
 
 _MOST_BYTES = 256 << 20  # of all copies of one array
+_STRETCH = 32  # cells
 _SUMS_FOR_AN_ATOMIC = 16  # so many numbers of the copies are summed in the time that one contended atomic takes
 
 
@@ -62,15 +64,25 @@ def _copies_of(buffer: ir.Buffer, count: int) -> ir.Buffer:
 
 
 def _summing(task: ir.LoopTask, buffer: ir.Buffer, copies: ir.Buffer) -> ir.LoopTask:
+    """A stretch of cells that nothing was added to is only read, and so stays in the caches that have it."""
     assert copies.layout is not None
-    count, *shape = copies.layout.shape
-    axes = tuple(ir.Axis(ir.var(i32), ir.ZERO, ir.const(extent)) for extent in shape)
-    indices, builder = tuple(axis.index for axis in axes), Builder()
-    for component in map(ir.const, range(buffer.components)):
-        places = [ir.Place(copies, (ir.const(part), *indices), component) for part in range(count)]
-        builder.update("add", ir.Place(buffer, indices, component), reduce(ir.Value.__add__, map(builder.load, places)))
-        for place in places:
-            builder.store(place, ir.ZERO)
+    count, *outer, width = copies.layout.shape
+    axes = tuple(ir.Axis(ir.var(i32), ir.ZERO, ir.const(extent)) for extent in (*outer, -(-width // _STRETCH)))
+    (*row, stretch), builder = (axis.index for axis in axes), Builder()
+    bounds, bits = (stretch * _STRETCH, (stretch * _STRETCH + _STRETCH).apply("min", width)), unsigned(buffer.dtype)
+    parts, components = [ir.const(k) for k in range(count)], [ir.const(k) for k in range(buffer.components)]
+    found = ir.Place(builder.local(bits))
+    with builder.loop(*bounds) as column:
+        for part, component in product(parts, components):
+            number = builder.load(ir.Place(copies, (part, *row, column), component))
+            builder.update("or", found, ir.Value("bit_cast", bits, (number,)))
+    with builder.when(builder.load(found).cast(u1)), builder.loop(*bounds) as column:
+        for component in components:
+            places = [ir.Place(copies, (part, *row, column), component) for part in parts]
+            total = reduce(ir.Value.__add__, map(builder.load, places))
+            builder.update("add", ir.Place(buffer, (*row, column), component), total)
+            for place in places:
+                builder.store(place, ir.ZERO)
     return ir.LoopTask(task.names, axes, body=builder.finish())
 
 
