@@ -180,7 +180,8 @@ class _Sweep:
             array_of(r) in written and (m := each[-1]) and (m.low or m.high) for r, each in stage.moves.items()
         )
         task = ir.LoopTask((), stage.axes, body=Rewriter(given).block(stage.body()))
-        rows = Rows(builder, task, self._options, {}, offers_lockstep=by_colour)
+        is_interior = stage.box[-1][0] > 0  # In lockstep its vectors can still start at a cache line.
+        rows = Rows(builder, task, self._options, {}, offers_lockstep=by_colour or is_interior)
         outer, (low, high) = {stage.axes[0].index: row}, stage.box[-1]
         with self._stretches(builder, number, block, turn) as (begin, end):
             if len(stage.axes) == 2:
