@@ -11,7 +11,7 @@ from ti_runtime.ir.ops import OPS
 
 def test_every_operation_that_gives_a_float_has_a_rule():
     of_integers = {"assume", "not", "invert", "popcnt", "clz", "and", "or", "xor", "shl", "shr", "lt", "le", "eq", "ne"}
-    made_later = {"product", "opaque", "pair"}
+    made_later = {"product", "opaque", "pair", "quick_sqrt"}
     assert OPS.keys() - RULES.keys() == of_integers | made_later | {"min", "max"}
     assert all(len(rules) == OPS[op].arity for op, rules in RULES.items())
 
