@@ -47,6 +47,28 @@ save: {arrays: [x]}
 checkpoint: {every: 0.2s}
 output: out
 """
+VALLEY = """
+import ti_runtime as ti
+
+@ti.kernel
+def measure(x: ti.types.ndarray(), pair: ti.types.vector(2, ti.f64), height: ti.types.ndarray()):
+    height[None] = (pair.x - 3) ** 2 + (pair.y + pair.x) ** 2
+    for i in range(x.shape[0] - 1):
+        height[None] += 100 * (x[i + 1] - x[i] ** 2) ** 2 + (1 - x[i]) ** 2
+"""
+VALLEY_JOB = """
+kernels: valley.py
+arch: cpu
+params: {pair: [1, 1], n: 4}
+arrays:
+  x: {dtype: f64, shape: [n], dims: [cell], from: 0}
+  height: {dtype: f64, shape: []}
+step: measure(x, pair, height)
+steps: 1
+save: {arrays: [x]}
+fit: {minimize: height, vary: {x: {min: -2, max: 2}, pair: {}}, iterations: 200}
+output: out
+"""
 
 
 def counter_after(steps, add=1):

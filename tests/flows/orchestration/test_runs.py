@@ -12,7 +12,15 @@ from prefect import flow
 from prefect.settings import PREFECT_API_URL, temporary_settings
 from ti_flows import store, tasks
 
-from tests.flows.helpers import assert_counter, assert_names_checkpoint, eventually, heat_after, wait_for_checkpoint
+from tests.flows.helpers import (
+    VALLEY,
+    VALLEY_JOB,
+    assert_counter,
+    assert_names_checkpoint,
+    eventually,
+    heat_after,
+    wait_for_checkpoint,
+)
 
 pytestmark = pytest.mark.xdist_group("prefect")
 
@@ -205,3 +213,12 @@ def test_credentials_reach_neither_logs_nor_artifacts(folder, server, s3, capfd)
     assert s3 in seen
     assert "base64" in seen
     assert os.environ["AWS_SECRET_ACCESS_KEY"] not in seen
+
+
+def test_a_fit_reports_its_curve_and_the_fitted_values(folder, server):
+    folder.write("valley.py", VALLEY)
+    result = ti_flows.run(folder.write("valley.yaml", VALLEY_JOB), {"fit.iterations": 3})
+    [run] = server.runs("valley")
+    report = server.artifacts(run)["markdown"]
+    assert f"height fell from 11 to {result.open('fit').loss[3].values:.6g} in 3 iterations" in report
+    assert "pair = " in report and report.count("base64,") == 2

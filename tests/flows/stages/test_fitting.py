@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 import ti_flows
 from ti_flows import store
-from ti_flows.orchestration.report import run_report
 from ti_flows.progress import position
 
-from tests.flows.helpers import ROOT, eventually, heat_after
+from tests.flows.helpers import ROOT, VALLEY, VALLEY_JOB, eventually, heat_after
 
 MISFIT = """
 from heat import Plate, diffuse, hot_spot
@@ -44,28 +43,6 @@ steps: 20
 fit: {minimize: misfit, vary: {alpha: {min: 0.01, max: 0.25}}, iterations: 30}
 output: out
 """
-VALLEY = """
-import ti_runtime as ti
-
-@ti.kernel
-def measure(x: ti.types.ndarray(), pair: ti.types.vector(2, ti.f64), height: ti.types.ndarray()):
-    height[None] = (pair.x - 3) ** 2 + (pair.y + pair.x) ** 2
-    for i in range(x.shape[0] - 1):
-        height[None] += 100 * (x[i + 1] - x[i] ** 2) ** 2 + (1 - x[i]) ** 2
-"""
-VALLEY_JOB = """
-kernels: valley.py
-arch: cpu
-params: {pair: [1, 1], n: 4}
-arrays:
-  x: {dtype: f64, shape: [n], dims: [cell], from: 0}
-  height: {dtype: f64, shape: []}
-step: measure(x, pair, height)
-steps: 1
-save: {arrays: [x]}
-fit: {minimize: height, vary: {x: {min: -2, max: 2}, pair: {}}, iterations: 200}
-output: out
-"""
 
 
 @pytest.fixture
@@ -94,8 +71,7 @@ def test_a_fit_finds_a_param_goes_further_when_asked_and_saves_the_best_run(job)
     np.testing.assert_allclose(result.open().u[-1], heat_after(20, 32), atol=1e-3)
     assert ti_flows.run(ti_flows.load(job), {"name": "again"}, local=True).status == "unchanged"
     assert ti_flows.run(job, {"save.every": 5}, local=True).open().sizes["step"] == 5
-    report = run_report(ti_flows.check(job), result)
-    assert "alpha = 0.2" in str(result) and "alpha = 0.2" in report and report.count("base64,") == 2
+    assert "alpha = 0.2" in str(result)
 
 
 def test_a_trial_that_gives_nan_is_backed_off_and_a_param_may_be_in_an_expression(job, folder, caplog):

@@ -232,3 +232,23 @@ def test_what_has_no_derivative_is_refused_at_its_line(wide):
             gradient(loss, x, lambda case=case: faulty(case))
     with pytest.raises(RuntimeError, match="Kernel parallel_sort cannot be differentiated"):
         gradient(loss, x, lambda: ti.algorithms.parallel_sort(x))
+
+
+def test_lists_messages_and_checks_are_run_once(cpu, capsys):
+    ti.init(arch=cpu, debug=True)
+    x, loss, count, listed = varying([0, 1, 2]), varying(0), ti.field(ti.f64, ()), ti.field(ti.f64)
+    ti.root.dynamic(ti.i, 16, 4).place(listed, listed.grad, listed.dual)
+
+    @ti.kernel
+    def gather():
+        print("gathering")
+        for i in x:
+            assert x[i] >= 0
+            if ti.atomic_add(count[None], x[i]) >= 0 and x[i] > 0:
+                listed.append(x[i] ** 2)
+        for k in listed:
+            loss[None] += listed[k] * listed.length()
+
+    assert gradient(loss, x, gather).tolist() == [0, 4, 8]
+    ti.deactivate_all_snodes()
+    assert slope(loss, x, gather, [1, 1, 1]) == 12 and capsys.readouterr().out == "gathering\n" * 2

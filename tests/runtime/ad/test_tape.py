@@ -311,3 +311,22 @@ def test_slices_that_meet_in_part_are_saved_and_put_back(wide):
     assert found == pytest.approx(differences(exact, point), rel=1e-6, abs=1e-7)
     exact(point)
     assert x.to_numpy() == pytest.approx(point)
+
+
+def test_python_may_overwrite_one_component_of_a_field_in_any_layout(cpu):
+    x, loss = ti.Vector.field(2, ti.f32, (2, 3), order="ji", offset=(-1, 0), needs_grad=True), varying(0)
+    second = x.get_scalar_field(1)
+    x.fill(2)
+
+    @ti.kernel
+    def products():
+        for index in ti.grouped(x):
+            loss[None] += x[index].x * second[index]
+
+    with ti.ad.Tape(loss):
+        products()
+        second[0, 2], x[-1, 1].x = 5, 7
+        products()
+        second.fill(1)
+        products()
+    assert x.grad.to_numpy().tolist() == [[[5, 4], [2, 9], [5, 4]], [[5, 4], [5, 4], [8, 2]]]

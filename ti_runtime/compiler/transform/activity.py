@@ -35,7 +35,7 @@ def active_in(kernel: ir.Kernel, inputs: Iterable[ir.Param]) -> set[object]:
     for statement in walk.statements(kernel.body):
         storage, floats = walk.touched(statement), [each for each in walk.results(statement) if each.dtype.is_float]
         users[storage] += floats
-        for operand in walk.operands(statement):
+        for operand in statement.args if isinstance(statement, ir.Call) else ():
             users[operand] += floats
         if isinstance(statement, ir.Store | ir.Atomic) and isinstance(storage, ir.Local):
             users[statement.value].append(storage)
