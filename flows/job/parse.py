@@ -27,7 +27,7 @@ JobSource = str | os.PathLike[str] | Mapping[str, object] | Job
 KEYS = (
     *("extends", "name", "arch", "seed", "kernels", "files", "params", "derived", "model", "arrays", "coords"),
     *("init", "step", "steps", "clock", "until", "save", "checkpoint", "output", "continue_from"),
-    *("needs", "after", "sweep", "ensemble", "fit", "schedule"),
+    *("needs", "fit", "after", "sweep", "ensemble", "schedule"),
 )
 ARRAY_KEYS = ("is", "dtype", "shape", "element", "texture", "dims", "units", "from")
 
