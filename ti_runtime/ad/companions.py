@@ -4,11 +4,11 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
-from ti_runtime.arrays.declare import SNodeGradType
 from ti_runtime.arrays.field import number_field
 from ti_runtime.arrays.ndarray import Ndarray
 from ti_runtime.arrays.storage import Storage, require_all_placed
 from ti_runtime.base.errors import TaichiRuntimeError
+from ti_runtime.base.modes import SNodeGradType
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.trees import MemberBuffer
 from ti_runtime.runtime import foreign, program, transfer

@@ -10,9 +10,9 @@ from ti_runtime.ad import boxes
 from ti_runtime.ad.calls import call_of
 from ti_runtime.ad.companions import clear_all_gradients
 from ti_runtime.ad.watching import Watcher
-from ti_runtime.arrays.declare import SNodeGradType
 from ti_runtime.arrays.field import Field, NumberField
 from ti_runtime.base.errors import TaichiAssertionError, TaichiRuntimeError
+from ti_runtime.base.modes import AutodiffMode, SNodeGradType
 from ti_runtime.compiler.transform.regions import Box
 from ti_runtime.runtime import transfer
 from ti_runtime.runtime.recording.calls import Results
@@ -25,7 +25,7 @@ class FwdMode(Watcher):
     `loss` is a field or a list of fields. A `param` of one number needs no seed.
     """
 
-    _kind = "dual"
+    _kind, mode = "dual", AutodiffMode.FORWARD
 
     def __init__(self, loss: Any, param: Any, seed: Any = None, clear_gradients: bool = True) -> None:
         super().__init__()

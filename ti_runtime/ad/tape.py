@@ -16,6 +16,7 @@ from ti_runtime.arrays.field import Field, NumberField
 from ti_runtime.arrays.ndarray import Ndarray
 from ti_runtime.base.dtypes import u1
 from ti_runtime.base.errors import TaichiAssertionError, TaichiRuntimeError
+from ti_runtime.base.modes import AutodiffMode
 from ti_runtime.compiler.transform.regions import Box, evaluate
 from ti_runtime.runtime import foreign, program, transfer
 from ti_runtime.runtime.recording.calls import Results
@@ -50,6 +51,7 @@ class Tape(Watcher):
         super().__init__()
         self.loss, self.clear_gradients, self.validation = loss, clear_gradients, validation
         self.calls: list[tuple[Any, tuple[Any, ...]]] = []
+        self.mode = AutodiffMode.VALIDATION if validation else AutodiffMode.NONE
         self.entered = self.gradient_evaluated = False
         self._check = GradientCheck(loss, grad_check) if grad_check else None
         self._history, self._marks = History(), dict[View, View]()
@@ -61,6 +63,11 @@ class Tape(Watcher):
                 "Please specify `ti.init(debug=True)` to enable the check.",
                 stacklevel=2,
             )
+
+    @property
+    def modes(self) -> list[AutodiffMode]:
+        """As in Taichi: for each of `calls`, the mode that its kernel has again afterwards."""
+        return [AutodiffMode.NONE] * len(self.calls)
 
     def _require_loss(self) -> None:
         loss = self.loss

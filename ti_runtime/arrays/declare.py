@@ -27,14 +27,6 @@ class Layout(enum.Enum):
     NULL = 2
 
 
-class SNodeGradType(enum.Enum):
-    """A field itself, its `.grad` or its `.dual`."""
-
-    PRIMAL = 0
-    ADJOINT = 1
-    DUAL = 2
-
-
 class _DataTypeError(TaichiTypeError, ValueError):
     """Taichi raises a ValueError here."""
 

@@ -16,6 +16,7 @@ from ti_runtime.base.errors import (
     within_recursion_limit,
 )
 from ti_runtime.base.methods import BoundMethod
+from ti_runtime.base.modes import AutodiffMode
 from ti_runtime.compiler.pipeline import prepare_kernel
 from ti_runtime.frontend import signature
 from ti_runtime.frontend.captures import Captures
@@ -247,6 +248,11 @@ class Kernel(PickledAsFunction):
         if (arrange := self._arrangers.get(way := (len(args), *kwargs))) is None:
             arrange = self._arrangers[way] = signature.arranger(self.name, self.signature, len(args), list(kwargs))
         return arrange(args, kwargs)
+
+    @property
+    def autodiff_mode(self) -> AutodiffMode:
+        """In which a call would run now."""
+        return owner.watcher.mode if (owner := program.peek()) and owner.watcher else AutodiffMode.NONE
 
     def grad(self, *args: Any, **kwargs: Any) -> None:
         """Runs its adjoint, which moves the `.grad` of what it writes to the `.grad` of what it reads."""

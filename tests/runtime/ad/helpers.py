@@ -34,3 +34,9 @@ def differences(function, point, step=1e-6):
     return np.reshape([function(point + step * e) - function(point - step * e) for e in units], point.shape) / (
         2 * step
     )
+
+
+@ti.kernel
+def squares(x: ti.template(), loss: ti.template()):
+    for i in x:
+        loss[None] += x[i] ** 2

@@ -81,6 +81,8 @@ def test_variables_of_the_kernel_pass_gradients_between_its_loops(wide_arch):
     found = gradient(loss, x, spread) - differences(lambda p: ((p - 2 * p[0] * p.sum()) ** 2).sum(), point)
     assert found[[0, 2, 4]] == pytest.approx([0, 300, 0], abs=1e-6)
     assert sorted(found[[1, 3]]) == pytest.approx([0, 10], abs=1e-6)  # one of a tie stands for both
+    loss[None], direction = 0, np.array([1.0, 2, 3, 2, 5])
+    assert slope(loss, x, spread, direction) == pytest.approx(x.grad.to_numpy() @ direction)
 
 
 def test_places_that_an_atomic_hands_out_are_those_of_the_forward_run(wide_arch):
@@ -217,6 +219,8 @@ def test_what_has_no_derivative_is_refused_at_its_line(wide):
         for i in x:
             if ti.static(case == "recursive"):
                 loss[None] += power(x[i], 2)
+            if ti.static(case == "drawn"):
+                ti.atomic_max(loss[None], x[i] * ti.random())
             if ti.static(case == "bits"):
                 loss[None] += ti.frexp(x[i])[0]
             if ti.static(case == "depends on their order"):
@@ -230,6 +234,8 @@ def test_what_has_no_derivative_is_refused_at_its_line(wide):
     for case in "recursive", "bits", "depends on their order", "atomic_mul on", "overwrites it and reads it again":
         with pytest.raises(RuntimeError, match=rf'(?s)test_language.py", line \d+, in faulty.*{case}'):
             gradient(loss, x, lambda case=case: faulty(case))
+    with pytest.raises(RuntimeError, match=r"(?s)ti.atomic_max.*this line prevents that"):
+        slope(loss, x, lambda: faulty("drawn"), [1, 1])
     with pytest.raises(RuntimeError, match="Kernel parallel_sort cannot be differentiated"):
         gradient(loss, x, lambda: ti.algorithms.parallel_sort(x))
 

@@ -4,12 +4,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
 
+from ti_runtime.base.dtypes import u1
+from ti_runtime.compiler.optimize.prune import prune
 from ti_runtime.compiler.transform.activity import active_in
-from ti_runtime.compiler.transform.normal_form import Plain, normal_form
+from ti_runtime.compiler.transform.normal_form import Plain, declared, normal_form, with_replaced
 from ti_runtime.compiler.transform.refusal import name_of, refusal
+from ti_runtime.compiler.transform.replay import outer_locals
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.derivatives import RULES
+from ti_runtime.ir.rewrite import Rewriter
+from ti_runtime.ir.trees import VISIT
 
 
 class _Tangents(Plain):
@@ -18,6 +23,7 @@ class _Tangents(Plain):
         self._name, self._active = kernel.name, active_in(kernel, duals)
         self._duals: dict[ir.Storage, ir.Storage] = dict(duals.items())
         self._tangents: dict[ir.Value, ir.Value] = {}
+        self._claims: dict[ir.Statement, ir.Block] = {}  # for each shared minimum or maximum of the current loop
 
     def node(self, old: ir.Value, args: tuple[ir.Value, ...]) -> ir.Value:
         new = super().node(old, args)
@@ -49,12 +55,36 @@ class _Tangents(Plain):
             case ir.Atomic(None, "add", place, value):
                 if place.storage in self._active and value in self._active:
                     out.append(ir.Atomic(None, "add", self._dual(place), self._tangent(value), line=old.line))
+            case ir.Atomic(None, "min" | "max", place, value) if place.storage in self._active:
+                has_won = (final := ir.var(value.dtype)).apply("eq", self.value(value), u1)
+                claim = ir.If(has_won, (ir.Store(self._dual(place), self._tangent(value)),))
+                self._claims[out[-1]] = ir.Load(final, self.place(place)), claim
+            case ir.Parallel() if self._claims:
+                out.append(self._second_look(out[-1]))
             case ir.Atomic(result, op, place) if place.storage in self._active:
                 what = f"the result of ti.atomic_{op}" if result else f"ti.atomic_{op}"
                 reason = f"{what} on {name_of(place.storage)}, which threads share, has no rule in forward mode."
                 raise refusal(self._name, old, reason)
             case ir.Call() if not self._active.isdisjoint(walk.results(old)):
                 raise refusal(self._name, old, "a texture has no derivative with respect to where it is sampled.")
+
+    def _second_look(self, loop: ir.Statement) -> ir.Statement:
+        """The loop again, only for the turns that gave a shared minimum or maximum to store their tangents."""
+        assert isinstance(loop, ir.Parallel)
+        claims, self._claims = self._claims, {}
+        shared, inside = walk.written(loop.body) - declared(loop.body), list(walk.statements(loop.body))
+        writes = [each for each in inside if walk.is_write(each) and walk.touched(each) in shared]
+        calls = [each for each in inside if isinstance(each, ir.Call) and each.name != VISIT]
+        replaced: dict[ir.Statement, ir.Block] = dict.fromkeys([*writes, *calls], ())
+        body = with_replaced(loop.body, replaced | claims)
+        body = prune(body, *outer_locals(body))
+        used, extremes = set(walk.values(body)), {walk.touched(each) for each in claims}
+        for each in inside:
+            is_spoilt = (each in replaced or walk.touched(each) in shared) and not used.isdisjoint(walk.results(each))
+            if is_spoilt or (each in writes and each not in claims and walk.touched(each) in extremes):
+                reason = "forward mode must compute a shared minimum or maximum twice, and this line prevents that."
+                raise refusal(self._name, each, reason)
+        return Rewriter().copy(replace(loop, body=body))
 
 
 def with_tangents(

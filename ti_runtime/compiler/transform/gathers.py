@@ -15,11 +15,12 @@ from ti_runtime.compiler.optimize.algebra import split_offset
 from ti_runtime.compiler.optimize.prune import prune
 from ti_runtime.compiler.optimize.simplify import are_apart
 from ti_runtime.compiler.transform.kept import may_precede, sites
+from ti_runtime.compiler.transform.normal_form import with_replaced
 from ti_runtime.compiler.transform.replay import outer_locals, zeros_like
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.builder import Builder
-from ti_runtime.ir.rewrite import Rewriter, with_blocks
+from ti_runtime.ir.rewrite import Rewriter
 from ti_runtime.ir.trees import TreeBuffer
 
 _MOST_VALUES = 4000  # in all copies of the body together; beyond that, atomics cost less
@@ -39,13 +40,6 @@ def _form(place: ir.Place, axes: Sequence[ir.Axis]) -> tuple[_Target, _Shift] | 
     if sorted(axis for axis, _ in shifts) != list(range(len(axes))) or not walk.is_uniform(*others, place.component):
         return None
     return (tuple(indices), place.component), tuple(offset for _, offset in sorted(shifts))
-
-
-def _with(block: ir.Block, replaced: dict[ir.Statement, ir.Block]) -> ir.Block:
-    out: list[ir.Statement] = []
-    for each in block:
-        out += replaced.get(each, (with_blocks(each, [_with(inner, replaced) for inner in walk.blocks(each)]),))
-    return tuple(out)
 
 
 def _within(triples: Sequence[tuple[ir.Value, ir.Value, ir.Value]]) -> ir.Value:
@@ -98,7 +92,7 @@ def _gathered(loop: ir.Parallel, buffer: ir.Buffer) -> tuple[ir.Parallel, ir.Par
     for shift, found in by_shift.items():
         replaced: dict[ir.Statement, ir.Block] = {site.statement: () for site in writes}
         replaced |= {each: (replace(each, place=ir.Place(totals[forms[each][0]])),) for each in found}
-        terms = prune(_with(loop.body, replaced), *totals.values())
+        terms = prune(with_replaced(loop.body, replaced), *totals.values())
         needed = {value for value in walk.values(terms) if value.op == "var"}
         if any(needed.intersection(walk.results(each)) for each in (*unsafe, *(site.statement for site in writes))):
             return None
@@ -113,7 +107,7 @@ def _gathered(loop: ir.Parallel, buffer: ir.Buffer) -> tuple[ir.Parallel, ir.Par
             builder.emit(ir.Atomic(None, "add", place, builder.load(ir.Place(total))))
     if len(walk.values(builder.finish())) > _MOST_VALUES:
         return None
-    rest = replace(loop, body=_with(loop.body, dict.fromkeys(forms, ())))
+    rest = replace(loop, body=with_replaced(loop.body, dict.fromkeys(forms, ())))
     return replace(loop, axes=tuple(axes), body=builder.finish()), rest
 
 

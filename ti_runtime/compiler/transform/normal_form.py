@@ -59,6 +59,14 @@ def pieces(body: ir.Block) -> Iterator[ir.Block]:
         yield from [(loop,) for loop in block] if is_loop else [block]
 
 
+def with_replaced(block: ir.Block, replaced: Mapping[ir.Statement, ir.Block]) -> ir.Block:
+    """At any depth. Variables keep their identities."""
+    out: list[ir.Statement] = []
+    for each in block:
+        out += replaced.get(each, (with_blocks(each, [with_replaced(inner, replaced) for inner in walk.blocks(each)]),))
+    return tuple(out)
+
+
 def declared(block: ir.Block) -> set[ir.Storage]:
     return {each.local for each in walk.statements(block) if isinstance(each, ir.Declare)}
 
