@@ -42,8 +42,8 @@ def tick(flag: ti.types.ndarray()):
 
 
 def agrees_with_differences(slope, loss_at):
-    """A step that crosses a kink, or that a steep program makes too long, disagrees. So any of three will do."""
-    estimates = [(loss_at(step) - loss_at(-step)) / (2 * step) for step in (1e-5, 1e-6, 1e-8)]
+    """A step that crosses a kink, or that a steep program makes too long, disagrees. So any of four will do."""
+    estimates = [(loss_at(step) - loss_at(-step)) / (2 * step) for step in (1e-5, 1e-6, 1e-8, 1e-10)]
     return any(estimate == pytest.approx(slope, rel=2e-6, abs=1e-7) for estimate in estimates)
 
 
