@@ -10,7 +10,7 @@ import numpy as np
 
 from ti_runtime.backends.protocol import Transform, bytes_spanned
 
-_SLAB_BYTES = 256 << 10  # for each thread
+_SLAB_BYTES = 512 << 10
 
 
 class HostLibrary:
@@ -23,11 +23,12 @@ class HostLibrary:
     def transform(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], axes: tuple[int, ...]) -> Transform:
         module = importlib.import_module("scipy.fft")  # It takes a third of a second.
         sizes = [shape[axis] for axis in axes] if name == "irfft" else None
-        function = partial(getattr(module, f"{name}n"), s=sizes, axes=axes, workers=self._threads)
+        some = {} if axes == tuple(range(len(shape))) and not sizes else {"s": sizes, "axes": axes}  # slow to check
+        function = partial(getattr(module, f"{name}n"), **some, workers=self._threads)
 
         def transform(source: Any, target: Any) -> Any:
             is_large = name == "rfft" and target is not None and target.nbytes > 2 * self._threads * _SLAB_BYTES
-            if is_large and axes[-1] and not np.may_share_memory(source, target):
+            if is_large and axes[-1] and len(target) >= self._threads and not np.may_share_memory(source, target):
                 return self._rfft_in_slabs(module, source, target, axes)
             if target is None or name.endswith("rfft"):
                 return function(source)
@@ -40,9 +41,13 @@ class HostLibrary:
 
     def _rfft_in_slabs(self, fft: Any, source: Any, target: Any, axes: tuple[int, ...]) -> Any:
         """SciPy gives a real transform in a new array. That of a slab is still in the cache when it is copied."""
-        rows = max(1, self._threads * _SLAB_BYTES * len(target) // target.nbytes)
-        for slab in (slice(start, start + rows) for start in range(0, len(target), rows)):
-            target[slab] = fft.rfft(source[slab], axis=axes[-1], workers=self._threads)
+        rows = max(1, _SLAB_BYTES * len(target) // target.nbytes)
+
+        def transform_slab(start: int) -> None:
+            target[start : start + rows] = fft.rfft(source[start : start + rows], axis=axes[-1], workers=1)
+
+        with importlib.import_module("concurrent.futures").ThreadPoolExecutor(self._threads) as threads:
+            list(threads.map(transform_slab, range(0, len(target), rows)))
         result = fft.fftn(target, axes=axes[:-1], overwrite_x=True, workers=self._threads)
         return target if np.may_share_memory(result, target) else result
 
