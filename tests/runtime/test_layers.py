@@ -17,7 +17,9 @@ ORDER = {
         "base", "ir", "compiler", "backends", "runtime", "values", "arrays", "ad", "frontend", "graph", "aot",
         "library", "media", "drawing", "ui",
     ],
-    "ti_runtime.compiler": ["analysis", "optimize", "lower", "transform", "trees", "tiling", "cpu cuda", "abi", "emit"],
+    "ti_runtime.compiler": [
+        "analysis", "optimize", "lower", "transform", "trees", "tiling", "cpu cuda", "passes", "abi", "emit",
+    ],
 }  # fmt: skip
 NAMESPACES = {
     "ti_runtime._lib",
@@ -59,7 +61,7 @@ def test_the_cpu_and_cuda_back_ends_are_reached_only_through_the_list_of_devices
         assert {name for name in users if not is_within(name, backend)} == {"ti_runtime.backends.devices"}
 
 
-def test_our_own_modules_are_imported_late_only_to_put_off_loading_cupy_trees_derivatives_and_the_module_format():
+def test_our_own_modules_are_imported_late_only_to_put_off_loading_what_some_programs_never_need():
     late = {
         node.module if isinstance(node, ast.ImportFrom) else node.names[0].name
         for path in PACKAGE.rglob("*.py")
@@ -72,6 +74,8 @@ def test_our_own_modules_are_imported_late_only_to_put_off_loading_cupy_trees_de
         "ti_runtime.ad",
         "ti_runtime.aot.loader",
         "ti_runtime.aot.module",
+        "ti_runtime.compiler.passes",
+        "ti_runtime.compiler.passes.common",
         "ti_runtime.compiler.trees.lower",
         "ti_runtime.graph.gradients.gradient",
     }

@@ -15,7 +15,7 @@ class Options:
     x86_level: int = 1  # portable CPU code may use the instructions of this level of x86-64: 3 has AVX2, 4 AVX-512
     spare_memory: int = 0  # bytes that a plan may take for shadows of its arrays
     for_members: bool = False  # CUDA: a task's grid has a row of blocks for each member of an ensemble
-    skipped: frozenset[str] = frozenset()  # optimisations, by their names in `compiler/pipeline.py`
+    skipped: frozenset[str] = frozenset()  # optimisations, by their names in `compiler/passes`
 
     def runs(self, optimisation: str) -> bool:
         return self.optimize and optimisation not in self.skipped

@@ -1,1 +1,1 @@
-"""From a schedule to C++ source. `pipeline.py` lists the passes, and each pass's docstring says when it is sound."""
+"""From a schedule to C++ source. `passes` lists the passes, and each pass's docstring says when it is sound."""

@@ -204,7 +204,7 @@ class Case:
 
     def is_met(self, **options):
         found = stages(self.machine, self.calls, self.layouts, self.count, **options)
-        order = ["link", *(each.name for each in pipeline.ARRANGING[self.machine] + pipeline.MAPPING[self.machine])]
+        order = ["link", *(each.name for passes in pipeline.passes_of(self.machine) for each in passes)]
         ran = [name for name in order[: order.index(self.after or self.name) + 1] if name in found]
         return self.holds(found[ran[-1]])
 
@@ -394,7 +394,7 @@ CASES = [
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.name}-{case.machine}")
 def test_a_pass_does_its_job_and_no_earlier_one_does_it_instead(cpu, case):
     assert case.is_met()
-    if case.name in pipeline.OPTIMISATIONS:
+    if case.name in pipeline.optimisations():
         assert not case.is_met(skipped=frozenset([case.name]))
 
 
@@ -405,7 +405,7 @@ def test_a_thread_takes_one_point_if_each_has_a_loop_of_its_own_length(cpu):
 
 def test_every_pass_has_a_case():
     of_kernels = {"trace", *dict(pipeline.KERNEL_PASSES)}
-    assert {case.name for case in CASES} == (pipeline.NAMES | pipeline.OPTIMISATIONS) - of_kernels
+    assert {case.name for case in CASES} == (pipeline.names() | pipeline.optimisations()) - of_kernels
 
 
 def test_a_kernels_own_passes_split_its_vectors_and_forward_what_they_hold(cpu):

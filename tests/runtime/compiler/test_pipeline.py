@@ -9,6 +9,7 @@ import pytest
 import ti_runtime as ti
 from tests.runtime.compiler.stages import dialect_of, schedule_of, stages, statements
 from ti_runtime.compiler import pipeline
+from ti_runtime.compiler.passes.common import Pass
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.schedule import with_tasks_replaced
 from ti_runtime.ir.verifier import InvalidIRError
@@ -50,7 +51,7 @@ def test_statements_keep_their_lines_through_every_pass(cpu, machine):
 def test_the_passes_that_are_named_are_printed_in_order(cpu, machine, monkeypatch, capsys):
     monkeypatch.setenv("TI_PRINT_PASSES", "all")
     compiled(machine)
-    passes = [each.name for each in pipeline.ARRANGING[machine] + pipeline.MAPPING[machine]]
+    passes = [each.name for group in pipeline.passes_of(machine) for each in group]
     printed = re.findall("== after (.*)", capsys.readouterr().err)
     assert printed == ["trace", *dict(pipeline.KERNEL_PASSES), "link", *passes]
     monkeypatch.setenv("TI_PRINT_PASSES", "link,demote_atomics")
@@ -65,7 +66,7 @@ def test_a_faulty_pass_is_named_with_the_users_line(cpu, monkeypatch):
         fresh = ir.Axis(ir.var(ti.i32), ir.ZERO, ir.const(9))
         return with_tasks_replaced(schedule, ir.LoopTask, lambda task: replace(task, axes=(fresh,)))
 
-    monkeypatch.setitem(pipeline.ARRANGING, "cpu", (pipeline.Pass("order_axes", without_its_axis),))
+    monkeypatch.setattr("ti_runtime.compiler.passes.cpu.ARRANGING", (Pass("order_axes", without_its_axis),))
     where = rf"test_pipeline.py:{line_of('if i > 2:').number}"
     with pytest.raises(InvalidIRError, match=f"After order_axes: variable is used outside its scope at .*{where}"):
         compiled()
@@ -81,4 +82,4 @@ def test_optimisations_are_skipped_by_name_and_a_misspelt_one_is_refused(cpu, mo
 
 
 def test_without_optimisation_only_the_passes_that_a_machine_needs_run(cpu):
-    assert not stages("cuda", [(pour, "a b")], LAYOUTS, optimize=False).keys() & pipeline.OPTIMISATIONS
+    assert not stages("cuda", [(pour, "a b")], LAYOUTS, optimize=False).keys() & pipeline.optimisations()

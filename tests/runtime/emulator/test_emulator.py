@@ -8,7 +8,9 @@ import pytest
 
 import ti_runtime as ti
 from tests.runtime.emulator.backend import EmulatedFault
-from ti_runtime.compiler import abi, pipeline
+from ti_runtime.compiler import abi
+from ti_runtime.compiler.passes import cuda as cuda_passes
+from ti_runtime.compiler.passes.common import Pass
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.schedule import with_tasks_replaced
 from ti_runtime.runtime import program
@@ -149,8 +151,8 @@ def without_last_columns(schedule, options):
 
 
 def test_a_fault_in_the_gpu_mapping_alone_shows_in_the_result(emulator, monkeypatch):
-    fault = pipeline.Pass("without_last_columns", without_last_columns, is_optimisation=False)
-    monkeypatch.setitem(pipeline.MAPPING, "cuda", (fault, *pipeline.MAPPING["cuda"]))
+    fault = Pass("without_last_columns", without_last_columns, is_optimisation=False)
+    monkeypatch.setattr(cuda_passes, "MAPPING", (fault, *cuda_passes.MAPPING))
 
     @ti.kernel
     def mark(x: ti.types.ndarray(ti.i32, ndim=2)):

@@ -39,7 +39,7 @@ class Dialect(Protocol):
 
     @property
     def machine(self) -> str:
-        """Chooses its passes in `compiler/pipeline.py`."""
+        """Chooses its passes in `compiler/passes`."""
 
     def code(self, function: ir.Function, frame: FrameView, by_value: bool) -> Code: ...
 
