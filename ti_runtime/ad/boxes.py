@@ -55,20 +55,31 @@ class _Group:
 
 
 class BoxSet:
+    """Most boxes are never asked about, so they are sorted into groups only when one of their array is."""
+
     def __init__(self) -> None:
+        self._unsorted: defaultdict[View, list[Box]] = defaultdict(list)
         self._groups: defaultdict[View, defaultdict[_Axes, _Group]] = defaultdict(lambda: defaultdict(_Group))
 
     def add(self, view: View, box: Box) -> None:
-        self._groups[view][_fixed_axes(box)].add(box)
+        self._unsorted[view].append(box)
+
+    def _groups_of(self, view: View) -> dict[_Axes, _Group]:
+        groups = self._groups[view]
+        for box in self._unsorted.pop(view, ()):
+            groups[_fixed_axes(box)].add(box)
+        return groups
 
     def meets(self, view: View, box: Box) -> bool:
-        groups = self._groups[view].items()
-        return any(group.agreeing(box, tuple([k for k in axes if box[k] is not None])) for axes, group in groups)
+        for axes, group in self._groups_of(view).items():
+            if group.agreeing(box, tuple([k for k in axes if box[k] is not None])):
+                return True
+        return False
 
     def remove(self, view: View, box: Box) -> None:
         """Those that lie wholly in `box`."""
         own = _fixed_axes(box)
-        for axes, group in self._groups[view].items():
+        for axes, group in self._groups_of(view).items():
             for each in list(group.agreeing(box, own)) if set(own) <= set(axes) else ():
                 group.remove(each)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ti_runtime.ad.companions import buffer_of, companion_of, environment_of, gradient_of, storage_of, view_of
 from ti_runtime.base.dtypes import u1
@@ -12,7 +12,7 @@ from ti_runtime.compiler.optimize.simplify import simplify
 from ti_runtime.compiler.optimize.split_locals import split_locals
 from ti_runtime.compiler.pipeline import prepare_kernel
 from ti_runtime.compiler.transform.forward import with_tangents
-from ti_runtime.compiler.transform.regions import Region, regions
+from ti_runtime.compiler.transform.regions import Box, Region, regions
 from ti_runtime.compiler.transform.reverse import Reversal, reverse
 from ti_runtime.compiler.transform.validation import validated
 from ti_runtime.ir import nodes as ir
@@ -21,10 +21,11 @@ from ti_runtime.ir.schedule import External, Schedule
 from ti_runtime.runtime.aliasing import facts_of
 from ti_runtime.runtime.environment import Environment
 from ti_runtime.runtime.launcher import Launcher
-from ti_runtime.runtime.recording.calls import Results
+from ti_runtime.runtime.recording.calls import Results, make_room
 from ti_runtime.runtime.view import View
 
 T = TypeVar("T")
+_MOST_SLICES = 1 << 14  # calls of one kernel whose slices are remembered
 
 
 def launch(launcher: Launcher, values: Sequence[Any]) -> Results:
@@ -52,6 +53,14 @@ def same_arrays(name: str, params: Sequence[ir.Param], values: Sequence[Any], wr
     return {params[k]: params[known.same_as] for k, known in facts.items() if known.same_as is not None}
 
 
+class Slices(NamedTuple):
+    """What one call writes, what its adjoint needs, and what it touches of the arrays that have a derivative."""
+
+    written: list[tuple[ir.Buffer, Box]]
+    needed: list[tuple[ir.Buffer, Box]]
+    touched: list[tuple[ir.Buffer, Box]]
+
+
 class Derivatives:
     """Of one compiled kernel."""
 
@@ -69,6 +78,7 @@ class Derivatives:
             used = [each for each in walk.buffers(self.code.body) if not isinstance(each, trees.NodeBuffer)]
             self.fields = {each: view_of(each, launcher.environment) for each in used if each.kind is ir.Kind.FIELD}
             self.written = walk.written(self.code.body)
+        self.slices: dict[Hashable, Slices] = {}
         self.storages = {buffer: storage_of(view) for buffer, view in self.fields.items()}
 
     @cached_property
@@ -141,6 +151,21 @@ class Call:
             return made, self.of.launcher(made.backward, self._fields)
 
         return self.of.cached((can_keep, *self._key), make)
+
+    def slices(self, reversal: Reversal) -> Slices:
+        """They follow from the integers and the shapes, which the next Tape mostly has again."""
+        numbers = [
+            self.given[param].shape if isinstance(param, ir.Buffer) else self.given[param]
+            for param in self.of.code.params
+            if isinstance(param, ir.Buffer) or not param.dtype.is_float
+        ]
+        if (key := (*self._key, *numbers)) not in self.of.slices:
+            make_room(self.of.slices, _MOST_SLICES)
+            touched = [each for each in (*reversal.reads, *reversal.writes) if each.buffer in self.companions]
+            groups = reversal.writes, reversal.needs, touched
+            found = ([*dict.fromkeys((each.buffer, each.box(self.given)) for each in group)] for group in groups)
+            self.of.slices[key] = Slices(*found)
+        return self.of.slices[key]
 
     def keeping(self, reversal: Reversal, watched: Sequence[ir.Buffer]) -> Launcher:
         """The forward run. After the arguments that the reversal names, it takes the marks of the `watched` fields."""

@@ -26,7 +26,7 @@ def companion_of(storage: Storage | None, kind: str) -> View | None:
     """None unless the field has a `.grad`, or a `.dual`, with a place."""
     if storage is None or not (kind in storage.twins or kind in storage.companions):
         return None
-    if (twin := storage.twins.get(kind)) and twin._view and twin._view.shape == storage.view().shape:
+    if (twin := storage.twins.get(kind)) and twin._view and twin._view.shape == (storage._view or storage.view()).shape:
         return twin._view
     if not (field := number_field(storage)._companion(kind)) or not field._storage.is_placed:
         return None

@@ -164,18 +164,18 @@ class Tape(Watcher):
         if reversal.draws:
             extra += [owner.config.random_seed % (1 << 64), owner.launch_number]
             owner.launch_number = extra[-1] + 1
-        for region in reversal.writes:
-            self._history.before_write(given[region.buffer], region.box(given))
-        for region in (*reversal.reads, *reversal.writes):
-            if region.buffer in call.companions:
-                self._touched.add(given[region.buffer], region.box(given))
+        slices = call.slices(reversal)
+        for buffer, box in slices.written:
+            self._history.before_write(given[buffer], box)
+        for buffer, box in slices.touched:
+            self._touched.add(given[buffer], box)
         results = launch(forward, [*call.values, *extra, *(self._marks_of(given[each]) for each in watched)])
         frozen = {}
-        for region in reversal.needs:
-            if not ((view := given[region.buffer]).foreign or view.is_exported):
-                self._history.will_read(view, region.box(given))
-            elif region.buffer not in frozen:
-                frozen[region.buffer] = self._history.frozen(view)
+        for buffer, box in slices.needed:
+            if not ((view := given[buffer]).foreign or view.is_exported):
+                self._history.will_read(view, box)
+            elif buffer not in frozen:
+                frozen[buffer] = self._history.frozen(view)
         values = [frozen.get(param, given[param]) for param in call.of.code.params]  # type: ignore[arg-type]
         self._trees.update(call.of.plain.environment.fields)
         self._history.append(partial(launch, backward, [*values, *extra, *call.arrays]))
