@@ -1,5 +1,6 @@
 """Copying the IR with changes: the base of most passes."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeVar, cast
 
@@ -125,3 +126,11 @@ def with_blocks(statement: ir.Statement, blocks: list[ir.Block]) -> ir.Statement
     if isinstance(statement, ir.For | ir.Forever | ir.Parallel | ir.Scope | ir.Recursion):
         return replace(statement, body=blocks[0])
     return statement
+
+
+def with_replaced(block: ir.Block, replaced: Mapping[ir.Statement, ir.Block]) -> ir.Block:
+    """At any depth. Variables keep their identities."""
+    out: list[ir.Statement] = []
+    for each in block:
+        out += replaced.get(each, (with_blocks(each, [with_replaced(inner, replaced) for inner in walk.blocks(each)]),))
+    return tuple(out)

@@ -81,6 +81,10 @@ def written(block: ir.Block) -> set[ir.Storage]:
     return {storage for s in statements(block) if is_write(s) and (storage := touched(s)) is not None}
 
 
+def declared(block: ir.Block) -> set[ir.Storage]:
+    return {each.local for each in statements(block) if isinstance(each, ir.Declare)}
+
+
 def postorder(roots: Iterable[ir.Value], skip: Container[object] = ()) -> list[ir.Value]:
     """The values under `roots`, each once and after its operands. It does not recurse: chains can be very long."""
     order: list[ir.Value] = []

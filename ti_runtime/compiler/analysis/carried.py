@@ -11,9 +11,8 @@ _STEPS |= {("sub", True, False): "add", ("fma", False, False, True): "add"}
 
 def carried(loop: ir.For) -> list[ir.Local]:
     """Those that it sets and does not declare."""
-    statements = list(walk.statements(loop.body))
-    own = {s.local for s in statements if isinstance(s, ir.Declare)}
-    stored = dict.fromkeys(walk.touched(s) for s in statements if walk.is_write(s))
+    own = walk.declared(loop.body)
+    stored = dict.fromkeys(walk.touched(s) for s in walk.statements(loop.body) if walk.is_write(s))
     return [local for local in stored if isinstance(local, ir.Local) and local not in own]
 
 

@@ -230,7 +230,7 @@ def where_it_pays(block: ir.Block, options: Options, pays: Callable[[ir.For, Opt
     out: list[ir.Statement] = []
     for statement in block:
         if isinstance(statement, ir.For) and statement.hint is ir.Hint.LOCKSTEP:
-            own = {each.local for each in walk.statements(statement.body) if isinstance(each, ir.Declare)}
+            own = walk.declared(statement.body)
             loop = replace(statement, body=demote(statement.body, own.__contains__))
             out.append(loop if pays(loop, options) else replace(statement, hint=_usual_hint(statement)))
         else:

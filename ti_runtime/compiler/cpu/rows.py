@@ -78,7 +78,7 @@ class Rows:
                     self._groups(body, outer, begin, end)
                 builder.emit(ir.If(sums_by_column(self._task), tuple(by_column), tuple(by_group)))
             case body if self._halves:
-                self._halves.emit(builder, outer, ir.Axis(axis.index, begin, end), ir.Hint.LOCKSTEP)
+                self._halves.emit(builder, outer, ir.Axis(axis.index, begin, end))
             case (ir.For(turns, body, 1),) if self._interchanges(turns, body):
                 with builder.loop(ir.const(0), end.cast(i64) - begin, _TILE) as done:
                     start = begin + done

@@ -25,12 +25,12 @@ class Halves:
     updates: ir.Block
     kept: tuple[ir.Value, ...]
 
-    def emit(self, builder: Builder, indices: dict[ir.Value, ir.Value], axis: ir.Axis, hint: ir.Hint | None) -> None:
+    def emit(self, builder: Builder, indices: dict[ir.Value, ir.Value], axis: ir.Axis) -> None:
         """For the points of `axis`, given the other indices."""
         tables = {value: builder.local(value.dtype, _POINTS) for value in self.kept}
         with builder.loop(axis.begin, axis.end.cast(i64), _POINTS, ir.Hint.SCALAR) as start:
             count = (axis.end.cast(i64) - start).apply("min", _POINTS).cast(i32)
-            with builder.loop(ir.ZERO, count, hint=hint) as point:
+            with builder.loop(ir.ZERO, count, hint=ir.Hint.LOCKSTEP) as point:
                 rewriter = Rewriter(indices | {axis.index: start.cast(axis.index.dtype) + point})
                 builder.emit(*rewriter.block(self.working_out))
                 for value, table in tables.items():

@@ -95,8 +95,8 @@ class _Ending:
     def from_copies(self, taker: ir.LoopTask) -> tuple[Number, ...]:
         return tuple(number for number in self._needed if number in self.written or self._is_changed(number, taker))
 
-    def suits(self, taker: Node) -> bool:
-        if not (self._may_move and isinstance(taker, ir.LoopTask)) or taker is self._task:
+    def suits(self, taker: ir.LoopTask) -> bool:
+        if not self._may_move or taker is self._task:
             return False
         if self._task.reductions:
             own, other = walk.extents(self._task.axes), walk.extents(taker.axes)

@@ -26,12 +26,11 @@ from ti_runtime.compiler.cuda.box import (
     constant,
     summed_points,
 )
-from ti_runtime.compiler.optimize.reductions import partial_results, start_accumulators
+from ti_runtime.compiler.optimize.reductions import neutral, partial_results, start_accumulators
 from ti_runtime.compiler.optimize.simplify import simplify
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.builder import Builder
-from ti_runtime.ir.ops import identity
 from ti_runtime.ir.rewrite import Rewriter
 
 _WALKING_BLOCKS = 2048  # for a domain that is not known until the launch
@@ -74,8 +73,8 @@ def _in_order(builder: Builder, task: ir.LoopTask, blocks: int, block_dim: int) 
 
 def _combine(builder: Builder, reduction: ir.Reduction, own: ir.Value, block_dim: int) -> ir.Value:
     """In thread 0, the combination of every thread's `own`."""
-    neutral = ir.const(identity(reduction.op, own.dtype), own.dtype)
-    return builder.call(f"ti_block_reduce<ti_op_{reduction.op}, {block_dim}>", own.dtype, own, neutral)
+    nothing = neutral(reduction.op, own.dtype)
+    return builder.call(f"ti_block_reduce<ti_op_{reduction.op}, {block_dim}>", own.dtype, own, nothing)
 
 
 @dataclass(frozen=True)
@@ -165,12 +164,12 @@ def without_epilogue(task: ir.LoopTask, options: Options) -> Gathering:
     builder = Builder()
     builder.emit(*task.prologue)
     cooperates = not options.optimize and walk.cooperates(task.body)
-    if not cooperates and (shape := walk.extents(task.axes)):
+    shape = walk.extents(task.axes)
+    if not cooperates and shape:
         return _in_a_box(builder, task, shape, options)
     if not cooperates and task.has_float_reductions:
         return _as_in_a_box(builder, task)
     block_dim = task.block_dim or _COOPERATING_BLOCK_DIM if cooperates else block_dim_for(task, None)
-    shape = walk.extents(task.axes)
     blocks = min(max(-(-math.prod(shape) // block_dim), 1), _MOST_BLOCKS) if shape else _WALKING_BLOCKS
     thread, block = domain.builtin("threadIdx", block_dim), domain.builtin("blockIdx", blocks)
     with _one_share(builder, task, partials := partial_results(task, blocks), block, block_dim):

@@ -24,7 +24,7 @@ def _is_idle(block: ir.Block, own: set[ir.Storage]) -> bool:
 
 def _guard(body: ir.Block) -> tuple[ir.Value, bool] | None:
     """A condition, and the value that it has wherever the body does anything."""
-    own: set[ir.Storage] = {each.local for each in walk.statements(body) if isinstance(each, ir.Declare)}
+    own = walk.declared(body)
     match body:
         case (*before, ir.If(condition, _, ())) if _is_idle(tuple(before), own):
             return condition, True

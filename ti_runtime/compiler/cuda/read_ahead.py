@@ -15,7 +15,7 @@ from ti_runtime.compiler.analysis import access, cost
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.builder import Builder
-from ti_runtime.ir.rewrite import Rewriter, with_blocks
+from ti_runtime.ir.rewrite import Rewriter, with_replaced
 
 _TURNS = 4
 _MOST_POINTS = 1 << 13
@@ -77,14 +77,5 @@ def read_ahead(task: ir.LoopTask, options: Options) -> ir.LoopTask:
     }
     if not lists or (_TURNS - 1) * sum(cost.size(each.body) for each in lists) > _MOST_CODE:
         return task
-
-    def changed(block: ir.Block) -> ir.Block:
-        out: list[ir.Statement] = []
-        for each in block:
-            if isinstance(each, ir.For) and each in lists:
-                out += _in_groups(each, lists[each])
-            else:
-                out.append(with_blocks(each, [changed(inner) for inner in walk.blocks(each)]))
-        return tuple(out)
-
-    return replace(task, body=changed(task.body))
+    grouped: dict[ir.Statement, ir.Block] = {loop: _in_groups(loop, loads) for loop, loads in lists.items()}
+    return replace(task, body=with_replaced(task.body, grouped))

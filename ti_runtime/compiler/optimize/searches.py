@@ -13,7 +13,7 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.builder import Builder, scoped
 from ti_runtime.ir.ops import COMPARISONS
-from ti_runtime.ir.rewrite import Rewriter, with_blocks
+from ti_runtime.ir.rewrite import Rewriter, with_blocks, with_replaced
 
 BATCH = 16  # the turns between two looks at whether a queue is full
 _MOST_QUEUED = 4  # values for each turn
@@ -36,10 +36,6 @@ def _without_continues(block: ir.Block) -> ir.Block:
     return block
 
 
-def _declared(block: ir.Block) -> set[ir.Storage]:
-    return {each.local for each in walk.statements(block) if isinstance(each, ir.Declare)}
-
-
 def _compares_floats(condition: ir.Value, body: ir.Block) -> bool:
     """Itself, or through the variable in which `and` leaves its result."""
     values = walk.postorder([condition])
@@ -53,7 +49,7 @@ def _compares_floats(condition: ir.Value, body: ir.Block) -> bool:
 
 def _test_in(body: ir.Block) -> ir.If | None:
     """The outermost test of floats under which a loop's body has all its effects."""
-    own = _declared(body)
+    own = walk.declared(body)
     effects = {each for each in walk.statements(body) if walk.is_write(each) and walk.touched(each) not in own}
     for each in walk.statements(body) if effects else ():
         if isinstance(each, ir.For | ir.Forever):
@@ -70,20 +66,8 @@ def is_search(loop: ir.For) -> bool:
     return is_list and _test_in(_without_continues(loop.body)) is not None
 
 
-def _replaced(block: ir.Block, old: ir.Statement, new: ir.Block) -> ir.Block:
-    out: list[ir.Statement] = []
-    for each in block:
-        if each is old:
-            out += new
-        elif old in walk.statements((each,)):
-            out.append(with_blocks(each, [_replaced(inner, old, new) for inner in walk.blocks(each)]))
-        else:
-            out.append(each)
-    return tuple(out)
-
-
 def _may_wait(effects: ir.Block, search: ir.Block) -> bool:
-    statements, own = list(walk.statements(search)), _declared(search)
+    statements, own = list(walk.statements(search)), walk.declared(search)
     read = {walk.touched(each) for each in statements}
     return not (
         any(isinstance(each, ir.Call | ir.Atomic) for each in statements)
@@ -130,7 +114,7 @@ class Search:
 
     def trying(self, instead: ir.Block = ()) -> ir.For:
         """The loop, with these statements in place of the test and its effects."""
-        return replace(self.loop, body=_replaced(self.loop.body, self.test, instead))
+        return replace(self.loop, body=with_replaced(self.loop.body, {self.test: instead}))
 
     def effects(self, words: Sequence[ir.Value]) -> ir.Block:
         """For one candidate, given what was queued for it."""
@@ -143,7 +127,7 @@ class Search:
         with builder.loop(axis.begin, axis.end.cast(i64), BATCH, hints[0]) as start:
             bounds = (bound.cast(axis.index.dtype) for bound in (start, (start + BATCH).apply("min", axis.end)))
             builder.emit(ir.For(ir.Axis(axis.index, *bounds), self.trying(enqueue).body, hint=hints[1]), *after_each)
-        return _replaced((self.nest,), self.loop, builder.finish())
+        return with_replaced((self.nest,), {self.loop: builder.finish()})
 
 
 def _search_in(nest: ir.For) -> Search | None:
@@ -152,9 +136,9 @@ def _search_in(nest: ir.For) -> Search | None:
     if len(lists) != 1:
         return None
     loop = replace(lists[0], body=_without_continues(lists[0].body))
-    test, nest = _test_in(loop.body), replace(nest, body=_replaced(nest.body, lists[0], (loop,)))
+    test, nest = _test_in(loop.body), replace(nest, body=with_replaced(nest.body, {lists[0]: (loop,)}))
     assert test is not None
-    search = _replaced((nest,), test, ())
+    search = with_replaced((nest,), {test: ()})
     queued, loads = _handed_over(test.then, search)
     fits = len(queued) <= _MOST_QUEUED and all(value.dtype.size <= 4 and value.dtype is not f16 for value in queued)
     return Search(nest, loop, test, queued or [ir.const(0)], loads) if fits and _may_wait(test.then, search) else None

@@ -7,13 +7,13 @@ from functools import reduce
 from ti_runtime.base.dtypes import u1
 from ti_runtime.compiler.optimize.prune import prune
 from ti_runtime.compiler.transform.activity import active_in
-from ti_runtime.compiler.transform.normal_form import Plain, declared, normal_form, with_replaced
+from ti_runtime.compiler.transform.normal_form import Plain, normal_form
 from ti_runtime.compiler.transform.refusal import name_of, refusal
 from ti_runtime.compiler.transform.replay import outer_locals
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.derivatives import RULES
-from ti_runtime.ir.rewrite import Rewriter
+from ti_runtime.ir.rewrite import Rewriter, with_replaced
 from ti_runtime.ir.trees import VISIT
 
 
@@ -72,7 +72,7 @@ class _Tangents(Plain):
         """The loop again, only for the turns that gave a shared minimum or maximum to store their tangents."""
         assert isinstance(loop, ir.Parallel)
         claims, self._claims = self._claims, {}
-        shared, inside = walk.written(loop.body) - declared(loop.body), list(walk.statements(loop.body))
+        shared, inside = walk.written(loop.body) - walk.declared(loop.body), list(walk.statements(loop.body))
         writes = [each for each in inside if walk.is_write(each) and walk.touched(each) in shared]
         calls = [each for each in inside if isinstance(each, ir.Call) and each.name != VISIT]
         replaced: dict[ir.Statement, ir.Block] = dict.fromkeys([*writes, *calls], ())

@@ -15,12 +15,11 @@ from ti_runtime.compiler.optimize.algebra import split_offset
 from ti_runtime.compiler.optimize.prune import prune
 from ti_runtime.compiler.optimize.simplify import are_apart
 from ti_runtime.compiler.transform.kept import may_precede, sites
-from ti_runtime.compiler.transform.normal_form import with_replaced
 from ti_runtime.compiler.transform.replay import outer_locals, zeros_like
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.builder import Builder
-from ti_runtime.ir.rewrite import Rewriter
+from ti_runtime.ir.rewrite import Rewriter, with_replaced
 from ti_runtime.ir.trees import TreeBuffer
 
 _MOST_VALUES = 4000  # in all copies of the body together; beyond that, atomics cost less

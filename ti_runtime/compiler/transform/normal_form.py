@@ -59,25 +59,13 @@ def pieces(body: ir.Block) -> Iterator[ir.Block]:
         yield from [(loop,) for loop in block] if is_loop else [block]
 
 
-def with_replaced(block: ir.Block, replaced: Mapping[ir.Statement, ir.Block]) -> ir.Block:
-    """At any depth. Variables keep their identities."""
-    out: list[ir.Statement] = []
-    for each in block:
-        out += replaced.get(each, (with_blocks(each, [with_replaced(inner, replaced) for inner in walk.blocks(each)]),))
-    return tuple(out)
-
-
-def declared(block: ir.Block) -> set[ir.Storage]:
-    return {each.local for each in walk.statements(block) if isinstance(each, ir.Declare)}
-
-
 def contended(piece: ir.Statement) -> set[ir.Storage]:
     """What two threads of a top-level statement may both write."""
     if not isinstance(piece, ir.Parallel):
         return set()
     writes = {buffer: [each for each in found if each.writes] for buffer, found in access.by_buffer(piece.body).items()}
     owned = {buffer for buffer, found in writes.items() if found and access.is_owned((found, piece.axes))}
-    return walk.written(piece.body) - declared(piece.body) - owned
+    return walk.written(piece.body) - walk.declared(piece.body) - owned
 
 
 def _demoted(block: ir.Block, shared: set[ir.Storage]) -> ir.Block:

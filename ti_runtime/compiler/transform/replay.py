@@ -68,6 +68,5 @@ def copy_of(builder: Builder, source: ir.Local) -> ir.Local:
 
 def outer_locals(block: ir.Block) -> list[ir.Local]:
     """Those that it uses and does not declare, in order."""
-    inside = list(walk.statements(block))
-    own = {each.local for each in inside if isinstance(each, ir.Declare)}
+    inside, own = walk.statements(block), walk.declared(block)
     return [each for each in dict.fromkeys(map(walk.touched, inside)) if isinstance(each, ir.Local) and each not in own]
