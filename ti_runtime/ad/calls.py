@@ -66,6 +66,7 @@ class Derivatives:
 
     def __init__(self, launcher: Launcher, code: ir.Kernel | External) -> None:
         self.plain, self._made = launcher, dict[Hashable, Any]()
+        self.prepared = code if isinstance(code, ir.Kernel) else None
         self.code = (code.traced or code) if isinstance(code, ir.Kernel) else code
         self.fields: dict[ir.Buffer, View]
         self.written: set[ir.Storage]
@@ -174,7 +175,7 @@ class Call:
             marks: Mapping[ir.Buffer, ir.Buffer] = {
                 each: ir.Buffer("marks", ir.Kind.NDARRAY, u1, each.ndim, each.element_shape) for each in watched
             }
-            return self.of.launcher(validated(reversal.forward, marks))
+            return self.of.launcher(replace(validated(reversal.forward, marks), rounds_like=self.of.prepared))
 
         is_plain = not (reversal.kept or reversal.draws or watched)
         return self.of.plain if is_plain else self.of.cached(("keeping", bool(watched), *self._key), make)

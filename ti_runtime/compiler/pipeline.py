@@ -93,7 +93,7 @@ def prepare_kernel(traced: ir.Kernel) -> ir.Kernel:
         kernel = run(kernel)
         _watch(name, kernel)
     verify(kernel.body)
-    return replace(kernel, traced=traced)
+    return replace(kernel, traced=traced, rounds_like=traced.rounds_like)
 
 
 def _through(passes: Iterable["Pass"], schedule: Schedule, options: Options, observe: Observer) -> Schedule:

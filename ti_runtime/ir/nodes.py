@@ -369,6 +369,7 @@ class Kernel:
     body: Block
     messages: tuple[Message, ...] = ()
     traced: Kernel | None = None  # as it was before any pass, which is how stores know it
+    rounds_like: Kernel | None = None  # one that computes the same with the same loops, and stores less
     # Only derivatives read these two, and they hold only until the first pass.
     factorisations: tuple[Factorisation, ...] = ()
     stopped: frozenset[Value] = frozenset()  # the loads that `ti.stop_grad` makes constants

@@ -10,7 +10,7 @@ import ti_runtime as ti
 from tests.runtime.ad.helpers import differences
 from tests.runtime.graph.helpers import COUNT, array_arg, graph_of, scalar_arg, sequence
 from ti_runtime.graph import Arg, ArgKind, GraphBuilder
-from ti_runtime.graph.gradients.binomial import actions
+from ti_runtime.graph.gradients.binomial import actions, advances
 
 Array = ti.types.ndarray()
 U, OLD, SPEED = (array_arg(name, ti.f64, 2) for name in ("u", "old", "speed"))
@@ -67,6 +67,7 @@ def test_the_binomial_order_takes_the_fewest_steps_that_there_can_be(steps, slot
     repeats = next(r for r in range(steps + 1) if comb(slots + r, r) >= steps)
     assert undone == [*reversed(range(steps))] and max(saved) < slots
     assert advanced == repeats * steps - comb(slots + repeats, slots + 1)  # Griewank and Walther, 2000
+    assert advances(steps, slots) == advanced
 
 
 def test_a_wave_has_its_gradient_within_a_budget(wide_arch):
@@ -84,8 +85,76 @@ def test_a_wave_has_its_gradient_within_a_budget(wide_arch):
     assert all(np.array_equal(args[name], plain[name]) for name in args)
     text = gradient.explain()
     assert f"20 steps, in {memory} of {memory} bytes" in text and "3 checkpoints of 480 bytes: old, u." in text
-    assert "step: 20 steps, and 22 computed again" in text
+    assert "20 blocks of at most 1" in text and f"step: 20 steps, and {3 * 20 - comb(7, 5)} computed again" in text
     assert gradient.run(arguments(0))["damping"] == 0 and found["speed"].to_numpy().any()
+
+
+def test_more_memory_never_computes_more_again_and_the_gradient_stays(wide):
+    graph, expected = wave(), differences(lambda d: exact(START, SPEEDS, d, 37), 0.9)
+    gradient, least, again = graph.gradient("misfit", ["speed", "u", "damping"]), least_memory(graph, arguments(37)), []
+    for gradient._memory in (least + more for more in (0, 500, 3000, 9000, 20_000, 70_000)):
+        assert gradient.run(arguments(37))["damping"] == pytest.approx(expected, rel=1e-5)
+        text = gradient.explain()
+        assert int(re.search(r"in (\d+) of", text)[1]) <= gradient._memory
+        held = sum(view.size for each in gradient._workspaces.values() for view in each._views.values())
+        assert held + 2 * START.nbytes + 8 <= gradient._memory
+        again.append(int(re.search(r"and (\d+) computed again", text)[1]))
+    assert again == sorted(again, reverse=True) and (again[0], again[-1]) == (37 * 36 // 2, 0)
+
+
+def test_only_what_is_needed_and_overwritten_is_stored(wide_arch):
+    @ti.kernel
+    def begin(u: Array, speed: Array):
+        for i, j in u:
+            speed[i, j] = u[i, j] ** 2
+
+    @ti.kernel
+    def scale(u: Array, speed: Array):
+        for i, j in u:
+            speed[i, j] += 0.5 * u[i, j]
+
+    @ti.kernel
+    def probe(speed: Array, u: Array, row: ti.i32, misfit: Array):
+        if row < speed.shape[0]:
+            for j in range(speed.shape[1]):
+                misfit[None] += speed[row, j] ** 2 * u[0, j]
+
+    builder = GraphBuilder()
+    builder.dispatch(begin, U, SPEED)
+    builder.repeat(sequence(builder, (scale, U, SPEED), (probe, SPEED, U, scalar_arg("row"), MISFIT)), 3)
+    gradient = builder.compile().gradient("misfit", "u")
+
+    def misfit(u, row):
+        return sum(((u**2 + 0.5 * t * u)[row : row + 1] ** 2 * u[0]).sum() for t in (1, 2, 3))
+
+    for row in 4, 1 << 30:
+        found = gradient.run({"u": START, "speed": np.zeros_like(START), "row": row, "misfit": np.zeros(())})
+        assert found["u"].to_numpy() == pytest.approx(differences(lambda u, row=row: misfit(u, row), START), abs=1e-8)
+    assert re.findall(r"of a block, in (\d+) bytes: (\w+)", gradient.explain()) == [("0", "nothing"), ("40", "speed")]
+
+
+def test_sums_round_as_they_do_without_a_gradient(arch):
+    """What is kept for the reverse makes the loop longer, and the order of a sum goes by a loop's length."""
+    size, rng = 50_000, np.random.default_rng(0)
+    x = ti.Vector.field(8, ti.f32, size, needs_grad=True)
+    total, start = ti.field(ti.f32, (), needs_grad=True), rng.uniform(0, 1, (size, 8)).astype(np.float32)
+
+    @ti.kernel
+    def square():
+        for i in x:
+            new = x[i] * x[i] * (x[i] + 0.3) * (x[i] - 0.7) * (x[i] + 0.1) * (x[i] - 0.2)
+            x[i] = new
+            total[None] += new.sum()
+
+    def on_a_tape():
+        with ti.ad.Tape(total):
+            square()
+
+    totals = []
+    for run in square, on_a_tape, lambda: graph_of((square,)).gradient(total, x).run({}):
+        x.from_numpy(start), total.fill(0), run()
+        totals.append(total[None])
+    assert totals == totals[:1] * 3
 
 
 @pytest.mark.parametrize("shape", [(4, 6), (3, 5)])

@@ -140,11 +140,11 @@ def test_a_graph_has_the_same_gradient_in_any_memory(arch, seed, tmp_path):
     least = int(re.search(r"would do is (\d+)", str(refused.value))[1])
     gradient, plain = graph.gradient(loss, [start, "s"]), run(graph.run)[1]
     found = []
-    for gradient._memory in least + 400, least, None:
+    for gradient._memory in least + 400, least + 2000, least, None:
         derivatives, state = run(gradient.run)
-        assert all(ours == pytest.approx(theirs, rel=1e-9) for ours, theirs in zip(state, plain, strict=True))
+        assert state == plain
         found.append([(derivatives[start].to_numpy() * direction).sum(), derivatives["s"]])
-    assert found[1] == pytest.approx(found[0], rel=1e-9) and found[2] == pytest.approx(found[0], rel=1e-9)
+    assert all(each == pytest.approx(found[0], rel=1e-9) for each in found[1:])
     program.current().launch_number = 0
     with ti.ad.FwdMode(loss, start, seed=direction):
         names["begin"](), call(steps), names["measure"]()

@@ -10,6 +10,7 @@ stays the same. So every copy of the kernel's code rounds alike. Under `fast_mat
 from dataclasses import replace
 
 from ti_runtime.compiler.analysis import access, cost
+from ti_runtime.compiler.lower.offload import offload
 from ti_runtime.compiler.optimize.demote_atomics import demote
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
@@ -105,3 +106,13 @@ def fix_rounding(task: CodeTask, fast_math: bool) -> CodeTask:
         return task
     task = _Cheapener().task(task)
     return _Contractor(task).task(task)
+
+
+def rounded_tasks(kernel: ir.Kernel, fast_math: bool) -> tuple[ir.SerialTask | ir.LoopTask, ...]:
+    tasks = [fix_rounding(task, fast_math) for task in offload(kernel)]
+    if kernel.rounds_like:
+        loops = {k: task for k, task in enumerate(tasks) if isinstance(task, ir.LoopTask)}
+        models = [task for task in rounded_tasks(kernel.rounds_like, fast_math) if isinstance(task, ir.LoopTask)]
+        for (k, loop), model in zip(loops.items(), models, strict=True) if len(loops) == len(models) else ():
+            tasks[k] = replace(loop, weight=model.weight)
+    return tuple(tasks)

@@ -6,8 +6,7 @@ The layouts are only noted here: `specialise` applies them.
 
 from dataclasses import dataclass, replace
 
-from ti_runtime.compiler.lower.fix_rounding import fix_rounding
-from ti_runtime.compiler.lower.offload import offload
+from ti_runtime.compiler.lower.fix_rounding import rounded_tasks
 from ti_runtime.compiler.lower.random import advance, draws, lower_random
 from ti_runtime.compiler.optimize.simplify import Simplifier
 from ti_runtime.ir import nodes as ir
@@ -73,7 +72,7 @@ class _Linker:
 
     def _instantiate(self, kernel: ir.Kernel, args: tuple[ir.Param, ...], ahead: int) -> tuple[tuple[Node, ...], bool]:
         if kernel not in self._offloaded:
-            self._offloaded[kernel] = tuple(fix_rounding(task, self._fast_math) for task in offload(kernel))
+            self._offloaded[kernel] = rounded_tasks(kernel, self._fast_math)
         tasks = self._offloaded[kernel]
         values: dict[ir.Value, ir.Value] = {}
         storages: dict[ir.Storage, ir.Storage] = {}

@@ -31,6 +31,16 @@ def _first_stride(steps: int, states: int) -> int:
     return max(1, min(_reach(states, repeats - 1), steps - _reach(states - 1, repeats - 1)))
 
 
+def advances(steps: int, slots: int) -> int:
+    """How many steps `actions` takes in all, besides those that it undoes."""
+    if slots == 1:
+        return steps * (steps - 1) // 2
+    repeats = 0
+    while _reach(slots, repeats) < steps:
+        repeats += 1
+    return repeats * steps - comb(slots + repeats, slots + 1)
+
+
 def actions(steps: int, slots: int) -> Iterator[Action]:
     """They begin with the state at position 0 in memory. To undo a step needs the state before it, and spoils that."""
     saved = [0]

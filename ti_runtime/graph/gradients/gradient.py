@@ -16,9 +16,10 @@ from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.frontend.routine import Routine
 from ti_runtime.graph.arg import ArgKind
 from ti_runtime.graph.gradients import pytorch
+from ti_runtime.graph.gradients.derivation import derive
 from ti_runtime.graph.gradients.flow import Flow
 from ti_runtime.graph.gradients.reversal import Reversal
-from ti_runtime.graph.gradients.running import Run
+from ti_runtime.graph.gradients.running import Run, Workspace
 from ti_runtime.graph.nodes import Dispatch, first_uses
 from ti_runtime.ir import nodes as ir
 from ti_runtime.runtime import transfer
@@ -43,6 +44,7 @@ class Gradient:
             each.instance(frozenset()).code: each.kernel for each in dispatches if isinstance(each.kernel, Routine)
         }
         self._reversals: dict[tuple[Any, ...], Reversal] = {}
+        self._workspaces: dict[Reversal, Workspace] = {}
         self._latest: Run | None = None
         self._plain = self._reversal({})  # so that what has no derivative is refused now
 
@@ -69,17 +71,20 @@ class Gradient:
     def _name(thing: Any) -> str:
         return thing if isinstance(thing, str) else f"the field {thing._storage}"
 
-    def _params(self, thing: Any, flow: Flow, same: Mapping[Any, Any]) -> list[Any]:
+    def _params(self, thing: Any, fields: Mapping[ir.FieldSlot, ir.Buffer], same: Mapping[Any, Any]) -> list[Any]:
         if isinstance(thing, str):
             return [same.get(param, param) for param in self._graph._lowering.params[thing]]
-        return [flow.fields.setdefault(thing._view.slot, buffer_of(thing._view))]
+        return [fields[thing._view.slot]]
 
     def _reversal(self, same: Mapping[Any, Any]) -> Reversal:
         if (key := tuple(same.items())) not in self._reversals:
-            flow = Flow(self._launcher.schedule, self._launcher.environment, same)
-            inputs = [param for each in self.wrt for param in self._params(each, flow, same)]
-            (loss,) = self._params(self.of, flow, same)
-            self._reversals[key] = Reversal(self._launcher, flow, loss, inputs, self._routines)
+            schedule, environment = self._launcher.schedule, self._launcher.environment
+            flow = Flow(schedule, environment, same)
+            for view in (each._view for each in (self.of, *self.wrt) if not isinstance(each, str)):
+                flow.fields.setdefault(view.slot, buffer_of(view))
+            inputs = [param for each in self.wrt for param in self._params(each, flow.fields, same)]
+            (loss,) = self._params(self.of, flow.fields, same)
+            self._reversals[key] = derive(schedule, environment, flow, flow.active(loss, inputs), self._routines)
         return self._reversals[key]
 
     def _writes(self, name: str) -> bool:
@@ -104,17 +109,17 @@ class Gradient:
                 return self._run(self._reversal(same), same, dict(zip(params, placed, strict=True)))
 
     def _run(self, reversal: Reversal, same: Mapping[Any, Any], given: dict[Any, Any]) -> dict[Any, Any]:
-        given |= {buffer: self._launcher.environment.fields[slot] for slot, buffer in reversal.flow.fields.items()}
-        (loss,) = self._params(self.of, reversal.flow, same)
+        given |= {buffer: reversal.environment.fields[slot] for slot, buffer in reversal.fields.items()}
+        (loss,) = self._params(self.of, reversal.fields, same)
         if (count := math.prod(given[loss].shape) * loss.components) != 1:
             raise TaichiRuntimeError(f"`of` must hold one number, and {self._name(self.of)} holds {count}")
-        inputs, arrays = {each: self._params(each, reversal.flow, same) for each in self.wrt}, {}
+        inputs, arrays = {each: self._params(each, reversal.fields, same) for each in self.wrt}, {}
         for param in dict.fromkeys(param for params in inputs.values() for param in params):
             adjoint = reversal.adjoints[param]
             element = MatrixType(adjoint.element_shape, adjoint.dtype) if adjoint.element_shape else adjoint.dtype
-            arrays[param] = ndarray(element, reversal.shapes[adjoint](given))
+            arrays[param] = ndarray(element, given[param].shape if isinstance(param, ir.Buffer) else ())
             given[adjoint] = arrays[param]._view
-        run = Run(reversal, given, self._memory)
+        run = Run(reversal, self._workspaces.setdefault(reversal, Workspace(self._graph._program)), given, self._memory)
         run.run(loss)
         self._latest = run
 

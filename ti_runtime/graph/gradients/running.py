@@ -1,151 +1,185 @@
-"""One run of a gradient: the host follows the binomial order, and launches a schedule for each move."""
+"""The runs of a gradient: the host follows the binomial order of the blocks, and launches a schedule for each move."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
-from ti_runtime.base.dtypes import i32
-from ti_runtime.base.errors import TaichiRuntimeError
-from ti_runtime.graph.gradients import copies
-from ti_runtime.graph.gradients.chain import Chain, has_flags, runs_of
-from ti_runtime.graph.gradients.moves import Move, moves
-from ti_runtime.graph.gradients.reversal import Reversal, size_of
-from ti_runtime.graph.gradients.stretches import SEED, Stretch
+from ti_runtime.graph.gradients.binomial import actions
+from ti_runtime.graph.gradients.budget import SHARE_OF_FREE_MEMORY, Budget, Shapes
+from ti_runtime.graph.gradients.chain import Chain, runs_of
+from ti_runtime.graph.gradients.reversal import LAUNCH, SEED, SLOT, TURNS, Reversal, States, Stretch
 from ti_runtime.ir import nodes as ir
-from ti_runtime.ir.schedule import Node, Repeat
+from ti_runtime.ir.schedule import Schedule
 from ti_runtime.runtime import hosted, transfer
+from ti_runtime.runtime.accessors import accessors_of
 from ti_runtime.runtime.launcher import Launcher
+from ti_runtime.runtime.program import Program
+from ti_runtime.runtime.view import View
 
-_TURNS, _SLOT = ir.Value("arg", i32, (), "turns"), ir.Value("arg", i32, (), "slot")
+_START, _END = range(2)  # the slots of `Reversal.ends`
 
 
-def _listed(arrays: Sequence[ir.Buffer]) -> str:
+def _listed(arrays: Iterable[ir.Buffer]) -> str:
     return ", ".join(dict.fromkeys(array.name for array in arrays)) or "nothing"
+
+
+class Workspace:
+    """The code and the memory that one run of a gradient leaves to the next."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.launchers: dict[Schedule, Launcher] = {}
+        self._views: dict[ir.Buffer, View] = {}
+
+    @cached_property
+    def usual_memory(self) -> int:
+        """As at the first run, whose arrays the next ones find."""
+        return int(SHARE_OF_FREE_MEMORY * self.program.backend.free_memory())
+
+    def views(self, shapes: Shapes) -> dict[ir.Buffer, View]:
+        """Those of the last run serve again. Those of other shapes are freed before any is allocated."""
+        self._views = {
+            array: view for array, view in self._views.items() if shapes.get(array, view.shape) == view.shape
+        }
+        for array, shape in shapes.items():
+            if array not in self._views:
+                self._views[array] = View.allocate(self.program, array.dtype, shape, array.element_shape)
+        return {array: self._views[array] for array in shapes}
 
 
 class Run:
     """`given` has the value of each argument and field, and the arrays for the results. The caller holds the lock."""
 
-    def __init__(self, reversal: Reversal, given: Mapping[Any, Any], memory: int | None) -> None:
-        self._reversal, self._program, self._chain = reversal, reversal.program, Chain()
-        self._shapes = {array: shape(given) for array, shape in reversal.shapes.items()}
-        self._least = sum(size_of(*pair) for pair in self._shapes.items())
-        if memory is None:
-            memory = max(self._least, reversal.usual_memory)
-        if memory < self._least:
-            raise TaichiRuntimeError(
-                f"memory={memory} is too little for this gradient. The least that would do is {self._least} bytes, "
-                "with which every step is computed again from the start."
-            )
-        self._memory, self._given = memory, {SEED: self._program.config.random_seed % (1 << 64), **given}
-        self._given |= reversal.views({array: shape for array, shape in self._shapes.items() if array not in given})
-        self._draws = any(stretch.launch_numbers for stretch in reversal.stretches)
+    def __init__(self, reversal: Reversal, workspace: Workspace, given: Mapping[Any, Any], memory: int | None) -> None:
+        self._reversal, self._workspace, self._program, self._chain = reversal, workspace, workspace.program, Chain()
+        self._given = {SEED: self._program.config.random_seed % (1 << 64), **given}
+        self._draws = any(stretch.draws for stretch in reversal.stretches)
         self._first_launch = self._program.launch_number if self._draws else 0
-        self._advanced = Counter[Stretch]()
-        self._undoing: dict[Stretch, Launcher] = {}
+        self._computed = Counter[Stretch]()
+        shapes, has_flags = reversal.shapes_for(given), any(loop.flag for loop in reversal.loops)
+        self._budget = budget = Budget(reversal, shapes)
+        for stretch, count in () if has_flags else runs_of(reversal.parts, given, bool):
+            self._chain.append(stretch, count)
+        steps = self._chain.steps_from(self._chain.first_varying)
+        self._memory = max(budget.least(steps), workspace.usual_memory) if memory is None else memory
+        budget.require(steps, self._memory)
+        if has_flags:
+            self._count_turns({stack: (2, *shapes[stack]) for stack in reversal.ends.stacks})
+        self._division = budget.divide(self._chain.steps_from(self._chain.first_varying), self._memory)
+        self._given |= workspace.views(
+            {each: shape for each, shape in self._division.shapes.items() if each not in given}
+        )
 
-    def _launch(self, key: Hashable, name: str, make: Callable[[], Sequence[Node]]) -> Launcher:
-        launcher = self._reversal.launcher(key, name, make)
-        if launcher.schedule.nodes:
-            launcher.run([self._given[param] for param in launcher.schedule.params])
-        return launcher
+    def _count_turns(self, ends: Shapes) -> None:
+        """Only a run tells how many turns a `repeat_while` takes. It leaves everything as it was."""
 
-    def _copy(self, move: Callable[..., Node], pairs: Mapping[ir.Buffer, ir.Buffer]) -> None:
-        self._launch((move, *pairs.values()), "a checkpoint", lambda: [move(*pair) for pair in pairs.items()])
+        def is_set(flag: ir.Buffer) -> object:
+            return accessors_of(self._given[flag]).read(self._given[flag].pointer)
 
-    def _advance(self, stretch: Stretch, count: int) -> None:
-        self._given[_TURNS] = count
-        self._advanced[stretch] += count
-        self._launch(stretch, f"the graph of {stretch.name}", lambda: [Repeat(stretch.uses, _TURNS)])
+        self._given |= self._workspace.views(ends)
+        self._save(self._reversal.ends, _START)
+        for stretch, count in runs_of(self._reversal.parts, self._given, is_set):
+            self._chain.append(stretch, count)
+            self._steps(stretch.advance, f"the graph of {stretch.name}", count)
+            self._computed[stretch] += count
+        self._restore(self._reversal.ends, _START)
+        self._rewind_random_numbers(0)
 
-    def _sweep(self, move: Move, name: str, body: Sequence[Node], copy: Callable[..., Node], way: int) -> Launcher:
-        """Each turn runs the body, and then copies to or from the next slot."""
-        cursor, slots = self._reversal.cursor, self._slots
+    def _launch(self, schedule: Schedule, name: str) -> None:
+        launchers = self._workspace.launchers
+        if schedule.nodes:
+            if schedule not in launchers:
+                launchers[schedule] = Launcher(self._program, name, schedule, self._reversal.environment, False)
+            launchers[schedule].run([self._given[param] for param in schedule.params])
 
-        def make() -> list[Node]:
-            turn = *body, *(copy(array, each, cursor) for array, each in slots.items()), copies.move_cursor(cursor, way)
-            return [copies.set_cursor(cursor, _SLOT), Repeat(turn, _TURNS)]
+    def _steps(self, schedule: Schedule, name: str, count: int, slot: int = 0, launch: int = 0) -> None:
+        self._given |= {TURNS: count, SLOT: slot, LAUNCH: launch % (1 << 64)}
+        self._launch(schedule, name)
 
-        self._given[_TURNS], self._given[_SLOT] = move.count, move.slot - 1
-        return self._launch((name, move.stretch, *slots), name, make)
+    def _save(self, states: States, slot: int) -> None:
+        self._steps(states.save, "a checkpoint", 1, slot)
 
-    def _make(self, move: Move, loss: ir.Buffer) -> None:
-        reversal = self._reversal
-        match move:
-            case Move("advance", stretch=Stretch() as stretch):
-                self._advance(stretch, move.count)
-            case Move("keep", stretch=Stretch() as stretch):
-                self._advanced[stretch] += move.count
-                self._sweep(move, f"the graph of {stretch.name}", stretch.uses, copies.save, 1)
-            case Move("undo", stretch=Stretch() as stretch):
-                first = self._first_launch + self._chain.draws_before(move.position)
-                self._given.update((arg, first + k) for k, arg in enumerate(stretch.launch_numbers))
-                name = f"the reverse of {stretch.name}"
-                self._undoing[stretch] = self._sweep(move, name, stretch.undo, copies.restore, -1)
-            case Move("end"):
-                self._copy(copies.save, reversal.last)
-                transfer.fill(self._given[reversal.adjoints[loss]], [1.0])
-            case Move("restore", slot=0):
-                self._copy(copies.restore, reversal.first)
-            case Move("restore"):
-                self._sweep(move, "a checkpoint", (), copies.restore, -1)
-            case Move("rewind"):
-                self._rewind_random_numbers(move.position)
+    def _restore(self, states: States, slot: int) -> None:
+        self._steps(states.restore, "a checkpoint", 1, slot)
+
+    def _launch_number(self, position: int) -> int:
+        return self._first_launch + self._chain.draws_before(position)
 
     def _rewind_random_numbers(self, position: int) -> None:
         if self._draws:
-            self._program.launch_number = self._first_launch + self._chain.draws_before(position)
+            self._program.launch_number = self._launch_number(position)
 
-    def _find_steps(self) -> None:
-        """Only a run tells how many turns a `repeat_while` takes."""
-        reversal = self._reversal
-        must_run = has_flags(reversal.parts)
-        for stretch, count in runs_of(reversal.parts, self._given):
-            self._chain.append(stretch, count)
-            if must_run:
-                self._advance(stretch, count)
-        if must_run:
-            self._copy(copies.restore, reversal.first)
-            self._rewind_random_numbers(0)
+    def _advance(self, begin: int, end: int) -> None:
+        self._rewind_random_numbers(begin)
+        for stretch, _, count in self._chain.between(begin, end):
+            self._steps(stretch.advance, f"the graph of {stretch.name}", count)
+            self._computed[stretch] += count
 
-    def _make_slots(self) -> None:
-        """What only the first step writes, as an initial condition may be, is in no checkpoint but the first."""
-        reversal, later = self._reversal, self._chain.written_from(1)
-        self._slots = {array: slots for array, slots in reversal.slots.items() if array in later}
-        self._state_bytes = sum(size_of(array, self._given[array].shape) for array in self._slots)
-        self._count = min(max(self._chain.length - 1, 0), (self._memory - self._least) // max(self._state_bytes, 1))
-        shapes = {slots: (self._count, *self._given[array].shape) for array, slots in self._slots.items()}
-        self._given |= reversal.views(shapes)
+    def _record(self, begin: int, end: int) -> list[tuple[Stretch, int, int, int]]:
+        """Gives each run of a stretch that is to be undone, with its count, its last slot and its `LAUNCH`."""
+        recorded, used = [], Counter[Stretch]()
+        for stretch, position, count in self._chain.between(begin, end):
+            if not stretch.undo.nodes:
+                self._advance(position, position + count)
+                continue
+            launch = self._launch_number(position) - used[stretch] * stretch.draws
+            self._steps(stretch.record, f"the graph of {stretch.name}", count, used[stretch], launch)
+            self._computed[stretch] += count
+            used[stretch] += count
+            recorded.append((stretch, count, used[stretch] - 1, launch))
+        return recorded
 
     def run(self, loss: ir.Buffer) -> None:
-        reversal, chain, has_ended = self._reversal, self._chain, False
-        self._launch("clear", "a gradient", lambda: [*map(copies.clear, reversal.adjoints.values())])
-        self._copy(copies.save, reversal.first)
-        self._find_steps()
-        self._make_slots()
+        reversal, chain, division, has_saved_end = self._reversal, self._chain, self._division, False
+        first, blocks = chain.first_varying, division.blocks
+
+        def edge(block: int) -> int:
+            """Only the first block may be short, as it is the one that is computed most often."""
+            return max(first, chain.length - (blocks - block) * division.block)
+
+        self._launch(reversal.clear, "a gradient")
+        transfer.fill(self._given[reversal.adjoints[loss]], [1.0])
+        self._advance(0, first)
         try:
-            for move in moves(chain, self._count + 1):
-                self._make(move, loss)
-                has_ended |= move.kind == "end"
+            for kind, block, other in actions(blocks, division.checkpoints + 1):
+                if kind == "advance":
+                    self._advance(edge(block), edge(other))
+                elif kind == "undo":
+                    recorded = self._record(edge(block), edge(block + 1))
+                    if block and block == blocks - 1:
+                        self._save(reversal.ends, _END)
+                        has_saved_end = True
+                    for stretch, *numbers in reversed(recorded):
+                        self._steps(stretch.undo, f"the reverse of {stretch.name}", *numbers)
+                elif blocks > 1:
+                    copy = self._save if kind == "save" else self._restore
+                    copy(reversal.checkpoints, other - 1) if other else copy(reversal.ends, _START)
         finally:
-            if has_ended:
-                self._copy(copies.restore, reversal.last)
-                self._rewind_random_numbers(chain.length)
-        self._given.clear()
+            if has_saved_end:
+                self._restore(reversal.ends, _END)
+            self._rewind_random_numbers(chain.length)
+            self._given.clear()
 
     def notes(self) -> list[str]:
-        reversal, chain, steps = self._reversal, self._chain, Counter[Stretch]()
-        for stretch, count in chain.between(0, chain.length):
-            steps[stretch] += count
+        reversal, division, size = self._reversal, self._division, self._budget.slot_size
         notes = [
-            f"{chain.length} steps, in {self._least + self._count * self._state_bytes} of {self._memory} bytes.",
-            f"Adjoints: {_listed([*reversal.adjoints.values()])}.",
-            f"Stored at the start and at the end: {_listed(reversal.written)}.",
-            f"Stored in {self._count} checkpoints of {self._state_bytes} bytes: {_listed([*self._slots])}.",
+            f"{self._chain.length} steps, in {division.size} of {self._memory} bytes.",
+            f"Adjoints: {_listed(reversal.adjoints.values())}.",
         ]
-        for stretch, count in steps.items():
-            notes.append(f"{stretch.name}: {count} steps, and {self._advanced[stretch] - count} computed again.")
-            notes.append(f"  Stored while one is undone: {_listed([*stretch.scratch])}.")
-            if stretch in self._undoing and (plan := self._undoing[stretch].latest):
-                notes += [f"  {note}" for note in plan.build.notes + hosted.notes(plan.executable)]
+        if division.blocks > 1:
+            states = reversal.checkpoints.stacks
+            notes += [
+                f"They are undone in {division.blocks} blocks of at most {division.block}.",
+                f"Stored at the start and at the end: {_listed(reversal.ends.stacks)}.",
+                f"Stored in {division.checkpoints} checkpoints of {size(states)} bytes: {_listed(states)}.",
+            ]
+        for stretch, count in self._chain.steps_from(0).items():
+            notes.append(f"{stretch.name}: {count} steps, and {self._computed[stretch] - count} computed again.")
+            notes.append(
+                f"  Stored for each step of a block, in {size(stretch.stacks)} bytes: {_listed(stretch.stacks)}."
+            )
+            for title, schedule in ("Recorded by", stretch.record), ("Undone by", stretch.undo):
+                if (launcher := self._workspace.launchers.get(schedule)) and (plan := launcher.latest):
+                    notes += [f"  {title}:", *(f"    {n}" for n in plan.build.notes + hosted.notes(plan.executable))]
         return notes

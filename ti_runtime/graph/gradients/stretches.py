@@ -1,105 +1,142 @@
-"""A stretch is some kernels with no loop among them. Here are the kernels that undo one."""
+"""Makes the schedules that record and undo a stretch of kernels."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ti_runtime.ad.calls import no_rule
-from ti_runtime.base.dtypes import u64
+from ti_runtime.base.dtypes import i32
 from ti_runtime.compiler.lower.random import is_draw
-from ti_runtime.compiler.pipeline import prepare_kernel
-from ti_runtime.compiler.transform.regions import evaluate
-from ti_runtime.compiler.transform.reverse import reverse
+from ti_runtime.compiler.transform import reverse
+from ti_runtime.compiler.transform.regions import Region
 from ti_runtime.frontend.routine import Routine
 from ti_runtime.graph.gradients import copies, fourier
 from ti_runtime.graph.gradients.flow import Effects, Flow
+from ti_runtime.graph.gradients.reversal import LAUNCH, SEED, SLOT, TURNS, Shape, Stretch, schedule_of
+from ti_runtime.graph.gradients.stacks import Draws, Stacked, on_stacks
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
-from ti_runtime.ir.schedule import External, Node, Use
+from ti_runtime.ir.rewrite import Rewriter
+from ti_runtime.ir.schedule import External, Repeat, Schedule, Use
 from ti_runtime.runtime.environment import Environment
 
-SEED = ir.Value("arg", u64, (), "seed")
-Shape = Callable[[Mapping[Any, Any]], tuple[int, ...]]
-"""Of an array of the gradient's own, given the values of the graph's parameters."""
-
-
-def shape_like(model: ir.Buffer) -> Shape:
-    return lambda given: given[model].shape
-
-
-def in_order(arrays: Iterable[ir.Buffer]) -> list[ir.Buffer]:
-    """So that the same graph gives the same code."""
-    return sorted(arrays, key=lambda each: (each.name, each.kind.name))
+CURSOR = ir.Buffer("slot", ir.Kind.NDARRAY, i32, 0)
 
 
 def _draws(use: Use) -> bool:
     return use.kernel.draws if isinstance(use.kernel, External) else any(map(is_draw, walk.statements(use.kernel.body)))
 
 
+def _sweep(body: Sequence[Use], way: int) -> Schedule:
+    turn = *body, copies.move_cursor(CURSOR, way)
+    return schedule_of([copies.set_cursor(CURSOR, SLOT), Repeat(turn, TURNS)])
+
+
+def _in_terms_of(outer: Mapping[ir.Param, ir.Param], values: Sequence[ir.Value]) -> Shape:
+    numbers = {own: arg for own, arg in outer.items() if isinstance(own, ir.Value) and isinstance(arg, ir.Value)}
+    arrays = {own: arg for own, arg in outer.items() if isinstance(own, ir.Buffer) and isinstance(arg, ir.Buffer)}
+    return Rewriter(numbers, dict(arrays.items())).all(tuple(values))
+
+
+def _common_indices(regions: Sequence[Region]) -> list[ir.Value | None]:
+    return [
+        first if len({first, *rest}) == 1 else None for first, *rest in zip(*(r.indices for r in regions), strict=True)
+    ]
+
+
 @dataclass
 class _Pair:
-    """One kernel, there and back. The way back `needs` some arrays as the way there left them."""
+    """One kernel, there and back."""
 
     there: list[Use]
     back: list[Use] = field(default_factory=list)
-    needs: frozenset[ir.Buffer] = frozenset()
-    keeps: bool = False
+    adjoint: Use | None = None  # the way back, as it is before it is told where to find what it `needs`
+    needs: dict[ir.Buffer, list[Region]] = field(default_factory=dict)  # by the graph's array, as `there` leaves it
+    stacked: dict[ir.Buffer, Stacked] = field(default_factory=dict)
+    draws: Draws | None = None
 
 
-class Stretch:
-    def __init__(
-        self,
-        uses: Sequence[Use],
-        flow: Flow,
-        adjoints: Mapping[ir.Param, ir.Buffer],
-        routines: Mapping[object, Routine],
-    ) -> None:
-        self._adjoints, self._routines = adjoints, routines
-        self.name = ", ".join(dict.fromkeys(use.kernel.name for use in uses))
-        self.effects = [flow.effects[use] for use in uses]
-        self.writes = frozenset(array for each in self.effects for array in each.writes)
-        self.scratch: dict[ir.Buffer, Shape] = {}
+class StretchMaker:
+    """`shapes` and `environments` gather what the stretches add to the gradient."""
+
+    def __init__(self, flow: Flow, adjoints: Mapping[ir.Param, ir.Buffer], routines: Mapping[object, Routine]) -> None:
+        self._flow, self._adjoints, self._routines = flow, adjoints, routines
+        self.shapes: dict[ir.Buffer, Shape] = {CURSOR: ()}
         self.environments: list[Environment] = []
-        self.launch_numbers: list[ir.Value] = []  # one argument for each kernel that draws
-        self.uses = tuple(uses)
-        self.undo = self._undo([self._pair(use, effects) for use, effects in zip(uses, self.effects, strict=True)])
 
-    def _spare(self, model: ir.Buffer, shaped_as: ir.Buffer | None = None) -> ir.Buffer:
-        spare = copies.like(model, (shaped_as or model).name)
-        self.scratch[spare] = shape_like(shaped_as or model)
-        return spare
-
-    def _pair(self, use: Use, effects: Effects) -> _Pair:
-        kernel, outer, varies = effects.kernel, effects.outer, not effects.writes.isdisjoint(self._adjoints)
-        if _draws(use):
-            self.launch_numbers.append(ir.Value("arg", u64, (), "launch"))
-        if isinstance(kernel, External):
-            if kernel.draws:
+    def make(self, uses: Sequence[Use], written_later: Collection[ir.Buffer]) -> Stretch:
+        """`written_later` is what may be written after a step of the stretch."""
+        name = ", ".join(dict.fromkeys(use.kernel.name for use in uses))
+        advance = schedule_of([Repeat(tuple(uses), TURNS)])
+        effects, draws = [self._flow.effects[use] for use in uses], list(map(_draws, uses))
+        for kernel in (use.kernel for use in uses):
+            if isinstance(kernel, External) and kernel.draws:
                 raise no_rule(kernel)
+        if all(each.writes.isdisjoint(self._adjoints) for each in effects):
+            return Stretch(name, advance, advance, schedule_of(()), (), sum(draws))
+        pairs = [self._pair(uses[k], effects[k], draws[k], sum(draws[:k]), sum(draws)) for k in range(len(uses))]
+        self._stack_needs(pairs, effects, written_later)
+        for pair in pairs:
+            pair.back += [on_stacks(pair.adjoint, pair.stacked, CURSOR, pair.draws)] if pair.adjoint else []
+        stacks = tuple(dict.fromkeys(stack for pair in pairs for stack, _ in pair.stacked.values()))
+        record = _sweep([use for pair in pairs for use in pair.there], 1)
+        undo = _sweep([use for pair in reversed(pairs) for use in pair.back], -1)
+        return Stretch(name, advance, record, undo, stacks, sum(draws))
+
+    def _own(self, model: ir.Buffer, shape: Shape, is_stack: bool) -> ir.Buffer:
+        array = replace(copies.like(model, model.name), ndim=len(shape) + is_stack)
+        self.shapes[array] = shape
+        return array
+
+    def _pair(self, use: Use, effects: Effects, draws: bool, draws_before: int, draws_in_step: int) -> _Pair:
+        kernel, outer, varies = effects.kernel, effects.outer, not effects.writes.isdisjoint(self._adjoints)
+        if isinstance(kernel, External):
             return _Pair([use], self._external(kernel, effects) if varies else [])
-        if not (varies or _draws(use)):
+        if not (varies or draws):
             return _Pair([use])
-        firsts: dict[object, Any] = {}
+        firsts: dict[object, ir.Buffer] = {}
         same: dict[Any, Any] = {p: firsts.setdefault(outer[p], p) for p in kernel.params if isinstance(p, ir.Buffer)}
         inner = [each for each in outer if isinstance(each, ir.Value | ir.Buffer) and same.get(each, each) is each]
-        adjoints = {
+        adjoints: dict[ir.Param, ir.Buffer] = {
             each: copies.like(self._adjoints[outer[each]], "adjoint") for each in inner if outer[each] in self._adjoints
         }
-        made = reverse(kernel, same, adjoints, can_keep=True)
-        args, there = [outer[param] for param in kernel.params], []
+        made, pair = reverse.reverse(kernel, same, adjoints, can_keep=True), _Pair([])
+        args = [outer[param] for param in kernel.params]
         for kept in made.kept:
-            args.append(array := copies.like(kept.buffer, kept.buffer.name))
-            there += [copies.clear(array)] * kept.is_checked
+            stack = self._own(kept.buffer, _in_terms_of(outer, kept.extents), is_stack=True)
+            pair.stacked[kept.buffer] = Stacked(stack, tuple(range(kept.buffer.ndim)))
+            pair.there += [copies.clear(stack, CURSOR)] * kept.is_checked
+            args.append(stack)
+        if made.draws:
+            launch = made.forward.params[-1]
+            assert isinstance(launch, ir.Value)
+            pair.draws, args = Draws(launch, draws_before, draws_in_step), [*args, SEED, LAUNCH]
+        assert isinstance(use.kernel, ir.Kernel)
+        forward = Use(replace(made.forward, rounds_like=use.kernel), tuple(args))
+        pair.there.append(on_stacks(forward, pair.stacked, CURSOR, pair.draws) if made.kept or made.draws else use)
+        pair.adjoint = Use(made.backward, (*args, *(self._adjoints[outer[each]] for each in adjoints)))
+        for region in made.needs:
+            pair.needs.setdefault(outer[region.buffer], []).append(region)
+        return pair
 
-            def shape(given: Mapping[Any, Any], extents: Sequence[ir.Value] = kept.extents) -> tuple[int, ...]:
-                own = {param: given[outer[param]] for param in kernel.params}
-                return tuple(max(0, evaluate(extent, own)) for extent in extents)
-
-            self.scratch[array] = shape
-        args += [SEED, self.launch_numbers[-1]] if made.draws else []
-        there.append(Use(prepare_kernel(made.forward), tuple(args)) if made.kept or made.draws else use)
-        back = Use(prepare_kernel(made.backward), (*args, *(self._adjoints[outer[each]] for each in adjoints)))
-        return _Pair(there, [back], frozenset(outer[region.buffer] for region in made.needs), bool(made.kept))
+    def _stack_needs(self, pairs: list[_Pair], effects: list[Effects], written_later: Collection[ir.Buffer]) -> None:
+        """Saves each state of an array that some adjoints need and that does not last. If one does, only its slice."""
+        writes, users = Counter[ir.Buffer](), dict[tuple[ir.Buffer, int], list[int]]()
+        for k, pair in enumerate(pairs):
+            writes.update(effects[k].writes)
+            for array in pair.needs:
+                users.setdefault((array, writes[array]), []).append(k)
+        for (array, version), (first, *others) in users.items():
+            if version == writes[array] and array not in written_later:
+                continue
+            fixed = [None] * array.ndim if others else _common_indices(pairs[first].needs[array])
+            fixed = [index and _in_terms_of(effects[first].outer, [index])[0] for index in fixed]
+            axes = tuple(axis for axis, index in enumerate(fixed) if index is None)
+            stack = self._own(array, tuple(copies.extent(array, axis) for axis in axes), is_stack=True)
+            pairs[first].there.append(copies.save_slice(array, fixed, stack, CURSOR))
+            for pair in (pairs[k] for k in (first, *others)):
+                pair.stacked |= {region.buffer: Stacked(stack, axes) for region in pair.needs[array]}
 
     def _external(self, kernel: External, effects: Effects) -> list[Use]:
         transform = self._routines.get(kernel)
@@ -109,27 +146,7 @@ class Stretch:
         source, target = (effects.outer[next(fields if is_field else params)] for _, is_field in transform._operands)
         if source not in self._adjoints:
             return [copies.clear(self._adjoints[target])]
-        spares = self._spare(source), self._spare(target)
+        spares = (self._own(each, copies.shape_of(each), is_stack=False) for each in (source, target))
         uses, opposite = fourier.adjoint_of(transform, self._adjoints[source], self._adjoints[target], *spares)
         self.environments.append(opposite.environment)
         return uses
-
-    def _undo(self, pairs: list[_Pair]) -> tuple[Node, ...]:
-        """From the state before the stretch. A kernel runs again only if some adjoint depends on what it does."""
-        wanted: set[ir.Param] = set()
-        for pair, effects in zip(reversed(pairs), reversed(self.effects), strict=True):
-            wanted |= pair.needs
-            if pair.keeps or not wanted.isdisjoint(effects.writes):
-                wanted |= effects.reads
-            else:
-                pair.there = []
-        there: list[Use] = []
-        back: list[Use] = []
-        needed: set[ir.Buffer] = set()
-        for pair, effects in zip(pairs, self.effects, strict=True):
-            for array in in_order(needed & effects.writes if pair.there else ()):
-                there.append(copies.save(array, copy := self._spare(array)))
-                back.insert(0, copies.restore(array, copy))
-                needed.remove(array)
-            there, back, needed = there + pair.there, pair.back + back, needed | pair.needs
-        return *there, *back

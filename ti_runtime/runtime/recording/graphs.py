@@ -88,9 +88,8 @@ class _Lowering:
             else:
                 args[param] = self._arrays.setdefault(number, replace(param))
         if fields:
-            kernel = ir.Kernel(
-                kernel.name, tuple(args), (), Rewriter(storages=fields).block(kernel.body), kernel.messages
-            )
+            body = Rewriter(storages=fields).block(kernel.body)
+            kernel = replace(kernel, params=tuple(args), results=(), body=body, traced=None)
         if self.table and columns:
             kernel = self.table.read_by(kernel, columns)
         return schedule.Use(kernel, tuple(args.values()))

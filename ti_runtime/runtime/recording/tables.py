@@ -8,7 +8,7 @@ rounding know more of an argument than of a number from memory. Such a scalar is
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ti_runtime.base.dtypes import DataType, i32
 from ti_runtime.ir import nodes as ir
@@ -61,7 +61,7 @@ class Table:
             values[param] = builder.load(ir.Place(self._columns[column], (turn,)))
         params = tuple(param for param in kernel.params if param not in columns)
         body = builder.finish() + Rewriter(values).block(kernel.body)
-        return ir.Kernel(kernel.name, params, (), body, kernel.messages)
+        return replace(kernel, params=params, results=(), body=body, traced=None)
 
     def next_turn(self) -> ir.Kernel:
         builder = Builder()
