@@ -25,6 +25,7 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.meaning import meaning_of, recorded
 from ti_runtime.ir.schedule import External, Schedule, fields_of
 from ti_runtime.runtime.config import Arch
+from ti_runtime.runtime.environment import Environment
 from ti_runtime.runtime.hosted import is_one_routine
 from ti_runtime.runtime.launcher import nothing_known
 from ti_runtime.runtime.plan import finish
@@ -78,8 +79,8 @@ class Library:
         self._program, self._arch, self._compiler = owner, arch, compiler
         self.code: list[contents.Code] = []
         self.regions: dict[View, int] = {}
-        self._positions: dict[ir.Kernel | External, int] = {}
-        self.planner = Planner(owner, arch, compiler, self.code, self._positions, self.regions)
+        self.positions: dict[ir.Kernel | External, int] = {}
+        self.planner = Planner(owner, arch, compiler, self.code, self.positions, self.regions)
 
     def _require_arch(self, code: External) -> None:
         """The binary of a kernel that was loaded is all there is of it."""
@@ -93,9 +94,9 @@ class Library:
                 f"Kernel {code.name} {origin}, so it cannot be in a module for {name_of(self._arch)}"
             )
 
-    def _compiled(self, instance: Instance) -> int:
-        code, environment = instance.code, instance.environment
-        if code not in self._positions:
+    def compiled(self, code: ir.Kernel | External, environment: Environment) -> int:
+        """The position of the kernel's general code."""
+        if code not in self.positions:
             if isinstance(code, External) and not is_one_routine(environment.builds[code]):
                 self._require_arch(code)
             facts, dialect = nothing_known(code.params, may_overlap=True), self._compiler.dialect
@@ -105,10 +106,10 @@ class Library:
             meant = [each for each in meaning.inputs if not isinstance(each, int)] if meaning else []
             slots = list(dict.fromkeys([*assembly.roots, *fields_of(code), *meant]))  # also those that passes left out
             roots = tuple(self.regions.setdefault(environment.fields[slot], len(self.regions)) for slot in slots)
-            self._positions[code] = len(self.code)
+            self.positions[code] = len(self.code)
             self.code.append(contents.Code(build, roots, recorded(meaning, slots)))
             self.planner.add_general(code, environment)
-        return self._positions[code]
+        return self.positions[code]
 
     def _record(
         self,
@@ -140,7 +141,7 @@ class Library:
             parameters.append(contents.Parameter(parameter.name, kind))
         instance = instance or kernel.instance(tuple(key), args)
         instance.captures.check()
-        variant = contents.Variant(self._compiled(instance), tuple(choices))
+        variant = contents.Variant(self.compiled(instance.code, instance.environment), tuple(choices))
         result = type_record(kernel.signature.return_annotation) if kernel.result else None
         return contents.KernelRecord(kernel.name, tuple(parameters), result, (variant,)), instance
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from ti_runtime.aot import codec, container, contents, metadata, plans, root, target
+from ti_runtime.aot import codec, container, contents, gradient_loading, gradient_records, metadata, plans, root, target
 from ti_runtime.aot.signatures import arg_of, key_of, plain, signature_of, spelled, value_of
 from ti_runtime.aot.substitution import Optimiser
 from ti_runtime.base.errors import TaichiRuntimeTypeError
@@ -16,6 +16,7 @@ from ti_runtime.frontend.kernel import Instance, Kernel, Key
 from ti_runtime.frontend.parameters import Parameter, Values
 from ti_runtime.graph import nodes
 from ti_runtime.graph.compiled import CompiledGraph
+from ti_runtime.graph.gradients.gradient import Gradient
 from ti_runtime.ir import nodes as ir
 from ti_runtime.runtime import program
 from ti_runtime.runtime.environment import declare_external
@@ -112,11 +113,19 @@ def _graph(parts: _Parts, record: contents.GraphRecord) -> CompiledGraph:
 
 
 class LoadedModule:
-    """`kernels`, `graphs` and `fields` go by name. A name that only one of them has is also an attribute."""
+    """`kernels`, `graphs`, `fields` and `gradients` go by name. A name that only one has is also an attribute."""
 
-    def __init__(self, kernels: Mapping[str, Kernel], graphs: Mapping[str, CompiledGraph], fields: Mapping[str, Any]):
+    def __init__(
+        self,
+        kernels: Mapping[str, Kernel],
+        graphs: Mapping[str, CompiledGraph],
+        fields: Mapping[str, Any],
+        gradients: Mapping[str, Gradient] = MappingProxyType({}),
+    ) -> None:
         self.kernels, self.graphs = MappingProxyType(kernels), MappingProxyType(graphs)
         self.fields = MappingProxyType(fields)
+        if gradients or "gradients" not in {*kernels, *graphs, *fields}:  # A field of that name stays an attribute.
+            self.gradients = MappingProxyType(gradients)
 
     def __getattr__(self, name: str) -> Any:
         homes = [home for home, table in vars(self).items() if isinstance(table, Mapping) and name in table]
@@ -128,10 +137,11 @@ class LoadedModule:
         return getattr(self, homes[0])[name]
 
     def __dir__(self) -> list[str]:
-        return sorted({"kernels", "graphs", "fields", *self.kernels, *self.graphs, *self.fields})
+        return sorted({name for home, table in vars(self).items() for name in (home, *table)})
 
     def __repr__(self) -> str:
-        return f"<ti.aot module: kernels {[*self.kernels]}, graphs {[*self.graphs]}, fields {[*self.fields]}>"
+        homes = (f"{home} {[*table]}" for home, table in vars(self).items() if table or home != "gradients")
+        return f"<ti.aot module: {', '.join(homes)}>"
 
 
 def load(path: str | os.PathLike[str]) -> LoadedModule:
@@ -142,6 +152,8 @@ def load(path: str | os.PathLike[str]) -> LoadedModule:
         saved = codec.decode(contents.Contents, files[contents.FILE], files)
         data = codec.decode(metadata.Metadata, files[metadata.FILE], files).aot_data
         optimised = codec.decode(plans.Plans, files[plans.FILE], files) if plans.FILE in files else plans.Plans()
+        text = files.get(gradient_records.FILE)
+        derived = codec.decode(gradient_records.Gradients, text, files).gradients if text else {}
         target.check(owner, path, saved.arch, data.required_caps)
         with owner.lock:
             if saved.driver:
@@ -149,9 +161,14 @@ def load(path: str | os.PathLike[str]) -> LoadedModule:
             views = root.allocate(owner, data.root_buffer_size, saved.regions, saved.values)
             parts = _Parts(owner, saved, views, optimised)
             kernels = {name: LoadedKernel(parts, record) for name, record in saved.kernels.items()}
-            return LoadedModule(
-                kernels, {name: _graph(parts, each) for name, each in saved.graphs.items()}, parts.fields
-            )
+            graphs = {name: _graph(parts, each) for name, each in saved.graphs.items()}
+            # Before any gradient, as these know their kernels' names.
+            forward = {name: _graph(parts, each.graph) for name, each in derived.items()}
+            gradients = {
+                name: gradient_loading.load(each, forward[name], parts.fields, views, parts.instance)
+                for name, each in derived.items()
+            }
+            return LoadedModule(kernels, graphs, parts.fields, gradients)
     except LookupError as error:
         raise container.damaged(path, f"it refers to something that it lacks ({error})") from None
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""`ti.aot.Module`: collects kernels, fields and graphs, and saves them compiled."""
+"""`ti.aot.Module`: collects kernels, fields, graphs and gradients, and saves them compiled."""
 
 import os
 import warnings
@@ -8,13 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ti_runtime.aot import codec, container, contents, metadata, plans, root, target
+from ti_runtime.aot import codec, container, contents, gradient_records, gradient_saving, metadata, plans, root, target
 from ti_runtime.aot.library import Library, unbound
 from ti_runtime.aot.signatures import spelled
 from ti_runtime.arrays.field import Field
 from ti_runtime.base.errors import TaichiRuntimeError
 from ti_runtime.graph.builder import GraphBuilder
 from ti_runtime.graph.compiled import CompiledGraph
+from ti_runtime.graph.gradients.gradient import Gradient
 from ti_runtime.runtime import program
 from ti_runtime.runtime.config import Arch
 
@@ -62,6 +63,7 @@ class Module:
         self._kernels: dict[str, contents.KernelRecord] = {}
         self._templates: set[str] = set()
         self._graphs: dict[str, contents.GraphRecord] = {}
+        self._gradients: dict[str, gradient_records.GradientRecord] = {}
         self._fields: dict[str, Any] = {}
 
     def add_field(self, name: str, field: Any) -> None:
@@ -120,6 +122,7 @@ class Module:
         if not isinstance(graph, CompiledGraph | GraphBuilder):
             raise TaichiRuntimeError(
                 f"add_graph takes a compiled graph or a GraphBuilder, not a {type(graph).__name__}"
+                + ". Use add_gradient." * isinstance(graph, Gradient)
             )
         if isinstance(graph, CompiledGraph):
             graph._program.require_current("The graph")
@@ -127,6 +130,19 @@ class Module:
             raise TaichiRuntimeError(f"The module already has a graph named {name}")
         given = examples if isinstance(examples, list | tuple) else [examples]
         self._graphs[name] = self._library.graph(name, graph, given)
+
+    def add_gradient(
+        self, name: str, gradient: Gradient, examples: Mapping[str, Any] | Sequence[Mapping[str, Any]] = ()
+    ) -> None:
+        """It takes what `graph.gradient` gives, and is optimised as a graph is. An example needs the integers too."""
+        self._program.require_alive("The module")
+        if not isinstance(gradient, Gradient):
+            raise TaichiRuntimeError(f"add_gradient takes what graph.gradient() gives, not a {type(gradient).__name__}")
+        gradient._graph._program.require_current("The gradient")
+        if _checked_name(name) in self._gradients:
+            raise TaichiRuntimeError(f"The module already has a gradient named {name}")
+        given = examples if isinstance(examples, list | tuple) else [examples]
+        self._gradients[name] = gradient_saving.add(self._library, name, gradient, given, self._fields)
 
     def _described(self) -> tuple[dict[str, metadata.CompiledTaichiKernel], dict[str, metadata.CompiledTaichiKernel]]:
         """The kernels and the instances of templates. A name that is taken gets a number."""
@@ -147,7 +163,8 @@ class Module:
                 pairs = zip(kernel.parameters, variant.choices, strict=True)
                 key = "".join(f"{each.name}={spelled(choice)}," for each, choice in pairs if choice != each.type)
                 describe(templates, f"{name}|{key}", variant.code)
-        for node in (node for graph in self._graphs.values() for node in graph.nodes):
+        graphs = *self._graphs.values(), *(each.graph for each in self._gradients.values())
+        for node in (node for graph in graphs for node in graph.nodes):
             if isinstance(node, contents.DispatchRecord):
                 for variant in (each for each in node.kernel.variants if each.code not in listed):
                     describe(kernels, node.kernel.name, variant.code)
@@ -201,6 +218,8 @@ class Module:
         files[contents.FILE] = codec.encode(everything, files)
         if optimised:
             files[plans.FILE] = codec.encode(plans.Plans(optimised), files)
+        if self._gradients:
+            files[gradient_records.FILE] = codec.encode(gradient_records.Gradients(self._gradients), files)
         files[metadata.FILE] = codec.encode(metadata.Metadata(data), files, indent=1)
         return files, 2 if any(region.tree for region in everything.regions) else 1
 

@@ -99,7 +99,7 @@ class Planner:
         schedule, facts = Schedule(params, whole.nodes), patterns.facts_among(params, whole, facts)
         arrays = tuple(ArrayRecord.of(known) if known else None for known in facts)
         if self._compiler.dialect.options.optimize and (pattern, arrays) not in self._plans:
-            assemblies: Callable[..., list[Assembly]] = cache(partial(self._assemblies, schedule, environment, facts))
+            assemblies: Callable[..., list[Assembly]] = cache(partial(self._assemblies, schedule, facts))
             choices = tuple(
                 self._compiled(machine.caps, compiler, assembly, environment)
                 for machine in machines
@@ -108,11 +108,10 @@ class Planner:
             )
             self._plans[pattern, arrays] = PlanRecord(pattern, arrays, choices)
 
-    def _assemblies(
-        self, schedule: Schedule, environment: Environment, facts: AllFacts, compiler: Compiler
-    ) -> list[Assembly]:
+    def _assemblies(self, schedule: Schedule, facts: AllFacts, compiler: Compiler) -> list[Assembly]:
         """With all the shadows that it can use and, if it does use some, without them for a device that is full."""
-        builds = {kernel: self._code[self._positions[kernel]].build.restore() for kernel in environment.builds}
+        kernels = (node.kernel for node in distinct(schedule.nodes) if isinstance(node, Use))
+        builds = {k: self._code[self._positions[k]].build.restore() for k in kernels if isinstance(k, External)}
         if len(schedule.nodes) == 1 and isinstance(schedule.nodes[0], Use):  # It must serve calls too.
             return [compile_schedule(schedule, facts, compiler.dialect, as_kernel=True, builds=builds)]
         ample = type(compiler.dialect)(replace(compiler.dialect.options, spare_memory=_ANY_MEMORY))

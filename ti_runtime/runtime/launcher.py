@@ -120,13 +120,16 @@ class Launcher:
                 counts[flag.name] += count
         return counts
 
+    def facts_of(self, values: Sequence[Any]) -> AllFacts:
+        facts = facts_of({k: values[k] for k in self._arrays}, self._textures)
+        return tuple(map(facts.get, range(len(values))))
+
     def bind(self, values: Sequence[Any]) -> Binding:
         """For views that are on the device. The caller holds the program's lock."""
         key = tuple([values[k].token for k in self._arrays])
         binding = self._bindings.get(key)
         if binding is None:
-            facts = facts_of({k: values[k] for k in self._arrays}, self._textures)
-            binding = Binding(self.plan(tuple(facts.get(k) for k in range(len(values)))), values, self.packing)
+            binding = Binding(self.plan(self.facts_of(values)), values, self.packing)
             binding.call = self._as_call(binding.plan, [values[k] for k in self._arrays])
             if len(self._bindings) >= _MOST_BINDINGS:
                 del self._bindings[next(iter(self._bindings))]

@@ -19,6 +19,7 @@ from ti_runtime.ir.nodes import FieldSlot, Layout
 from ti_runtime.runtime.footprint import Footprint
 from ti_runtime.runtime.program import Program
 
+_WIDEST_ALIGNMENT = 16  # bytes; no code relies on more
 _WIDEST_INTERLEAVED = 4  # components; no single load fetches more, so wider elements go component by component
 
 
@@ -27,6 +28,11 @@ def best_layout(shape: tuple[int, ...], components: int) -> Layout:
         return Layout.packed(shape, components)
     # Planes a power of two apart would share their cache sets.
     return replace(Layout.packed(shape), component_stride=abi.align(math.prod(shape), 64) + 64 + 32)
+
+
+def fresh_layout(shape: tuple[int, ...], components: int) -> Layout:
+    """That of a view which has just been allocated."""
+    return replace(best_layout(shape, components), alignment=_WIDEST_ALIGNMENT)
 
 
 def byte_strides(layout: Layout, element_shape: tuple[int, ...], dtype: DataType) -> tuple[int, ...]:
@@ -66,7 +72,7 @@ class View:
     ) -> None:
         self.program, self.base, self.pointer = program, base, pointer
         self.dtype, self.element_shape, self.shape = dtype, element_shape, layout.shape
-        self.layout = replace(layout, alignment=math.gcd(pointer, 16))
+        self.layout = replace(layout, alignment=math.gcd(pointer, _WIDEST_ALIGNMENT))
         self.components = math.prod(element_shape)
         self.size = layout.span(self.components) * dtype.size  # in bytes, gaps included
         self.on_host = program.backend.is_host if on_host is None else on_host

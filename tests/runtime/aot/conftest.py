@@ -10,11 +10,11 @@ def also_nvrtc(request, monkeypatch):
     """Here it is what goes into a module that is also compiled for CUDA."""
     if HAS_GPU or not HAS_NVRTC:
         return
-    compiler, original = request.getfixturevalue("cuda_compiler"), Library._compiled
+    compiler, original = request.getfixturevalue("cuda_compiler"), Library.compiled
 
-    def compile_both(self, instance):
-        if hasattr(instance.code, "body"):
-            original(Library(self._program, Arch.cuda, compiler), instance)
-        return original(self, instance)
+    def compile_both(self, code, environment):
+        if hasattr(code, "body"):
+            original(Library(self._program, Arch.cuda, compiler), code, environment)
+        return original(self, code, environment)
 
-    monkeypatch.setattr(Library, "_compiled", compile_both)
+    monkeypatch.setattr(Library, "compiled", compile_both)

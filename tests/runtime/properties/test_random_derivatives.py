@@ -145,6 +145,13 @@ def test_a_graph_has_the_same_gradient_in_any_memory(arch, seed, tmp_path):
         assert state == plain
         found.append([(derivatives[start].to_numpy() * direction).sum(), derivatives["s"]])
     assert all(each == pytest.approx(found[0], rel=1e-9) for each in found[1:])
+    if arch is ti.cpu:
+        module, _ = ti.aot.Module(keep_values=True), gradient._cases.clear()  # Optimised code takes long to compile.
+        module.add_field("start", start), module.add_field("loss", loss), module.add_gradient("slope", gradient)
+        module.save(tmp_path / "module")
+        loaded, program.current().launch_number = ti.aot.load(tmp_path / "module"), 0
+        derivatives = loaded.slope.run(args)
+        assert [(derivatives[loaded.start].to_numpy() * direction).sum(), derivatives["s"]] == pytest.approx(found[0])
     program.current().launch_number = 0
     with ti.ad.FwdMode(loss, start, seed=direction):
         names["begin"](), call(steps), names["measure"]()

@@ -4,7 +4,7 @@ import difflib
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,14 +23,26 @@ from ti_runtime.graph.gradients.running import Run, Workspace
 from ti_runtime.graph.nodes import Dispatch, first_uses
 from ti_runtime.ir import nodes as ir
 from ti_runtime.runtime import transfer
+from ti_runtime.runtime.launcher import MOST_SPECIALISATIONS, AllFacts
 from ti_runtime.runtime.staging import staged
 from ti_runtime.values.matrix_type import MatrixType
+
+
+class Case(NamedTuple):
+    """All that the code of a run depends on, so that a module can be optimised for it."""
+
+    reversal: Reversal
+    facts: AllFacts  # of the graph's arguments
+    shapes: tuple[tuple[ir.Buffer, tuple[int, ...]], ...]  # of the gradient's own arrays
 
 
 class Gradient:
     """The derivatives of what a graph leaves in one array, by the values that it began with."""
 
-    def __init__(self, graph: Any, of: Any, wrt: Any, memory: int | None) -> None:
+    def __init__(
+        self, graph: Any, of: Any, wrt: Any, memory: int | None, saved: Mapping[tuple[Any, ...], Reversal] | None = None
+    ) -> None:
+        """`saved` are the reversals of a module, by the pairs of arguments that are one array. It makes no others."""
         self._graph, self.of = graph, of
         self.wrt = tuple(dict.fromkeys(wrt if isinstance(wrt, list | tuple) else [wrt]))
         if memory is not None and not (hasattr(memory, "__index__") and operator.index(memory) >= 0):
@@ -43,7 +55,9 @@ class Gradient:
         self._routines = {
             each.instance(frozenset()).code: each.kernel for each in dispatches if isinstance(each.kernel, Routine)
         }
-        self._reversals: dict[tuple[Any, ...], Reversal] = {}
+        self._reversals: dict[tuple[Any, ...], Reversal] = dict(saved or {})
+        self._is_saved = saved is not None
+        self._cases: dict[Case, None] = {}  # of the first runs
         self._workspaces: dict[Reversal, Workspace] = {}
         self._latest: Run | None = None
         self._plain = self._reversal({})  # so that what has no derivative is refused now
@@ -78,6 +92,12 @@ class Gradient:
 
     def _reversal(self, same: Mapping[Any, Any]) -> Reversal:
         if (key := tuple(same.items())) not in self._reversals:
+            if self._is_saved:
+                pairs = " and ".join(f"{later.name} is {first.name}" for later, first in same.items())
+                raise TaichiRuntimeError(
+                    f"The module has no gradient for a run in which {pairs}. Pass separate arrays, or save it with "
+                    "such an example."
+                )
             schedule, environment = self._launcher.schedule, self._launcher.environment
             flow = Flow(schedule, environment, same)
             for view in (each._view for each in (self.of, *self.wrt) if not isinstance(each, str)):
@@ -122,6 +142,9 @@ class Gradient:
         run = Run(reversal, self._workspaces.setdefault(reversal, Workspace(self._graph._program)), given, self._memory)
         run.run(loss)
         self._latest = run
+        if len(self._cases) < MOST_SPECIALISATIONS:
+            values = [given[param] for param in self._launcher.schedule.params]
+            self._cases[Case(reversal, self._launcher.facts_of(values), tuple(run.division.shapes.items()))] = None
 
         def result(name: Any, params: list[Any]) -> Any:
             if isinstance(params[0], ir.Buffer):

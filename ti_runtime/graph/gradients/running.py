@@ -66,9 +66,9 @@ class Run:
         budget.require(steps, self._memory)
         if has_flags:
             self._count_turns({stack: (2, *shapes[stack]) for stack in reversal.ends.stacks})
-        self._division = budget.divide(self._chain.steps_from(self._chain.first_varying), self._memory)
+        self.division = budget.divide(self._chain.steps_from(self._chain.first_varying), self._memory)
         self._given |= workspace.views(
-            {each: shape for each, shape in self._division.shapes.items() if each not in given}
+            {each: shape for each, shape in self.division.shapes.items() if each not in given}
         )
 
     def _count_turns(self, ends: Shapes) -> None:
@@ -131,7 +131,7 @@ class Run:
         return recorded
 
     def run(self, loss: ir.Buffer) -> None:
-        reversal, chain, division, has_saved_end = self._reversal, self._chain, self._division, False
+        reversal, chain, division, has_saved_end = self._reversal, self._chain, self.division, False
         first, blocks = chain.first_varying, division.blocks
 
         def edge(block: int) -> int:
@@ -162,7 +162,7 @@ class Run:
             self._given.clear()
 
     def notes(self) -> list[str]:
-        reversal, division, size = self._reversal, self._division, self._budget.slot_size
+        reversal, division, size = self._reversal, self.division, self._budget.slot_size
         notes = [
             f"{self._chain.length} steps, in {division.size} of {self._memory} bytes.",
             f"Adjoints: {_listed(reversal.adjoints.values())}.",
