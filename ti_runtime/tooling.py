@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ti_runtime.ad.supplies import NotFollowed, Slope
+from ti_runtime.ad.whole_run import gradient_of, supplies_of
 from ti_runtime.alias import TAICHI, TaichiFinder
 from ti_runtime.arrays.annotations import NdarrayType, RWTextureType, Template, TextureType
 from ti_runtime.arrays.dense import Dense
@@ -71,14 +73,17 @@ __all__ = [
     "Fingerprint",
     "Marker",
     "Members",
+    "NotFollowed",
     "Parameter",
     "Recipe",
+    "Slope",
     "TaichiFinder",
     "View",
     "decorated",
     "field_views",
     "fill",
     "fixed_arch_and_seed",
+    "gradient_of",
     "identity",
     "is_array",
     "loading_a_job",
@@ -88,6 +93,7 @@ __all__ = [
     "plain_function",
     "read_values",
     "recipe",
+    "supplies_of",
     "take_apart",
     "use_gpu",
     "why_no_cuda",

@@ -5,6 +5,8 @@ from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
+
 from ti_runtime.base.dtypes import i32, i64, u1
 from ti_runtime.compiler.transform.regions import Box
 from ti_runtime.ir import nodes as ir
@@ -126,6 +128,9 @@ class Saved:
         self._view, self._box = view, box
         self._copy = View.allocate(view.program, view.dtype, shape, view.element_shape)
         _run("save", view, box, [self._copy])
+
+    def to_numpy(self) -> np.ndarray[Any, Any]:
+        return transfer.to_numpy(self._copy)
 
     def exchange(self) -> None:
         _run("exchange", self._view, self._box, [self._copy])

@@ -90,6 +90,14 @@ class Derivatives:
         return regions(filter(walk.is_write, walk.statements(simplify(split_locals(self.code).body))), arrays)
 
     @cached_property
+    def unread(self) -> set[ir.Storage]:
+        """What it only stores to."""
+        if isinstance(self.code, External):
+            return set()
+        others = (each for each in walk.statements(self.code.body) if not isinstance(each, ir.Store))
+        return self.written - set(map(walk.touched, others))
+
+    @cached_property
     def deactivated(self) -> set[ir.FieldSlot]:
         code = walk.statements(self.code.body) if isinstance(self.code, ir.Kernel) else ()
         calls = (each for each in code if isinstance(each, ir.Call) and each.name == trees.DEACTIVATE)
@@ -109,27 +117,33 @@ class Derivatives:
 
 
 class Call:
-    """`owners` has, by position among the `values`, each ndarray and tensor that has a gradient."""
+    """Nothing in it has a derivative until `vary` says so."""
 
-    def __init__(self, of: Derivatives, values: Sequence[Any], owners: Sequence[tuple[int, Any]], kind: str) -> None:
+    def __init__(self, of: Derivatives, values: Sequence[Any]) -> None:
         self.of, self.values, params = of, values, of.code.params
         self.given: dict[Any, Any] = dict(zip(params, values, strict=True)) | of.fields
-        self._same = same_arrays(f"Kernel {of.code.name}", params, values, of.written)
-        self.companions: dict[ir.Buffer, View] = {
-            buffer: view for buffer, storage in of.storages.items() if (view := companion_of(storage, kind))
-        }
-        self._fields = list(self.companions.values())
-        for position, owner in owners if kind == "grad" else ():
-            param = self._same.get(params[position], params[position])
-            self.companions[param] = gradient_of(owner, values[position])
-        self.arrays = list(self.companions.values())[len(self._fields) :]
-        """The companions that a derivative takes as arguments."""
-        self._key = kind, *self._same.items(), *self.companions
+        self.same = same_arrays(f"Kernel {of.code.name}", params, values, of.written)
+        self.vary("", {}, {})
+
+    def vary(self, kind: str, fields: Mapping[ir.Buffer, View], arrays: Mapping[ir.Param, View]) -> None:
+        """Gives some of its `inputs` companions: `fields` that are fields too, and `arrays` that are passed."""
+        self.fields, self.arrays = fields, list(arrays.values())
+        self.companions: dict[Any, View] = {**fields, **arrays}
+        self._key = kind, *self.same.items(), *self.companions
+
+    @property
+    def inputs(self) -> list[ir.Param]:
+        """Its numbers, fields and arrays, each of them once."""
+        return [each for each in self.given if each not in self.same]
+
+    @property
+    def written(self) -> set[ir.Storage]:
+        return {self.same.get(each, each) for each in self.of.written}
 
     @property
     def varies(self) -> bool:
         """Whether it writes to anything that has a derivative."""
-        return any(self._same.get(each, each) in self.companions for each in self.of.written)
+        return any(self.same.get(each, each) in self.companions for each in self.of.written)
 
     def _traced(self) -> ir.Kernel:
         if isinstance(self.of.code, External):
@@ -139,17 +153,16 @@ class Call:
     def _buffers(self) -> dict[Any, ir.Buffer]:
         """The kernel may itself use the gradient of a field."""
         own = {view: buffer for buffer, view in self.of.fields.items()}
-        return {
-            buffer: (own.get(view) or buffer_of(view))
-            if buffer in self.of.fields
-            else replace(buffer, name=f"{buffer.name}_grad")
-            for buffer, view in self.companions.items()
-        }
+        buffers: dict[Any, ir.Buffer] = {each: own.get(view) or buffer_of(view) for each, view in self.fields.items()}
+        for param, view in self.companions.items():
+            name = f"{param.attr if isinstance(param, ir.Value) else param.name}_grad"
+            buffers.setdefault(param, ir.Buffer(name, ir.Kind.NDARRAY, *view.type[:3]))
+        return buffers
 
     def reversal(self, can_keep: bool) -> tuple[Reversal, Launcher]:
         def make() -> tuple[Reversal, Launcher]:
-            made = reverse(self._traced(), self._same, self._buffers(), can_keep)
-            return made, self.of.launcher(made.backward, self._fields)
+            made = reverse(self._traced(), self.same, self._buffers(), can_keep)
+            return made, self.of.launcher(made.backward, [*self.fields.values()])
 
         return self.of.cached((can_keep, *self._key), make)
 
@@ -185,7 +198,7 @@ class Call:
 
     def run_with_tangents(self) -> Results:
         def make() -> Launcher:
-            return self.of.launcher(with_tangents(self._traced(), self._same, self._buffers()), self._fields)
+            return self.of.launcher(with_tangents(self._traced(), self.same, self._buffers()), [*self.fields.values()])
 
         return launch(self.of.cached(self._key, make), self.values) if self.varies else self.run_plainly()
 
@@ -203,7 +216,11 @@ def call_of(instance: Any, values: Any, kind: str) -> Call:
             f"Cannot automatically differentiate through a grad tensor: kernel {instance.code.name} uses the .grad of "
             "an ndarray argument. Call it outside the Tape, or in a function with ti.ad.no_grad."
         )
-    return Call(derivatives_of(instance), values, values.owners, kind)
+    call = Call(derivatives_of(instance), values)
+    fields = {buffer: view for buffer, storage in call.of.storages.items() if (view := companion_of(storage, kind))}
+    owners, params = values.owners if kind == "grad" else (), call.of.code.params
+    call.vary(kind, fields, {call.same.get(params[k], params[k]): gradient_of(each, values[k]) for k, each in owners})
+    return call
 
 
 def derivatives_of(instance: Any) -> Derivatives:

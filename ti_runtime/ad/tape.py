@@ -6,19 +6,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 
-from ti_runtime.ad import boxes
-from ti_runtime.ad.calls import Call, call_of, derivatives_of, launch
+from ti_runtime.ad.calls import Call, call_of, derivatives_of
 from ti_runtime.ad.checking import GradientCheck
 from ti_runtime.ad.companions import clear_all_gradients, gradient_of
 from ti_runtime.ad.history import History
-from ti_runtime.ad.watching import Watcher
+from ti_runtime.ad.taping import Taping
 from ti_runtime.arrays.field import Field, NumberField
 from ti_runtime.arrays.ndarray import Ndarray
 from ti_runtime.base.dtypes import u1
 from ti_runtime.base.errors import TaichiAssertionError, TaichiRuntimeError
 from ti_runtime.base.modes import AutodiffMode
-from ti_runtime.compiler.transform.regions import Box, evaluate
-from ti_runtime.runtime import foreign, program, transfer
+from ti_runtime.runtime import foreign, program
 from ti_runtime.runtime.recording.calls import Results
 from ti_runtime.runtime.view import View
 from ti_runtime.values.trace import settings
@@ -26,13 +24,7 @@ from ti_runtime.values.trace import settings
 _NO_GRADIENT = "Gradients of loss are not allocated, please {} for all {} that are required by autodiff."
 
 
-def _move(changes: View, origin: View) -> None:
-    """The adjoint of a copy."""
-    transfer.from_numpy(origin, transfer.to_numpy(origin) + transfer.to_numpy(changes))
-    boxes.clear(changes, (None,) * len(changes.shape))
-
-
-class Tape(Watcher):
+class Tape(Taping):
     """At its end, each `.grad` has gained the derivative of `loss` by the value that its array had at the start.
 
     `loss` is set to zero first, and with `clear_gradients` so is the `.grad` of every field. Under `debug=True`,
@@ -54,8 +46,7 @@ class Tape(Watcher):
         self.mode = AutodiffMode.VALIDATION if validation else AutodiffMode.NONE
         self.entered = self.gradient_evaluated = False
         self._check = GradientCheck(loss, grad_check) if grad_check else None
-        self._history, self._marks = History(), dict[View, View]()
-        self._trees: set[object] = set()  # the slots of those that a step depends on
+        self._marks: dict[View, View] = {}
         self._again: list[Callable[[], object]] = []  # the calls, for the check
         if validation and not settings().debug:
             warnings.warn(
@@ -138,76 +129,24 @@ class Tape(Watcher):
 
     def launch(self, kernel: Any, args: tuple[Any, ...], instance: Any, values: Any) -> Results:
         if self._is_paused:
-            call = Call(derivatives_of(instance), values, (), "grad")
+            call = Call(derivatives_of(instance), values)
         else:
             call = call_of(instance, values, "grad")
-            if not self._trees.isdisjoint(call.of.deactivated):
-                raise self._deactivation(f"Kernel {kernel.name}")
+            self._require_no_deactivation(kernel, call)
             self.calls.append((kernel, args))
             self._again.append(partial(kernel, *args))
         for view in values if self._check else ():
             if isinstance(view, View):
                 self._check.include(view)  # type: ignore[union-attr]
-        if call.varies and not self._is_paused:
-            return self._record(call)
-        for region in call.of.writes:
-            self._history.before_write(call.given[region.buffer], region.box(call.given))
-        return call.run_plainly()
-
-    def _record(self, call: Call) -> Results:
-        (reversal, backward), given, owner = call.reversal(can_keep=True), call.given, call.of.plain.program
-        watched = [each for each in call.companions if each in call.of.fields and self._validates]
-        forward, extra = call.keeping(reversal, watched), list[Any]()
-        for kept in reversal.kept:
-            shape = tuple(max(evaluate(extent, given), 0) for extent in kept.extents)
-            extra.append(View.allocate(owner, kept.buffer.dtype, shape, kept.buffer.element_shape))
-        if reversal.draws:
-            extra += [owner.config.random_seed % (1 << 64), owner.launch_number]
-            owner.launch_number = extra[-1] + 1
-        slices = call.slices(reversal)
-        for buffer, box in slices.written:
-            self._history.before_write(given[buffer], box)
-        for buffer, box in slices.touched:
-            self._touched.add(given[buffer], box)
-        results = launch(forward, [*call.values, *extra, *(self._marks_of(given[each]) for each in watched)])
-        frozen = {}
-        for buffer, box in slices.needed:
-            if not ((view := given[buffer]).foreign or view.is_exported):
-                self._history.will_read(view, box)
-            elif buffer not in frozen:
-                frozen[buffer] = self._history.frozen(view)
-        values = [frozen.get(param, given[param]) for param in call.of.code.params]  # type: ignore[arg-type]
-        self._trees.update(call.of.plain.environment.fields)
-        self._history.append(partial(launch, backward, [*values, *extra, *call.arrays]))
-        return results
-
-    @property
-    def _validates(self) -> bool:
-        return self.validation and settings().debug
+        if not call.varies:
+            return self._pass(call)
+        watched = call.fields if self.validation and settings().debug else ()
+        return self._record(call, [(each, self._marks_of(call.given[each])) for each in watched])
 
     def _marks_of(self, view: View) -> View:
         if view not in self._marks:
             self._marks[view] = View.allocate(view.program, u1, view.shape, view.element_shape)
         return self._marks[view]
-
-    def _overwrite(
-        self, view: View, box: Box, component: int | None, changes: View | None, origin: View | None
-    ) -> None:
-        self._history.before_write(view, box)
-        if changes and origin:
-            self._history.append(partial(_move, changes, origin))
-        elif changes:
-            self._history.append(partial(boxes.clear, changes, box, component))
-
-    def _deactivation(self, subject: str) -> TaichiRuntimeError:
-        return TaichiRuntimeError(
-            f"{subject} deactivates cells of a sparse field that an earlier call on this Tape has used, so the "
-            "gradient of that call would be lost. Deactivate before the Tape, or give each step fields of its own."
-        )
-
-    def before_deactivation(self, tree: View) -> None:
-        if tree.slot in self._trees and not self._is_paused:
-            raise self._deactivation("deactivate_all")
 
     def call_replaced(self, function: Any, run: Callable[[], Any], args: tuple[Any, ...], kwargs: Any) -> Any:
         if self._is_paused:

@@ -54,8 +54,8 @@ class Watcher(ABC):
             return array.grad._view if array.grad is not None and self._kind == "grad" else None
         return companion_of(array._storage if isinstance(array, NumberField) else storage_of(array._view), self._kind)
 
-    def before_write(self, array: Any, index: tuple[int, ...] | None, component: int | None, source: Any) -> None:
-        """Python sets one element, or else all: to constants, or to those of the array `source`.
+    def before_write(self, array: Any, index: Box | None, component: int | None, source: Any, numbers: Any) -> None:
+        """Python sets one element, or else all: to `numbers`, which are constants, or to those of the array `source`.
 
         An element that no kernel has touched is an input still, so to set it cuts nothing.
         """
@@ -74,16 +74,10 @@ class Watcher(ABC):
         if not (origin and origin is changes):
             self._overwrite(view, box, component if own is None else own, changes, origin)
 
-    def before_graph(self, name: str) -> None:
-        raise TaichiRuntimeError(
-            f"A {type(self).__name__} cannot follow {name}. Call its kernels, or use the graph's own gradient()."
-        )
-
     def before_deactivation(self, tree: View) -> None:  # noqa: B027
         """Of all the cells of a node."""
 
-    @abstractmethod
-    def _overwrite(
+    def _overwrite(  # noqa: B027
         self, view: View, box: Box, component: int | None, changes: View | None, origin: View | None
     ) -> None:
         """`changes` and `origin` are the companions of what is written and of what it is copied from."""

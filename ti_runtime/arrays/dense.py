@@ -79,17 +79,20 @@ class Dense:
     def _read(self, address: int, component: int) -> Any:
         return self._accessors.read(address, component)
 
-    def _before_write(self, address: int | None = None, component: int | None = None, source: Any = None) -> None:
+    def _before_write(
+        self, numbers: Any, address: int | None = None, component: int | None = None, source: Any = None
+    ) -> None:
         """Of one element, or else of all. An open Tape must know."""
         if watcher := self._view.program.watcher:
-            watcher.before_write(self, None if address is None else self._accessors.index(address), component, source)
+            index = None if address is None else self._accessors.index(address)
+            watcher.before_write(self, index, component, source, numbers)
 
     def _write(self, address: int, component: int, value: Any) -> None:
-        self._before_write(address, component)
+        self._before_write(value, address, component)
         self._accessors.write(address, value, component)
 
     def _store(self, address: int, numbers: list[Any]) -> None:
-        self._before_write(address)
+        self._before_write(numbers, address)
         self._accessors.write_all(address, numbers)
 
     def _live(self, key: Any) -> Any:
@@ -126,7 +129,7 @@ class Dense:
     def fill(self, val: Any) -> None:
         require_python_scope("fill")
         numbers = self._components(val, fills=True)
-        self._before_write()
+        self._before_write(numbers)
         transfer.fill(self._view, numbers)
 
     def _accepts_shape(self, shape: tuple[int, ...]) -> bool:
@@ -158,7 +161,7 @@ class Dense:
         losses.warn_of_mask(arr, "The array given to from_numpy")
         source = np.asarray(arr).reshape(self.shape + self.element_shape)
         losses.warn_of_range(source, self.dtype, "The source array")
-        self._before_write()
+        self._before_write(source)
         transfer.from_numpy(self._view, source)
 
     def to_torch(self, device: Any = None) -> Any:
@@ -186,7 +189,7 @@ class Dense:
         if str(tensor.dtype) == "torch.bfloat16":  # which neither NumPy nor kernels have
             tensor = tensor.float()
         if tensor.is_cuda and not (self._view.on_host or isinstance(self._view, Indirect)):
-            self._before_write()
+            self._before_write(tensor)
             self._assign(self._borrowed(tensor.contiguous()))
         else:
             self.from_numpy(tensor.cpu().numpy())
@@ -195,7 +198,7 @@ class Dense:
         require_python_scope("copy_from")
         if (other.shape, other.element_shape) != (self.shape, self.element_shape):
             raise self._refuse_shape(other.shape + other.element_shape, "source field")
-        self._before_write(source=other)
+        self._before_write(None, source=other)
         self._assign(transfer.direct(other._view))
 
     def _assign(self, source: View) -> None:

@@ -118,6 +118,8 @@ def _sift(watches: Sequence[Watch], owner: Any, owner_name: str, changes: list[_
 class Captures:
     """Of one compiled kernel. Make it when tracing has ended."""
 
+    first_change = ""  # as its warning said
+
     def __init__(self, kernel: str, watches: Sequence[Watch] = ()) -> None:
         self.kernel = kernel
         self._watch(tuple(watches))
@@ -133,5 +135,6 @@ class Captures:
             changes: list[_Change] = []
             holding = _sift(self.watched, None, "", changes)
             for change in dict.fromkeys(changes):
+                self.first_change = self.first_change or change.sentence(self.kernel)
                 warn_caller(change.sentence(self.kernel))
             self._watch(holding)

@@ -99,7 +99,6 @@ class Checks:
         return values, frozenset(wide)
 
     def flatten_one(self, name: str, value: Any) -> Values:
-        """For a number, a vector or a matrix."""
         parameter, values = self._parameters[name], Values()
         parameter.flatten(value, values)
         self._check_loop_use(name, values[-1])

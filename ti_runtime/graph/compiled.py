@@ -12,6 +12,7 @@ from ti_runtime.graph.arg import Arg, ArgKind
 from ti_runtime.graph.checks import Checks
 from ti_runtime.graph.lowering import Lowering
 from ti_runtime.graph.nodes import Dispatch, Node, flattened
+from ti_runtime.graph.stepwise import call_kernels
 from ti_runtime.ir.schedule import Use, distinct, fields_of
 from ti_runtime.runtime import hosted, program
 from ti_runtime.runtime.launcher import Launcher, nothing_known
@@ -66,7 +67,8 @@ class CompiledGraph:
     def run(self, args: Mapping[str, Any]) -> None:
         """Checks the arguments of every dispatch, and then launches them all. A refused run changes nothing."""
         if self._program.watcher:
-            self._program.watcher.before_graph(self._name)
+            self._checked(args)
+            return call_kernels(self._root, self._checks, args)
         is_complete = type(args) is dict and len(args) == self._arity
         try:
             if is_complete and self._shortcuts.launch(args) is not MISSED:

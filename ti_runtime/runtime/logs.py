@@ -3,6 +3,7 @@
 import logging
 import sys
 import warnings
+from types import FrameType
 
 TRACE, DEBUG, INFO, WARN, ERROR, CRITICAL = "trace", "debug", "info", "warn", "error", "critical"
 LOGGER = logging.getLogger("ti_runtime")
@@ -24,12 +25,16 @@ def _number(level: str) -> int:
     return _LEVELS[level]
 
 
-def warn_caller(text: str) -> None:
-    """A warning that points at the line which called into the package, however deep within it this is."""
-    frame, level = sys._getframe(), 1
+def caller() -> tuple[FrameType, int]:
+    """The frame which called into the package, however deep within it this is, and its level as warnings count."""
+    frame, level = sys._getframe(1), 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "ti_runtime":
         frame, level = frame.f_back, level + 1
-    warnings.warn(text, stacklevel=level)
+    return frame, level
+
+
+def warn_caller(text: str) -> None:
+    warnings.warn(text, stacklevel=caller()[1])
 
 
 def set_logging_level(level: str) -> None:

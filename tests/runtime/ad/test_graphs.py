@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ti_runtime as ti
-from tests.runtime.ad.helpers import differences
+from tests.runtime.ad.helpers import differences, gradient, slope, squares, varying
 from tests.runtime.graph.helpers import COUNT, array_arg, graph_of, scalar_arg, sequence
 from ti_runtime.graph import Arg, ArgKind, GraphBuilder
 from ti_runtime.graph.gradients.binomial import actions, advances
@@ -195,6 +195,30 @@ def test_a_gradient_passes_through_fourier_transforms(wide_arch, shape):
     assert args["misfit"] == pytest.approx(reference(point, [0.3, -0.2]))
     assert found["u"].to_numpy() == pytest.approx(differences(lambda u: reference(u, [0.3, -0.2]), point), abs=1e-4)
     assert found["turn"] == pytest.approx(differences(lambda by: reference(point, by), [0.3, -0.2]))
+
+
+def test_a_tape_and_forward_mode_follow_a_graph(wide_arch):
+    x, loss, flag = varying([0.5, 0.7]), varying(0), array_arg("flag")
+
+    @ti.kernel
+    def square(by: ti.types.matrix(2, 2, ti.f64), flag: Array):
+        for i in x:
+            x[i] = by[0, 1] * x[i] ** 2
+        flag[0] -= 1
+
+    builder, by = GraphBuilder(), Arg(ArgKind.MATRIX, "by", ti.types.matrix(2, 2, ti.f64))
+    builder.repeat_while(sequence(builder, (square, by, flag)), flag, COUNT)
+    builder.dispatch(squares, x, loss)
+    graph = builder.compile()
+
+    def run():
+        graph.run({"by": ti.Vector([0, 3.0, 0, 0]), "flag": np.array([2], np.int32), "count": 9})
+
+    assert gradient(loss, x, run) == pytest.approx(8 * 3**6 * np.array([0.5, 0.7]) ** 7)
+    x.from_numpy(np.array([0.5, 0.7]))
+    assert slope(loss, x, run, [1, 0]) == pytest.approx(8 * 3**6 * 0.5**7)
+    with pytest.raises(ti.TaichiRuntimeError, match="Missing runtime value for count"):
+        gradient(loss, x, lambda: graph.run({}))
 
 
 def test_two_names_may_be_one_array(wide):

@@ -203,9 +203,9 @@ def test_a_tape_that_cannot_work_says_why_and_leaves_none_open(cpu):
         with pytest.raises(RuntimeError, match=text):
             gradient(bad, x, print)
     (builder := ti.graph.GraphBuilder()).dispatch(squares, x, loss)
-    graph = builder.compile()
-    for run, text in (lambda: graph.run({}), "cannot follow the graph"), (lambda: gradient(loss, x, print), "within a"):
-        with pytest.raises(RuntimeError, match=text):
+    of_graph = builder.compile().gradient(loss, x)
+    for run in lambda: of_graph.run({}), lambda: gradient(loss, x, print):
+        with pytest.raises(RuntimeError, match="within a Tape"):
             gradient(loss, x, run)
     with ti.ad.Tape(loss) as tape:
         squares(x, loss)

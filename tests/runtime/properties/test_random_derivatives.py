@@ -13,6 +13,7 @@ from tests.runtime.properties.seeds import load, seeds
 from tests.runtime.properties.smooth_programs import ARRAYS, SIZE, smooth_program
 from ti_runtime.graph import GraphBuilder
 from ti_runtime.runtime import program
+from ti_runtime.tooling import Slope, gradient_of, supplies_of
 
 FIELDS = f"""
 a, b, c = (ti.field(ti.f64, {SIZE}, needs_grad=True, needs_dual=True) for _ in range(3))
@@ -55,11 +56,11 @@ def test_a_tape_gives_the_gradient_of_kernels_that_overwrite_their_state(arch, s
     point, direction = rng.uniform(-1, 1, (2, 3, SIZE))
     names["counts"].from_numpy(rng.integers(0, SIZE - 1, SIZE))
 
-    def run():
+    def run(shift=0.0):
         program.current().launch_number = 0
         names["begin"]()
         for name, s in ("first", 0.4), ("second", -0.7), ("first", 0.2):
-            names[name](s, SIZE - 1)
+            names[name](s + shift, SIZE - 1)
         names["measure"]()
 
     def state():
@@ -74,11 +75,16 @@ def test_a_tape_gives_the_gradient_of_kernels_that_overwrite_their_state(arch, s
     plain = state()
     with ti.ad.Tape(loss):
         run()
-    assert state() == pytest.approx(plain, rel=1e-9)
+    assert state() == pytest.approx(plain, rel=0 if arch is ti.cpu else 1e-9, abs=0 if arch is ti.cpu else 1e-12)
     slope = (start.grad.to_numpy() * direction).sum()
     with ti.ad.FwdMode(loss, start, seed=direction):
         run()
     assert loss.dual[None] == pytest.approx(slope, rel=1e-9, abs=1e-11)
+    start.from_numpy(point)
+    along_s = Slope(supplies_of(lambda: run(-0.5)), supplies_of(lambda: run(0.5)), 1)
+    (by_start,), (by_s,), _ = gradient_of(run, lambda: loss, [start], [along_s])  # as a job with Python does it
+    assert (by_start * direction).sum() == pytest.approx(slope, rel=1e-9, abs=1e-11)
+    assert agrees_with_differences(by_s, lambda step: run(step) or loss[None])
     assert agrees_with_differences(slope, loss_at)
 
 
@@ -142,7 +148,8 @@ def test_a_graph_has_the_same_gradient_in_any_memory(arch, seed, tmp_path):
     found = []
     for gradient._memory in least + 400, least + 2000, least, None:
         derivatives, state = run(gradient.run)
-        assert state == plain
+        assert all(ours == pytest.approx(theirs, rel=1e-9) for ours, theirs in zip(state, plain, strict=True))
+        assert state == plain or arch is not ti.cpu  # where contended atomics come in any order
         found.append([(derivatives[start].to_numpy() * direction).sum(), derivatives["s"]])
     assert all(each == pytest.approx(found[0], rel=1e-9) for each in found[1:])
     if arch is ti.cpu:

@@ -113,8 +113,8 @@ class Gradient:
     def run(self, args: Mapping[str, Any]) -> dict[Any, Any]:
         """For each of `wrt` a new ndarray, or a number. The arguments are left as the graph's own `run` leaves them."""
         graph, params = self._graph, self._launcher.schedule.params
-        if graph._program.watcher:
-            graph._program.watcher.before_graph(graph._name)
+        if watcher := graph._program.watcher:
+            raise TaichiRuntimeError(f"The gradient of a graph cannot run within a {type(watcher).__name__}")
         for check in graph._captures:
             check()
         with graph._program.lock:
