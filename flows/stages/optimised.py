@@ -1,4 +1,4 @@
-"""The code that a saved module has for its job's own arrays: of `init`, of one step, and of the step loop."""
+"""The code that a saved module has for its job's own arrays: of `init`, of one step, of the step loop and of a fit."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -10,6 +10,7 @@ from ti_flows import stepping
 from ti_flows.job import Job
 from ti_flows.stages import followed, modules
 from ti_flows.stages.arguments import source_of
+from ti_flows.stages.fitting.by_graph import GraphProblem, phases_of
 from ti_flows.stages.graphs import Graphs
 from ti_flows.stages.layouts import ArrayLayout
 from ti_flows.stages.session import Session
@@ -66,6 +67,14 @@ def _drivers(job: Job, session: Session, calls: Graphs, plan: stepping.Plan, arr
         saved_form=_uncompiled,
     )
     return [GraphSteps(step, plan, simulation, gathers=gathers) for gathers in (True, False)]
+
+
+def add_gradient(module: Any, job: Job, session: Session) -> None:
+    """For the job's `fit`, unless that needs a tape."""
+    if phases := phases_of(job, session):
+        problem, arrays = GraphProblem(job, session, phases), _Arrays(session.layouts(job))
+        example = arrays.example(problem.builder, problem.args(job, arrays.layouts))
+        module.add_gradient(problem.saved_name, problem.gradient, example)
 
 
 def add_optimised(module: Any, job: Job, session: Session, plan: stepping.Plan) -> None:

@@ -19,9 +19,10 @@ from ti_flows.stages import data_files, followed, kernels, layouts, live, member
 from ti_flows.stages.driven import Driven
 from ti_flows.stages.files import JobInput
 from ti_flows.stages.fitting import iterations
-from ti_flows.stages.fitting.problem import Problem, reset, with_params
+from ti_flows.stages.fitting.choosing import problem_of
+from ti_flows.stages.fitting.problem import reset, with_params
 from ti_flows.stages.graphs import Graphs
-from ti_flows.stages.optimised import add_optimised
+from ti_flows.stages.optimised import add_gradient, add_optimised
 from ti_flows.stages.session import Session
 from ti_flows.store.writing import summaries
 from ti_flows.store.writing.succession import check_series
@@ -82,7 +83,7 @@ def build(job: Job, *, here: bool = True) -> Built:
             members.check(job, session)
         if job.fit:
             with _compiling(job):
-                Problem(job, session)
+                problem_of(job, session)
         session.identity(job)  # Reads the inputs, which may hold values that do not fit.
         changed = job.params.keys() & {*job.overridden, *job.swept, *job.varied}
         unused = sorted(changed - session.taken_params(job) - _params_of_output(job))
@@ -266,7 +267,10 @@ def _fitted(
     """Runs the fit to its end. Gives the run with the best values, and a sentence on them."""
     iterations.check_output(job, overwrite=options.overwrite, accept_changes=options.accept_changes)
     with _compiling(job):
-        problem = Problem(job, session)
+        problem = problem_of(job, session)
+    session.is_spent = bool(session.python)
+    if options.overwrite or not store.read_head(iterations.output_of(job)):
+        problem.try_out(simulation)
     if options.overwrite:
         store.remove(job.output)
     iterations.run(job, problem, simulation, plan, options.progress, log, options.stop)
@@ -352,6 +356,8 @@ def save_module(job: Job, path: Path) -> str:
         session.calls.add_to(module)
         session.check(job, here=False)
         add_optimised(module, job, session, _plan(job, session, Options(), {}))
+        if job.fit:
+            add_gradient(module, job, session)
         try:
             (module.archive if path.suffix == ".tcm" else module.save)(path)
         except (ti.TaichiRuntimeError, OSError) as error:

@@ -89,6 +89,31 @@ def test_a_trial_that_gives_nan_is_backed_off_and_a_param_may_be_in_an_expressio
         ti_flows.run(job, overrides, local=True, overwrite=True)
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        ["diffuse(u, scratch, alpha * (step + 1 - step))", "diffuse(scratch, u, alpha)"],
+        [{"every": 2, "do": [{"repeat": 2, "do": ["diffuse(u, scratch, alpha)", "diffuse(scratch, u, alpha)"]}]}],
+        ["diffuse(u, scratch, alpha)", "look(u)", "diffuse(scratch, u, alpha)"],
+    ],
+)
+def test_a_job_whose_steps_are_not_one_graph_is_fitted(job, step):
+    result = ti_flows.run(job, {"step": [*step, "compare(u, observed, misfit)"]}, local=True)
+    assert result.open("fit").alpha[-1] == pytest.approx(0.2, abs=1e-5)
+    np.testing.assert_allclose(result.open().u[-1], heat_after(20, 32), atol=1e-3)
+
+
+def test_a_saved_module_is_fitted_without_a_compiler(job, folder):
+    assert folder.start("ti_flows", "compile", job, "-o", "calibrate.tcm").wait() == 0
+    np.save("observed.npy", heat_after(30, 32).astype(np.float32))
+    without = {"TI_CXX": "no-such-compiler", "TI_OFFLINE_CACHE": "0"}
+    process = folder.start("ti_flows", "run", job, "kernels=calibrate.tcm", "steps=30", "--local", env=without)
+    assert process.wait() == 0, process.text
+    assert ti_flows.open("out", "fit").alpha[-1] == pytest.approx(0.2, abs=1e-5)
+    with pytest.raises(ti_flows.JobError, match="the module has no gradient for these calls and this `fit`"):
+        ti_flows.run(job, {"kernels": "calibrate.tcm", "fit.vary.u": {}, "output": "other"}, local=True)
+
+
 def test_a_killed_fit_of_an_array_and_a_vector_goes_on(valley, folder):
     slow = ["steps=10"]
     process = folder.start("ti_flows", "run", valley, *slow, "--local")
@@ -145,9 +170,7 @@ def test_a_fit_replaces_no_other_jobs_results(valley):
         ({"fit.vary.alpha.min": 0.1}, "alpha starts outside this range"),
         ({"fit.vary.idle": {}}, "cannot vary idle: no call takes it"),
         ({"sweep.seeds": [1, 2]}, "so it cannot have `sweep`"),
-        ({"step": ["look(u)", "compare(u, observed, misfit)"]}, "cannot see what Python does"),
-        ({"step": ["diffuse(u, scratch, alpha * step)"]}, r"cannot pass alpha \* step"),
-        ({"step": [{"every": 2, "do": "diffuse(u, scratch, alpha)"}]}, "cannot have `every`"),
+        ({"step": ["look(u)", "compare(u, observed, misfit)"]}, "cannot vary alpha: no call takes it"),
     ],
 )
 def test_a_fit_that_cannot_work_is_refused_before_anything_is_written(job, folder, overrides, text):
