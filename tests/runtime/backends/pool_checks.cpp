@@ -2,7 +2,7 @@
 //
 // What the tasks share is not atomic, so ThreadSanitizer also checks the pool's ordering. After a change to the driver:
 //
-//   g++ -O1 -g -fsanitize=thread -include ti_runtime/backends/cpu/driver.cpp tests/runtime/backends/pool_checks.cpp
+//   cat ti_runtime/backends/cpu/{threads.h,driver.cpp} tests/runtime/backends/pool_checks.cpp | g++ -O1 -g -fsanitize=thread -xc++ -
 //   setarch -R ./a.out random_tables 5000
 #include <unistd.h>
 
@@ -81,6 +81,17 @@ struct Table {
   }
 };
 
+static cpu_set_t cores_of(pthread_t thread) {
+  cpu_set_t cores;
+  CHECK(!pthread_getaffinity_np(thread, sizeof cores, &cores));
+  return cores;
+}
+
+static bool may_use_the_same_cores(pthread_t thread) {
+  const cpu_set_t theirs = cores_of(thread), own = cores_of(pthread_self());
+  return CPU_EQUAL(&theirs, &own);
+}
+
 static void random_tables(int count) {
   std::atomic<bool> is_done = false;
   std::thread competitor([&] { while (!is_done) {} });
@@ -99,6 +110,8 @@ static void random_tables(int count) {
   }
   is_done = true;
   competitor.join();
+  for (int worker = 1; worker < load(pool.threads); worker++)  // It may be leaving the caller's core just now.
+    for (int wait = 0; !may_use_the_same_cores(pool.workers[worker]); wait++) CHECK(wait < 30000), usleep(1000);
 }
 
 static pthread_t caller;
@@ -127,7 +140,41 @@ static void absent_caller() {
   CHECK(!ti_run(rows, 4, (const char*)&frame, 2, nullptr) && is_held && finished.size() == 5);
 }
 
+static std::atomic<int> loans;
+
+// The worker has no core while it sleeps. The caller may have looked just as it woke, so it has several chances.
+static int doze(const char*, int part, int) {
+  if (part < 0) return arrived = 0, part == BEGIN ? 2 : 0;
+  for (arrived++; arrived < 2;) usleep(100);
+  if (pthread_self() != caller) usleep(5000), loans += load(pool.moves[1]) == GUEST;
+  return 0;
+}
+
+static void lent_core() {
+  caller = pthread_self();
+  const Row rows[] = {{nullptr, 0, 1, 50, -1, -1, 0}, {doze}};
+  CHECK(!ti_run(rows, 2, nullptr, 2, nullptr) && loans);
+  CHECK(load(pool.moves[1]) != GUEST);
+}
+
+static void moves() {
+  const cpu_set_t before = cores_of(pthread_self());
+  for (int target = 0; target < 64; target++) {
+    int seen = -1;
+    for (int attempt = 0; attempt < 100 && seen != target; attempt++) {  // The system may move it on at once.
+      CHECK(move_thread(pthread_self(), [=](int core) { return core == target; }) == CPU_ISSET(target, &before));
+      seen = current_core();
+    }
+    const cpu_set_t after = cores_of(pthread_self());
+    CHECK((seen == target) == CPU_ISSET(target, &before) && CPU_EQUAL(&before, &after));
+  }
+}
+
 int main(int, char** words) {
-  words[1] == std::string("absent_caller") ? absent_caller() : random_tables(atoi(words[2]));
+  const std::string name = words[1];
+  if (name == "absent_caller") absent_caller();
+  else if (name == "lent_core") lent_core();
+  else if (name == "moves") moves();
+  else random_tables(atoi(words[2]));
   puts("passed");
 }

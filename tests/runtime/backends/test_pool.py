@@ -25,3 +25,11 @@ def test_each_part_runs_once_and_tasks_keep_their_order_while_threads_come_and_g
 
 def test_a_graph_goes_on_while_its_caller_has_no_core(check):
     assert check("absent_caller") == "passed\n"
+
+
+def test_the_caller_lends_its_core_to_a_worker_that_has_none(check):
+    assert check("lent_core") == "passed\n"
+
+
+def test_a_thread_moves_only_to_a_core_that_it_may_use_and_keeps_them_all(check):
+    assert check("moves") == "passed\n"

@@ -1,4 +1,4 @@
-// Walks a table of tasks on a pool of threads, so that a whole graph is one call from Python.
+// Walks a table of tasks on a pool of threads, so that a whole graph is one call from Python. It follows threads.h.
 //
 // A task is first called with part = BEGIN. If it is small it does all its work at once and returns 0. Otherwise it
 // returns a number of parts; it is then called once for each, from any thread, and last with part = FINISH.
@@ -12,21 +12,18 @@
 //   it, and else whoever finished the last part.
 // - An idle thread spins and then sleeps. It does not yield to strangers, as no new task could call it back from that.
 // - Waking takes no lock, and does not wait for those that were woken before.
-#include <pthread.h>
-#include <sched.h>
+// - If a worker loses its core within a part, the caller lends it its own once it has nothing else to do.
+// - A worker leaves the caller's core for one that the pool does not use. The system would not move it while that has a
+//   stranger, and the pool would then have one core in place of one and a half.
 #include <setjmp.h>
 #include <signal.h>
-#include <time.h>
-#ifdef __linux__
-#include <sys/syscall.h>
-#include <unistd.h>
-#endif
 
 typedef long long i64;
 typedef int (*Task)(const char* args, int part, int parts);
 enum { BEGIN = -1, FINISH = -2, MOST_THREADS = 256, CALLER = 0, LED = -1 };
 enum { PAUSES = 128 };  // a few microseconds, in which any thread that has a core will have seen a change
-static const double SPINNING_SECONDS = 400e-6;
+enum { UNMOVED, MOVING, GUEST };  // Whoever changes a worker's state from the first may move it.
+static const double SPINNING_SECONDS = 400e-6, PATIENT_SECONDS = 30e-6, SECONDS_BETWEEN_MOVES = 1e-3;
 
 // A launch if `task` is set, else a loop over the next `length` rows. Offsets that are absent are negative.
 // A loop has no frame. Its `frame_offset` is 0, or the address of a count of the times that it ended with its flag set.
@@ -62,7 +59,7 @@ struct alignas(128) Counter {
 // Where a thread resumes if a task touches memory that is not there.
 struct alignas(128) Guard {
   sigjmp_buf landing;
-  volatile pthread_t thread;  // zero while it is not in use
+  pthread_t thread;  // zero while it is not in use
 };
 
 // Each thread starts on a lane of neighbouring parts, the same from task to task so that its cache stays useful, and
@@ -70,6 +67,7 @@ struct alignas(128) Guard {
 // which cannot end before that part does.
 static struct Pool {
   Counter lanes[MOST_THREADS];
+  Counter moves[MOST_THREADS];
   Counter unfinished;  // parts. At 0 the lead is free, and whoever takes it leaves LED here
   Counter epoch;       // changes when there is something new to see
   Counter sleepers, is_over, is_stopping, has_faulted, threads;
@@ -89,33 +87,9 @@ static bool exchange(Counter& counter, int& seen, int value) {
   return __atomic_compare_exchange_n(&counter.value, &seen, value, false, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED);
 }
 
-static double now() {
-  timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec + 1e-9 * time.tv_nsec;
-}
-
-static void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
-
-#ifdef __linux__
-enum { FUTEX_WAIT_PRIVATE = 128, FUTEX_WAKE_PRIVATE = 129 };
-static void sleep_through(int epoch) { syscall(SYS_futex, &pool.epoch.value, FUTEX_WAIT_PRIVATE, epoch, nullptr); }
-static void wake_all() { syscall(SYS_futex, &pool.epoch.value, FUTEX_WAKE_PRIVATE, MOST_THREADS); }
-static int current_core() { return sched_getcpu(); }
-#else
-static void sleep_through(int) {
-  const timespec nap = {0, 1000000};
-  nanosleep(&nap, nullptr);
-}
-static void wake_all() {}
-static int current_core() { return 0; }
-#endif
+static pthread_t user_of(const Guard& guard) { return __atomic_load_n(&guard.thread, __ATOMIC_SEQ_CST); }
+static void use(Guard& guard) { __atomic_store_n(&guard.thread, pthread_self(), __ATOMIC_RELAXED); }
+static void release(Guard& guard) { __atomic_store_n(&guard.thread, 0, __ATOMIC_SEQ_CST); }
 
 static const int FAULTS[] = {SIGSEGV, SIGBUS};
 static struct sigaction earlier[2];
@@ -123,7 +97,7 @@ static struct sigaction earlier[2];
 static void on_fault(int number, siginfo_t* info, void* context) {
   if (info->si_code != SI_USER)
     for (Guard& guard : guards)
-      if (guard.thread == pthread_self()) store(pool.has_faulted, true), siglongjmp(guard.landing, 1);
+      if (user_of(guard) == pthread_self()) store(pool.has_faulted, true), siglongjmp(guard.landing, 1);
   const struct sigaction& next = earlier[number == FAULTS[1]];
   if (next.sa_flags & SA_SIGINFO) return next.sa_sigaction(number, info, context);
   sigaction(number, &next, nullptr);
@@ -156,9 +130,51 @@ static bool shares_core_within_pool(int me) {
   return false;
 }
 
+static bool is_unused(int core) {
+  for (int thread = 0; thread < load(pool.threads); thread++)
+    if (core_of(thread) == core + 1) return false;
+  return true;
+}
+
+static void keep_off_callers_core(int me, double& last_try) {
+  note_core(me, current_core());
+  if (core_of(me) != core_of(CALLER) || now() < last_try + SECONDS_BETWEEN_MOVES) return;
+  if (int state = UNMOVED; exchange(pool.moves[me], state, MOVING)) {
+    move_thread(pthread_self(), is_unused);
+    store(pool.moves[me], UNMOVED);
+    note_core(me, current_core());
+  }
+  last_try = now();
+}
+
+// If the worker is within a task and has no core, the caller sleeps while that one goes on here, and then sends it away.
+static bool lend_core_to(int worker) {
+  Counter& move = pool.moves[worker];
+  const pthread_t thread = user_of(guards[worker]);
+  int state = UNMOVED;
+  if (!thread || !is_without_core(thread) || !exchange(move, state, GUEST)) return false;
+  const int here = current_core();
+  const bool is_lent = user_of(guards[worker]) && move_thread(thread, [=](int core) { return core == here; });
+  if (is_lent) {
+    while (load(move) == GUEST) sleep_if(move.value, GUEST);
+    note_core(CALLER, current_core()), note_core(worker, -1);
+    move_thread(thread, is_unused);
+  }
+  store(move, UNMOVED);
+  return is_lent;
+}
+
+// A guest waits to be sent away before it takes more work, unless the caller is slow to come back.
+static void give_core_back(int me) {
+  int state = GUEST;
+  if (load(pool.moves[me]) != GUEST || !exchange(pool.moves[me], state, MOVING)) return;
+  wake_all(pool.moves[me].value);
+  for (const double end = now() + SPINNING_SECONDS; load(pool.moves[me]) == MOVING && now() < end;) sched_yield();
+}
+
 static void announce(int me) {
   add(pool.epoch, 1);
-  if (load(pool.sleepers)) note_core(me, current_core()), wake_all();
+  if (load(pool.sleepers)) note_core(me, current_core()), wake_all(pool.epoch.value);
 }
 
 static bool take_lead() {
@@ -168,18 +184,21 @@ static bool take_lead() {
 
 // Waits until the epoch is no longer `seen`. The caller also watches for the lead, and returns true if it has taken it.
 static bool await_news(int me, int seen) {
-  for (double deadline = 0;;) {
+  double began = 0;
+  for (int round = 0;; round++) {
     for (int spin = 0; spin < PAUSES; spin++, relax()) {
       if (me == CALLER && take_lead()) return true;
       if (load(pool.epoch) != seen) return false;
     }
-    if (!deadline) deadline = now() + SPINNING_SECONDS;
-    else if (now() > deadline) break;
-    if (shares_core_within_pool(me)) sched_yield();
+    const double time = now(), waited = began ? time - began : 0;
+    if (!began) began = time;
+    if (waited > SPINNING_SECONDS) break;
+    if (me == CALLER && waited > PATIENT_SECONDS && lend_core_to(round % load(pool.threads))) began = 0;
+    else if (shares_core_within_pool(me)) sched_yield();
   }
   note_core(me, -1);
   add(pool.sleepers, 1);
-  while (load(pool.epoch) == seen) sleep_through(seen);
+  while (load(pool.epoch) == seen) sleep_if(pool.epoch.value, seen);
   add(pool.sleepers, -1);
   note_core(me, current_core());
   return false;
@@ -200,13 +219,13 @@ static bool work(int me) {
   Guard& guard = guards[me];
   volatile int claimed = 0;
   sigsetjmp(guard.landing, 0);  // after a fault, the parts that are left are claimed and skipped
-  guard.thread = pthread_self();
+  use(guard);
   bool was_last = false;
   for (int turn = 0, threads = load(pool.threads); turn < threads && !was_last && load(pool.unfinished) > 0; turn++) {
     drain(pool.lanes[(me + turn) % threads], !turn, claimed);
     if (claimed) was_last = !add(pool.unfinished, -claimed), claimed = 0;
   }
-  guard.thread = 0;
+  release(guard);
   return was_last;
 }
 
@@ -265,11 +284,11 @@ static bool lead(int me, bool has_job) {
   Guard& guard = guards[me];
   volatile bool is_found = false;
   if (!load(pool.has_faulted) && !sigsetjmp(guard.landing, 0)) {
-    guard.thread = pthread_self();
+    use(guard);
     if (has_job) pool.task(pool.args, FINISH, pool.parts), note_time();
     is_found = find_job();
   }
-  guard.thread = 0;
+  release(guard);
   if (!is_found) return false;
   if (walk.threads != pool.wanted_threads) resize(walk.threads);  // only for a run's first job, so in the caller
   const int parts = pool.parts, lanes = parts < load(pool.threads) ? parts : load(pool.threads);
@@ -283,12 +302,15 @@ static bool lead(int me, bool has_job) {
 static void* serve(void* number) {
   prepare_thread();
   const int me = int(i64(number));
+  double last_move = 0;
   for (int seen = load(pool.epoch); !load(pool.is_stopping); seen = load(pool.epoch)) {
+    keep_off_callers_core(me, last_move);
     if (work(me)) {
       // The caller has first choice, as its cache holds what the small tasks use.
       for (int spin = 0; spin < PAUSES && !load(pool.unfinished); spin++) relax();
       if (take_lead() && !lead(me, true)) store(pool.is_over, true), announce(me);
     }
+    give_core_back(me);
     await_news(me, seen);
   }
   return nullptr;
@@ -321,7 +343,7 @@ static void resize(int threads) {
 // A forked child has none of the workers, and starts its own.
 static void forget_workers() {
   pool = Pool();
-  for (Guard& guard : guards) guard.thread = 0;
+  for (Guard& guard : guards) release(guard);
   pthread_mutex_init(&running, nullptr);
 }
 
@@ -344,6 +366,7 @@ static i64 nesting(const Row* rows, i64 length) {
 
 static void take_part_until_over() {
   for (int seen = load(pool.epoch); !load(pool.is_over); seen = load(pool.epoch)) {
+    note_core(CALLER, current_core());
     work(CALLER);
     if (await_news(CALLER, seen) && !lead(CALLER, true)) return;
   }

@@ -8,8 +8,9 @@ from importlib import resources
 from ti_runtime.backends.cache import default_folder
 from ti_runtime.base.errors import TaichiRuntimeError
 
-DRIVER_SOURCE = (resources.files("ti_runtime.backends.cpu") / "driver.cpp").read_text()
-MEMBERS_SOURCE = (resources.files("ti_runtime.backends.cpu") / "members.cpp").read_text()
+_SOURCES = resources.files("ti_runtime.backends.cpu")
+DRIVER_SOURCE = (_SOURCES / "threads.h").read_text() + (_SOURCES / "driver.cpp").read_text()
+MEMBERS_SOURCE = (_SOURCES / "members.cpp").read_text()
 
 Driver = Callable[..., int]  # `ti_run` of driver.cpp
 
