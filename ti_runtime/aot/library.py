@@ -26,9 +26,9 @@ from ti_runtime.ir.meaning import meaning_of, recorded
 from ti_runtime.ir.schedule import External, Schedule, fields_of
 from ti_runtime.runtime.config import Arch
 from ti_runtime.runtime.environment import Environment
+from ti_runtime.runtime.finishing import finish
 from ti_runtime.runtime.hosted import is_one_routine
 from ti_runtime.runtime.launcher import nothing_known
-from ti_runtime.runtime.plan import finish
 from ti_runtime.runtime.program import Program, name_of
 from ti_runtime.runtime.view import View
 

@@ -19,8 +19,8 @@ from ti_runtime.ir import walk
 from ti_runtime.ir.schedule import External, Schedule, Use, distinct
 from ti_runtime.runtime.config import Arch
 from ti_runtime.runtime.environment import Environment
+from ti_runtime.runtime.finishing import finish
 from ti_runtime.runtime.launcher import AllFacts
-from ti_runtime.runtime.plan import finish
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.view import View
 

@@ -54,6 +54,7 @@ class Texels(Protocol):
 
 class Compiler(Protocol):
     dialect: Dialect
+    sources_at_once: int  # how many threads may usefully call `compile` together
 
     def compile(self, source: str, hastily: bool = False) -> bytes:
         """The binary for a source in this dialect. One that is compiled `hastily` is slow."""

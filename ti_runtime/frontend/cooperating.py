@@ -13,8 +13,8 @@ from ti_runtime.ir.meaning import meaning_of, recorded
 from ti_runtime.ir.schedule import External, Schedule, fields_of
 from ti_runtime.runtime.config import Arch
 from ti_runtime.runtime.environment import Environment, declare_external
+from ti_runtime.runtime.finishing import finish
 from ti_runtime.runtime.launcher import nothing_known
-from ti_runtime.runtime.plan import finish
 from ti_runtime.runtime.program import Program
 
 _MOST_SHARED_BYTES, _MOST_THREADS = 48 << 10, 1024

@@ -4,11 +4,13 @@ from collections.abc import Container, Iterable, Iterator
 
 from ti_runtime.ir import nodes as ir
 
+_WITH_A_BODY = ir.For, ir.Forever, ir.Parallel, ir.Scope, ir.Recursion  # A union would be made anew for each test.
+
 
 def blocks(statement: ir.Statement) -> tuple[ir.Block, ...]:
     if isinstance(statement, ir.If):
         return statement.then, statement.otherwise
-    if isinstance(statement, ir.For | ir.Forever | ir.Parallel | ir.Scope | ir.Recursion):
+    if isinstance(statement, _WITH_A_BODY):
         return (statement.body,)
     return ()
 
@@ -89,17 +91,23 @@ def postorder(roots: Iterable[ir.Value], skip: Container[object] = ()) -> list[i
     """The values under `roots`, each once and after its operands. It does not recurse: chains can be very long."""
     order: list[ir.Value] = []
     seen: set[ir.Value] = set()
-    for root in roots:
-        pending = [(root, False)]
-        while pending:
-            value, expanded = pending.pop()
-            if expanded:
-                order.append(value)
-            elif value not in seen and value not in skip:
-                seen.add(value)
-                pending.append((value, True))
-                pending.extend((arg, False) for arg in reversed(value.args))
-    return order
+    above: list[tuple[ir.Value, Iterator[ir.Value]]] = []  # each with what is left of the values beside it
+    left = iter(roots)
+    while True:
+        for value in left:
+            if value in seen or value in skip:
+                continue
+            seen.add(value)
+            if value.args:
+                above.append((value, left))
+                left = iter(value.args)
+                break
+            order.append(value)
+        else:
+            if not above:
+                return order
+            value, left = above.pop()
+            order.append(value)
 
 
 def values(block: ir.Block, *more: ir.Value) -> list[ir.Value]:

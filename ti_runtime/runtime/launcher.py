@@ -20,7 +20,8 @@ from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.schedule import External, Schedule, Use, distinct
 from ti_runtime.runtime.aliasing import facts_of
 from ti_runtime.runtime.environment import Environment
-from ti_runtime.runtime.plan import Binding, Launchable, Plan, finish
+from ti_runtime.runtime.finishing import finish_on_threads
+from ti_runtime.runtime.plan import Binding, Launchable, Plan
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.recording.calls import Call, Results
 from ti_runtime.runtime.scalars import Packing
@@ -94,7 +95,8 @@ class Launcher:
         if is_external and (loaded := [plan for plan in self._plans.values() if plan.build is assembly.build]):
             return loaded[0]
         roots = [self.environment.fields[slot] for slot in assembly.roots]
-        return Plan(self.program, self.name, assembly.build if is_external else finish(assembly, compiler), roots)
+        build = assembly.build if is_external else finish_on_threads(assembly, compiler)
+        return Plan(self.program, self.name, build, roots)
 
     def plan(self, facts: AllFacts) -> Plan:
         with self.program.lock:

@@ -15,8 +15,9 @@ from ti_runtime.base.dtypes import u8, u64
 from ti_runtime.compiler import abi
 from ti_runtime.ir import nodes as ir
 from ti_runtime.runtime.aliasing import clusters, facts_of
+from ti_runtime.runtime.finishing import finish_on_threads
 from ti_runtime.runtime.launcher import Launcher
-from ti_runtime.runtime.plan import Arguments, Plan, finish
+from ti_runtime.runtime.plan import Arguments, Plan
 from ti_runtime.runtime.program import Program
 from ti_runtime.runtime.view import View
 
@@ -42,7 +43,7 @@ def plan_for_members(launcher: Launcher, values: Sequence[Any]) -> Plan:
     dialect = type(compiler.dialect)(replace(compiler.dialect.options, for_members=True))
     assembly = launcher.assemble(tuple(facts.get(k) for k in range(len(values))), dialect)
     roots = [launcher.environment.fields[slot] for slot in assembly.roots]
-    return Plan(program, launcher.name, finish(assembly, compiler), roots)
+    return Plan(program, launcher.name, finish_on_threads(assembly, compiler), roots)
 
 
 class Members:

@@ -2,15 +2,12 @@
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from ti_runtime.backends.protocol import Compiler
 from ti_runtime.base.dtypes import Number
 from ti_runtime.compiler import abi
-from ti_runtime.compiler.emit.assemble import Assembly
 from ti_runtime.ir import nodes as ir
 from ti_runtime.runtime import hosted, reports
 from ti_runtime.runtime.footprint import Footprint
@@ -21,12 +18,6 @@ from ti_runtime.runtime.view import View
 
 _SHARED = {abi.BufferType.Random: ir.RANDOM_STATE, abi.BufferType.Log: ir.LOG, abi.BufferType.Fault: ir.FAULT}
 _MOST_SINGLE_COPIES = 8  # NumPy is quicker for more
-
-
-def finish(assembly: Assembly, compiler: Compiler) -> abi.Build:
-    """Compiles the assembly's source."""
-    build = assembly.build
-    return replace(build, images=(compiler.compile(build.source), *build.images[1:])) if build.source else build
 
 
 class Plan:

@@ -23,6 +23,8 @@ class EmulatedFault(AssertionError):
 class SourceAsImage:
     """An image is the source itself, and is compiled when it is loaded, as PTX is."""
 
+    sources_at_once = 1
+
     def __init__(self, options):
         self.dialect = Cuda(options)
 

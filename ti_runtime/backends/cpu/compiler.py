@@ -108,6 +108,8 @@ def processor_name() -> str:
 
 
 class HostCompiler:
+    sources_at_once = 1  # It divides a source among processes itself, and links their objects.
+
     def __init__(self, options: Options, disk_cache: DiskCache) -> None:
         self.dialect: Dialect = Cpu(options)
         self._cache = disk_cache

@@ -12,6 +12,8 @@ from ti_runtime.base.options import Options
 from ti_runtime.compiler.emit.dialects import Cuda, Dialect
 from ti_runtime.compiler.emit.handwritten import HANDWRITTEN
 
+_MOST_THREADS = 8  # Each has a compiler of its own in memory.
+
 
 def _call(function: Callable[..., Any], *args: Any) -> Any:
     """Calls NVRTC, and returns what it gives besides its status."""
@@ -36,6 +38,7 @@ class CudaCompiler:
     def __init__(self, options: Options, disk_cache: DiskCache) -> None:
         self.dialect: Dialect = Cuda(options)
         self._cache = disk_cache
+        self.sources_at_once = min(options.threads, _MOST_THREADS)
 
     def compile(self, source: str, hastily: bool = False) -> bytes:
         options, known, version = self.dialect.options, known_capabilities(), _call(nvrtc.nvrtcVersion)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ti_runtime.compiler import abi
 from ti_runtime.compiler.emit.dialects import NAME, Dialect
@@ -23,6 +23,8 @@ class Assembly:
 
     build: abi.Build
     roots: tuple[ir.FieldSlot, ...]
+    prelude: str = ""  # The source is this and the entry points, each of which needs nothing else.
+    entries: Mapping[str, str] = field(default_factory=dict)  # by name
 
 
 def _inputs(function: ir.Function) -> list[ir.Param]:
@@ -219,7 +221,8 @@ def assemble(
         assert isinstance(kernels[0], ir.Kernel)
         assembler.share_one_frame(kernels[0].results, by_value)
     steps = assembler.steps(linked.nodes)
-    entries = [text.replace(NAME, name) for text, name in assembler.entries.items()]
+    entries = {name: text.replace(NAME, name) for text, name in assembler.entries.items()}
+    prelude = dialect.prelude(assembler.headers)
     messages = [message for each in code for message in each.messages]
     build = abi.Build(
         images=tuple(assembler.images),
@@ -231,8 +234,8 @@ def assemble(
         written=frozenset(assembler.written),
         written_roots=frozenset(assembler.written_roots),
         messages=tuple(dict.fromkeys(messages)),
-        source="\n".join([dialect.prelude(assembler.headers), *entries]) if entries else "",
+        source="\n".join([prelude, *entries.values()]) if entries else "",
         notes=linked.notes,
         recurses=any(each.recurses if isinstance(each, abi.Build) else _recurses(each) for each in code),
     )
-    return Assembly(build, tuple(assembler.roots))
+    return Assembly(build, tuple(assembler.roots), prelude, entries)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from ti_runtime.backends.protocol import Compiler
 from ti_runtime.compiler import abi
 from ti_runtime.ir import nodes as ir
-from ti_runtime.runtime.plan import finish
+from ti_runtime.runtime.finishing import finish
 from ti_runtime.runtime.recording.graphs import RecordedGraph
 
 
