@@ -29,8 +29,10 @@ _MOST_SLICES = 1 << 14  # calls of one kernel whose slices are remembered
 
 
 def launch(launcher: Launcher, values: Sequence[Any]) -> Results:
-    borrows = any(isinstance(value, View) and value.foreign for value in values)
-    return launcher.run_foreign(values) if borrows else launcher.call(values)
+    for value in values:
+        if isinstance(value, View) and value.foreign:
+            return launcher.run_foreign(values)
+    return launcher.call(values)
 
 
 def no_rule(kernel: External) -> LateCompilationError:
@@ -80,6 +82,10 @@ class Derivatives:
             self.fields = {each: view_of(each, launcher.environment) for each in used if each.kind is ir.Kind.FIELD}
             self.written = walk.written(self.code.body)
         self.slices: dict[Hashable, Slices] = {}
+        self._same: dict[Hashable, dict[Any, Any]] = {}
+        params = list(enumerate(self.code.params))
+        self.arrays = [k for k, param in params if isinstance(param, ir.Buffer)]
+        self.integers = [k for k, param in params if not (isinstance(param, ir.Buffer) or param.dtype.is_float)]
         self.storages = {buffer: storage_of(view) for buffer, view in self.fields.items()}
 
     @cached_property
@@ -103,6 +109,12 @@ class Derivatives:
         calls = (each for each in code if isinstance(each, ir.Call) and each.name == trees.DEACTIVATE)
         return {each.target.slot for each in calls if isinstance(each.target, trees.NodeBuffer)}
 
+    def same(self, values: Sequence[Any]) -> dict[Any, Any]:
+        if (key := tuple([values[k].token for k in self.arrays])) not in self._same:
+            make_room(self._same, _MOST_SLICES)
+            self._same[key] = same_arrays(f"Kernel {self.code.name}", self.code.params, values, self.written)
+        return self._same[key]
+
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._made:
             with within_recursion_limit(f"The derivative of {self.code.name}"):
@@ -122,7 +134,7 @@ class Call:
     def __init__(self, of: Derivatives, values: Sequence[Any]) -> None:
         self.of, self.values, params = of, values, of.code.params
         self.given: dict[Any, Any] = dict(zip(params, values, strict=True)) | of.fields
-        self.same = same_arrays(f"Kernel {of.code.name}", params, values, of.written)
+        self.same = of.same(values)
         self.vary("", {}, {})
 
     def vary(self, kind: str, fields: Mapping[ir.Buffer, View], arrays: Mapping[ir.Param, View]) -> None:
@@ -143,7 +155,7 @@ class Call:
     @property
     def varies(self) -> bool:
         """Whether it writes to anything that has a derivative."""
-        return any(self.same.get(each, each) in self.companions for each in self.of.written)
+        return not self.companions.keys().isdisjoint(self.written if self.same else self.of.written)
 
     def _traced(self) -> ir.Kernel:
         if isinstance(self.of.code, External):
@@ -168,18 +180,15 @@ class Call:
 
     def slices(self, reversal: Reversal) -> Slices:
         """They follow from the integers and the shapes, which the next Tape mostly has again."""
-        numbers = [
-            self.given[param].shape if isinstance(param, ir.Buffer) else self.given[param]
-            for param in self.of.code.params
-            if isinstance(param, ir.Buffer) or not param.dtype.is_float
-        ]
-        if (key := (*self._key, *numbers)) not in self.of.slices:
+        values = self.values
+        key = self._key, *[values[k].shape for k in self.of.arrays], *[values[k] for k in self.of.integers]
+        if (known := self.of.slices.get(key)) is None:
             make_room(self.of.slices, _MOST_SLICES)
             touched = [each for each in (*reversal.reads, *reversal.writes) if each.buffer in self.companions]
             groups = reversal.writes, reversal.needs, touched
             found = ([*dict.fromkeys((each.buffer, each.box(self.given)) for each in group)] for group in groups)
-            self.of.slices[key] = Slices(*found)
-        return self.of.slices[key]
+            known = self.of.slices[key] = Slices(*found)
+        return known
 
     def keeping(self, reversal: Reversal, watched: Sequence[ir.Buffer]) -> Launcher:
         """The forward run. After the arguments that the reversal names, it takes the marks of the `watched` fields."""

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ti_runtime.ad import boxes
+from ti_runtime.ad import slices
 from ti_runtime.ad.calls import call_of
 from ti_runtime.ad.companions import clear_all_gradients
 from ti_runtime.ad.watching import Watcher
@@ -78,7 +78,7 @@ class FwdMode(Watcher):
         if changes and origin:
             transfer.copy(changes, origin)
         elif changes:
-            boxes.clear(changes, box, component)
+            slices.clear(changes, box, component)
 
     def call_replaced(self, function: Any, run: Callable[[], Any], args: tuple[Any, ...], kwargs: Any) -> Any:
         """What `grad_for` gives is a rule for reverse mode alone."""

@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ti_runtime.ad.boxes import BoxSet, Saved, is_within
+from ti_runtime.ad.boxes import BoxSet, is_within
+from ti_runtime.ad.slices import Saved, Shelves
 from ti_runtime.compiler.transform.regions import Box
 from ti_runtime.runtime import transfer
 from ti_runtime.runtime.view import View
@@ -17,12 +18,12 @@ from ti_runtime.runtime.view import View
 class History:
     def __init__(self) -> None:
         self._steps: list[Saved | Callable[[], object]] = []
-        self._needed = BoxSet()
+        self._needed, self._shelves = BoxSet(), Shelves()
         self._copies: dict[str, View] = {}  # the latest of each array that others may change
 
     def before_write(self, view: View, box: Box) -> None:
         if self._needed.meets(view, box) and is_within(view, box):
-            self._steps.append(Saved(view, box))
+            self._steps.append(self._shelves.save(view, box))
             self._needed.remove(view, box)
 
     def will_read(self, view: View, box: Box) -> None:
@@ -41,14 +42,17 @@ class History:
 
     def run_backwards(self) -> None:
         """Afterwards memory is as the forward run left it."""
-        steps, self._steps, exchanged = self._steps, [], []
+        steps, self._steps, self._shelves = self._steps, [], Shelves()
+        latest: dict[tuple[View, Box], Saved] = {}  # These hold what the forward run left.
         try:
             while steps:
-                if isinstance(step := steps.pop(), Saved):
-                    step.exchange()
-                    exchanged.append(step)
-                else:
+                if not isinstance(step := steps.pop(), Saved):
                     step()
+                elif (step.view, step.box) in latest:
+                    step.restore()
+                else:
+                    step.exchange()
+                    latest[step.view, step.box] = step
         finally:
-            for step in reversed(exchanged):
-                step.exchange()
+            for step in reversed(latest.values()):
+                step.restore()

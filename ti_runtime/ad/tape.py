@@ -134,7 +134,8 @@ class Tape(Taping):
             call = call_of(instance, values, "grad")
             self._require_no_deactivation(kernel, call)
             self.calls.append((kernel, args))
-            self._again.append(partial(kernel, *args))
+            if self._check:
+                self._again.append(partial(kernel, *args))
         for view in values if self._check else ():
             if isinstance(view, View):
                 self._check.include(view)  # type: ignore[union-attr]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from ti_runtime.ad import boxes
+from ti_runtime.ad import slices
 from ti_runtime.ad.calls import Call, launch
 from ti_runtime.ad.history import History
 from ti_runtime.ad.watching import Watcher
@@ -19,7 +19,7 @@ from ti_runtime.runtime.view import View
 def _move(changes: View, origin: View) -> None:
     """The adjoint of a copy."""
     transfer.from_numpy(origin, transfer.to_numpy(origin) + transfer.to_numpy(changes))
-    boxes.clear(changes, (None,) * len(changes.shape))
+    slices.clear(changes, (None,) * len(changes.shape))
 
 
 def _deactivation(subject: str) -> TaichiRuntimeError:
@@ -51,19 +51,19 @@ class Taping(Watcher):
         if reversal.draws:
             extra += [owner.config.random_seed % (1 << 64), owner.launch_number]
             owner.launch_number = extra[-1] + 1
-        slices = call.slices(reversal)
-        for buffer, box in slices.written:
+        written, needed, touched = call.slices(reversal)
+        for buffer, box in written:
             self._history.before_write(given[buffer], box)
-        for buffer, box in slices.touched:
+        for buffer, box in touched:
             self._touched.add(given[buffer], box)
-        results = launch(forward, [*call.values, *extra, *(marks for _, marks in watched)])
-        frozen = {}
-        for buffer, box in slices.needed:
+        results = launch(forward, [*call.values, *extra, *[marks for _, marks in watched]])
+        frozen: dict[ir.Param, View] = {}
+        for buffer, box in needed:
             if not ((view := given[buffer]).foreign or view.is_exported):
                 self._history.will_read(view, box)
             elif buffer not in frozen:
                 frozen[buffer] = self._history.frozen(view)
-        values = [frozen.get(param, given[param]) for param in call.of.code.params]  # type: ignore[arg-type]
+        values = [frozen.get(each, given[each]) for each in call.of.code.params] if frozen else call.values
         self._trees.update(call.of.plain.environment.fields)
         self._history.append(partial(launch, backward, [*values, *extra, *call.arrays]))
         return results
@@ -75,7 +75,7 @@ class Taping(Watcher):
         if changes and origin:
             self._history.append(partial(_move, changes, origin))
         elif changes:
-            self._history.append(partial(boxes.clear, changes, box, component))
+            self._history.append(partial(slices.clear, changes, box, component))
 
     def _require_no_deactivation(self, kernel: Any, call: Call) -> None:
         if not self._trees.isdisjoint(call.of.deactivated):

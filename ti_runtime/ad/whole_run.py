@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ti_runtime.ad import boxes
+from ti_runtime.ad import slices
 from ti_runtime.ad.calls import Call, derivatives_of
 from ti_runtime.ad.supplies import NotFollowed, Noting, Numbers, Site, Slope, Supplies, is_shared
 from ti_runtime.ad.taping import Taping
@@ -113,7 +113,7 @@ class _WholeTape(Noting, Taping):
 
     def _gather_slice(self, slopes: Numbers, changes: View, box: Box, component: int | None) -> None:
         """The slopes are of all the slice's numbers, or of one element that fills it."""
-        adjoint = boxes.Saved(changes, box).to_numpy().reshape(-1, changes.components)
+        adjoint = slices.to_numpy(changes, box).reshape(-1, changes.components)
         adjoint = adjoint if component is None else adjoint[:, [component]]
         self._gather(slopes.reshape(len(slopes), -1, adjoint.shape[1]), adjoint)
 

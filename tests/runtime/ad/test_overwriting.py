@@ -17,7 +17,7 @@ def test_a_program_that_overwrites_nothing_costs_no_copies(wide, monkeypatch):
             x[t + 1, i] = x[t, i] ** 2
             loss[None] += x[t + 1, i] * (t == 4)
 
-    monkeypatch.setattr(history, "Saved", type("Unusable", (), {}))
+    monkeypatch.delattr(history.Shelves, "save")
     assert gradient(loss, x, lambda: [step(t) for t in range(5)])[0] == pytest.approx(32 * 0.9**31)
 
 
@@ -120,3 +120,38 @@ def test_python_may_overwrite_one_component_of_a_field_in_any_layout(cpu):
         second.fill(1)
         products()
     assert x.grad.to_numpy().tolist() == [[[5, 4], [2, 9], [5, 4]], [[5, 4], [5, 4], [8, 2]]]
+
+
+def test_copies_fill_several_shelves_and_the_last_state_comes_back(wide_arch):
+    start, turns = np.linspace(0.5, 2, 6).reshape(2, 3), 300
+    x, loss = varying(start), varying(0)
+
+    @ti.kernel
+    def bend_row(row: int):
+        for j in range(3):
+            x[row, j] = ti.sin(x[row, j]) + 0.01
+
+    @ti.kernel
+    def bend_all():
+        for i, j in x:
+            x[i, j] += 0.01 * x[i, j] ** 2
+
+    @ti.kernel
+    def measure():
+        for i, j in x:
+            loss[None] += x[i, j] ** 2
+
+    def run():
+        for turn in range(turns):
+            bend_row(turn % 2)
+            bend_all()
+        measure()
+
+    state, slopes = start.copy(), np.ones_like(start)
+    for turn in range(turns):
+        slopes[turn % 2] *= np.cos(state[turn % 2])
+        state[turn % 2] = np.sin(state[turn % 2]) + 0.01
+        slopes *= 1 + 0.02 * state
+        state += 0.01 * state**2
+    np.testing.assert_allclose(gradient(loss, x, run), 2 * state * slopes, rtol=1e-9)
+    np.testing.assert_allclose(x.to_numpy(), state, rtol=1e-12)
