@@ -10,7 +10,7 @@ Floats, Ints = ti.types.ndarray(ti.f32, ndim=1), ti.types.ndarray(ti.i32, ndim=1
 
 
 def is_in_lockstep(graph):
-    return "first += TI_LANES" in graph.source()
+    return "for (i64 first = " in graph.source()
 
 
 def test_each_point_leaves_its_loop_at_its_own_time(arch, scene):
@@ -138,7 +138,7 @@ def test_sums_have_the_same_bits_whether_or_not_their_points_run_in_lockstep(cpu
         monkeypatch.setattr(lockstep, "is_wide_enough", lambda task, is_wide=is_wide: is_wide)
         made = scene([(roughness, "x sums"), (halvings, "x sums")], x=x, sums=np.zeros(2, np.float32))
         found.append(made.run()["sums"].tolist())
-        assert (made.graph.source().count("first += TI_LANES") >= 2) == is_wide
+        assert (made.graph.source().count("for (i64 first = ") >= 2) == is_wide
     left = x[:, :-1] / 2 ** np.ceil(np.log2(x[:, :-1] / 0.01)).clip(0)
     assert found[0] == found[1] == pytest.approx([((x[:, :-2] - x[:, 2:]) ** 2).sum(), left.sum()], rel=1e-3)
 
@@ -176,3 +176,19 @@ def test_a_root_of_a_subnormal_number_is_lost_only_where_nothing_shows_it(cuda, 
     expected = [[-0.5, 1e-20, 1, np.nan], [-0.5, 1e-25, 0, 1], [8.5, 3, 1, np.nan]]
     np.testing.assert_allclose(made.run()["out"], expected, rtol=1e-4)
     assert made.graph.source().count("f32(ti_quick_sqrt(") == 1
+
+
+def test_a_few_long_turns_such_as_those_of_an_svd_run_in_lockstep(cpu):
+    def singular_values(matrices: ti.types.ndarray(ti.math.mat3, 1), values: ti.types.ndarray(ti.math.vec3, 1)):
+        for p in matrices:
+            diagonal = ti.svd(matrices[p])[1]
+            values[p] = ti.Vector([diagonal[0, 0], diagonal[1, 1], abs(diagonal[2, 2])])
+
+    kernel, values = ti.kernel(singular_values), np.zeros((1000, 3), np.float32)
+    matrices = np.random.default_rng(0).normal(size=(1000, 3, 3)).astype(np.float32)
+    kinds = {"matrices": ti.math.mat3, "values": ti.math.vec3}
+    builder = ti.graph.GraphBuilder()
+    builder.dispatch(kernel, *(ti.graph.Arg(ti.graph.ArgKind.NDARRAY, *each, ndim=1) for each in kinds.items()))
+    (graph := builder.compile()).run({"matrices": matrices, "values": values})
+    np.testing.assert_allclose(values, np.linalg.svd(matrices, compute_uv=False), atol=1e-5)
+    assert is_in_lockstep(graph)

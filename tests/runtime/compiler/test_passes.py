@@ -26,6 +26,13 @@ def add_to(a: Array, b: Array):
 
 
 @ti.kernel
+def roll_by_first(a: Array, b: Array):
+    shift = int(a[0])
+    for i in b:
+        b[i] = a[(i + shift) % a.shape[0]]
+
+
+@ti.kernel
 def add_twice(a: Array, b: Array):
     for i in a:
         b[2 * i] += a[i]
@@ -148,7 +155,9 @@ def innermost_loops(schedule):
 
 
 def has_an_interior_loop(schedule):
-    return any(operations(loop.body).isdisjoint({"mod", "rem", "select"}) for loop in innermost_loops(schedule))
+    """And one loop for all its edges."""
+    wraps = [bool(operations(loop.body) & {"mod", "rem", "select"}) for loop in innermost_loops(schedule)]
+    return wraps == [False, True]
 
 
 def has_the_points_inside_the_turns(schedule):
@@ -253,6 +262,10 @@ CASES = [
     ),
     Case("interchange", "cpu", [(relax, "a")], {"a": LONG}, has_the_points_inside_the_turns, 50, after="partition"),
     Case("peel", "cpu", [(blur, "a b")], {"a": (99, 99), "b": (99, 99)}, has_an_interior_loop, after="partition"),
+    Case(
+        "straighten", "cpu", [(roll_by_first, "a b")], {"a": LINE, "b": LINE},
+        lambda s: any("mod" not in operations(loop.body) for loop in innermost_loops(s)), after="partition",
+    ),
     Case(
         "jam", "cpu", [(dot_rows, "a b")], {"a": ROWS, "b": (512,)},
         lambda s: any(len(loads_of("a", loop.body)) == 4 for loop in innermost_loops(s)), after="partition",

@@ -11,27 +11,10 @@ from tests.runtime.properties import kernel_programs
 from tests.runtime.properties.seeds import load, seeds
 from tests.runtime.properties.test_random_kernels import check_against_python
 from tests.runtime.properties.test_random_vector_loops import check_loops, unspecialised
-from ti_runtime.backends.cpu.compiler import HostCompiler, _processor
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.cpu import lockstep
 from ti_runtime.compiler.cuda import sift
 from ti_runtime.runtime.launcher import Launcher
-
-
-@pytest.fixture
-def sources(monkeypatch, seed):
-    """All that is compiled. For a third of the seeds it is compiled without AVX-512, and so has narrower vectors."""
-    found, compile_source, flags = [], HostCompiler.compile, HostCompiler._flags
-
-    def noted(compiler, source, hastily=False):
-        found.append(source)
-        return compile_source(compiler, source, hastily)
-
-    monkeypatch.setattr(HostCompiler, "compile", noted)
-    if seed % 3 == 1 and "avx512f" in _processor():
-        narrow = {"-march=native": "-march=haswell"}
-        monkeypatch.setattr(HostCompiler, "_flags", lambda *args: [narrow.get(each, each) for each in flags(*args)])
-    return found
 
 
 @pytest.fixture
@@ -41,7 +24,7 @@ def wherever_possible(monkeypatch):
 
 
 def has_lanes(sources):
-    return any("first += TI_LANES" in source for source in sources)
+    return any("for (i64 first = " in source for source in sources)
 
 
 @pytest.mark.parametrize("seed", seeds(quick=range(3)))

@@ -7,7 +7,7 @@ import pytest
 
 import ti_runtime as ti
 from tests.runtime.properties.seeds import load, seeds
-from tests.runtime.properties.test_random_lockstep import has_lanes, sources  # noqa: F401
+from tests.runtime.properties.test_random_lockstep import has_lanes
 from ti_runtime.compiler.cpu import lockstep, scatter_later
 
 CELLS = 12
@@ -38,7 +38,7 @@ def program(rng, own, width):
 
 
 @pytest.mark.parametrize("seed", seeds(quick=range(4)))
-def test_random_transfers_have_the_bits_of_plain_loops(cpu, seed, sources, tmp_path, monkeypatch):  # noqa: F811
+def test_random_transfers_have_the_bits_of_plain_loops(cpu, seed, sources, tmp_path, monkeypatch):
     rng = random.Random(seed)
     own, width, count, dtype = rng.randint(1, 4), rng.randint(1, 4), rng.randint(520, 600), rng.choice([ti.f32, ti.f64])
     kernels = load(source := program(rng, own, width), tmp_path / "transfers.py")

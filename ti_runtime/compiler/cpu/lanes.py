@@ -1,5 +1,7 @@
 """How the values and addresses in a loop differ between neighbouring turns, which would share a vector."""
 
+from collections.abc import Iterator
+
 from ti_runtime.base.dtypes import i32, i64
 from ti_runtime.compiler.optimize.algebra import address_of
 from ti_runtime.ir import nodes as ir
@@ -14,6 +16,7 @@ ENQUEUE = "ti_enqueue"  # the `Call` that appends a number to a queue if a test 
 _LONGEST_STEP = 1 << 20  # so that a turn which is masked off is too near the others for its index to wrap
 WIDEST_ROW = 4  # of elements that are moved in whole vectors if they lie one after the other
 _WIDEST_GATHER = 8
+_NEAR = 4  # points
 
 
 class Lanes:
@@ -95,3 +98,17 @@ class Lanes:
         first = block[position]
         stride = self.stride(first.place) or 0 if isinstance(first, ir.Store) else 0
         return 1 < stride <= WIDEST_ROW and len(self.row_at(block, position)) == stride
+
+
+def reads_beside_its_stores(loop: ir.For) -> bool:
+    """Whether a turn loads from just before a place that it stores to, as a sweep in place does."""
+    lanes = Lanes(loop)
+
+    def addresses(kind: type[ir.Load | ir.Store]) -> Iterator[tuple[object, int]]:
+        for place in (each.place for each in walk.statements(loop.body) if isinstance(each, kind)):
+            if isinstance(array := place.storage, ir.Buffer) and array.layout and lanes.stride(place) == 1:
+                terms, offset = address_of(place, array.layout)
+                yield (array, *terms), offset
+
+    loads = set(addresses(ir.Load))
+    return any((row, at - back) in loads for row, at in addresses(ir.Store) for back in range(1, _NEAR + 1))

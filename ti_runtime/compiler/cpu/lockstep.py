@@ -16,6 +16,7 @@ from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import cost
 from ti_runtime.compiler.analysis.carried import carried
 from ti_runtime.compiler.cpu.lanes import WIDEST_ROW, Lanes
+from ti_runtime.compiler.cpu.past_branches import carry_past_branches
 from ti_runtime.compiler.optimize.demote_atomics import demote
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
@@ -34,7 +35,7 @@ _UNKNOWN_TURNS = 16
 _MARGIN = 1.25
 
 _LARGEST_DOUBLED, _LEAST_OF_A_PARTICLE = 60, 100  # statements and values
-_MOST_UNROLLED = 9  # turns
+_MOST_UNROLLED, _LARGEST_UNROLLED = 9, 300  # turns, and the statements and values of all of them
 
 
 def is_wide_enough(task: ir.LoopTask) -> bool:
@@ -147,7 +148,9 @@ class _Estimate:
 def _stays_a_loop(statement: ir.Statement) -> bool:
     """The C++ compiler unrolls the others, and can then put the points into vectors by itself."""
     if isinstance(statement, ir.For):
-        return not 0 < walk.known_turns(statement.axis) <= _MOST_UNROLLED or walk.escapes(statement)
+        turns = walk.known_turns(statement.axis)
+        is_short = 0 < turns <= _MOST_UNROLLED and turns * cost.size(statement.body) <= _LARGEST_UNROLLED
+        return not is_short or walk.escapes(statement)
     return isinstance(statement, ir.Forever)
 
 
@@ -180,16 +183,20 @@ def _is_sooner_together(loop: ir.For, options: Options, margin: float = _MARGIN)
     return together * margin < alone
 
 
-def _is_dear_in_place(loop: ir.For, options: Options) -> bool:
-    """Whether it sums a series, and reads its neighbours in an array that it writes, as a Metropolis sweep does.
+def _is_in_place(loop: ir.For) -> bool:
+    """Whether it reads its neighbours in an array that it writes.
 
     The C++ compiler takes those for the results of earlier points, and so runs the points one by one.
     """
     statements = [each for each in walk.statements(loop.body) if isinstance(each, ir.Load | ir.Store)]
     stores = {each.place.storage: each.place.indices for each in statements if isinstance(each, ir.Store)}
-    is_in_place = any(stores.get(each.place.storage, each.place.indices) != each.place.indices for each in statements)
+    return any(stores.get(each.place.storage, each.place.indices) != each.place.indices for each in statements)
+
+
+def _is_dear_in_place(loop: ir.For, options: Options) -> bool:
+    """Whether it also sums a series, as a Metropolis sweep does."""
     has_series = any(value.op in cost.TRANSCENDENTAL for value in walk.values(loop.body))
-    return is_in_place and has_series and is_possible(loop) and _is_sooner_together(loop, options)
+    return _is_in_place(loop) and has_series and is_possible(loop) and _is_sooner_together(loop, options)
 
 
 def _is_of_particles(loop: ir.For, options: Options) -> bool:
@@ -212,9 +219,36 @@ def is_short_and_plain(loop: ir.For) -> bool:
     return (has_slots or _NARROWEST_ROW <= walk.known_turns(loop.axis) < _SHORTEST_LONG_ROW) and is_plain(loop)
 
 
+def _tests_parity(branch: ir.If, lanes: Lanes) -> bool:
+    masks = (value.args for value in walk.postorder([branch.condition]) if value.op == "and")
+    return any(mask.op == "const" and mask.attr == 1 and lanes.step(value) == 1 for value, mask in masks)
+
+
+def _has_hard_branches(loop: ir.For, options: Options) -> bool:
+    """Whether it touches memory in a branch that the C++ compiler would take point by point.
+
+    That is one which all points take alike, or which stores whole elements. A sweep in place counts only if it goes by
+    colours: any other is a race, whose authors may count on the order that the CPU mostly keeps.
+    """
+    branches = [each for each in walk.statements(loop.body) if isinstance(each, ir.If)]
+    if not branches or any(isinstance(each, ir.For | ir.Forever | ir.Atomic) for each in walk.statements(loop.body)):
+        return False
+    lanes = Lanes(loop)
+    if _is_in_place(loop):
+        return any(_tests_parity(branch, lanes) for branch in branches) and is_plain(loop)
+    for branch in branches:
+        inner = [each for each in walk.statements((branch,)) if isinstance(each, ir.Load | ir.Store)]
+        inner = [each for each in inner if isinstance(each.place.storage, ir.Buffer)]
+        if inner and not lanes.varies(branch.condition) and is_plain(loop):
+            return True
+        if any(isinstance(each, ir.Store) and (lanes.stride(each.place) or 0) > 1 for each in inner):
+            return is_possible(loop) and _is_sooner_together(loop, options)
+    return False
+
+
 def pays(loop: ir.For, options: Options) -> bool:
     return is_short_and_plain(loop) or any(
-        test(loop, options) for test in (has_dear_loops, _is_dear_in_place, _is_of_particles)
+        test(loop, options) for test in (has_dear_loops, _is_dear_in_place, _is_of_particles, _has_hard_branches)
     )
 
 
@@ -232,7 +266,11 @@ def where_it_pays(block: ir.Block, options: Options, pays: Callable[[ir.For, Opt
         if isinstance(statement, ir.For) and statement.hint is ir.Hint.LOCKSTEP:
             own = walk.declared(statement.body)
             loop = replace(statement, body=demote(statement.body, own.__contains__))
-            out.append(loop if pays(loop, options) else replace(statement, hint=_usual_hint(statement)))
+            if not pays(loop, options):
+                loop = replace(statement, hint=_usual_hint(statement))
+            elif is_plain(loop):
+                loop = replace(loop, body=carry_past_branches(loop.body))
+            out.append(loop)
         else:
             out.append(
                 with_blocks(statement, [where_it_pays(inner, options, pays) for inner in walk.blocks(statement)])

@@ -18,6 +18,8 @@ from ti_runtime.compiler.cpu.rows import NARROW, Rows, sums_by_column
 from ti_runtime.compiler.cpu.sift import sift
 from ti_runtime.compiler.cpu.split_sums import GROUP
 from ti_runtime.compiler.cpu.squares import compare_squares
+from ti_runtime.compiler.cpu.straighten import straighten
+from ti_runtime.compiler.cpu.unroll_windows import with_windows_unrolled
 from ti_runtime.compiler.optimize.demote_atomics import demote
 from ti_runtime.compiler.optimize.partial_sums import combine_pairwise
 from ti_runtime.compiler.optimize.privatize import privatize, worth_copying
@@ -29,7 +31,7 @@ from ti_runtime.ir.builder import Builder
 from ti_runtime.ir.rewrite import Rewriter
 from ti_runtime.ir.trees import TreeSlot
 
-CHOICES = "privatize", "interchange", "peel", "jam", "squares", "lockstep", "sift", "scatter_later"
+CHOICES = "privatize", "interchange", "peel", "straighten", "jam", "squares", "lockstep", "sift", "scatter_later"
 
 _MOST_PARTS = 256
 _GRAIN = 1 << 16  # the cost of a part that is worth handing to another thread
@@ -131,11 +133,13 @@ def _finish(task: ir.LoopTask, partials: list[ir.Buffer]) -> ir.Block:
 
 
 def _tuned(block: ir.Block, options: Options) -> ir.Block:
+    block = straighten(block) if options.runs("straighten") else block
     block = lockstep.where_it_pays(compare_squares(block) if options.runs("squares") else block, options)
     return sift(block) if options.runs("sift") else block
 
 
 def _function(task: ir.LoopTask, parts: ir.Value, options: Options) -> ir.Function:
+    task = with_windows_unrolled(task) if options.runs("peel") else task
     partials = partial_results(task, _MOST_PARTS)
     main = _tuned(simplify(_main(task, parts if parts.op == "const" else PARTS, partials, options)), options)
     sizing = () if walk.is_uniform(parts) else task.prologue

@@ -27,6 +27,7 @@ def _cuts(value: ir.Value, index: ir.Value) -> Iterator[int]:
                 "max": [at],
                 "min": [after],
                 "and": [-offset, after],
+                "rem": [at] * (not side and other.attr > 2 * _WIDEST_EDGE),
             }.get(value.op, [])
 
 

@@ -127,20 +127,43 @@ class Rows:
         run_groups(self._builder, whole, self._slots, first, last, are_whole=True, hint=of_whole)
         run_groups(self._builder, anywhere, self._slots, last, count, are_whole=False, hint=of_edges)
 
+    def _edges(
+        self, body: ir.Block, outer: _Indices, row: ir.Axis, middle: tuple[int, int], in_interior: ir.Value
+    ) -> tuple[ir.Value, ir.Value]:
+        """Runs the points of a row that are not in the grid's interior, and gives the bounds of the others."""
+        builder, begin, end = self._builder, row.begin, row.end
+        first, last = begin.apply("max", middle[0]), end.apply("min", middle[1])
+        low = high = ir.select(in_interior, first, end.apply("max", middle[0]))
+        if self._offers_lockstep and in_interior.op != "const":  # In a thin grid, many rows lie at an edge.
+            index = ir.var(row.index.dtype)
+            code = Simplifier({row.index: within(index, middle)}).block(body)
+            if lockstep.is_plain(loop := ir.For(ir.Axis(index, first, last), code, hint=ir.Hint.LOCKSTEP)):
+                builder.emit(ir.If(in_interior, (), (Rewriter(outer).copy(loop),)))
+                high = first
+        before, resume = (end.apply("min", high) - begin).apply("max", 0), high.apply("max", middle[1])
+        count = before + (end - resume).apply("max", 0)
+        with builder.loop(ir.ZERO, count, hint=ir.Hint.SCALAR) as edge:  # All that is left shares one body.
+            index = ir.select(edge < before, begin + edge, resume + (edge - before))
+            builder.emit(*Rewriter(outer | {row.index: index}).block(body))
+        return low, last
+
     def _stretch(self, body: ir.Block, outer: _Indices, begin: ir.Value, end: ir.Value) -> None:
         builder, axis = self._builder, self._axis
         # Masks take a short row's edges along, and stores of single numbers would hold up the loads of its vectors.
         is_masked = self._offers_lockstep and len(self._task.axes) > 1 and 0 < walk.known_turns(axis) < NARROW
         is_masked = is_masked and lockstep.is_short_and_plain(ir.For(axis, body))
-        if not is_masked and (found := self._interior(body, outer)):
-            middle, in_interior, inner = found
-            low = ir.select(in_interior, begin.apply("max", middle[0]), end.apply("max", middle[0]))
-            before = (end.apply("min", low) - begin).apply("max", 0)  # in a row at an edge, all of it
-            resume = low.apply("max", middle[1])
-            with builder.loop(ir.ZERO, before + (end - resume).apply("max", 0)) as edge:  # all edges share one body
-                index = ir.select(edge < before, begin + edge, resume + (edge - before))
-                builder.emit(*Rewriter(outer | {axis.index: index}).block(body))
-            outer, begin, end = inner, low, end.apply("min", middle[1])
+        if is_masked or not (found := self._interior(body, outer)):
+            return self._points(body, outer, begin, end)
+        middle, in_interior, inner = found
+        with builder.collect() as edges:
+            low, high = self._edges(body, outer, ir.Axis(axis.index, begin, end), middle, in_interior)
+        self._points(body, inner, low, high)
+        builder.emit(
+            *edges
+        )  # They come last, or the far one would wait for memory that the prefetcher has not reached.
+
+    def _points(self, body: ir.Block, outer: _Indices, begin: ir.Value, end: ir.Value) -> None:
+        builder, axis = self._builder, self._axis
         side_by_side = self._offers_lockstep
         jams = self._options.runs("jam") and not self._task.ordered and _has_long_loop(body)
         if jams and not (side_by_side and lockstep.has_dear_loops(ir.For(axis, body), self._options)):

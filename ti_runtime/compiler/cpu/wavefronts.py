@@ -18,7 +18,7 @@ from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import cost
 from ti_runtime.compiler.cpu import lockstep
 from ti_runtime.compiler.cpu.partition import PART
-from ti_runtime.compiler.cpu.rows import Rows
+from ti_runtime.compiler.cpu.rows import NARROW, Rows
 from ti_runtime.compiler.optimize.simplify import simplify
 from ti_runtime.compiler.tiling import boxes
 from ti_runtime.compiler.tiling.chain import Chain
@@ -180,9 +180,9 @@ class _Sweep:
             array_of(r) in written and (m := each[-1]) and (m.low or m.high) for r, each in stage.moves.items()
         )
         task = ir.LoopTask((), stage.axes, body=Rewriter(given).block(stage.body()))
-        is_interior = stage.box[-1][0] > 0  # In lockstep its vectors can still start at a cache line.
-        rows = Rows(builder, task, self._options, {}, offers_lockstep=by_colour or is_interior)
         outer, (low, high) = {stage.axes[0].index: row}, stage.box[-1]
+        # In lockstep an interior's vectors can still start at a cache line, and a short row leaves no points over.
+        rows = Rows(builder, task, self._options, {}, offers_lockstep=by_colour or low > 0 or high < NARROW)
         with self._stretches(builder, number, block, turn) as (begin, end):
             if len(stage.axes) == 2:
                 rows.emit(outer, (begin - low).cast(i64), (end - low).cast(i64))

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from ti_runtime.base.dtypes import DataType, i32, i64, u1
-from ti_runtime.compiler.analysis.cost import price
-from ti_runtime.compiler.cpu.lanes import ENQUEUE, WIDEST_ROW, Lanes
+from ti_runtime.compiler.analysis.cost import price, size
+from ti_runtime.compiler.cpu.lanes import ENQUEUE, WIDEST_ROW, Lanes, reads_beside_its_stores
 from ti_runtime.compiler.emit.emitter import Emitter, Traits
 from ti_runtime.compiler.emit.frame import FrameView
 from ti_runtime.compiler.emit.placement import Path
@@ -23,6 +23,7 @@ from ti_runtime.ir.ops import COMPARISONS, OPS
 
 _NARROW_SPAN = 1 << 30
 _FEWEST_LANES = 8
+_LARGEST_WRITTEN_OUT = 1 << 15  # points, times the statements and values of each
 _DEAREST_UNTESTED = 24  # a branch that costs more is skipped when no lane takes it
 
 _OF_ANY = {"assume": "{0}", "select": "ti_blend({0}, {1}, {2})"} | {op: OPS[op].code for op in ("and", "or", "xor")}
@@ -89,6 +90,12 @@ def _starts_just_after_a_line(loop: ir.For) -> bool:
     return False
 
 
+def _is_worth_writing_out(loop: ir.For) -> bool:
+    """Whole vectors then have no mask. Some processors fetch nothing ahead of a load that has one."""
+    has_loops = any(isinstance(each, ir.For | ir.Forever) for each in walk.statements(loop.body))
+    return not has_loops and 0 < walk.known_turns(loop.axis) * size(loop.body) <= _LARGEST_WRITTEN_OUT
+
+
 @dataclass(frozen=True)
 class _Region:
     """Code that runs under one mask."""
@@ -125,7 +132,13 @@ class LockstepEmitter(Emitter):
         lanes = f"ti_first_lanes({end} - first)"
         if _starts_just_after_a_line(statement):
             begin, lanes = "0", f"{lanes} & ~ti_first_lanes(first ? 0 : {begin})"
-        self._line(f"for (i64 first = {begin}; first < {end}; first += TI_LANES) {{")
+        if reads_beside_its_stores(statement):  # A load would wait for the store of the vector just before it.
+            self._line("TI_SCALAR for (int lap = 0; lap < 2; lap++)")
+            self._line(f"for (i64 first = {begin} + lap * TI_LANES; first < {end}; first += 2 * TI_LANES) {{")
+        else:
+            if _is_worth_writing_out(statement):
+                self._line("TI_WRITTEN_OUT")
+            self._line(f"for (i64 first = {begin}; first < {end}; first += TI_LANES) {{")
         self._line(f"const {axis.index.dtype} {self._name(axis.index, 'it')} = first;")
         with self._region(lanes):
             self._block(statement.body, (*path, 0))

@@ -12,6 +12,7 @@ from ti_runtime.ir.ops import COMPARISONS, EXACT, OPS
 
 Range = tuple[int, int]
 _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "min", "max", "eq", "ne"})
+_SHORTEST_PERIOD = 16  # of a grid; a shorter one is more likely that of a pattern
 
 
 def split_offset(value: ir.Value) -> tuple[ir.Value | None, int]:
@@ -125,6 +126,12 @@ class Algebra:
             total = a.args[1].attr + number
             exact = EXACT if attr == a.attr == EXACT and dtype.holds(total) else None
             return self.make("add", dtype, (a.args[0], self.const(total, dtype)), exact)
+        if op in ("mod", "rem") and number >= _SHORTEST_PERIOD and a.op == "add" and a.attr == EXACT:
+            base, offset = split_offset(a)
+            if base and (laps := (offset + (number - 1) // 2) // number) > 0 and self.range(base)[0] >= 0:
+                nearer = self.make("add", dtype, (base, self.const(offset - laps * number, dtype)))
+                if dtype.is_signed and (wrapped := self._periodic(dtype, nearer, number)):
+                    return wrapped  # `(j + 1 + n) % n` is `(j + 1) % n`
         if op == "mod" and number > 0:
             return self._periodic(dtype, a, number)
         return None

@@ -21,6 +21,7 @@ TI_INLINE void ti_enqueue(i32* queue, i32 value, u1 is_wanted) {
 #ifdef TI_LANES
 template <class T, int Count = TI_LANES> using ti_lanes = T __attribute__((ext_vector_type(Count)));
 typedef ti_lanes<i32> ti_mask;  // also stands for u1: a lane is 0 or -1
+#define TI_WRITTEN_OUT _Pragma("unroll")
 #define TI_CONVERT(T, ...) __builtin_convertvector(__VA_ARGS__, ti_lanes<T>)
 
 template <class T, T... K> struct ti_sequence {
