@@ -19,9 +19,11 @@ def operands(dtype):
     anything = rng.integers(0, 256, (2, count * info.bits // 8), np.uint8).view(dtype)
     usual = [rng.uniform(-limit, limit, (2, count)) for limit in (1, 4, 30, 110, 750)]
     near_zeros = np.tile(np.arange(count) * (np.pi / 2), (2, 1))
+    far_zeros = (np.round(2 ** rng.uniform(0, 44, (2, count))) * (np.arctan(np.longdouble(1)) * 2)).astype(np.float64)
     near_one = [1 - 2 ** rng.uniform(-info.nmant, 0, count), rng.integers(-900, 900, count)]
     pairs = np.reshape(np.meshgrid(special, special), (2, -1))
-    return np.concatenate([pairs, anything, *usual, near_zeros, near_one], axis=1, dtype=dtype, casting="same_kind")
+    everything = [pairs, anything, *usual, near_zeros, far_zeros, near_one]
+    return np.concatenate(everything, axis=1, dtype=dtype, casting="same_kind")
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -50,3 +52,24 @@ def test_each_is_accurate_everywhere_and_the_same_wherever_in_a_loop(cpu, dtype)
             right = np.where(np.isnan(exact), np.isnan(ours), (ours == rounded) | (ulps <= MOST_ULPS))
             right &= np.isnan(exact) | (np.signbit(ours) == np.signbit(exact))
             assert right.all(), (name, x[~right][:5], y[~right][:5], ours[~right][:5], rounded[~right][:5])
+
+
+@pytest.mark.parametrize("fast_math", [True, False])
+def test_sines_in_f64_have_the_same_bits_in_lockstep_and_one_by_one(cpu, fast_math):
+    ti.init(arch=cpu, fast_math=fast_math, default_fp=ti.f64)
+
+    @ti.kernel
+    def turn(x: ti.types.ndarray(), out: ti.types.ndarray(), is_serial: ti.template()):
+        ti.loop_config(serialize=is_serial)
+        for i in range(x.shape[0]):
+            angle, turns = x[i], 0
+            while turns <= i % 40:
+                angle, turns = ti.sin(angle) - 3 * ti.cos(angle * 2), turns + 1
+            out[i] = angle
+
+    x = np.random.default_rng(0).permutation(operands(np.float64)[0])[:5000].copy()
+    turn(x, together := np.zeros_like(x), False)
+    turn(x, alone := np.zeros_like(x), True)
+    np.testing.assert_array_equal(together, alone)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(together[::40], np.sin(x[::40]) - 3 * np.cos(2 * x[::40]), atol=1e-14)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ti_runtime.base.dtypes import i32, i64
+from ti_runtime.base.dtypes import f64, i32, i64
 from ti_runtime.compiler.optimize.algebra import address_of
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
@@ -17,6 +17,11 @@ _LONGEST_STEP = 1 << 20  # so that a turn which is masked off is too near the ot
 WIDEST_ROW = 4  # of elements that are moved in whole vectors if they lie one after the other
 _WIDEST_GATHER = 8
 _NEAR = 4  # points
+
+
+def is_wide_sinusoid(value: ir.Value) -> bool:
+    """Its scalar form has a branch, so the C++ compiler does not put it into vectors."""
+    return value.op in ("sin", "cos") and value.dtype is f64
 
 
 class Lanes:

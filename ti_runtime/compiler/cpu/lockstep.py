@@ -15,7 +15,7 @@ from ti_runtime.base import dtypes
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import cost
 from ti_runtime.compiler.analysis.carried import carried
-from ti_runtime.compiler.cpu.lanes import WIDEST_ROW, Lanes
+from ti_runtime.compiler.cpu.lanes import WIDEST_ROW, Lanes, is_wide_sinusoid
 from ti_runtime.compiler.cpu.past_branches import carry_past_branches
 from ti_runtime.compiler.optimize.demote_atomics import demote
 from ti_runtime.ir import nodes as ir
@@ -77,6 +77,7 @@ def _vectorises_alone(loop: ir.For) -> bool:
     places = [each.place for each in statements if isinstance(each, ir.Load | ir.Store)]
     return (
         loop.hint is not ir.Hint.SCALAR
+        and not any(map(is_wide_sinusoid, walk.values(loop.body)))
         and all(lanes.stride(place) in range(WIDEST_ROW + 1) for place in places)
         and not any(local.dtype.is_float and local.components == 1 for local in carried(loop))
     )
@@ -92,7 +93,7 @@ class _Estimate:
     def _is_by_lane(self, value: ir.Value) -> bool:
         if value.op in ("quot", "rem", "floordiv", "mod", "pow") and not value.dtype.is_float:
             return value.args[1].op != "const"
-        is_from_library = value.dtype is dtypes.f64 and value.op in ("sin", "cos", "tan", "pow")
+        is_from_library = value.dtype is dtypes.f64 and value.op in ("tan", "pow")
         return is_from_library or (value.op in cost.TRANSCENDENTAL and not self._options.fast_math)
 
     def block(self, block: ir.Block) -> tuple[float, float]:
@@ -199,6 +200,11 @@ def _is_dear_in_place(loop: ir.For, options: Options) -> bool:
     return _is_in_place(loop) and has_series and is_possible(loop) and _is_sooner_together(loop, options)
 
 
+def has_wide_sinusoids(loop: ir.For, options: Options) -> bool:
+    has_some = any(map(is_wide_sinusoid, walk.values(loop.body))) and options.fast_math
+    return has_some and is_possible(loop) and _is_sooner_together(loop, options)
+
+
 def _is_of_particles(loop: ir.For, options: Options) -> bool:
     """Whether it gathers by indices from data, or fills the tables of `scatter_later`, and has much to work out.
 
@@ -247,9 +253,8 @@ def _has_hard_branches(loop: ir.For, options: Options) -> bool:
 
 
 def pays(loop: ir.For, options: Options) -> bool:
-    return is_short_and_plain(loop) or any(
-        test(loop, options) for test in (has_dear_loops, _is_dear_in_place, _is_of_particles, _has_hard_branches)
-    )
+    tests = has_dear_loops, _is_dear_in_place, has_wide_sinusoids, _is_of_particles, _has_hard_branches
+    return is_short_and_plain(loop) or any(test(loop, options) for test in tests)
 
 
 def _usual_hint(loop: ir.For) -> ir.Hint | None:

@@ -114,7 +114,8 @@ class Rows:
         axis = ir.Axis(index, begin, end)
         anywhere = whole = ir.For(axis, Rewriter(outer | {self._axis.index: index}).block(body))
         count, first, last = (domain.extent(axis) + GROUP - 1) // GROUP, zero, domain.extent(axis) // GROUP
-        is_dear = self._offers_lockstep and lockstep.has_dear_loops(anywhere, self._options)
+        tests = lockstep.has_dear_loops, lockstep.has_wide_sinusoids
+        is_dear = self._offers_lockstep and any(test(anywhere, self._options) for test in tests)
         of_whole = ir.Hint.LOCKSTEP if is_dear else ir.Hint.ROLLED
         of_edges = ir.Hint.LOCKSTEP if self._offers_lockstep and lockstep.is_plain(anywhere) else of_whole
         if found := self._interior(body, outer):

@@ -12,7 +12,7 @@ from itertools import count
 
 from ti_runtime.base.dtypes import DataType, i32, i64, u1
 from ti_runtime.compiler.analysis.cost import price, size
-from ti_runtime.compiler.cpu.lanes import ENQUEUE, WIDEST_ROW, Lanes, reads_beside_its_stores
+from ti_runtime.compiler.cpu.lanes import ENQUEUE, WIDEST_ROW, Lanes, is_wide_sinusoid, reads_beside_its_stores
 from ti_runtime.compiler.emit.emitter import Emitter, Traits
 from ti_runtime.compiler.emit.frame import FrameView
 from ti_runtime.compiler.emit.placement import Path
@@ -65,6 +65,8 @@ def _vector_code(value: ir.Value) -> str | None:
         return None
     if op == "bit_cast":
         return f"__builtin_bit_cast({_type(dtype)}, {{0}})"
+    if is_wide_sinusoid(value):
+        return f"ti_sinusoids<{int(op == 'cos')}>({{0}})"
     if dtype.is_float:
         return _OF_FLOATS.get(op)
     unsigned = [f"TI_CONVERT(u{dtype.bits}, {{{k}}})" for k in range(2)]

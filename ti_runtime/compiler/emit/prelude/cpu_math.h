@@ -10,6 +10,10 @@ TI_DECLARE1(exp) TI_DECLARE1(log) TI_DECLARE2(pow) TI_DECLARE2(atan2)
 #define TI_LIBM1(name) TI_MATH1(name, name##f, name)
 TI_LIBM1(sin) TI_LIBM1(cos) TI_LIBM1(tan) TI_LIBM1(asin) TI_LIBM1(acos) TI_LIBM1(tanh) TI_LIBM1(exp) TI_LIBM1(log)
 TI_MATH2(pow, powf, pow) TI_MATH2(atan2, atan2f, atan2)
+template <bool Cosine, class V> TI_INLINE V ti_sinusoids(V x) {
+  for (u32 lane = 0; lane < sizeof x / sizeof(f64); lane++) x[lane] = Cosine ? cos(x[lane]) : sin(x[lane]);
+  return x;
+}
 #else
 // The transcendental functions under fast_math. They are plain arithmetic without branches, so a loop that uses them
 // vectorises, and gives the same bits in its vectors as in its leftovers. A vector library's functions do not.
@@ -37,6 +41,7 @@ TI_MATH2(copysign, __builtin_copysignf, __builtin_copysign)
 constexpr f64 ti_factorial(int n) { return n < 2 ? 1 : n * ti_factorial(n - 1); }
 constexpr f64 ti_exp_term(int k) { return 1 / ti_factorial(k + 2); }
 constexpr f64 ti_sin_term(int k) { return 1 / ti_factorial(2 * k + 3); }
+constexpr f64 ti_cos_term(int k) { return 1 / ti_factorial(2 * k + 2); }
 constexpr f64 ti_odd_term(int k) { return 1.0 / (2 * k + 3); }
 
 template <f64 Term(int), int Count, int K = 0, class T> TI_INLINE T ti_series(T x) {
@@ -121,8 +126,38 @@ TI_INLINE f32 ti_own_pow(f32 x, f32 y) {
   return odd ? ti_copysign(size, x) : !whole & (x < 0) & (x > -ti_inf()) ? ti_nan() : size;
 }
 
-// In f64 these four would need a wider type still, so they stay with the C library.
-TI_MATH1(sin, ti_own_sin, sin) TI_MATH1(cos, ti_own_cos, cos) TI_MATH1(tan, ti_own_tan, tan) TI_MATH2(pow, ti_own_pow, pow)
+// Three f64 hold enough of pi / 2 for an x that is not far. Others go to the C library. That takes a branch, so only
+// a loop in lockstep has these in vectors: see `ti_sinusoids`.
+TI_INLINE bool ti_is_far(f64 x) { return !(ti_abs(x) < 0x1p40); }
+template <bool Cosine> TI_INLINE f64 ti_near_sinusoid(f64 x) {
+  const f64 rounded = ti_fma(ti_abs(x), 2 / TI_PI, ti_rounder<f64>()), whole = rounded - ti_rounder<f64>();
+  const f64 coarse = ti_fma(whole, -TI_PI / 2, ti_abs(x));
+  const f64 r = ti_fma(whole, 0x1.f1976b7ed8fbcp-110, ti_fma(whole, -0x1.1a62633145c07p-54, coarse)), square = -r * r;
+  const f64 sine = ti_fma(r * square, ti_series<ti_sin_term, 8>(square), r);
+  const f64 cosine = ti_fma(square, ti_series<ti_cos_term, 8>(square), 1.0);
+  const u64 quadrant = u64(ti_bits(rounded)) + Cosine, sign = Cosine ? 0 : ti_bit_cast<u64>(x) >> 63;
+  return ti_bit_cast<f64>(ti_bit_cast<u64>(quadrant & 1 ? cosine : sine) ^ (quadrant >> 1 ^ sign) << 63);
+}
+TI_INLINE f64 ti_own_sin(f64 x) { return ti_is_far(x) ? sin(x) : ti_near_sinusoid<false>(x); }
+TI_INLINE f64 ti_own_cos(f64 x) { return ti_is_far(x) ? cos(x) : ti_near_sinusoid<true>(x); }
+
+template <bool Cosine, class V> TI_INLINE V ti_sinusoids(V x) {
+  constexpr int count = sizeof x / sizeof(f64);
+  alignas(V) f64 given[count], found[count];
+  __builtin_memcpy(given, &x, sizeof x);
+  i64 has_far = 0;
+  TI_ROLLED for (int lane = 0; lane < count; lane++)
+    found[lane] = ti_near_sinusoid<Cosine>(given[lane]), has_far |= ti_is_far(given[lane]);
+  if (has_far) {
+    TI_SCALAR for (int lane = 0; lane < count; lane++) found[lane] = Cosine ? ti_own_cos(given[lane]) : ti_own_sin(given[lane]);
+  }
+  __builtin_memcpy(&x, found, sizeof x);
+  return x;
+}
+
+// In f64 these two stay with the C library.
+TI_MATH1(tan, ti_own_tan, tan) TI_MATH2(pow, ti_own_pow, pow)
 #define TI_OWN(name) TI_MATH1(name, ti_own_##name, ti_own_##name)
-TI_OWN(exp) TI_OWN(log) TI_OWN(tanh) TI_OWN(asin) TI_OWN(acos) TI_MATH2(atan2, ti_own_atan2, ti_own_atan2)
+TI_OWN(sin) TI_OWN(cos) TI_OWN(exp) TI_OWN(log) TI_OWN(tanh) TI_OWN(asin) TI_OWN(acos)
+TI_MATH2(atan2, ti_own_atan2, ti_own_atan2)
 #endif
