@@ -280,3 +280,21 @@ def test_a_double_is_rounded_to_half_precision_once(arch):
     narrow(x, out := np.zeros(len(x), np.float16))
     with np.errstate(over="ignore"):
         np.testing.assert_array_equal(out, x.astype(np.float16))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("width", [1, 64])  # The second runs in lockstep on the CPU.
+def test_a_clamp_ignores_nan_even_after_a_choice_with_the_same_bound(arch, dtype, width):
+    @ti.kernel
+    def clamp(x: ti.types.ndarray(), above: ti.types.ndarray(), below: ti.types.ndarray()):
+        for i, j in x:
+            above[i, j] = ti.max(ti.select(x[i, j] < 0, 0, x[i, j]), 0) + ti.max(x[i, j] % 8, 0)
+            held = x[i, j]
+            if held > 1:
+                held = 1
+            below[i, j] = ti.min(1, held)
+
+    x = np.resize(np.array([np.nan, -2, 0, 0.5, 1, 3, np.finfo(dtype).tiny], dtype), (70, width))
+    clamp(x, above := np.zeros_like(x), below := np.zeros_like(x))
+    np.testing.assert_array_equal(above, np.fmax(x, 0) + np.fmax(x % 8, 0))
+    np.testing.assert_array_equal(below, np.fmin(x, 1))
