@@ -32,4 +32,4 @@ step:
   - compare(u, observed, turn, misfit)
 steps: turns
 fit: {minimize: misfit, vary: {speed: {min: 0.3, max: 0.5}}, iterations: 30}
-save: {arrays: [speed, truth, misfit]}
+save: {arrays: [speed, truth]}

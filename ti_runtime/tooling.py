@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ti_runtime.ad.supplies import NotFollowed, Slope
+from ti_runtime.ad.slopes import NotSmooth, Slope, slope_at
+from ti_runtime.ad.supplies import NotFollowed
 from ti_runtime.ad.whole_run import gradient_of, supplies_of
 from ti_runtime.alias import TAICHI, TaichiFinder
 from ti_runtime.arrays.annotations import NdarrayType, RWTextureType, Template, TextureType
@@ -74,6 +75,7 @@ __all__ = [
     "Marker",
     "Members",
     "NotFollowed",
+    "NotSmooth",
     "Parameter",
     "Recipe",
     "Slope",
@@ -93,6 +95,7 @@ __all__ = [
     "plain_function",
     "read_values",
     "recipe",
+    "slope_at",
     "supplies_of",
     "take_apart",
     "use_gpu",

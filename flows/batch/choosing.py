@@ -6,7 +6,7 @@ from typing import Any
 
 import xarray
 from ti_flows import store
-from ti_flows.batch.dataset import open_output
+from ti_flows.batch.dataset import fit_of, open_output
 from ti_flows.batch.manifest import Manifest, read_manifest
 from ti_flows.messages import JobError, suggest
 from ti_flows.store.format.after import AFTER
@@ -36,9 +36,11 @@ def series_of(location: str, manifest: Manifest | None) -> list[str]:
     return [MAIN]
 
 
-def check_is_series(name: str | None) -> None:
+def place_of_series(output: str, name: str) -> tuple[str, str]:
+    """The output and the series to read. The iterations of a fit are a store of their own."""
     if name == AFTER:
         raise JobError('What `after` returned is no series of snapshots. Read it with ti_flows.open(OUTPUT, "after").')
+    return (fit_of(output), store.MAIN) if name == store.FIT else (output, name)
 
 
 def check_saved(names: Iterable[str], saved: Collection[str]) -> None:

@@ -25,6 +25,12 @@ from xarray.backends import BackendEntrypoint
 from xarray.core import indexing
 
 
+def fit_of(output: str) -> str:
+    if not store.read_head(fit := store.join(location := store.absolute(output), store.FIT)):
+        raise store.NotAStore(f"{location} has no fit. Run a job with that key.")
+    return fit
+
+
 def open_output(
     output: str | os.PathLike[str], name: str = MAIN, *, by_step: bool = False, **options: Any
 ) -> xarray.Dataset:
@@ -36,9 +42,7 @@ def open_output(
     if name == AFTER:
         return _indexed(open_after(location, result_stamp(location), **options))
     if name == store.FIT:
-        if not store.read_head(fit := store.join(location, store.FIT)):
-            raise store.NotAStore(f"{location} has no fit. Run a job with that key.")
-        return open_output(fit, **options).rename({STEP: ITERATION})
+        return open_output(fit_of(location), **options).rename({STEP: ITERATION})
     if (manifest := read_manifest(location)) is None:
         status = store.status(location)
         if status.head.ensemble:

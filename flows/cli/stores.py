@@ -3,10 +3,10 @@
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
-from ti_flows.store import NotAStore, Refused, Status, StoreError, absolute, find_stores, status
+from ti_flows.store import FIT, NotAStore, Refused, Status, StoreError, absolute, find_stores, join, read_head, status
 from ti_flows.store.format.after import RECORD, AfterRecord
 from ti_flows.store.format.head import SERIES
 from ti_flows.store.reading.after import damaged_files, read_after
@@ -62,7 +62,15 @@ def _status(arguments: Namespace) -> int:
         print("\n".join(f"{each.output}: {each.line()}" for each in found))
     if found and not as_json and (record := read_after(location := _named(output))):
         print(f"{location}/{RECORD}: {_after_line(location, record)}")
+    if not as_json and (fit := _fit_within(output, [each.output for each in found])):
+        print(f"{fit}: {status(fit).line()}")
     return code
+
+
+def _fit_within(output: str, seen: Collection[str]) -> str | None:
+    """Until the fit has ended, it is the only store there, and is found like any other."""
+    fit = join(_named(output), FIT)
+    return fit if seen and fit not in seen and read_head(fit) else None
 
 
 def _after_line(location: str, record: AfterRecord) -> str:
@@ -79,7 +87,10 @@ def _after_line(location: str, record: AfterRecord) -> str:
 def _verify(arguments: Namespace) -> int:
     from ti_flows.store.reading.verification import verify
 
+    seen: list[str] = []
+
     def visit(location: str) -> int:
+        seen.append(location)
         verdict = verify(location)
         if not verdict.problems:
             print(f"{location}: ok. {verdict.chunks} chunks were read, and every checksum and hash matches.")
@@ -91,6 +102,8 @@ def _verify(arguments: Namespace) -> int:
         return 1
 
     code = _for_each_store(arguments.output, visit)
+    if code < 2 and (fit := _fit_within(arguments.output, seen)):
+        code = max(code, _for_each_store(fit, visit))
     if code < 2 and (record := read_after(location := _named(arguments.output))):
         problems = damaged_files(location, record)[:PROBLEMS_SHOWN]
         print("\n  ".join([f"{location}/{RECORD}: {'damaged' if problems else 'ok'}.", *problems]))

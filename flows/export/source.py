@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray
 from ti_flows import store
-from ti_flows.batch.choosing import check_is_series, narrowed, swept
+from ti_flows.batch.choosing import narrowed, place_of_series, swept
 from ti_flows.batch.dataset import open_output
 from ti_flows.batch.ensembles import with_common_labels
 from ti_flows.batch.manifest import read_manifest
@@ -42,7 +42,7 @@ class Source:
 
 
 def open_source(output: str, series: str, words: Sequence[str]) -> Source:
-    check_is_series(series)
+    output, series = place_of_series(output, series)
     location = store.absolute(output)
     outputs = [location]
     if manifest := read_manifest(location):

@@ -1,16 +1,16 @@
 """Writes the picture or the animation. A file that is there is replaced only by a whole one."""
 
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import imageio_ffmpeg
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
-from ti_flows.batch.choosing import check_is_series, open_all
+from ti_flows.batch.choosing import open_all, place_of_series
 from ti_flows.batch.dataset import open_output
 from ti_flows.errors import JobError, RunError
 from ti_flows.plot import sheet
@@ -46,7 +46,8 @@ def _animate(selection: Selection, file: Path) -> None:
         frame.save(file.with_name(f"{number}.png"), compress_level=1)
     # Most players need this pixel format, and it needs even sides.
     options = f"-v error -framerate {rate} -i %d.png -vf pad=ceil(iw/2)*2:ceil(ih/2)*2:color=white -pix_fmt yuv420p"
-    subprocess.run(["ffmpeg", *options.split(), file.name], cwd=file.parent, stdin=subprocess.DEVNULL, check=True)
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), *options.split(), file.name]
+    subprocess.run(command, cwd=file.parent, stdin=subprocess.DEVNULL, check=True)
 
 
 def plot(
@@ -63,9 +64,7 @@ def plot(
     suffix = file.suffix.lower()
     if suffix not in STILLS + ANIMATIONS:
         raise JobError(f"Cannot draw into {file}: its name must end with one of {', '.join(STILLS + ANIMATIONS)}.")
-    if suffix == ".mp4" and not shutil.which("ffmpeg"):
-        raise JobError("An .mp4 needs the program ffmpeg, which is not installed. A .gif needs nothing more.")
-    check_is_series(series)
+    output, series = place_of_series(output, series) if series else (output, None)
     selection = select(
         {series: open_output(output, series, by_step=True)} if series else open_all(output), arrays, step, words, time
     )

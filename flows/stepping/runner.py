@@ -89,7 +89,7 @@ class Runner:
             decision = store.claim(request_of(plan), tooling.device_name(), versions())
             if (head := decision.head) and decision.action == "nothing":
                 step, count = decision.step, head.series.count
-                self._log(logging.INFO, f"{location} is already finished at step {step}: nothing to do.")
+                self._log(logging.INFO, f"{location} is already finished at {head.unit} {step}: nothing to do.")
                 return Outcome(location, "nothing", step, step, count, 0, 0, decision.warnings, head.time, head.reason)
             try:
                 with simulation.python.running() if simulation.python else contextlib.nullcontext():
@@ -113,7 +113,7 @@ class Runner:
         last_steps = {name: series.mark.last_step for name, series in store.series.items()}
         ends = Ends(store.head.target, store.head.owed, store.head.owed_times)
         timetable = Timetable(plan, simulation.clock, ends, decision.until, last_steps)
-        self._announce(source, decision)
+        self._announce(source, decision, store.head.unit)
         self._first = self._at = starting.start(plan, simulation, store, source, timetable)
         starting.write_fixed(plan, simulation, store, layouts, self._at.step)
         if decision.action == "change":
@@ -135,7 +135,7 @@ class Runner:
         if not ending:
             store.publish()
             kept = failures.what_is_kept(store.committed)
-            raise Stopped(f"Stopped by {self._stop_reason()} at step {at.step}. {kept}")
+            raise Stopped(f"Stopped by {self._stop_reason()} at {store.head.unit} {at.step}. {kept}")
         store.finish(at.step, ending, at.time)
         return Outcome(
             output=self._backend.location,
@@ -162,14 +162,14 @@ class Runner:
             self._log(logging.ERROR, f"The job's Python failed as well.\n{text.rstrip()}")
         self._output.check()
 
-    def _announce(self, source: Source | None, decision: Decision) -> None:
+    def _announce(self, source: Source | None, decision: Decision, unit: str) -> None:
         if source:
             verb = "Going on" if source.is_inherited else "Extending" if decision.action == "extend" else "Resuming"
-            end = "" if decision.target == UNLIMITED else f" to step {decision.target}"
-            self._log(logging.INFO, f"{verb} from the checkpoint at step {source.checkpoint.step}{end}.")
+            end = "" if decision.target == UNLIMITED else f" to {unit} {decision.target}"
+            self._log(logging.INFO, f"{verb} from the checkpoint at {unit} {source.checkpoint.step}{end}.")
         elif decision.action != "start" and not self._warnings:
             location = self._backend.location
-            self._log(logging.INFO, f"{location} has no checkpoint, so the run starts again from step 0.")
+            self._log(logging.INFO, f"{location} has no checkpoint, so the run starts again from {unit} 0.")
 
     def _step_to_the_end(
         self,

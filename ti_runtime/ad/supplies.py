@@ -66,12 +66,30 @@ class Supplies:
         earlier.append(earlier[-1] if earlier and np.array_equal(earlier[-1], numbers) else numbers.copy())
         return site, len(earlier) - 1
 
-    def differences(self, other: "Supplies", tolerance: float = 0.0) -> Iterator[Site]:
-        """Where the runs gave other numbers. One may have gone on for longer, as a loop that converges does."""
-        for site, ours in self.numbers.items():
-            pairs = {(id(a), id(b)): (a, b) for a, b in zip(ours, other.numbers.get(site, ()), strict=False)}
-            if not all(np.allclose(a, b, tolerance, 0, equal_nan=True) for a, b in pairs.values()):
-                yield site
+    def _side_by_side(self, site: Site, others: Sequence["Supplies"]) -> Iterator[tuple[Numbers, ...]]:
+        """One run may have gone on for longer, as a loop that converges does. Single numbers come all at once."""
+        turns = zip(*(run.numbers.get(site, ()) for run in (self, *others)), strict=False)
+        distinct = list({tuple(map(id, each)): each for each in turns}.values())
+        return iter(distinct if site.shape or not distinct else [tuple(np.array(distinct, float).T)])
+
+    def largest(self, site: Site) -> float:
+        return max(float(abs(each[np.isfinite(each)]).max(initial=0)) for (each,) in self._side_by_side(site, ()))
+
+    def largest_change(self, site: Site, terms: Sequence[tuple[float, "Supplies"]]) -> float:
+        """Of a weighted sum of how other runs differ from this one. It is infinite where that is no number."""
+        found = 0.0
+        for own, *theirs in self._side_by_side(site, [run for _, run in terms]):
+            total = np.zeros(own.shape)
+            for (weight, _), other in zip(terms, theirs, strict=True):
+                is_same = (other == own) | (np.isnan(other) & np.isnan(own))
+                with np.errstate(invalid="ignore", over="ignore"):
+                    total += np.where(is_same, 0, weight * np.subtract(other, own, dtype=float))
+            found = max(found, float(np.where(np.isnan(total), np.inf, abs(total)).max(initial=0)))
+        return found
+
+    def differences(self, other: "Supplies") -> dict[Site, float]:
+        """Where the runs gave other numbers, and by how much at most."""
+        return {site: change for site in self.numbers if (change := self.largest_change(site, [(1, other)]))}
 
     def require_same_kernels(self, other: "Supplies") -> None:
         for instance, name in self.instances.items():
@@ -80,39 +98,6 @@ class Supplies:
                     f"kernel {name} is compiled anew for other values, as a template or in a function that defines it. "
                     "Pass them as ordinary arguments"
                 )
-
-
-class Slope:
-    """Of what Python supplies, by one number. The two runs had that `distance` apart."""
-
-    def __init__(self, below: Supplies, above: Supplies, distance: float) -> None:
-        self._runs, self._distance = (below, above), distance
-        self._sites = set(below.differences(above))
-        self._steady = {site for site in self._sites if all(_is_steady(run.numbers[site]) for run in self._runs)}
-
-    def at(self, site: Site, turn: int) -> Numbers | None:
-        """None for zeros."""
-        if site not in self._sites:
-            return None
-        below, above = (run.numbers[site] for run in self._runs)
-        turn = 0 if site in self._steady else min(turn, len(below) - 1, len(above) - 1)
-        return np.subtract(above[turn], below[turn], dtype=float) / self._distance
-
-    def require_fit(self, middle: Supplies) -> None:
-        """`middle` is of a run between the two."""
-        for run in self._runs:
-            middle.require_same_kernels(run)
-        for site in dict.fromkeys(site for run in self._runs for site in middle.differences(run)):
-            counts = {len(run.numbers.get(site, ())) for run in (*self._runs, middle)}
-            if len(counts) > 1 and not (site in self._steady and _is_steady(middle.numbers[site])):
-                raise NotFollowed(
-                    f"{site} depends on the varied values, and so does how often it is given. "
-                    "Give that loop a fixed number of turns"
-                )
-
-
-def _is_steady(numbers: Sequence[Numbers]) -> bool:
-    return all(each is numbers[0] for each in numbers)
 
 
 class Noting(Watcher):

@@ -14,7 +14,8 @@ import numpy as np
 
 from ti_runtime.ad import slices
 from ti_runtime.ad.calls import Call, derivatives_of
-from ti_runtime.ad.supplies import NotFollowed, Noting, Numbers, Site, Slope, Supplies, is_shared
+from ti_runtime.ad.slopes import Slope
+from ti_runtime.ad.supplies import NotFollowed, Noting, Numbers, Site, Supplies, is_shared
 from ti_runtime.ad.taping import Taping
 from ti_runtime.ad.watching import memory_of
 from ti_runtime.compiler.transform.regions import Box
@@ -121,9 +122,7 @@ class _WholeTape(Noting, Taping):
         starts = [memory_of(each) for each in arrays]
         for view, _ in starts:
             self._adjoint(view)
-        supplies = self.watch(run)
-        for slope in self._slopes:
-            slope.require_fit(supplies)
+        self.watch(run)
         view, component = memory_of(loss())
         if is_shared(view):
             raise NotFollowed("the loss is in memory that another library shares")
@@ -136,10 +135,10 @@ class _WholeTape(Noting, Taping):
             each if k is None else each.reshape(*a.shape, -1)[..., k]
             for (each, k), a in zip(found, arrays, strict=True)
         ]
-        return by_arrays, self._total, supplies
+        return by_arrays, self._total
 
 
-Found = tuple[list[Numbers], Numbers, Supplies]
+Found = tuple[list[Numbers], Numbers]
 
 
 def supplies_of(run: Callable[[], object]) -> Supplies:
@@ -151,6 +150,6 @@ def gradient_of(
 ) -> Found:
     """Of the array that `loss` gives after the run: by what `arrays` hold before it, and by each slope's number.
 
-    The first is right only if the supplies, which it gives too, do not depend on those arrays.
+    The first is right only if the supplies do not depend on those arrays.
     """
     return _WholeTape(slopes).gradient(run, loss, arrays)

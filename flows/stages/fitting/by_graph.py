@@ -10,7 +10,7 @@ from ti_flows import stepping
 from ti_flows.job import Job
 from ti_flows.job.model import Every, entries
 from ti_flows.stages.arguments import moments_in, number_for, path_of
-from ti_flows.stages.fitting.problem import Problem, Values, reset, with_params
+from ti_flows.stages.fitting.problem import Number, Problem, Values, reset, with_params
 from ti_flows.stages.graphs import Graphs
 from ti_flows.stages.session import Session
 from ti_flows.stepping.graph_steps import looped
@@ -19,7 +19,8 @@ from ti_flows.stepping.watching import COUNT
 import ti_runtime as ti
 from ti_runtime import tooling
 
-_SHARE = 1e-6  # of a param, for the slope of an expression that takes it. Those are smooth and in f64
+_SHARE = 1e-6  # of a param, for the slope of an expression that takes it. Those are in f64
+_JUMP = 10  # times the slope on the other side
 
 
 def phases_of(job: Job, session: Session) -> Mapping[str, Graphs] | None:
@@ -82,19 +83,29 @@ class GraphProblem(Problem):
         bound = (graphs.bound(phase, job, arrays).args_at(1, 1.0) for phase, graphs in self._phases.items())
         return {name: value for args in bound for name, value in args.items()} | {COUNT: job.steps}
 
+    def _slopes(self, job: Job, number: Number) -> dict[str, Any]:
+        """Of each argument. An expression may jump just beside the number, as `floor` does: then one side counts."""
+        step, sides = number.step(_SHARE), []
+        for shift in -step, step:
+            if moved := number.shifted(shift):
+                other = with_params(job, moved)
+                sides.append(
+                    [np.subtract(number_for(u, other), number_for(u, job)) / shift for u in self._uses.values()]
+                )
+        sizes = [max(abs(slope).max() for slope in side) for side in sides]
+        smooth = [side for side, size in zip(sides, sizes, strict=True) if size <= _JUMP * min(sizes)]
+        return {name: np.mean(slopes, axis=0) for name, *slopes in zip(self._uses, *smooth, strict=True)}
+
     def evaluate(self, simulation: stepping.Simulation, values: Values) -> tuple[float, Values]:
         job = with_params(self._job, values)
         reset(job, simulation, values)
         tooling.set_random_state(simulation.random_state)
         found = self.gradient.run(self.args(job, self._session.arrays))
 
-        def derivative(below: Values, above: Values, distance: float) -> float:
-            low, high = with_params(job, below), with_params(job, above)
-            changes = {name: np.subtract(number_for(u, high), number_for(u, low)) for name, u in self._uses.items()}
-            return (
-                float(sum(np.sum(change * found[name]) for name, change in changes.items() if change.any())) / distance
-            )
+        def derivative(number: Number) -> float:
+            slopes = self._slopes(job, number).items()
+            return float(sum(np.sum(slope * found[name]) for name, slope in slopes if slope.any()))
 
         by_arrays = {name: found[each].to_numpy().reshape(self.shapes[name][0]) for name, each in self._arrays.items()}
-        by_params = self._by_param(derivative(*each) for each in self._neighbours(values, _SHARE))
+        by_params = self._by_param(map(derivative, self._numbers(values)))
         return self._loss(simulation), {**by_arrays, **by_params}

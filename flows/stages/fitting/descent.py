@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Vector = NDArray[np.float64]
+_LEAST_GAIN = 1e-6  # of the loss at which SciPy started
 
 
 class Point(NamedTuple):
@@ -27,17 +28,24 @@ class _Closed(Exception):
 
 
 class Descent:
-    """SciPy sees each number as a share of its range, and the loss as a share of the first, so units do not matter."""
+    """SciPy sees each number as a share of its range, and the loss as a share of the first, so units do not matter.
+
+    It may stop only because the loss is far below the first, or because the curvature that it learned was that of
+    another place. So it starts again from there, until that gains nothing.
+    """
 
     def __init__(self, evaluate: Callable[[Vector], Point], start: Point, low: Vector, high: Vector) -> None:
         self._evaluate, self._best, self._tried = evaluate, start, start
-        self._low, self._high, self._start = low, high, start.at
+        self._low, self._high = low, high
         self._unit = np.where(np.isfinite(high - low), high - low, np.where(start.at == 0, 1, abs(start.at)))
-        self._scale = abs(start.loss) or 1.0
         self._requests: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.backed_off = 0
         """How many trials were not finite."""
+        self._begin()
+
+    def _begin(self) -> None:
+        self._start, self._first_loss, self._scale = self._best.at, self._best.loss, abs(self._best.loss) or 1.0
         threading.Thread(target=self._minimize, name="fit", daemon=True).start()
 
     def _ask(self, kind: str, shares: Vector) -> Any:
@@ -59,6 +67,8 @@ class Descent:
                 options={"maxiter": 1 << 30, "maxfun": 1 << 30, "ftol": 1e-15, "gtol": 1e-12},
             )
             self._requests.put(("end", None))
+        except _Closed:
+            pass
         except Exception as error:
             self._requests.put(("error", error))
 
@@ -82,9 +92,15 @@ class Descent:
             if kind == "trial":
                 self._answers.put(self._trial(value))
                 continue
-            self._answers.put(True)
-            self._best = self._tried
-            return self._best, kind == "end"
+            before, self._best = self._best, self._tried
+            if kind == "iteration":
+                self._answers.put(True)
+                return self._best, False
+            if self._first_loss - self._best.loss <= _LEAST_GAIN * self._scale:
+                return self._best, True
+            self._begin()
+            if self._best is not before:
+                return self._best, False
 
     def close(self) -> None:
         self._answers.put(None)

@@ -4,13 +4,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from ti_flows import stepping
 from ti_flows.job import Job
 from ti_flows.job.model import Param, canonical
+from ti_flows.messages import JobError
 from ti_flows.stages import layouts
 from ti_flows.stages.arguments import NUMBERS, Use
 from ti_flows.stages.session import Session
@@ -36,6 +37,30 @@ def reset(job: Job, simulation: stepping.Simulation, values: Values) -> None:
         tooling.set_all(simulation.getter(name)(), values[name])
 
 
+class Refused(JobError):
+    """A trial has shown that the job has no gradient, whatever its values."""
+
+
+class Number(NamedTuple):
+    """One of a varied param's, in a trial."""
+
+    values: Values
+    key: tuple[str, tuple[int, ...]]
+    first: float  # in the job
+    bounds: tuple[float, float]
+
+    def step(self, share: float) -> float:
+        """It fits into the range on one side at least."""
+        (name, index), (low, high) = self.key, self.bounds
+        return min(share * (max(abs(float(self.values[name][index])), abs(self.first) / 100) or 1), (high - low) / 4)
+
+    def shifted(self, shift: float) -> Values | None:
+        (name, index), (low, high) = self.key, self.bounds
+        moved = self.values[name].copy()
+        moved[index] += shift
+        return {**self.values, name: moved} if low <= moved[index] <= high else None
+
+
 class Problem(ABC):
     """To make one checks the fit. It needs no arrays until it is evaluated."""
 
@@ -52,6 +77,8 @@ class Problem(ABC):
         for name in job.fit.vary:
             if cause := self._why_fixed(name):
                 raise job.where(f"fit.vary.{name}").error(f"a fit cannot vary {name}: {cause}.")
+            if name in job.params:
+                self._require_in_range(name, np.array(job.params[name], float))
 
     def _is_on_device(self, name: str) -> bool:
         followed = self._session.followed.get(name)
@@ -86,31 +113,31 @@ class Problem(ABC):
             return "it is a count"
         return "" if self._is_taken(name) else "no call takes it"
 
+    def _require_in_range(self, name: str, found: NDArray[Any]) -> None:
+        low, high = (found.dtype.type(end) for end in self._fit.vary[name].bounds)
+        if not (low <= found.min() and found.max() <= high):
+            values = f"it is {found.item():g}" if found.size == 1 else f"it has {found.min():g} to {found.max():g}"
+            raise self._job.where(f"fit.vary.{name}").error(
+                f"{name} starts outside this range, of {low:g} to {high:g}: {values}."
+            )
+
     def start(self, simulation: stepping.Simulation) -> Values:
         job, values = self._job, {}
         simulation.reset()
-        for name, ends in self._fit.vary.items():
+        for name in self._fit.vary:
             found = simulation.getter(name)().to_numpy() if name in job.arrays else np.array(job.params[name], float)
             values[name] = found.reshape(self.shapes[name][0])
-            low, high = (found.dtype.type(end) for end in ends.bounds)
-            if not (low <= found.min() and found.max() <= high):
-                raise job.where(f"fit.vary.{name}").error(
-                    f"{name} starts outside this range: its values go from {found.min():g} to {found.max():g}."
-                )
+            self._require_in_range(name, found)
         return values
 
-    def _neighbours(self, values: Values, share: float) -> Iterator[tuple[Values, Values, float]]:
-        """For each number of each param in turn: the values with it a little lower and higher, and how far apart."""
+    def _numbers(self, values: Values) -> Iterator[Number]:
         for name in (name for name in values if name in self._job.params):
-            (low, high), value, first = self._fit.vary[name].bounds, values[name], np.array(self._job.params[name])
-            for index in np.ndindex(value.shape):
-                step = share * (max(abs(value[index]), abs(first[index]) / 100) or 1)
-                below, above = value.copy(), value.copy()
-                below[index], above[index] = max(value[index] - step, low), min(value[index] + step, high)
-                yield {**values, name: below}, {**values, name: above}, float(above[index] - below[index])
+            first = np.array(self._job.params[name])
+            for index in np.ndindex(first.shape):
+                yield Number(values, (name, index), float(first[index]), self._fit.vary[name].bounds)
 
     def _by_param(self, derivatives: Any) -> Values:
-        """From one for each of the `_neighbours`."""
+        """From one for each of the `_numbers`."""
         numbers = iter(derivatives)
         shapes = {name: shape for name, (shape, _) in self.shapes.items() if name in self._job.params}
         return {name: np.fromiter(numbers, float, math.prod(shape)).reshape(shape) for name, shape in shapes.items()}

@@ -20,6 +20,7 @@ ATTEMPTS = "attempts"
 SOURCE = "source"
 JOB = "job.yaml"
 SWEEP = "sweep.json"
+MINIMIZE = "fit.minimize"  # a fact of the store whose steps are the iterations of a fit
 UNLIMITED = 2**53
 """The `steps` of a run that only `until` ends."""
 
@@ -321,6 +322,11 @@ class Head:
 
     def spell(self, time: float) -> str:
         return f"{time:.10g} {self.time_units or ''}".rstrip()
+
+    @property
+    def unit(self) -> str:
+        """What its steps are to the user."""
+        return "iteration" if MINIMIZE in self.identity.facts else "step"
 
     def moment(self, step: int, time: float | None) -> str:
         return f"step {step}" if time is None else f"time {self.spell(time)} (step {step})"

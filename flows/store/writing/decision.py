@@ -9,7 +9,7 @@ from ti_flows.store.backends.locations import open_backend
 from ti_flows.store.backends.protocol import Backend
 from ti_flows.store.errors import BadInput, DifferentJob, NotAStore, StoreBusy
 from ti_flows.store.format.ensemble import FACT, seeds_hash
-from ti_flows.store.format.head import UNLIMITED, Head
+from ti_flows.store.format.head import MINIMIZE, UNLIMITED, Head
 from ti_flows.store.format.identity import Identity
 from ti_flows.store.reading.heads import head_of
 from ti_flows.store.writing import parents, schemes
@@ -120,6 +120,8 @@ def _check_change(
 ) -> None:
     """`is_elsewhere` says that the job asks to begin with another run than the store did."""
     refusal = _refusal(backend.location, differences)
+    if MINIMIZE in head.identity.facts:
+        raise DifferentJob(f"{refusal}A fit cannot go on after a change. {_WAY_OUT}")
     if is_elsewhere:
         raise DifferentJob(f"{refusal}A store cannot begin with another run. {_WAY_OUT}")
     if not head.checkpoints:
@@ -154,7 +156,9 @@ def _check_not_past(location: str, head: Head, target: int, until: float | None)
     """Snapshots after the last checkpoint count too: they are dropped only to be computed again."""
     marks = [series.mark for series in head.groups.values()]
     if target < (step := max(head.step, *(mark.last_step or 0 for mark in marks))):
-        raise DifferentJob(f"{location} is already at step {step}, and this job has steps: {target}. {_WAY_OUT}")
+        raise DifferentJob(
+            f"{location} is already at {head.unit} {step}, and this job has {head.unit}s: {target}. {_WAY_OUT}"
+        )
     times = [time for time in (head.step_time, *(mark.last_time for mark in marks)) if time is not None]
     # The last step may pass `until`, so the store's own is never too early.
     if until is not None and times and until < max(times) and (head.until is None or until < head.until):

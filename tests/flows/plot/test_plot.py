@@ -113,8 +113,8 @@ def test_the_command_writes_a_picture_or_an_animation(outputs, folder):
     assert len(greens) == 3 and greens == sorted(set(greens))
 
 
-@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg")
-def test_a_film(outputs, tmp_path):
+def test_a_film_needs_no_program_on_the_path(outputs, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
     assert main(["plot", str(outputs / "one"), "-o", str(tmp_path / "a.mp4"), "--array", "dots"]) == 0
     assert (tmp_path / "a.mp4").read_bytes()[4:8] == b"ftyp"
 

@@ -89,9 +89,16 @@ class String:
     def wanders(self, rate):
         self.u[1] = rate + time.time_ns() % 1_000_003
 
-    def counts(self, rate):
-        for turn in range(round(1e3 * rate + 0.3)):
-            self.u[1] += rate * turn
+    def jitters(self, rate):  # by far less than the number, and by far more than a step of the rate
+        self.u[1] = 3e4 + 1e-3 * rate + 0.1 * np.random.default_rng().normal()
+        self.measure(self.u)
+
+    def leaps(self, rate):
+        self.u[1] = rate == 0.3
+
+    def hides(self):
+        self.shown[:] = np.float32(300 + self.new.to_numpy())
+        self.misfit[None] = ((self.shown - 305) ** 2).sum()
 """
 JOB = """
 kernels: solver.py
@@ -177,7 +184,12 @@ def test_a_solver_is_fitted_goes_further_and_ends_with_a_clean_run(job):
         ({"step": "model.captures(rate)"}, "self.rate is now .*, but kernel decay captured 0.3"),
         ({"step": "model.bakes(rate)"}, "kernel times is compiled anew for other values"),
         ({"step": "model.wanders(rate)"}, "what Python writes at .* differs between two runs from the same values"),
-        ({"step": "model.counts(rate)"}, "and so does how often it is given"),
+        ({"step": "model.jitters(rate)"}, "what Python writes at .* differs between two runs from the same values"),
+        ({"step": "model.leaps(rate)"}, "what Python writes at .* has no slope at these values"),
+        (
+            {"step": "model.hides()", "arrays.zeros": {"is": "model.new"}, "fit.vary": {"zeros": {}}},
+            "what Python writes at .* depends on zeros through Python",
+        ),
         ({"fit.vary.scale": {}}, "cannot vary scale: it is built into the model"),
         ({"fit.minimize": "peak"}, "peak must be one float, in an ndarray or a field"),
     ],

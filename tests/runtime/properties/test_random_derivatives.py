@@ -42,6 +42,15 @@ def tick(flag: ti.types.ndarray()):
 """
 
 
+def threads_for(seed):
+    """With one, the adds of a scatter keep their order, so that states can be compared bit for bit."""
+    return 1 if seed % 3 else 3
+
+
+def is_exact(arch, seed):
+    return arch is ti.cpu and threads_for(seed) == 1
+
+
 def agrees_with_differences(slope, loss_at):
     """A step that crosses a kink, or that a steep program makes too long, disagrees. So any of four will do."""
     estimates = [(loss_at(step) - loss_at(-step)) / (2 * step) for step in (1e-5, 1e-6, 1e-8, 1e-10)]
@@ -50,7 +59,7 @@ def agrees_with_differences(slope, loss_at):
 
 @pytest.mark.parametrize("seed", seeds([1, 2]))
 def test_a_tape_gives_the_gradient_of_kernels_that_overwrite_their_state(arch, seed, tmp_path):
-    ti.init(arch=arch, default_fp=ti.f64, enable_fallback=False)
+    ti.init(arch=arch, default_fp=ti.f64, enable_fallback=False, cpu_max_num_threads=threads_for(seed))
     names, rng = load(FIELDS + smooth_program(seed), tmp_path / "kernels.py"), np.random.default_rng(seed)
     start, loss = names["start"], names["loss"]
     point, direction = rng.uniform(-1, 1, (2, 3, SIZE))
@@ -75,14 +84,14 @@ def test_a_tape_gives_the_gradient_of_kernels_that_overwrite_their_state(arch, s
     plain = state()
     with ti.ad.Tape(loss):
         run()
-    assert state() == pytest.approx(plain, rel=0 if arch is ti.cpu else 1e-9, abs=0 if arch is ti.cpu else 1e-12)
+    assert (state() == plain).all() if is_exact(arch, seed) else state() == pytest.approx(plain, rel=1e-9, abs=1e-12)
     slope = (start.grad.to_numpy() * direction).sum()
     with ti.ad.FwdMode(loss, start, seed=direction):
         run()
     assert loss.dual[None] == pytest.approx(slope, rel=1e-9, abs=1e-11)
     start.from_numpy(point)
     along_s = Slope(supplies_of(lambda: run(-0.5)), supplies_of(lambda: run(0.5)), 1)
-    (by_start,), (by_s,), _ = gradient_of(run, lambda: loss, [start], [along_s])  # as a job with Python does it
+    (by_start,), (by_s,) = gradient_of(run, lambda: loss, [start], [along_s])  # as a job with Python does it
     assert (by_start * direction).sum() == pytest.approx(slope, rel=1e-9, abs=1e-11)
     assert agrees_with_differences(by_s, lambda step: run(step) or loss[None])
     assert agrees_with_differences(slope, loss_at)
@@ -100,7 +109,7 @@ def random_steps(rng, depth=0):
 
 @pytest.mark.parametrize("seed", seeds([2]))
 def test_a_graph_has_the_same_gradient_in_any_memory(arch, seed, tmp_path):
-    ti.init(arch=arch, default_fp=ti.f64, enable_fallback=False)
+    ti.init(arch=arch, default_fp=ti.f64, enable_fallback=False, cpu_max_num_threads=threads_for(seed))
     names, rng = load(FIELDS + CLOCK + smooth_program(seed), tmp_path / "kernels.py"), np.random.default_rng(seed)
     start, loss, steps = names["start"], names["loss"], [(2, random_steps(random.Random(seed)))]
     point, direction = rng.uniform(-1, 1, (2, 3, SIZE))
@@ -149,7 +158,7 @@ def test_a_graph_has_the_same_gradient_in_any_memory(arch, seed, tmp_path):
     for gradient._memory in least + 400, least + 2000, least, None:
         derivatives, state = run(gradient.run)
         assert all(ours == pytest.approx(theirs, rel=1e-9) for ours, theirs in zip(state, plain, strict=True))
-        assert state == plain or arch is not ti.cpu  # where contended atomics come in any order
+        assert state == plain or not is_exact(arch, seed)
         found.append([(derivatives[start].to_numpy() * direction).sum(), derivatives["s"]])
     assert all(each == pytest.approx(found[0], rel=1e-9) for each in found[1:])
     if arch is ti.cpu:
