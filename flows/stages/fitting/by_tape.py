@@ -127,6 +127,10 @@ class TapeProblem(Problem):
                     "follow. Keep that number in a field, and work it out in a kernel"
                 )
 
+    def _is_at_start(self, values: Values) -> bool:
+        """A fit that resumes may be near its minimum, where any noise is greater than the gradient."""
+        return all((values[name] == self._job.params[name]).all() for name in values.keys() & self._job.params.keys())
+
     def _evaluate(self, values: Values) -> tuple[float, Values]:
         arrays = [name for name in values if name in self._job.arrays]
         middle, loss = self._run_plainly(values)
@@ -143,7 +147,13 @@ class TapeProblem(Problem):
 
         by_arrays, by_params = self._watched(values, taped)
         signals = [abs(slope.distance * each) for slope, each in zip(slopes, by_params, strict=False)]
-        if self._noise and of_noise and signals and abs(by_params[-1]) > _MOST_NOISE * max(signals):
+        if (
+            self._noise
+            and of_noise
+            and signals
+            and self._is_at_start(values)
+            and abs(by_params[-1]) > _MOST_NOISE * max(signals)
+        ):
             site, self._noise = next(iter(self._noise)), None
             raise NotFollowed(f"{site} {_UNSEEDED}")
         found = {name: each.reshape(self.shapes[name][0]) for name, each in zip(arrays, by_arrays, strict=True)}

@@ -90,7 +90,9 @@ class String:
         self.u[1] = rate + time.time_ns() % 1_000_003
 
     def jitters(self, rate):  # by far less than the number, and by far more than a step of the rate
-        self.u[1] = 3e4 + 1e-3 * rate + 0.1 * np.random.default_rng().normal()
+        with open("calls", "a") as calls:  # No checkpoint holds it.
+            calls.write(".")
+            self.u[1] = 3e4 + 1e-3 * rate + 0.1 * math.sin(calls.tell())
         self.measure(self.u)
 
     def leaps(self, rate):

@@ -11,6 +11,7 @@ import pytest
 
 import ti_runtime as ti
 from tests.runtime.compiler.stages import dialect_of, schedule_of, stages
+from ti_runtime.compiler.emit.dialects import header
 from ti_runtime.compiler.pipeline import compile_schedule
 from ti_runtime.ir.printer import schedule_text
 
@@ -49,7 +50,7 @@ def test_a_program_compiles_to_its_golden_file(cpu, name, suffix):
     else:
         dialect = dialect_of({"cpp": "cpu", "cu": "cuda"}[suffix])
         source = compile_schedule(*schedule_of(*PROGRAMS[name]), dialect, False).build.source
-        text = source.removeprefix(dialect.prelude([])).lstrip()
+        text = source.removeprefix(dialect.prelude([])).removeprefix(header("cpu_lanes.h")).lstrip()
     path = Path(__file__).parent / "golden" / f"{name}.{suffix}"
     if os.environ.get("TI_UPDATE_GOLDEN"):
         path.write_text(text)
