@@ -8,7 +8,7 @@ from ti_flows.stepping.driver import Reached
 from ti_flows.stepping.plan import NotFinite, Plan, RunFailed
 from ti_flows.stepping.simulation import Clock
 from ti_flows.store.errors import StoreError, StoreUnavailable
-from ti_flows.store.format.head import MINIMIZE, Head
+from ti_flows.store.format.head import Head
 
 import ti_runtime as ti
 
@@ -64,9 +64,8 @@ def explained(error: BaseException, step: int, head: Head, plan: Plan, *, runs_p
         return StoreUnavailable(f"{error} Nothing committed is lost. {what_is_kept(head)}")
     if isinstance(error, StoreError) or not isinstance(error, Exception | SystemExit):
         return error
-    is_fit = MINIMIZE in head.identity.facts
-    if (runs_python or is_fit) and not isinstance(error, RunFailed) and (text := users_traceback(error)):
-        mended = " After mending the code, pass --accept-changes." if head.checkpoints and not is_fit else ""
+    if (runs_python or head.is_fit) and not isinstance(error, RunFailed) and (text := users_traceback(error)):
+        mended = " After mending the code, pass --accept-changes." if head.checkpoints and not head.is_fit else ""
         return RunFailed(f"The job's Python failed.\n{text}{what_is_kept(head)}{mended}")
     cause = str(error).rstrip(".") or type(error).__name__
     return RunFailed(f"The run failed near {head.unit} {step}: {cause}. {what_is_kept(head)}")

@@ -156,6 +156,10 @@ def known_turns(axis: ir.Axis) -> int:
     return (extents([axis]) or (0,))[0]
 
 
+def has_loops(block: ir.Block) -> bool:
+    return any(isinstance(each, ir.For | ir.Forever) for each in statements(block))
+
+
 def meets_other_threads(statement: ir.Statement) -> bool:
     return isinstance(statement, ir.Call) and statement.header == ir.SIMT
 

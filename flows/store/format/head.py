@@ -324,9 +324,13 @@ class Head:
         return f"{time:.10g} {self.time_units or ''}".rstrip()
 
     @property
+    def is_fit(self) -> bool:
+        return MINIMIZE in self.identity.facts
+
+    @property
     def unit(self) -> str:
         """What its steps are to the user."""
-        return "iteration" if MINIMIZE in self.identity.facts else "step"
+        return "iteration" if self.is_fit else "step"
 
     def moment(self, step: int, time: float | None) -> str:
         return f"step {step}" if time is None else f"time {self.spell(time)} (step {step})"

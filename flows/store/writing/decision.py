@@ -9,7 +9,7 @@ from ti_flows.store.backends.locations import open_backend
 from ti_flows.store.backends.protocol import Backend
 from ti_flows.store.errors import BadInput, DifferentJob, NotAStore, StoreBusy
 from ti_flows.store.format.ensemble import FACT, seeds_hash
-from ti_flows.store.format.head import MINIMIZE, UNLIMITED, Head
+from ti_flows.store.format.head import UNLIMITED, Head
 from ti_flows.store.format.identity import Identity
 from ti_flows.store.reading.heads import head_of
 from ti_flows.store.writing import parents, schemes
@@ -120,7 +120,7 @@ def _check_change(
 ) -> None:
     """`is_elsewhere` says that the job asks to begin with another run than the store did."""
     refusal = _refusal(backend.location, differences)
-    if MINIMIZE in head.identity.facts:
+    if head.is_fit:
         raise DifferentJob(f"{refusal}A fit cannot go on after a change. {_WAY_OUT}")
     if is_elsewhere:
         raise DifferentJob(f"{refusal}A store cannot begin with another run. {_WAY_OUT}")

@@ -9,7 +9,7 @@ from dataclasses import replace
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.builder import Builder
-from ti_runtime.ir.rewrite import with_blocks
+from ti_runtime.ir.rewrite import with_replaced
 
 
 def _is_same(a: ir.Place, b: ir.Place) -> bool:
@@ -27,15 +27,6 @@ def _storing_branch(before: ir.Block, place: ir.Place) -> int | None:
     return None
 
 
-def _also_storing(block: ir.Block, place: ir.Place, copy: ir.Place) -> ir.Block:
-    out: list[ir.Statement] = []
-    for statement in block:
-        out.append(with_blocks(statement, [_also_storing(each, place, copy) for each in walk.blocks(statement)]))
-        if isinstance(statement, ir.Store) and _is_same(statement.place, place):
-            out.append(replace(statement, place=copy))
-    return tuple(out)
-
-
 def carry_past_branches(body: ir.Block) -> ir.Block:
     """The body is simplified, so equal addresses are the same values. It has no exits."""
     out: list[ir.Statement] = []
@@ -44,7 +35,12 @@ def carry_past_branches(body: ir.Block) -> ir.Block:
             builder = Builder()
             copy = ir.Place(builder.local(statement.result.dtype))
             builder.store(copy, builder.load(statement.place))
-            out[at : at + 1] = *builder.finish(), *_also_storing((out[at],), statement.place, copy)
+            branch, place = (out[at],), statement.place
+            stores = [each for each in walk.statements(branch) if isinstance(each, ir.Store)]
+            doubled: dict[ir.Statement, ir.Block] = {
+                each: (each, replace(each, place=copy)) for each in stores if _is_same(each.place, place)
+            }
+            out[at : at + 1] = *builder.finish(), *with_replaced(branch, doubled)
             statement = replace(statement, place=copy)
         out.append(statement)
     return tuple(out)

@@ -10,7 +10,8 @@ from ti_runtime.compiler.optimize.algebra import split_offset
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 
-_WIDEST_EDGE = 8
+WIDEST_EDGE = 8
+FEWEST_TURNS = 4 * WIDEST_EDGE
 
 
 def _cuts(value: ir.Value, index: ir.Value) -> Iterator[int]:
@@ -27,7 +28,7 @@ def _cuts(value: ir.Value, index: ir.Value) -> Iterator[int]:
                 "max": [at],
                 "min": [after],
                 "and": [-offset, after],
-                "rem": [at] * (not side and other.attr > 2 * _WIDEST_EDGE),
+                "rem": [at] * (not side and other.attr > 2 * WIDEST_EDGE),
             }.get(value.op, [])
 
 
@@ -36,12 +37,12 @@ def interior(axis: ir.Axis, body: ir.Block, of_branches: bool = False) -> tuple[
 
     `of_branches` counts only the tests that decide a branch: on an outer axis, the others do not stop vectorisation.
     """
-    if walk.known_turns(axis) < 4 * _WIDEST_EDGE:
+    if walk.known_turns(axis) < FEWEST_TURNS:
         return None
     begin, end = axis.begin.attr, axis.end.attr
     conditions = [s.condition for s in walk.statements(body) if isinstance(s, ir.If)]
     values = walk.postorder(conditions) if of_branches else walk.values(body)
     cuts = [cut for value in values for cut in _cuts(value, axis.index)]
-    low = max([begin, *(cut for cut in cuts if cut <= begin + _WIDEST_EDGE)])
-    high = min([end, *(cut for cut in cuts if cut >= end - _WIDEST_EDGE)])
+    low = max([begin, *(cut for cut in cuts if cut <= begin + WIDEST_EDGE)])
+    high = min([end, *(cut for cut in cuts if cut >= end - WIDEST_EDGE)])
     return None if (low, high) == (begin, end) else (low, high)

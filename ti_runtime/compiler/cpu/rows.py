@@ -159,9 +159,8 @@ class Rows:
         with builder.collect() as edges:
             low, high = self._edges(body, outer, ir.Axis(axis.index, begin, end), middle, in_interior)
         self._points(body, inner, low, high)
-        builder.emit(
-            *edges
-        )  # They come last, or the far one would wait for memory that the prefetcher has not reached.
+        # They come last, or the far one would wait for memory that the prefetcher has not reached.
+        builder.emit(*edges)
 
     def _points(self, body: ir.Block, outer: _Indices, begin: ir.Value, end: ir.Value) -> None:
         builder, axis = self._builder, self._axis

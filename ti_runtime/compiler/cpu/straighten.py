@@ -12,13 +12,13 @@ from functools import reduce
 
 from ti_runtime.base.dtypes import i32, i64, u1
 from ti_runtime.compiler.cpu.lanes import Lanes
+from ti_runtime.compiler.cpu.peel import FEWEST_TURNS, WIDEST_EDGE
 from ti_runtime.compiler.optimize.simplify import Simplifier, simplify
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.ops import COMPARISONS, EXACT
-from ti_runtime.ir.rewrite import Rewriter, with_blocks
+from ti_runtime.ir.rewrite import Rewriter, with_replaced
 
-_FEWEST_TURNS, _WIDEST_EDGE = 32, 8
 _SIMPLE = ir.Load, ir.Store, ir.Declare, ir.If, ir.Scope, ir.Exit
 
 
@@ -59,7 +59,7 @@ class _Inside(Rewriter):
 
     def _outcome(self, op: str, offset: ir.Value, other: ir.Value, is_first: bool) -> ir.Value:
         """A small constant is taken for the lower edge, and anything else for the upper."""
-        is_above = _is_constant_below(other, _WIDEST_EDGE + 1)
+        is_above = _is_constant_below(other, WIDEST_EDGE + 1)
         takes_equal = op in ("lt", "le") and (op == "lt") == (is_first == is_above)
         if is_above:
             self._within(offset, other.cast(i64) + int(not takes_equal))
@@ -76,7 +76,7 @@ class _Inside(Rewriter):
             return self._outcome(op, offset, other, is_first)
         if op == "max":
             return self._within(offset, other)
-        if _is_constant_below(other, _FEWEST_TURNS - 1):  # such as a test of parity
+        if _is_constant_below(other, FEWEST_TURNS - 1):  # such as a test of parity
             return None
         is_mask = op == "and" and other.op == "const" and other.attr & (other.attr + 1) == 0
         if op == "min" or is_mask:
@@ -122,13 +122,13 @@ def _steady_loads(loop: ir.For) -> ir.Block:
     return tuple(found)
 
 
-def _cut(loop: ir.For) -> ir.Block:
+def _cut(loop: ir.For) -> ir.Block | None:
     axis, loads = loop.axis, _steady_loads(loop)
     general = replace(loop, body=tuple(each for each in loop.body if each not in loads))
     inside = _Inside(loop)
     straight = replace(loop, body=Simplifier().block(inside.block(general.body)))
     if not inside.lows or _scattered(straight) >= _scattered(loop):
-        return (loop,)
+        return None
     begin, end = axis.begin.cast(i64), axis.end.cast(i64)
     low = reduce(lambda a, b: a.apply("max", b), inside.lows, begin).apply("min", end)
     high = reduce(lambda a, b: a.apply("min", b), inside.highs, end).apply("max", low)
@@ -142,24 +142,14 @@ def _cut(loop: ir.For) -> ir.Block:
 
 
 def _may_gain(loop: ir.For) -> bool:
-    if loop.step != 1 or loop.hint not in (None, ir.Hint.LOCKSTEP) or 0 < walk.known_turns(loop.axis) < _FEWEST_TURNS:
+    if loop.step != 1 or loop.hint not in (None, ir.Hint.LOCKSTEP) or 0 < walk.known_turns(loop.axis) < FEWEST_TURNS:
         return False
     is_simple = all(isinstance(each, _SIMPLE) for each in walk.statements(loop.body))
     return is_simple and loop.axis.index.dtype is i32 and not walk.escapes(loop) and _scattered(loop) > 0
 
 
-def _straightened(block: ir.Block) -> ir.Block:
-    out: list[ir.Statement] = []
-    for statement in block:
-        if isinstance(statement, ir.For) and _may_gain(statement):
-            out += _cut(statement)
-        else:
-            inner = [_straightened(each) for each in walk.blocks(statement)]
-            out.append(statement if inner == list(walk.blocks(statement)) else with_blocks(statement, inner))
-    return tuple(out)
-
-
 def straighten(block: ir.Block) -> ir.Block:
     """The block is simplified, and so is the result."""
-    cut = _straightened(block)
-    return block if cut == block else simplify(cut)
+    loops = (each for each in walk.statements(block) if isinstance(each, ir.For) and _may_gain(each))
+    cuts: dict[ir.Statement, ir.Block] = {loop: cut for loop in loops if (cut := _cut(loop))}
+    return simplify(with_replaced(block, cuts)) if cuts else block

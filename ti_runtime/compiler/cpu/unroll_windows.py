@@ -26,13 +26,9 @@ def _unrolled(block: ir.Block) -> ir.Block:
     return tuple(out)
 
 
-def _has_loops(block: ir.Block) -> bool:
-    return any(isinstance(each, ir.For | ir.Forever) for each in walk.statements(block))
-
-
 def with_windows_unrolled(task: ir.LoopTask) -> ir.LoopTask:
     """Only if no loop is left, and the rows then have edges to cut off."""
-    if not _has_loops(task.body) or _has_loops(body := _unrolled(task.body)):
+    if not walk.has_loops(task.body) or walk.has_loops(body := _unrolled(task.body)):
         return task
     unrolled = Simplifier().task(replace(task, body=body))
     return unrolled if interior(unrolled.axes[-1], unrolled.body) else task

@@ -95,8 +95,7 @@ def _starts_just_after_a_line(loop: ir.For) -> bool:
 
 def _is_worth_writing_out(loop: ir.For) -> bool:
     """Whole vectors then have no mask. Some processors fetch nothing ahead of a load that has one."""
-    has_loops = any(isinstance(each, ir.For | ir.Forever) for each in walk.statements(loop.body))
-    return not has_loops and 0 < walk.known_turns(loop.axis) * size(loop.body) <= _LARGEST_WRITTEN_OUT
+    return not walk.has_loops(loop.body) and 0 < walk.known_turns(loop.axis) * size(loop.body) <= _LARGEST_WRITTEN_OUT
 
 
 @dataclass(frozen=True)
