@@ -1,7 +1,7 @@
 """Compiles an assembly's source, which makes it a build."""
 
+import threading
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 
@@ -31,8 +31,10 @@ def _shares(entries: Mapping[str, str], most: int) -> list[list[str]]:
 def finish_on_threads(assembly: Assembly, compiler: Compiler) -> abi.Build:
     """The tasks of a long source are divided among several images, which are compiled at the same time."""
     build, shares = assembly.build, _shares(assembly.entries, compiler.sources_at_once)
-    if len(shares) == 1:
+    if len(shares) == 1 or not threading.main_thread().is_alive():  # Once that has ended, no executor takes work.
         return finish(assembly, compiler)
+    from concurrent.futures import ThreadPoolExecutor  # Most programs have no long source, and need not load it.
+
     sources = ["\n".join([assembly.prelude, *(assembly.entries[name] for name in share)]) for share in shares]
     with ThreadPoolExecutor(len(sources), "ti-compile") as threads:
         first, *more = threads.map(compiler.compile, sources)

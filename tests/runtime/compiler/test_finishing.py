@@ -66,3 +66,21 @@ def test_nvrtc_puts_each_task_into_one_image_and_modules_keep_them_together(cpu,
         holders = [k for k, ptx in enumerate(build.images) if f".entry {launch.task.name}(".encode() in ptx]
         assert holders == [launch.image]
     assert len(finish(assembly, cuda_compiler).images) == 1
+
+
+def test_a_thread_that_outlives_the_main_one_can_compile(start, output_of):
+    process = start("""
+        import threading
+
+        from tests.runtime.compiler.test_finishing import long_graph
+        from ti_runtime.runtime import program
+
+        def work():
+            threading.main_thread().join()
+            print(graph.explain() and "compiled")
+
+        ti.init(arch=ti.cpu)
+        graph, program.current().backend.compiler.sources_at_once = long_graph(), 3
+        threading.Thread(target=work).start()
+    """)
+    assert "compiled" in output_of(process)
