@@ -148,6 +148,18 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def have_ended(processes):
+    """A process looks like a zombie once its first thread has ended, but holds its locks until the last has."""
+
+    def has_ended(process):
+        try:
+            return not process.is_running() or (process.status(), process.num_threads()) == (psutil.STATUS_ZOMBIE, 1)
+        except psutil.NoSuchProcess:
+            return True
+
+    return all(map(has_ended, processes))
+
+
 class Process:
     """A process in a group of its own, with all that it prints in a file."""
 
@@ -181,11 +193,14 @@ class Process:
         os.killpg(self.pid, signal.SIGINT)
 
     def end(self):
+        """Kill it and all that it started, and give its exit code once their locks and ports are free."""
         if self.popen.poll() is None:
-            for process in [psutil.Process(self.pid), *psutil.Process(self.pid).children(recursive=True)]:
+            family = [psutil.Process(self.pid), *psutil.Process(self.pid).children(recursive=True)]
+            for process in family:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
-        self.popen.wait()
+            eventually(lambda: have_ended(family), "the killed processes to end")
+        return self.popen.wait()
 
 
 class Folder:

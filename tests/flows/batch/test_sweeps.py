@@ -15,6 +15,7 @@ from tests.flows.helpers import (
     assert_counter,
     counter_after,
     eventually,
+    have_ended,
     heat_after,
     wait_for_checkpoint,
     with_time_to_step,
@@ -23,10 +24,6 @@ from tests.flows.helpers import (
 
 def sweep(job, text, *overrides, **options):
     return ti_flows.run(job, [f"sweep={text}", *overrides], local=True, **options)
-
-
-def have_ended(processes):
-    return all(not process.is_running() or process.status() == "zombie" for process in processes)
 
 
 def statuses(result):

@@ -81,8 +81,7 @@ def test_kills_at_random_lose_nothing(folder, seed, words):
         process = folder.start("ti_flows", "run", "walk.yaml", *words, "--local", env={"PAUSES": "1"})
         eventually(lambda epoch=epoch: (head := store.read_head("runs/walk")) and head.epoch == epoch, "the claim")
         time.sleep(moments.uniform(0, 0.4))
-        os.killpg(process.pid, signal.SIGKILL)
-        assert (process.wait(), store.status("runs/walk").state) == (-signal.SIGKILL, "interrupted")
+        assert (process.end(), store.status("runs/walk").state) == (-signal.SIGKILL, "interrupted")
         assert main(["verify", "runs/walk"]) == 0
         assert set(ti_flows.open("runs/walk").load().status.values.flat) <= {"finished", "interrupted", "pending"}
     ti_flows.run("walk.yaml", [*words, "checkpoint.every=1h"], local=True)

@@ -67,8 +67,7 @@ def test_a_pipeline_that_is_killed_at_random_in_each_stage_ends_with_the_bits_of
             assert process.popen.poll() is None and time.monotonic() < deadline
             time.sleep(0.005)
         time.sleep(moments.uniform(0, 0.45))
-        os.killpg(process.pid, signal.SIGKILL)
-        assert (process.wait(), is_unfinished()) == (-signal.SIGKILL, True)
+        assert (process.end(), is_unfinished()) == (-signal.SIGKILL, True)
         assert main(["verify", "runs"]) == 0
 
     assert [stage.status for stage in ti_flows.run("study.yaml", local=True).stages] == ["unchanged"] * 2 + [
