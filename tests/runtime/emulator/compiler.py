@@ -25,7 +25,9 @@ def _as_call(asm):
     """`asm("mov.u32 %0, %%smid;" : "=r"(x));` becomes `ptx::mov_u32_smid(x);`."""
     words = re.findall(r"[a-z]\w*", asm[1])
     operands = re.findall(r'"[=+]?\w"\(([^()]*)\)', asm[2])
-    return f"ptx::{'_'.join(words)}({', '.join(operands)});" if words else ";"
+    if not words:  # It only hides a value from the optimiser.
+        return f'asm("" : "+m"({operands[0]}));'
+    return f"ptx::{'_'.join(words)}({', '.join(operands)});"
 
 
 def _library(text, flags, cache, mode=ctypes.RTLD_LOCAL):

@@ -1,5 +1,7 @@
 """Cases beyond the generators' reach, and the faults that they found."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -298,3 +300,35 @@ def test_a_clamp_ignores_nan_even_after_a_choice_with_the_same_bound(arch, dtype
     clamp(x, above := np.zeros_like(x), below := np.zeros_like(x))
     np.testing.assert_array_equal(above, np.fmax(x, 0) + np.fmax(x % 8, 0))
     np.testing.assert_array_equal(below, np.fmin(x, 1))
+
+
+@pytest.mark.parametrize(("dtype", "bound"), [(np.float32, 0), (np.float32, -1), (np.float64, 0)])
+@pytest.mark.parametrize(("width", "optimised"), [(1, True), (64, True), (1, False)])
+def test_the_second_of_two_clamps_to_one_bound_is_kept(arch, dtype, bound, width, optimised):
+    ti.init(arch=arch, enable_fallback=False, advanced_optimization=optimised)
+    tests = [np.less, np.less_equal, np.greater, np.greater_equal]
+    pairs = list(itertools.product(itertools.product(range(4), (False, True)), repeat=2))
+
+    @ti.func
+    def clamped(value, test: ti.template(), keeps: ti.template()):
+        limit = ti.cast(bound, dtype)
+        holds = [value < limit, value <= limit, value > limit, value >= limit][test]
+        if ti.static(keeps):
+            value = value if holds else limit
+        elif holds:
+            value = limit
+        return value
+
+    @ti.kernel
+    def clamp_twice(x: ti.types.ndarray(), out: ti.types.ndarray()):
+        for i, j in x:
+            for number, (first, second) in ti.static(enumerate(pairs)):
+                out[number, i, j] = clamped(clamped(x[i, j], *first), *second)
+
+    x = np.resize(np.array([np.nan, -np.inf, -2, -1, -0.0, 0, 1], dtype), (70, width))
+    clamp_twice(x, out := np.zeros((len(pairs), *x.shape), dtype))
+    for pair, found in zip(pairs, out, strict=True):
+        expected = x
+        for test, keeps in pair:
+            expected = np.where(tests[test](expected, bound) == keeps, expected, dtype(bound))
+        assert found.tobytes() == expected.tobytes(), pair

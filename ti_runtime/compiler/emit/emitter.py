@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ti_runtime.base import dtypes
+from ti_runtime.compiler.emit.clamps import bounds_to_hide
 from ti_runtime.compiler.emit.frame import FrameView
 from ti_runtime.compiler.emit.placement import Path, place_values
 from ti_runtime.compiler.optimize.algebra import address_of, split_offset
@@ -81,6 +82,7 @@ class Emitter:
         self._frame, self._traits = frame, traits
         self._names: dict[object, str] = {}
         self._placed: dict[Path, list[ir.Value]] = {}
+        self._hidden: set[tuple[ir.Value, ir.Value]] = set()
         self._open_recursions: set[ir.Label] = set()
         self._lines: list[str] = []
         self._depth = 0
@@ -95,6 +97,7 @@ class Emitter:
             aligned = f"alignas({tile.layout.alignment}) " if tile.layout.alignment > 1 else ""
             self._lines.append(f"  {aligned}__shared__ {tile.dtype} {name}[{tile.layout.span(tile.components)}];")
         self._placed = place_values(block, (result,) if result else ())
+        self._hidden = bounds_to_hide(block, [value for values in self._placed.values() for value in values])
         self._block(block, ())
         if result:
             self._lines.append(f"  return {self._use(result)};")
@@ -122,8 +125,11 @@ class Emitter:
     def _list(self, values: Iterable[ir.Value]) -> list[str]:
         return [self._use(value) for value in values]
 
+    def _operand(self, operand: ir.Value, user: ir.Value) -> str:
+        return f"ti_unseen({literal(operand)})" if (user, operand) in self._hidden else self._use(operand)
+
     def _compute(self, value: ir.Value) -> None:
-        op, dtype, args = OPS[value.op], value.dtype, self._list(value.args)
+        op, dtype, args = OPS[value.op], value.dtype, [self._operand(each, value) for each in value.args]
         code, word = op.code, "u64" if dtype.bits == 64 else "u32"
         if value.op in ("quot", "rem") and value.attr == EXACT and value.args[1].op == "const" and value.args[1].attr:
             code = f"{word}({{0}}) {'/' if value.op == 'quot' else '%'} {word}({{1}})"

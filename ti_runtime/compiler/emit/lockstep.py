@@ -13,7 +13,6 @@ from itertools import count
 from ti_runtime.base.dtypes import DataType, i32, i64, u1
 from ti_runtime.compiler.analysis.cost import price, size
 from ti_runtime.compiler.cpu.lanes import ENQUEUE, WIDEST_ROW, Lanes, is_wide_sinusoid, reads_beside_its_stores
-from ti_runtime.compiler.emit.clamps import careful_clamp
 from ti_runtime.compiler.emit.emitter import Emitter, Traits
 from ti_runtime.compiler.emit.frame import FrameView
 from ti_runtime.compiler.emit.placement import Path
@@ -187,14 +186,14 @@ class LockstepEmitter(Emitter):
         self._names.update(names | {result: f"{name}.joined()" for result, name in apart.items()})
 
     def _compute(self, value: ir.Value) -> None:
-        is_scalar, clamp = self._loop is None or self._loop.step(value) is not None, careful_clamp(value)
-        if is_scalar and clamp:
-            self._line(f"const {value.dtype} {self._name(value)} = {clamp.format(*self._list(value.args))};")
-        elif is_scalar:
+        if self._loop is None or self._loop.step(value) is not None:
             super()._compute(value)
-        elif code := clamp or _vector_code(value):
-            code = code.format(*map(self._spread, value.args), t=value.dtype)
-            self._line(f"const {_type(value.dtype)} {self._name(value)} = {code};")
+        elif code := _vector_code(value):
+            args = [
+                f"ti_all({self._operand(each, value)})" if (value, each) in self._hidden else self._spread(each)
+                for each in value.args
+            ]
+            self._line(f"const {_type(value.dtype)} {self._name(value)} = {code.format(*args, t=value.dtype)};")
         else:  # the C++ compiler makes a vector operation of this where it can
             with self._by_lane("TI_ROLLED for (int lane = 0; lane < TI_LANES; lane++)", value.args, [value]):
                 super()._compute(value)

@@ -40,7 +40,8 @@ template <class T> TI_INLINE T ti_floordiv(T a, T b) {
 template <class T> TI_INLINE T ti_mod(T a, T b) {
   if constexpr (ti_is_float<T>::value) {
     const T left = T(a - b * ti_floordiv(a, b));  // a quotient that was rounded up leaves a little of the wrong sign
-    return (left < 0 && b > 0) || (left > 0 && b < 0) ? T(0) : left;
+    const auto zero = ti_unseen(decltype(+left)(0));
+    return (left < zero && b > 0) || (left > zero && b < 0) ? T(0) : left;
   } else {
     const T left = ti_rem(a, b);
     return left != 0 && (left < 0) != (b < 0) ? T(left + b) : left;

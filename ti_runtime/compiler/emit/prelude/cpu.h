@@ -60,6 +60,10 @@ TI_BUILTIN1(sqrt) TI_BUILTIN1(floor) TI_BUILTIN1(ceil) TI_BUILTIN1(round) TI_BUI
 TI_MATH1(abs, __builtin_fabsf, __builtin_fabs)
 TI_MATH1(rsqrt, 1.0f / __builtin_sqrtf, 1.0 / __builtin_sqrt)
 
+// A bound that the optimiser cannot see (clamps.py says why). Unlike an asm, a weak constant lets loops be vectorised.
+extern const f32 ti_weak_zero __attribute__((weak, visibility("hidden"))) = 0;
+template <class T> TI_INLINE T ti_unseen(T bound) { return T(bound + ti_weak_zero); }
+
 // As fmin and fmax, which ignore a NaN, but without a call that would stop vectorisation.
 #define TI_LESSER(a, b) ((a < b) | (b != b) ? a : b)
 #define TI_GREATER(a, b) ((a > b) | (b != b) ? a : b)

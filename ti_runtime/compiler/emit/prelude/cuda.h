@@ -54,6 +54,17 @@ TI_INLINE i32 ti_keep_wide(i32 x) {
   return x;
 }
 
+// A bound that the optimiser cannot see (clamps.py says why). The assembler makes an immediate of it again.
+TI_INLINE f32 ti_unseen(f32 bound) {
+  asm("" : "+f"(bound));
+  return bound;
+}
+
+TI_INLINE f64 ti_unseen(f64 bound) {
+  asm("" : "+d"(bound));
+  return bound;
+}
+
 // Ends a basic block, by a loop of one turn that the compiler cannot see through.
 TI_INLINE void ti_cut() {
   u32 processor;
