@@ -131,6 +131,13 @@ class TapeProblem(Problem):
         """A fit that resumes may be near its minimum, where any noise is greater than the gradient."""
         return all((values[name] == self._job.params[name]).all() for name in values.keys() & self._job.params.keys())
 
+    def _require_little_noise(self, slopes: list[Slope], derivatives: Any) -> None:
+        """There is one derivative for each slope, and a last one for the noise."""
+        signal = max(abs(slope.distance * each) for slope, each in zip(slopes, derivatives[:-1], strict=True))
+        if self._noise and abs(derivatives[-1]) > _MOST_NOISE * signal:
+            site, self._noise = next(iter(self._noise)), None
+            raise NotFollowed(f"{site} {_UNSEEDED}")
+
     def _evaluate(self, values: Values) -> tuple[float, Values]:
         arrays = [name for name in values if name in self._job.arrays]
         middle, loss = self._run_plainly(values)
@@ -146,16 +153,8 @@ class TapeProblem(Problem):
             return gradient_of(run, simulation.getter(self._fit.minimize), varied, [*slopes, *of_noise])
 
         by_arrays, by_params = self._watched(values, taped)
-        signals = [abs(slope.distance * each) for slope, each in zip(slopes, by_params, strict=False)]
-        if (
-            self._noise
-            and of_noise
-            and signals
-            and self._is_at_start(values)
-            and abs(by_params[-1]) > _MOST_NOISE * max(signals)
-        ):
-            site, self._noise = next(iter(self._noise)), None
-            raise NotFollowed(f"{site} {_UNSEEDED}")
+        if of_noise and slopes and self._is_at_start(values):
+            self._require_little_noise(slopes, by_params)
         found = {name: each.reshape(self.shapes[name][0]) for name, each in zip(arrays, by_arrays, strict=True)}
         return loss, {**found, **self._by_param(by_params)}
 

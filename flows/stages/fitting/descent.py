@@ -44,8 +44,12 @@ class Descent:
         """How many trials were not finite."""
         self._begin()
 
+    @property
+    def _scale(self) -> float:
+        return abs(self._start.loss) or 1.0
+
     def _begin(self) -> None:
-        self._start, self._first_loss, self._scale = self._best.at, self._best.loss, abs(self._best.loss) or 1.0
+        self._start = self._best
         threading.Thread(target=self._minimize, name="fit", daemon=True).start()
 
     def _ask(self, kind: str, shares: Vector) -> Any:
@@ -59,10 +63,10 @@ class Descent:
             optimize = importlib.import_module("scipy.optimize")  # It takes a while, and most jobs have no fit.
             optimize.minimize(
                 lambda shares: self._ask("trial", shares),
-                np.zeros_like(self._start),
+                np.zeros_like(self._start.at),
                 jac=True,
                 method="L-BFGS-B",
-                bounds=optimize.Bounds(*((end - self._start) / self._unit for end in (self._low, self._high))),
+                bounds=optimize.Bounds(*((end - self._start.at) / self._unit for end in (self._low, self._high))),
                 callback=lambda shares: self._ask("iteration", shares),
                 options={"maxiter": 1 << 30, "maxfun": 1 << 30, "ftol": 1e-15, "gtol": 1e-12},
             )
@@ -73,7 +77,7 @@ class Descent:
             self._requests.put(("error", error))
 
     def _trial(self, shares: Vector) -> tuple[float, Vector]:
-        at, best = np.clip(self._start + shares * self._unit, self._low, self._high), self._best
+        at, best = np.clip(self._start.at + shares * self._unit, self._low, self._high), self._best
         point = best if np.array_equal(at, best.at) else self._evaluate(at)
         if not point.is_finite:
             # As if the loss were a parabola along the step, which is least a quarter of the way there.
@@ -96,7 +100,7 @@ class Descent:
             if kind == "iteration":
                 self._answers.put(True)
                 return self._best, False
-            if self._first_loss - self._best.loss <= _LEAST_GAIN * self._scale:
+            if self._start.loss - self._best.loss <= _LEAST_GAIN * self._scale:
                 return self._best, True
             self._begin()
             if self._best is not before:

@@ -69,15 +69,23 @@ def is_possible(loop: ir.For) -> bool:
     return numbers <= _MOST_NUMBERS and not has_halves and not walk.escapes(loop)
 
 
+def _has_loops_or_atomics(loop: ir.For) -> bool:
+    return any(isinstance(each, ir.For | ir.Forever | ir.Atomic) for each in walk.statements(loop.body))
+
+
+def _takes_wide_sinusoids(loop: ir.For) -> bool:
+    return any(map(is_wide_sinusoid, walk.values(loop.body)))
+
+
 def _vectorises_alone(loop: ir.For) -> bool:
     """Whether the C++ compiler is likely to put this inner loop's own turns into vectors."""
     statements, lanes = list(walk.statements(loop.body)), Lanes(loop)
-    if any(isinstance(each, ir.For | ir.Forever | ir.Atomic) for each in statements) or walk.escapes(loop):
+    if _has_loops_or_atomics(loop) or walk.escapes(loop):
         return False
     places = [each.place for each in statements if isinstance(each, ir.Load | ir.Store)]
     return (
         loop.hint is not ir.Hint.SCALAR
-        and not any(map(is_wide_sinusoid, walk.values(loop.body)))
+        and not _takes_wide_sinusoids(loop)
         and all(lanes.stride(place) in range(WIDEST_ROW + 1) for place in places)
         and not any(local.dtype.is_float and local.components == 1 for local in carried(loop))
     )
@@ -201,7 +209,7 @@ def _is_dear_in_place(loop: ir.For, options: Options) -> bool:
 
 
 def has_wide_sinusoids(loop: ir.For, options: Options) -> bool:
-    has_some = any(map(is_wide_sinusoid, walk.values(loop.body))) and options.fast_math
+    has_some = options.fast_math and _takes_wide_sinusoids(loop)
     return has_some and is_possible(loop) and _is_sooner_together(loop, options)
 
 
@@ -237,7 +245,7 @@ def _has_hard_branches(loop: ir.For, options: Options) -> bool:
     colours: any other is a race, whose authors may count on the order that the CPU mostly keeps.
     """
     branches = [each for each in walk.statements(loop.body) if isinstance(each, ir.If)]
-    if not branches or any(isinstance(each, ir.For | ir.Forever | ir.Atomic) for each in walk.statements(loop.body)):
+    if not branches or _has_loops_or_atomics(loop):
         return False
     lanes = Lanes(loop)
     if _is_in_place(loop):
