@@ -331,4 +331,5 @@ def test_the_second_of_two_clamps_to_one_bound_is_kept(arch, dtype, bound, width
         expected = x
         for test, keeps in pair:
             expected = np.where(tests[test](expected, bound) == keeps, expected, dtype(bound))
+        found[np.isnan(found)] = np.nan  # A GPU gives its own kind of NaN.
         assert found.tobytes() == expected.tobytes(), pair
