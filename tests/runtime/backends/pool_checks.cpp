@@ -140,6 +140,30 @@ static void absent_caller() {
   CHECK(!ti_run(rows, 4, (const char*)&frame, 2, nullptr) && is_held && finished.size() == 5);
 }
 
+static std::atomic<int> turns_ended, parts_of_worker;
+static std::atomic<bool> is_core_taken;
+
+// Stands before the C library's. A worker that offers its core after a part does not get it back until the graph ends.
+extern "C" int clock_gettime(clockid_t clock, timespec* time) noexcept {
+  if (is_core_taken && clock == CLOCK_THREAD_CPUTIME_ID && pthread_self() != caller && parts_of_worker)
+    for (turns_ended++; !has_ended;) usleep(1000);
+  return syscall(SYS_clock_gettime, clock, time);
+}
+
+static int slow_part(const char*, int part, int) {
+  if (part < 0) return part == BEGIN ? 64 : 0;
+  if (pthread_self() != caller) usleep(100), parts_of_worker++;
+  else for (int wait = 0; !turns_ended; wait++) CHECK(wait < 30000), usleep(1000);
+  return 0;
+}
+
+static void offered_core() {
+  caller = pthread_self(), is_core_taken = true;
+  const Task end = [](const char*, int, int) { return has_ended = true, 0; };
+  const Row rows[] = {{nullptr, 0, 1, 3, -1, -1, 0}, {slow_part}, {end}};
+  CHECK(!ti_run(rows, 3, nullptr, 2, nullptr) && parts_of_worker == PARTS_BETWEEN_LOOKS);
+}
+
 static std::atomic<int> loans;
 
 // The worker has no core while it sleeps. The caller may have looked just as it woke, so it has several chances.
@@ -173,6 +197,7 @@ static void moves() {
 int main(int, char** words) {
   const std::string name = words[1];
   if (name == "absent_caller") absent_caller();
+  else if (name == "offered_core") offered_core();
   else if (name == "lent_core") lent_core();
   else if (name == "moves") moves();
   else random_tables(atoi(words[2]));

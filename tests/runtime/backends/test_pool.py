@@ -27,6 +27,10 @@ def test_a_graph_goes_on_while_its_caller_has_no_core(check):
     assert check("absent_caller") == "passed\n"
 
 
+def test_a_worker_offers_its_core_between_parts_and_the_graph_goes_on_without_it(check):
+    assert check("offered_core") == "passed\n"
+
+
 def test_the_caller_lends_its_core_to_a_worker_that_has_none(check):
     assert check("lent_core") == "passed\n"
 

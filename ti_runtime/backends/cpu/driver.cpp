@@ -12,7 +12,8 @@
 //   it, and else whoever finished the last part.
 // - An idle thread spins and then sleeps. It does not yield to strangers, as no new task could call it back from that.
 // - Waking takes no lock, and does not wait for those that were woken before.
-// - If a worker loses its core within a part, the caller lends it its own once it has nothing else to do.
+// - A thread offers its core between parts, so that it seldom loses it within one.
+// - If a worker does lose it there, the caller lends it its own once it has had nothing else to do for a while.
 // - A worker leaves the caller's core for one that the pool does not use. The system would not move it while that has a
 //   stranger, and the pool would then have one core in place of one and a half.
 #include <setjmp.h>
@@ -23,7 +24,9 @@ typedef int (*Task)(const char* args, int part, int parts);
 enum { BEGIN = -1, FINISH = -2, MOST_THREADS = 256, CALLER = 0, LED = -1 };
 enum { PAUSES = 128 };  // a few microseconds, in which any thread that has a core will have seen a change
 enum { UNMOVED, MOVING, GUEST };  // Whoever changes a worker's state from the first may move it.
-static const double SPINNING_SECONDS = 400e-6, PATIENT_SECONDS = 30e-6, SECONDS_BETWEEN_MOVES = 1e-3;
+enum { PARTS_BETWEEN_LOOKS = 4 };  // at the time, as a part may take less than a microsecond
+static const double SPINNING_SECONDS = 400e-6, PATIENT_SECONDS = 200e-6;
+static const double SECONDS_BETWEEN_MOVES = 1e-3, SECONDS_BETWEEN_OFFERS = 30e-6;
 
 // A launch if `task` is set, else a loop over the next `length` rows. Offsets that are absent are negative.
 // A loop has no frame. Its `frame_offset` is 0, or the address of a count of the times that it ended with its flag set.
@@ -62,12 +65,17 @@ struct alignas(128) Guard {
   pthread_t thread;  // zero while it is not in use
 };
 
+struct alignas(128) Moment {
+  double seconds;
+};
+
 // Each thread starts on a lane of neighbouring parts, the same from task to task so that its cache stays useful, and
 // then takes from the far ends of the others. A lane holds end << 16 | next. Whoever claims a part may read the job,
 // which cannot end before that part does.
 static struct Pool {
   Counter lanes[MOST_THREADS];
   Counter moves[MOST_THREADS];
+  Moment last_offers[MOST_THREADS];
   Counter unfinished;  // parts. At 0 the lead is free, and whoever takes it leaves LED here
   Counter epoch;       // changes when there is something new to see
   Counter sleepers, is_over, is_stopping, has_faulted, threads;
@@ -78,6 +86,7 @@ static struct Pool {
   pthread_t workers[MOST_THREADS];
 } pool;
 static Guard guards[MOST_THREADS];
+static const bool has_exact_clocks = are_thread_clocks_exact();
 static pthread_mutex_t running = PTHREAD_MUTEX_INITIALIZER;
 
 static int load(const Counter& counter) { return __atomic_load_n(&counter.value, __ATOMIC_SEQ_CST); }
@@ -122,11 +131,11 @@ static void note_core(int me, int core) {
   if (core_of(me) != core + 1) __atomic_store_n(&pool.cores[me], core + 1, __ATOMIC_RELAXED);
 }
 
-// If so, the other may be the very thread that this one waits for.
-static bool shares_core_within_pool(int me) {
+// Whether this thread has the core of the caller, or of a worker within a task.
+static bool is_in_the_way(int me) {
   note_core(me, current_core());
   for (int other = 0; other < load(pool.threads); other++)
-    if (other != me && core_of(other) == core_of(me)) return true;
+    if (other != me && core_of(other) == core_of(me) && (other == CALLER || user_of(guards[other]))) return true;
   return false;
 }
 
@@ -152,7 +161,7 @@ static bool lend_core_to(int worker) {
   Counter& move = pool.moves[worker];
   const pthread_t thread = user_of(guards[worker]);
   int state = UNMOVED;
-  if (!thread || !is_without_core(thread) || !exchange(move, state, GUEST)) return false;
+  if (!thread || !has_exact_clocks || !is_without_core(thread) || !exchange(move, state, GUEST)) return false;
   const int here = current_core();
   const bool is_lent = user_of(guards[worker]) && move_thread(thread, [=](int core) { return core == here; });
   if (is_lent) {
@@ -194,7 +203,7 @@ static bool await_news(int me, int seen) {
     if (!began) began = time;
     if (waited > SPINNING_SECONDS) break;
     if (me == CALLER && waited > PATIENT_SECONDS && lend_core_to(round % load(pool.threads))) began = 0;
-    else if (shares_core_within_pool(me)) sched_yield();
+    else if (is_in_the_way(me)) sched_yield();
   }
   note_core(me, -1);
   add(pool.sleepers, 1);
@@ -204,14 +213,21 @@ static bool await_news(int me, int seen) {
   return false;
 }
 
-static void drain(Counter& lane, bool is_own, volatile int& claimed) {
+static bool is_offer_due(int me) {
+  return has_exact_clocks && now() > pool.last_offers[me].seconds + SECONDS_BETWEEN_OFFERS;
+}
+
+// Returns false if it stops early, for the thread to offer its core.
+static bool drain(int me, Counter& lane, bool is_own, volatile int& claimed) {
   for (int seen = load(lane); (seen & 0xffff) < seen >> 16;) {
     const int left = is_own ? seen + 1 : seen - (1 << 16);
     if (!exchange(lane, seen, left)) continue;
     claimed = claimed + 1;
     if (!load(pool.has_faulted)) pool.task(pool.args, is_own ? seen & 0xffff : left >> 16, pool.parts);
+    if (claimed % PARTS_BETWEEN_LOOKS == 0 && is_offer_due(me)) return false;
     seen = left;
   }
+  return true;
 }
 
 // Runs parts until none is unclaimed. Returns whether it finished a task.
@@ -220,9 +236,14 @@ static bool work(int me) {
   volatile int claimed = 0;
   sigsetjmp(guard.landing, 0);  // after a fault, the parts that are left are claimed and skipped
   use(guard);
-  bool was_last = false;
-  for (int turn = 0, threads = load(pool.threads); turn < threads && !was_last && load(pool.unfinished) > 0; turn++) {
-    drain(pool.lanes[(me + turn) % threads], !turn, claimed);
+  bool was_last = false, has_worked = true;
+  for (int turn = 0, threads = load(pool.threads); turn < threads && !was_last && load(pool.unfinished) > 0;) {
+    if (has_worked && !claimed && is_offer_due(me)) {
+      release(guard), give_core_back(me), offer_core(), use(guard);
+      pool.last_offers[me].seconds = now();
+    }
+    turn += drain(me, pool.lanes[(me + turn) % threads], !turn, claimed);
+    has_worked = claimed;
     if (claimed) was_last = !add(pool.unfinished, -claimed), claimed = 0;
   }
   release(guard);

@@ -29,15 +29,22 @@ static void sleep_if(int& word, int value) { syscall(SYS_futex, &word, FUTEX_WAI
 static void wake_all(int& word) { syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, 1 << 30); }
 static int current_core() { return sched_getcpu(); }
 
-// Its clock stands while that of this thread runs. Where such clocks are coarse, neither seems to run.
+// In sandboxes such as gVisor the clocks of threads move only now and then, and tell nothing.
+static bool are_thread_clocks_exact() {
+  const double before = seconds_on(CLOCK_THREAD_CPUTIME_ID);
+  return seconds_on(CLOCK_THREAD_CPUTIME_ID) != before;
+}
+
 static bool is_without_core(pthread_t thread) {
   clockid_t clock;
   if (pthread_getcpuclockid(thread, &clock)) return false;
   const double before = seconds_on(clock);
-  if (seconds_on(clock) != before) return false;
-  const double own = seconds_on(CLOCK_THREAD_CPUTIME_ID);
-  return seconds_on(CLOCK_THREAD_CPUTIME_ID) != own && seconds_on(clock) == before;
+  return seconds_on(clock) == before && seconds_on(clock) == before;
 }
+
+// To read a thread's clock, Linux brings its account up to date. If the thread's turn on a shared core is over, it then
+// loses the core at once, and not at the timer's next tick. Unlike `sched_yield`, this gives up nothing that is due.
+static void offer_core() { seconds_on(CLOCK_THREAD_CPUTIME_ID); }
 
 // Moves a thread to a core that suits, if it may use one. Afterwards it may use the same cores as before, provided that
 // no other thread moves it meanwhile.
@@ -58,6 +65,8 @@ static void sleep_if(int&, int) {
 }
 static void wake_all(int&) {}
 static int current_core() { return 0; }
+static bool are_thread_clocks_exact() { return false; }
 static bool is_without_core(pthread_t) { return false; }
+static void offer_core() {}
 template <class Suits> static bool move_thread(pthread_t, Suits) { return false; }
 #endif
