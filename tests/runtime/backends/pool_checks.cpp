@@ -152,7 +152,7 @@ extern "C" int clock_gettime(clockid_t clock, timespec* time) noexcept {
 
 static int slow_part(const char*, int part, int) {
   if (part < 0) return part == BEGIN ? 64 : 0;
-  if (pthread_self() != caller) usleep(100), parts_of_worker++;
+  if (pthread_self() != caller) usleep(1000), parts_of_worker++;
   else for (int wait = 0; !turns_ended; wait++) CHECK(wait < 30000), usleep(1000);
   return 0;
 }

@@ -26,7 +26,9 @@ enum { PAUSES = 128 };  // a few microseconds, in which any thread that has a co
 enum { UNMOVED, MOVING, GUEST };  // Whoever changes a worker's state from the first may move it.
 enum { PARTS_BETWEEN_LOOKS = 4 };  // at the time, as a part may take less than a microsecond
 static const double SPINNING_SECONDS = 400e-6, PATIENT_SECONDS = 200e-6;
-static const double SECONDS_BETWEEN_MOVES = 1e-3, SECONDS_BETWEEN_OFFERS = 30e-6;
+static const double SECONDS_BETWEEN_MOVES = 1e-3;
+// Frequent offers cost a tenth of the speed, so they are made only for a while after a worker was long without a core.
+static const double FREQUENT_OFFERS = 30e-6, RARE_OFFERS = 500e-6, LONG_ABSENCE = 1e-3, WARY_SECONDS = 30e-3;
 
 // A launch if `task` is set, else a loop over the next `length` rows. Offsets that are absent are negative.
 // A loop has no frame. Its `frame_offset` is 0, or the address of a count of the times that it ended with its flag set.
@@ -65,8 +67,9 @@ struct alignas(128) Guard {
   pthread_t thread;  // zero while it is not in use
 };
 
-struct alignas(128) Moment {
-  double seconds;
+struct alignas(128) Offers {
+  double next;    // when one is due
+  double absent;  // the time less the thread's own clock, at the last one
 };
 
 // Each thread starts on a lane of neighbouring parts, the same from task to task so that its cache stays useful, and
@@ -75,7 +78,8 @@ struct alignas(128) Moment {
 static struct Pool {
   Counter lanes[MOST_THREADS];
   Counter moves[MOST_THREADS];
-  Moment last_offers[MOST_THREADS];
+  Offers offers[MOST_THREADS];
+  alignas(128) double wary_until;
   Counter unfinished;  // parts. At 0 the lead is free, and whoever takes it leaves LED here
   Counter epoch;       // changes when there is something new to see
   Counter sleepers, is_over, is_stopping, has_faulted, threads;
@@ -191,6 +195,25 @@ static bool take_lead() {
   return !load(pool.unfinished) && exchange(pool.unfinished, none, LED);
 }
 
+static bool is_offer_due(int me) { return has_exact_clocks && now() > pool.offers[me].next; }
+
+// The caller's clock also stands between runs, so only workers can tell that they were kept from their cores.
+static void make_offer(int me) {
+  Offers& own = pool.offers[me];
+  const double used = offer_core(), time = now();
+  double wary_until = time + WARY_SECONDS;
+  const bool was_kept_away = me != CALLER && time - used > own.absent + LONG_ABSENCE;
+  if (was_kept_away) __atomic_store(&pool.wary_until, &wary_until, __ATOMIC_RELAXED);
+  else __atomic_load(&pool.wary_until, &wary_until, __ATOMIC_RELAXED);
+  own = {time + (time < wary_until ? FREQUENT_OFFERS : RARE_OFFERS), time - used};
+}
+
+// A sleep is no absence.
+static void begin_offers(int me) {
+  const double time = now();
+  if (has_exact_clocks) pool.offers[me] = {time + FREQUENT_OFFERS, time - offer_core()};
+}
+
 // Waits until the epoch is no longer `seen`. The caller also watches for the lead, and returns true if it has taken it.
 static bool await_news(int me, int seen) {
   double began = 0;
@@ -209,12 +232,8 @@ static bool await_news(int me, int seen) {
   add(pool.sleepers, 1);
   while (load(pool.epoch) == seen) sleep_if(pool.epoch.value, seen);
   add(pool.sleepers, -1);
-  note_core(me, current_core());
+  note_core(me, current_core()), begin_offers(me);
   return false;
-}
-
-static bool is_offer_due(int me) {
-  return has_exact_clocks && now() > pool.last_offers[me].seconds + SECONDS_BETWEEN_OFFERS;
 }
 
 // Returns false if it stops early, for the thread to offer its core.
@@ -238,10 +257,7 @@ static bool work(int me) {
   use(guard);
   bool was_last = false, has_worked = true;
   for (int turn = 0, threads = load(pool.threads); turn < threads && !was_last && load(pool.unfinished) > 0;) {
-    if (has_worked && !claimed && is_offer_due(me)) {
-      release(guard), give_core_back(me), offer_core(), use(guard);
-      pool.last_offers[me].seconds = now();
-    }
+    if (has_worked && !claimed && is_offer_due(me)) release(guard), give_core_back(me), make_offer(me), use(guard);
     turn += drain(me, pool.lanes[(me + turn) % threads], !turn, claimed);
     has_worked = claimed;
     if (claimed) was_last = !add(pool.unfinished, -claimed), claimed = 0;
@@ -323,6 +339,7 @@ static bool lead(int me, bool has_job) {
 static void* serve(void* number) {
   prepare_thread();
   const int me = int(i64(number));
+  ask_for_short_turns(), begin_offers(me);
   double last_move = 0;
   for (int seen = load(pool.epoch); !load(pool.is_stopping); seen = load(pool.epoch)) {
     keep_off_callers_core(me, last_move);

@@ -44,7 +44,21 @@ static bool is_without_core(pthread_t thread) {
 
 // To read a thread's clock, Linux brings its account up to date. If the thread's turn on a shared core is over, it then
 // loses the core at once, and not at the timer's next tick. Unlike `sched_yield`, this gives up nothing that is due.
-static void offer_core() { seconds_on(CLOCK_THREAD_CPUTIME_ID); }
+// Returns the seconds for which the thread has run.
+static double offer_core() { return seconds_on(CLOCK_THREAD_CPUTIME_ID); }
+
+// Since Linux 6.12, a thread with shorter turns gets a shared core as soon as it is woken. Its share stays the same.
+static void ask_for_short_turns() {
+  struct {
+    unsigned size, policy;
+    unsigned long long flags;
+    int nice, priority;
+    unsigned long long turn_in_nanoseconds, deadline, period;
+  } attributes = {};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) || attributes.policy != SCHED_OTHER) return;
+  attributes.turn_in_nanoseconds = 100000;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
 
 // Moves a thread to a core that suits, if it may use one. Afterwards it may use the same cores as before, provided that
 // no other thread moves it meanwhile.
@@ -67,6 +81,7 @@ static void wake_all(int&) {}
 static int current_core() { return 0; }
 static bool are_thread_clocks_exact() { return false; }
 static bool is_without_core(pthread_t) { return false; }
-static void offer_core() {}
+static double offer_core() { return 0; }
+static void ask_for_short_turns() {}
 template <class Suits> static bool move_thread(pthread_t, Suits) { return false; }
 #endif
