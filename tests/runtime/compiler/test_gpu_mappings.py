@@ -193,3 +193,50 @@ def test_serial_code_runs_beside_loops_that_have_no_points(cuda, scene, noise, m
     a = noise(3000)
     found = scene([(count, "a s"), (count, "one t")], 5, a=a, one=noise(1), s=np.zeros(2), t=np.zeros(2)).run()
     np.testing.assert_allclose([found["s"], found["t"]], [[5 * a[1:].sum(dtype=float), 5], [0, 5]])
+
+
+def test_crowded_adds_to_one_time_step_go_through_copies_which_are_left_empty(cuda):
+    particles, steps, cells = 1 << 16, 3, 2000
+    grid, at, given = (
+        ti.Vector.field(2, ti.f32, (steps, cells)),
+        ti.field(ti.i32, particles),
+        ti.field(ti.f32, particles),
+    )
+
+    @ti.kernel
+    def deposit(t: ti.i32):
+        for p in at:
+            if t < steps:
+                grid[t, at[p]][1] += given[p]
+                grid[t, at[p]][0] += 2 * given[p]
+
+    rng, expected = np.random.default_rng(0), np.zeros((steps, cells, 2), np.float32)
+    for t in (1, 1 << 28, 2, 1):
+        places, amounts = rng.integers(cells, size=particles), rng.integers(-1, 2, particles)  # Some sums cancel.
+        at.from_numpy(places), given.from_numpy(amounts)
+        deposit(t)
+        if t < steps:
+            np.add.at(expected[t], places, np.outer(amounts, [2, 1]))
+        np.testing.assert_array_equal(grid.to_numpy(), expected)
+    (builder := ti.graph.GraphBuilder()).dispatch(deposit, ti.graph.Arg(ti.graph.ArgKind.SCALAR, "t", ti.i32))
+    (graph := builder.compile()).run({"t": 0})
+    assert f"deposit: a loop over {cells}\n" in graph.explain() + "\n"
+
+
+def test_adds_to_one_vector_in_any_order_are_one_instruction_and_none_is_lost(cuda):
+    at, pairs = ti.field(ti.f32, 100), ti.Vector.field(2, ti.f32, 50_000)
+
+    @ti.kernel
+    def deposit():
+        for p in at:
+            cell = int(at[p])
+            pairs[cell][1] += 1
+            pairs[cell][1] += 2
+            at[p] = -1
+            pairs[cell][0] += 4
+
+    at.from_numpy(np.arange(100, dtype=np.float32) % 10)
+    (builder := ti.graph.GraphBuilder()).dispatch(deposit)
+    (graph := builder.compile()).run({})
+    assert pairs.to_numpy()[:11].tolist() == [[40, 30]] * 10 + [[0, 0]]
+    assert graph.source().count("ti_atomic_add_vector(&") == 1

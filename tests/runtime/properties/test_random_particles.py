@@ -11,7 +11,7 @@ import pytest
 import ti_runtime as ti
 from tests.runtime.graph.helpers import COUNT, array_arg, sequence
 from tests.runtime.properties.seeds import load, seeds
-from ti_runtime.compiler.cuda import pack_scatters, persist
+from ti_runtime.compiler.cuda import block_tables, pack_scatters, persist
 from ti_runtime.graph import GraphBuilder
 
 PARTICLES, CELLS = 150, 40
@@ -107,8 +107,10 @@ def test_random_particle_steps_equal_their_plain_calls(cuda, seed, tmp_path, mon
         kernels[name](*arrays.values())
     expected = {name: array.to_numpy() for name, array in arrays.items()}
 
-    for name in ("MOST_TABLE_BYTES", "_SAVED_FOR_A_CELL", "_FEWEST_SAVED"):
-        monkeypatch.setattr(pack_scatters, name, -1 if name == "MOST_TABLE_BYTES" else -1e9)
+    monkeypatch.setattr(block_tables, "_MOST_BYTES", 0)
+    for name in ("_SAVED_FOR_A_CELL", "_FEWEST_SAVED"):
+        monkeypatch.setattr(pack_scatters, name, -1e9)
+    monkeypatch.setattr(pack_scatters, "_copies_for", lambda *_: [1, 4, 2][seed % 3])
     monkeypatch.setattr(persist, "_WORK_OF_A_LAUNCH", [0, 10**9][seed % 2])
     ti.init(arch=cuda, enable_fallback=False)
     arrays, builder = program.arrays(), GraphBuilder()

@@ -1,7 +1,8 @@
 """Brings a thread's loads together, and the stores to each element, so that it waits once and moves whole elements.
 
 Kernels often go through a vector's components one by one, with a store after each load. A GPU then waits for every load
-in turn. So loads move up and stores move down, and two branches that store to the same places become one choice.
+in turn. So loads move up, stores and atomic adds move down, and two branches that store to the same places become one
+choice.
 
 Sound because nothing passes a statement that may touch the same number, leave the block or meet another thread.
 """
@@ -21,6 +22,7 @@ _MOST_ELEMENTS = 16  # that are held in registers at once
 _DEAREST_CHOICE = 16  # operations, for the values of both branches
 
 Element = tuple[ir.Storage, tuple[ir.Value, ...]] | ir.Statement
+Write = ir.Store | ir.Atomic
 
 
 def _is_fence(statement: ir.Statement) -> bool:
@@ -49,12 +51,12 @@ def _meets(place: ir.Place, others: Iterable[ir.Place]) -> bool:
     )
 
 
-def _element(statement: ir.Load | ir.Store) -> Element:
+def _element(statement: ir.Load | Write) -> Element:
     place = statement.place
     return (place.storage, place.indices) if place.component.op == "const" else statement
 
 
-def _component(statement: ir.Load | ir.Store) -> int:
+def _component(statement: ir.Load | Write) -> int:
     return int(statement.place.component.attr) if statement.place.component.op == "const" else 0
 
 
@@ -124,35 +126,44 @@ def _with_loads_first(block: ir.Block) -> ir.Block:
     return tuple(statement for stretch in stretches for statement in stretch.statements())
 
 
-def _with_stores_together(block: ir.Block) -> ir.Block:
-    """Each store waits for the next to its element. Of two to one number, only the later is left."""
+def _as_movable_write(statement: ir.Statement) -> Write | None:
+    match statement:
+        case ir.Store(place=ir.Place(ir.Buffer())) | ir.Atomic(None, "add", ir.Place(ir.Buffer(components=2 | 4))):
+            return statement
+    return None
+
+
+def _with_writes_together(block: ir.Block) -> ir.Block:
+    """Each waits for the next of its kind to its element. Of two stores to one number, only the later is left."""
     slots: list[list[ir.Statement]] = []
-    waiting: dict[Element, tuple[int, access.Region, dict[int, ir.Store]]] = {}  # each with its slot
+    waiting: dict[tuple[type, Element], tuple[int, access.Region, dict[int, Write]]] = {}  # each with its slot
     for statement in block:
         places = _places(statement)
-        store = statement if isinstance(statement, ir.Store) and places else None
-        own = waiting.pop(_element(store), None) if store else None
+        write = _as_movable_write(statement)
+        own = waiting.pop((type(write), _element(write)), None) if write else None
+        if own and isinstance(write, ir.Atomic) and _component(write) in own[2]:
+            own = None
         if _is_fence(statement):
             waiting.clear()
         waiting = {
-            element: (slot, region, stores)
-            for element, (slot, region, stores) in list(waiting.items())[-_MOST_ELEMENTS:]
-            if not any(_meets(place, (s.place for s in stores.values())) for its, place in places if its == region)
+            key: (slot, region, writes)
+            for key, (slot, region, writes) in list(waiting.items())[-_MOST_ELEMENTS:]
+            if not any(_meets(place, (w.place for w in writes.values())) for its, place in places if its == region)
         }
-        if store is None:
+        if write is None:
             slots.append([statement])
             continue
-        stores = (own[2] if own else {}) | {_component(store): store}
+        writes = (own[2] if own else {}) | {_component(write): write}
         if own:
             slots[own[0]] = []
-        waiting[_element(store)] = len(slots), places[0][0], stores
-        slots.append([stores[component] for component in sorted(stores)])
+        waiting[type(write), _element(write)] = len(slots), places[0][0], writes
+        slots.append([writes[component] for component in sorted(writes)])
     return tuple(statement for slot in slots for statement in slot)
 
 
 def _batched(block: ir.Block) -> ir.Block:
     block = tuple(with_blocks(each, list(map(_batched, walk.blocks(each)))) for each in block)
-    return _with_stores_together(_with_loads_first(_with_branches_joined(block)))
+    return _with_writes_together(_with_loads_first(_with_branches_joined(block)))
 
 
 def batch_accesses(task: CodeTask, options: Options) -> CodeTask:

@@ -16,7 +16,7 @@ from ti_runtime.ir import walk
 from ti_runtime.ir.builder import Builder
 from ti_runtime.ir.rewrite import Rewriter
 
-MOST_TABLE_BYTES = 24 << 10  # leaves room for eight blocks on a multiprocessor of the largest devices
+_MOST_BYTES = 24 << 10  # leaves room for eight blocks on a multiprocessor of the largest devices
 _FEWEST_ADDS = 4  # for each number of each copy, to pay for clearing and sending it
 
 
@@ -25,7 +25,7 @@ class BlockTables:
 
     def __init__(self, task: ir.LoopTask, blocks: int, optimize: bool) -> None:
         self.copies: dict[ir.Storage, ir.Buffer] = {}
-        room, points = MOST_TABLE_BYTES, math.prod(walk.extents(task.axes) or (0,))
+        room, points = _MOST_BYTES, math.prod(walk.extents(task.axes) or (0,))
         for buffer, adds in scatter_targets(task).items() if optimize else ():
             assert buffer.layout is not None
             # It claims no alignment, which keeps vector atomics away: shared memory has none.

@@ -119,9 +119,13 @@ def _gathering(builder: Builder, blocks: int, block_dim: int, partials: list[ir.
     return Gathering(function, partials, function.parts)
 
 
+def block_tables_for(task: ir.LoopTask, points: int, options: Options) -> BlockTables:
+    most_blocks = min(_MOST_REDUCING_BLOCKS, -(-points // block_dim_for(task, points)))
+    return BlockTables(task, most_blocks, options.runs("block_tables"))
+
+
 def _in_a_box(builder: Builder, task: ir.LoopTask, shape: tuple[int, ...], options: Options) -> Gathering:
-    most_blocks = min(_MOST_REDUCING_BLOCKS, -(-math.prod(shape) // block_dim_for(task, math.prod(shape))))
-    tables = BlockTables(task, most_blocks, options.runs("block_tables"))
+    tables = block_tables_for(task, math.prod(shape), options)
     box = Box(tables.task, shape, options.runs("jam"))
     most = _MOST_REDUCING_BLOCKS if task.reductions or tables.copies else _MOST_BLOCKS
     length = constant(_stretch_length(task, ir.const(box.blocks, i64), most))
