@@ -5,6 +5,7 @@ import pytest
 
 import ti_runtime as ti
 from ti_runtime.compiler.cuda import alternate, map_threads
+from ti_runtime.runtime import program
 
 Line, Grid = ti.types.ndarray(ndim=1), ti.types.ndarray(ndim=2)
 
@@ -12,6 +13,12 @@ Line, Grid = ti.types.ndarray(ndim=1), ti.types.ndarray(ndim=2)
 @pytest.fixture(autouse=True)
 def a_grid_for_each_task(monkeypatch):
     monkeypatch.setenv("TI_SKIP_PASSES", "persist")
+
+
+@pytest.fixture
+def sm_90(cuda):
+    if program.current().backend.compiler.dialect.options.compute_capability != 90:
+        pytest.skip("needs sm_90")
 
 
 @pytest.mark.parametrize("first_column", [0, 5])
@@ -195,7 +202,7 @@ def test_serial_code_runs_beside_loops_that_have_no_points(cuda, scene, noise, m
     np.testing.assert_allclose([found["s"], found["t"]], [[5 * a[1:].sum(dtype=float), 5], [0, 5]])
 
 
-def test_crowded_adds_to_one_time_step_go_through_copies_which_are_left_empty(cuda):
+def test_crowded_adds_to_one_time_step_go_through_copies_which_are_left_empty(sm_90):
     particles, steps, cells = 1 << 16, 3, 2000
     grid, at, given = (
         ti.Vector.field(2, ti.f32, (steps, cells)),
@@ -223,7 +230,7 @@ def test_crowded_adds_to_one_time_step_go_through_copies_which_are_left_empty(cu
     assert f"deposit: a loop over {cells}\n" in graph.explain() + "\n"
 
 
-def test_adds_to_one_vector_in_any_order_are_one_instruction_and_none_is_lost(cuda):
+def test_adds_to_one_vector_in_any_order_are_one_instruction_and_none_is_lost(sm_90):
     at, pairs = ti.field(ti.f32, 100), ti.Vector.field(2, ti.f32, 50_000)
 
     @ti.kernel
@@ -240,3 +247,31 @@ def test_adds_to_one_vector_in_any_order_are_one_instruction_and_none_is_lost(cu
     (graph := builder.compile()).run({})
     assert pairs.to_numpy()[:11].tolist() == [[40, 30]] * 10 + [[0, 0]]
     assert graph.source().count("ti_atomic_add_vector(&") == 1
+
+
+@pytest.mark.parametrize(("components", "reach", "rows"), [(3, 3, 3), (4, 4, 4), (7, 3, 3), (2, 3, 0)])
+def test_each_row_of_a_particles_cells_is_added_whole_before_the_next_loop_reads(sm_90, components, reach, rows):
+    particles, side = 40_001, 90
+    grid, seen = (ti.Vector.field(components, ti.f32, (side, side)) for _ in range(2))
+    corners = ti.Vector.field(2, ti.i32, particles)
+
+    @ti.kernel
+    def deposit():
+        for p in corners:
+            corner = corners[p]
+            if p % 5:
+                for j, i in ti.static(ti.ndrange(reach, reach)):
+                    grid[corner + ti.Vector([i, j])] += ti.Vector(list(range(components))) + i - 2 * j + p % 3
+        for i, j in grid:
+            seen[j, i] = grid[i, j]
+
+    at = np.random.default_rng(0).integers(side - reach + 1, size=(particles, 2))
+    corners.from_numpy(at)
+    (builder := ti.graph.GraphBuilder()).dispatch(deposit)
+    graph, expected, p = builder.compile(), np.zeros((side, side, components)), np.flatnonzero(np.arange(particles) % 5)
+    for _ in range(2):
+        graph.run({})
+        for i, j in np.ndindex(reach, reach):
+            np.add.at(expected, (at[p, 0] + i, at[p, 1] + j), np.arange(components) + i - 2 * j + p[:, None] % 3)
+        np.testing.assert_array_equal(seen.to_numpy(), expected.swapaxes(0, 1))
+    assert graph.source().count("  ti_add_row<") == rows

@@ -124,6 +124,13 @@ def deposit(a: Array, b: Array, c: Array):
 
 
 @ti.kernel
+def deposit_rows(a: Array, b: Array):
+    for i in a:
+        for k in ti.static(range(12)):
+            b[int(a[i]), k] += k
+
+
+@ti.kernel
 def copy_pairs(a: Array, b: Array):
     for i in range(a.shape[0]):
         b[i, 0] = a[i, 1]
@@ -350,6 +357,10 @@ CASES = [
     Case(
         "pack_scatters", "cuda", [(deposit, "a b c")], {"a": LONG, "b": (50_000,), "c": (50_000,)},
         lambda s: [each.name for each in atomics(s)] == ["packed"] * 2,
+    ),
+    Case(
+        "row_adds", "cuda", [(deposit_rows, "a b")],
+        {"a": LONG, "b": ir.Layout((1 << 20, 12), (12, 1), alignment=16)}, lambda s: not atomics(s),
     ),
     Case(
         "fuse", "cuda", [(double, "a"), (shift, "b c"), (relax, "a")], {"a": LINE, "b": LONG, "c": LONG},

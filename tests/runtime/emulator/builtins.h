@@ -134,6 +134,9 @@ static double __fma_rn(double a, double b, double c) { return __builtin_fma(a, b
 static int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 static int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 
+static unsigned long __cvta_generic_to_shared(const void* pointer) { return (unsigned long)pointer; }
+static unsigned long __cvta_generic_to_global(const void* pointer) { return (unsigned long)pointer; }
+
 // compiler.py turns each line of PTX into a call of the function of its name, on its outputs and then its inputs.
 namespace ptx {
 static void cvt_rn_f16_f32(unsigned short& bits, float x) { bits = __builtin_bit_cast(unsigned short, _Float16(x)); }
@@ -143,6 +146,15 @@ static void rsqrt_approx_ftz_f32(float& x) { x = rsqrtf(fabsf(x) < 0x1p-126f ? x
 static void mov_u32_smid(unsigned& processor) { processor = 0; }
 static void griddepcontrol_wait() { emulator::await_predecessor(); }
 static void griddepcontrol_launch_dependents() {}
+// A row is added at once, so there is nothing to wait for.
+static void fence_proxy_async_shared_cta() {}
+static void cp_async_bulk_commit_group() {}
+static void cp_async_bulk_wait_group() {}
+static void cp_async_bulk_wait_group_read() {}
+static void cp_reduce_async_bulk_global_shared_cta_bulk_group_add_f32(unsigned long to, unsigned long from, int bytes) {
+  if ((to | from | bytes) % 16) __builtin_trap();
+  for (int k = 0; k < bytes / 4; k++) atomicAdd((float*)to + k, ((const float*)from)[k]);
+}
 }  // namespace ptx
 
 // The linker marks the ends of the section. The one byte makes sure that there is such a section.

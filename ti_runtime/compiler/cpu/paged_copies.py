@@ -86,7 +86,7 @@ def _redirected(block: ir.Block, copies: dict[ir.Storage, _Copies], part: ir.Val
 def with_paged_copies(task: ir.LoopTask, part: ir.Value, count: int) -> list[ir.LoopTask] | None:
     """The scattering task, for exactly `count` parts, and those that sum. None if it scatters into no tree."""
     later = walk.buffers(task.epilogue)
-    targets = [each for each in scatter_targets(task) if isinstance(each.owner, TreeSlot) and each not in later]
+    targets = [each for each in scatter_targets(task.body) if isinstance(each.owner, TreeSlot) and each not in later]
     if not targets:
         return None
     most = _MOST_BYTES // (count * sum(each.components * each.dtype.size for each in targets))

@@ -26,7 +26,7 @@ class BlockTables:
     def __init__(self, task: ir.LoopTask, blocks: int, optimize: bool) -> None:
         self.copies: dict[ir.Storage, ir.Buffer] = {}
         room, points = _MOST_BYTES, math.prod(walk.extents(task.axes) or (0,))
-        for buffer, adds in scatter_targets(task).items() if optimize else ():
+        for buffer, adds in scatter_targets(task.body).items() if optimize else ():
             assert buffer.layout is not None
             # It claims no alignment, which keeps vector atomics away: shared memory has none.
             layout = ir.Layout.packed(buffer.layout.shape, buffer.components)

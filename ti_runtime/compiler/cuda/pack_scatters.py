@@ -37,7 +37,7 @@ Cell = tuple[ir.Value, ...]
 Slice = tuple[int | ir.Value, ...]  # for each axis, its extent or the one index that all adds have
 
 
-def _is_by_data(add: ir.Atomic, loaded: set[ir.Value]) -> bool:
+def is_by_data(add: ir.Atomic, loaded: set[ir.Value]) -> bool:
     """Other atomics go to neighbouring addresses in neighbouring threads, and are cheap as they are."""
     is_plain = add.place.component.op == "const" and add.value.op != "product"
     return is_plain and not loaded.isdisjoint(walk.postorder(add.place.indices))
@@ -146,8 +146,8 @@ def pack_scatters(task: ir.LoopTask, options: Options) -> tuple[ir.LoopTask, ...
     points, loaded = math.prod(shape), {each.result for each in walk.statements(task.body) if isinstance(each, ir.Load)}
     taken = {*walk.buffers(task.epilogue), *block_tables_for(task, points, options).copies}
     by_slice: defaultdict[Slice, dict[ir.Buffer, list[ir.Atomic]]] = defaultdict(dict)
-    for array, adds in scatter_targets(task).items():
-        is_scattered = all(_is_by_data(add, loaded) and add.place.component.attr < array.components for add in adds)
+    for array, adds in scatter_targets(task.body).items():
+        is_scattered = all(is_by_data(add, loaded) and add.place.component.attr < array.components for add in adds)
         if array.dtype is f32 and is_scattered and array not in taken:
             by_slice[_slice(array, adds)][array] = adds
     unpacking = []

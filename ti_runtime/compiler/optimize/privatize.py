@@ -22,10 +22,10 @@ _STRETCH = 32  # cells
 _SUMS_FOR_AN_ATOMIC = 16  # so many numbers of the copies are summed in the time that one contended atomic takes
 
 
-def scatter_targets(task: ir.LoopTask) -> dict[ir.Buffer, list[ir.Atomic]]:
+def scatter_targets(body: ir.Block) -> dict[ir.Buffer, list[ir.Atomic]]:
     """The arrays of known shape for which copies are sound, with the atomics on each."""
     targets = {}
-    for found in access.accesses(task.body).values():
+    for found in access.accesses(body).values():
         buffer = found[0].buffer
         adds = [s for each in found if isinstance(s := each.statement, ir.Atomic) and s.op == "add" and not s.result]
         plain = buffer.overlap is None and buffer.ndim and buffer.dtype is not f16
@@ -36,7 +36,7 @@ def scatter_targets(task: ir.LoopTask) -> dict[ir.Buffer, list[ir.Atomic]]:
 
 def worth_copying(task: ir.LoopTask, points: int, copies: int) -> list[ir.Buffer]:
     chosen = []
-    for buffer, adds in scatter_targets(task).items():
+    for buffer, adds in scatter_targets(task.body).items():
         assert buffer.layout is not None
         numbers = copies * math.prod(buffer.layout.shape) * buffer.components
         if numbers * buffer.dtype.size <= _MOST_BYTES and numbers <= _SUMS_FOR_AN_ATOMIC * points * len(adds):

@@ -14,6 +14,7 @@ from ti_runtime.compiler.cuda.persist import persist
 from ti_runtime.compiler.cuda.quick_roots import quick_roots
 from ti_runtime.compiler.cuda.read_ahead import read_ahead
 from ti_runtime.compiler.cuda.rotate import rotate
+from ti_runtime.compiler.cuda.row_adds import row_adds
 from ti_runtime.compiler.cuda.sift import sift
 from ti_runtime.compiler.cuda.streams.passes import stream_chains
 from ti_runtime.compiler.cuda.time_tiles import tile_time
@@ -49,6 +50,7 @@ MAPPING = (
     Pass("split_epilogue", on_each(ir.LoopTask, split_epilogue), False),
     Pass("map_tiles", on_each(ir.TiledTask, map_tiles), False),
     Pass("map_threads", on_each(CODE, map_threads), False, choices=("block_tables", "jam")),
+    Pass("row_adds", on_each(ir.MappedTask, row_adds)),
     Pass("hide_constants", on_each(ir.MappedTask, hide_constants), False),
     Pass("guard_turns", guard_turns),
 )
