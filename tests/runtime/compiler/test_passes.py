@@ -367,6 +367,10 @@ CASES = [
         lambda s: [each.names for each in tasks(s)] == [("shift",), ("double", "relax")],
     ),
     Case(
+        "update_late", "cuda", [(double, "a"), (shift, "a b"), (total, "b c")], {"a": LONG, "b": LONG, "c": (1,)},
+        lambda s: any(each.names[:2] == ("double", "shift") for each in tasks(s)), 9,
+    ),
+    Case(
         "rotate", "cuda", [(double, "a"), (shift, "a b"), (relax, "a")], {"a": LONG, "b": LONG},
         lambda s: ("relax", "double") in [each.names for each in tasks(s)], 9,
     ),

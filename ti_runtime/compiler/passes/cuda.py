@@ -18,6 +18,7 @@ from ti_runtime.compiler.cuda.row_adds import row_adds
 from ti_runtime.compiler.cuda.sift import sift
 from ti_runtime.compiler.cuda.streams.passes import stream_chains
 from ti_runtime.compiler.cuda.time_tiles import tile_time
+from ti_runtime.compiler.cuda.update_late import update_late
 from ti_runtime.compiler.optimize.fuse import fuse
 from ti_runtime.compiler.optimize.line_up import line_up
 from ti_runtime.compiler.passes.common import CODE, Pass, for_any_machine, on_each
@@ -31,6 +32,7 @@ ARRANGING = (
     Pass("streams", stream_chains),
     Pass("time_tiles", tile_time),
     Pass("recompute", recompute_temporaries),
+    Pass("update_late", update_late),
     Pass("rotate", rotate),
     Pass("line_up", on_each(ir.LoopTask, line_up)),
     Pass("batch_accesses", on_each(CODE, batch_accesses)),

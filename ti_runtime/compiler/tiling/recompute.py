@@ -41,7 +41,7 @@ class _Unstoring(Rewriter):
             super().statement(old, out)
 
 
-class _Recomputing(_Unstoring):
+class Recomputing(_Unstoring):
     """Drops the stores to the array, and replaces its loads by the `formula`."""
 
     def __init__(self, array: ir.Buffer, formula: Flat) -> None:
@@ -67,11 +67,15 @@ class _Recomputing(_Unstoring):
         out.extend(builder.finish())
 
 
-def _uses(task: Task, array: ir.Buffer) -> list[ir.Statement]:
+def is_plain_array(array: ir.Buffer) -> bool:
+    return array.overlap is None and array.layout is not None and 0 not in array.layout.shape
+
+
+def uses(task: Task, array: ir.Buffer) -> list[ir.Statement]:
     return [statement for statement in walk.statements(walk.whole(task)) if walk.touched(statement) is array]
 
 
-def _is_at_own_points(task: Task, array: ir.Buffer) -> bool:
+def is_at_own_points(task: Task, array: ir.Buffer) -> bool:
     if not isinstance(task, ir.LoopTask) or not walk.extents(task.axes):
         return False
     own, in_body = tuple(axis.index for axis in task.axes), set(walk.statements(task.body))
@@ -82,13 +86,13 @@ def _is_at_own_points(task: Task, array: ir.Buffer) -> bool:
         and s in in_body
         and s.place.indices == own
         and s.place.component.op == "const"
-        for s in _uses(task, array)
+        for s in uses(task, array)
     )
 
 
 def _formula(producer: ir.LoopTask, array: ir.Buffer) -> Flat | None:
     """How it makes every component of the array, if that is cheap, and only the indices say where."""
-    stores = list(map(walk.is_write, _uses(producer, array)))
+    stores = list(map(walk.is_write, uses(producer, array)))
     others = {each for each in walk.written(producer.body) if isinstance(each, ir.Buffer)} - {array}
     if stores != sorted(stores, reverse=True) or any(
         isinstance(s, ir.Atomic) and s.result for s in walk.statements(producer.body)
@@ -112,9 +116,9 @@ def _bytes(array: ir.Buffer) -> int:
 
 def _without(array: ir.Buffer, tasks: Sequence[Task]) -> list[Task] | None:
     """The tasks of a turn that neither stores the array nor needs to."""
-    users = [position for position, task in enumerate(tasks) if _uses(task, array)]
+    users = [position for position, task in enumerate(tasks) if uses(task, array)]
     first, *later = (tasks[position] for position in users)
-    if not all(_is_at_own_points(task, array) for task in (first, *later)) or not isinstance(first, ir.LoopTask):
+    if not all(is_at_own_points(task, array) for task in (first, *later)) or not isinstance(first, ir.LoopTask):
         return None
     if any(array in walk.written(walk.whole(task)) for task in later) or not (formula := _formula(first, array)):
         return None
@@ -125,7 +129,7 @@ def _without(array: ir.Buffer, tasks: Sequence[Task]) -> list[Task] | None:
     if not all(large <= set(walk.buffers(walk.whole(task))) for task in later):
         return None
     return [
-        Simplifier().task(_Recomputing(array, formula).task(task)) if position in users else task
+        Simplifier().task(Recomputing(array, formula).task(task)) if position in users else task
         for position, task in enumerate(tasks)
     ]
 
@@ -134,8 +138,7 @@ def _lightened(repeat: Repeat) -> tuple[tuple[Node, ...], list[str]]:
     """The repeat's nodes, and the names of the arrays that only its last turn stores."""
     tasks, names = [node for node in repeat.body if isinstance(node, Task)], list[str]()
     arrays = list(dict.fromkeys(array for task in tasks for array in walk.buffers(walk.whole(task))))
-    is_plain = all(array.overlap is None and array.layout and 0 not in array.layout.shape for array in arrays)
-    if is_plain and len(tasks) == len(repeat.body) and not (repeat.flag or repeat.divisor):
+    if all(map(is_plain_array, arrays)) and len(tasks) == len(repeat.body) and not (repeat.flag or repeat.divisor):
         for array in arrays:
             is_written = any(array in walk.written(walk.whole(task)) for task in tasks)
             if is_written and _bytes(array) >= _FEWEST_BYTES and (lighter := _without(array, tasks)):

@@ -12,8 +12,9 @@ from ti_runtime.compiler.cuda.streams.strips import Pass
 from ti_runtime.compiler.cuda.time_tiles import is_small_pair
 from ti_runtime.compiler.optimize.simplify import simplify
 from ti_runtime.compiler.tiling.chain import Chain
-from ti_runtime.compiler.tiling.flatten import NotTileable, layout_of
+from ti_runtime.compiler.tiling.flatten import NotTileable
 from ti_runtime.compiler.tiling.search import with_chains_tiled
+from ti_runtime.compiler.tiling.shadows import bytes_of, shadow_of
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir.builder import Builder
 from ti_runtime.ir.rewrite import Rewriter
@@ -25,18 +26,6 @@ _LEAST_GAIN = 1.2
 _LIKELY_COUNTS = (10, 50, 1000)  # of a repeat whose count is an argument
 
 Shadows = dict[ir.Buffer, ir.Buffer]
-
-
-def _shadow(array: ir.Buffer) -> ir.Buffer:
-    """With the array's own layout if that has no wide gaps, so that one compiled function serves both ways."""
-    layout = layout_of(array)
-    if layout.span(array.components) > 1.25 * math.prod(layout.shape) * array.components:
-        layout = replace(ir.Layout.packed(layout.shape, array.components), alignment=16)
-    return replace(array, name=f"shadow of {array.name}", kind=ir.Kind.TMP, layout=layout, owner=array)
-
-
-def _bytes(shadows: Sequence[ir.Buffer]) -> int:
-    return sum(layout_of(each).span(each.components) * each.dtype.size for each in shadows)
 
 
 @dataclass(frozen=True)
@@ -60,8 +49,8 @@ class _Tiler:
         """Of shadows for these arrays. A second set lets an odd number of passes end in the arrays."""
         taken = dict(self._shadows)
         for number in range(2):
-            taken |= {(array, number): _shadow(array) for array in arrays}
-            if _bytes(list(taken.values())) > self._options.spare_memory:
+            taken |= {(array, number): shadow_of(array) for array in arrays}
+            if bytes_of(list(taken.values())) > self._options.spare_memory:
                 return number
         return 2
 
@@ -109,7 +98,7 @@ class _Tiler:
         return self._counted(way, count) if count and known is None else self._nodes(way, known or 1)
 
     def _set(self, way: _Way, number: int) -> Shadows:
-        return {array: self._shadows.setdefault((array, number), _shadow(array)) for array in _shadowed(way)}
+        return {array: self._shadows.setdefault((array, number), shadow_of(array)) for array in _shadowed(way)}
 
     def _counted(self, way: _Way, count: ir.Value) -> tuple[Node, ...]:
         launch, there = _Launches(way, self._set(way, 0)), self._set(way, 0)
@@ -151,7 +140,7 @@ class _Launches:
         function = replace(self._function, main=Rewriter(storages=dict(swapped)).block(self._function.main))
         work = f"{self._turns} turns at once" if self._turns > 1 else "all these loops at once"
         if shadows := [each for each in targets if each.kind is ir.Kind.TMP]:
-            work += f", into {', '.join(f'a {each.name}' for each in shadows)} ({_bytes(shadows) / 2**20:.1f} MiB)"
+            work += f", into {', '.join(f'a {each.name}' for each in shadows)} ({bytes_of(shadows) / 2**20:.1f} MiB)"
         task = ir.MappedTask(chain.names, chain.axes, (function,), work)
         if not chain.scalars.places:
             return (task,)
