@@ -275,3 +275,21 @@ def test_each_row_of_a_particles_cells_is_added_whole_before_the_next_loop_reads
             np.add.at(expected, (at[p, 0] + i, at[p, 1] + j), np.arange(components) + i - 2 * j + p[:, None] % 3)
         np.testing.assert_array_equal(seen.to_numpy(), expected.swapaxes(0, 1))
     assert graph.source().count("  ti_add_row<") == rows
+
+
+def test_loads_that_leave_the_test_for_an_interior_stay_in_bounds_and_change_no_rim(cuda, scene, noise):
+    @ti.kernel
+    def smooth_and_scale(a: Grid, b: Grid, c: Grid, at: Grid):
+        for i, j in a:
+            if (i > 0) & (j < 40):
+                left, right = a[i - 1, j], a[ti.i32(at[i, j]), j]
+                b[i, j], c[i, j] = left + right, left
+            at[i, j] = 2 * b[i, j]
+
+    a, b, c = noise(30, 50), noise(30, 50) + 1, noise(30, 50) + 2
+    at = np.full((30, 50), 1e9, np.float32)
+    at[1:, :40] = 7
+    found = scene([(smooth_and_scale, "a b c at")], a=a, b=b, c=c, at=at).run()
+    b[1:, :40], c[1:, :40] = a[:-1, :40] + a[7, :40], a[:-1, :40]
+    for name, expected in {"b": b, "c": c, "at": 2 * b}.items():
+        np.testing.assert_array_equal(found[name], expected)

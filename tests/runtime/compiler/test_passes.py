@@ -371,6 +371,10 @@ CASES = [
         lambda s: any(each.names[:2] == ("double", "shift") for each in tasks(s)), 9,
     ),
     Case(
+        "lift_loads", "cuda", [(shift, "a b"), (double, "b")], {"a": LINE, "b": LINE},
+        lambda s: len(tasks(s)) == 1 and not statements(s, ir.If),
+    ),
+    Case(
         "rotate", "cuda", [(double, "a"), (shift, "a b"), (relax, "a")], {"a": LONG, "b": LONG},
         lambda s: ("relax", "double") in [each.names for each in tasks(s)], 9,
     ),

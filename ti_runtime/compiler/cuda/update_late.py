@@ -39,15 +39,14 @@ def _updated(update: ir.LoopTask) -> ir.Buffer | None:
     return written[0] if is_at_own_points(update, written[0]) else None
 
 
-def _is_inside(inner: boxes.Box, outer: boxes.Box) -> bool:
-    return len(inner) == len(outer) and boxes.hull([inner, outer]) == outer
-
-
 def _may_take(stencil: ir.LoopTask, update: ir.LoopTask, array: ir.Buffer) -> bool:
     if math.prod(walk.extents(stencil.axes) or ()) < _FEWEST_POINTS or walk.has_loops(stencil.body):
         return False
     box = boxes.of_axes(stencil.axes)
-    if not (_is_inside(boxes.of_axes(update.axes), box) and _is_inside(box, boxes.of_shape(layout_of(array).shape))):
+    if not (
+        boxes.is_inside(boxes.of_axes(update.axes), box)
+        and boxes.is_inside(box, boxes.of_shape(layout_of(array).shape))
+    ):
         return False
     shared = access.conflicts(access.accesses(walk.whole(update)), access.accesses(stencil.prologue + stencil.body))
     is_plain = all(

@@ -6,6 +6,7 @@ from ti_runtime.compiler.cuda.guard_turns import guard_turns
 from ti_runtime.compiler.cuda.hand_over import hand_over
 from ti_runtime.compiler.cuda.hide_constants import hide_constants
 from ti_runtime.compiler.cuda.lanes import imitate_lanes, mark_lane_sums, marked, spread_over_lanes
+from ti_runtime.compiler.cuda.lift_loads import lift_loads
 from ti_runtime.compiler.cuda.map_threads import map_threads, split_epilogue, unroll_inner_loops
 from ti_runtime.compiler.cuda.map_tiles import map_tiles
 from ti_runtime.compiler.cuda.one_colour import take_one_colour
@@ -35,6 +36,7 @@ ARRANGING = (
     Pass("update_late", update_late),
     Pass("rotate", rotate),
     Pass("line_up", on_each(ir.LoopTask, line_up)),
+    Pass("lift_loads", on_each(ir.LoopTask, lift_loads)),
     Pass("batch_accesses", on_each(CODE, batch_accesses)),
     Pass("alternate", alternate),
 )

@@ -39,6 +39,10 @@ def hull(boxes: Sequence[Box]) -> Box:
     return tuple((min(b for b, _ in spans), max(e for _, e in spans)) for spans in zip(*boxes, strict=True))
 
 
+def is_inside(inner: Box, outer: Box) -> bool:
+    return len(inner) == len(outer) and hull([inner, outer]) == outer
+
+
 def common(first: Iterable[Box], second: Sequence[Box]) -> list[Box]:
     pairs = (
         tuple((max(p[0], q[0]), min(p[1], q[1])) for p, q in zip(a, b, strict=True)) for a in first for b in second

@@ -59,7 +59,9 @@ class Recomputing(_Unstoring):
         copier = Rewriter(dict(zip((axis.index for axis in axes), point, strict=True)))
         for read in needed(self._formula.reads, [write]):
             copier.values[read.result] = builder.load(existing(copier.place(read.place)))
-        is_made = boxes.within(place.indices, boxes.of_axes(axes)) & copier.value(write.condition)
+        is_made = copier.value(write.condition)
+        if boxes.of_axes(axes) != boxes.of_shape(layout_of(self._array).shape):
+            is_made &= boxes.within(place.indices, boxes.of_axes(axes))
         # A branch would hold back the loads after it, and the first element is always in the cache.
         indices = tuple(ir.select(is_made, ir.const(0, at.dtype), at) for at in place.indices)
         kept = builder.load(replace(place, indices=indices))
