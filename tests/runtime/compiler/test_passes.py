@@ -367,7 +367,8 @@ CASES = [
         lambda s: [each.names for each in tasks(s)] == [("shift",), ("double", "relax")],
     ),
     Case(
-        "update_late", "cuda", [(double, "a"), (shift, "a b"), (total, "b c")], {"a": LONG, "b": LONG, "c": (1,)},
+        "update_late", "cuda", [(double, "a"), (shift, "a b"), (total, "b c")],
+        {"a": (50_000,), "b": (50_000,), "c": (1,)},
         lambda s: any(each.names[:2] == ("double", "shift") for each in tasks(s)), 9,
     ),
     Case(

@@ -1,4 +1,4 @@
-"""Leaves an update of an array to the stencil that reads it next, which saves a launch and a pass over memory.
+"""Leaves an update of an array to the stencil that reads it next, which saves a small grid a launch in each turn.
 
 It serves solvers whose reductions keep them from being tiled: in conjugate gradients, p = r + b p moves into A p. The
 stencil works out the new value of each neighbour, and stores that of its own point in a shadow. The next turn goes
@@ -15,6 +15,7 @@ from functools import cache
 from ti_runtime.base.dtypes import i32
 from ti_runtime.base.options import Options
 from ti_runtime.compiler.analysis import access, cost
+from ti_runtime.compiler.cuda.box import FULL_DEVICE
 from ti_runtime.compiler.optimize.simplify import Simplifier
 from ti_runtime.compiler.tiling import boxes
 from ti_runtime.compiler.tiling.flatten import Flat, NotTileable, array_of, flatten, layout_of
@@ -27,7 +28,7 @@ from ti_runtime.ir.rewrite import Rewriter
 from ti_runtime.ir.schedule import Node, Repeat, Schedule, times, with_repeats_replaced
 
 _FEWEST_TURNS = 8  # for more tasks to be worth compiling
-_FEWEST_POINTS = 1 << 13  # Fewer may all run in one launch.
+_FEWEST_POINTS = 1 << 13  # Fewer may all run in one launch. Beyond a full device, the added loads cost more than one.
 _MOST_LOADS, _DEAREST = 16, 24  # that take the place of the stencil's loads, and operations for each number
 
 
@@ -40,7 +41,7 @@ def _updated(update: ir.LoopTask) -> ir.Buffer | None:
 
 
 def _may_take(stencil: ir.LoopTask, update: ir.LoopTask, array: ir.Buffer) -> bool:
-    if math.prod(walk.extents(stencil.axes) or ()) < _FEWEST_POINTS or walk.has_loops(stencil.body):
+    if not _FEWEST_POINTS <= math.prod(walk.extents(stencil.axes) or ()) <= FULL_DEVICE or walk.has_loops(stencil.body):
         return False
     box = boxes.of_axes(stencil.axes)
     if not (
