@@ -32,7 +32,7 @@ from ti_runtime.ir.rewrite import Rewriter
 from ti_runtime.ir.schedule import Node, Repeat, Schedule
 
 _CACHE = 640 << 10  # bytes that a sweep may keep in use; most cores have 1 MiB or more to themselves
-_FEWEST_BYTES = 3 << 20  # for each thread; less stays in the caches anyway
+_FEWEST_BYTES = 1536 << 10  # for each thread; less stays in the caches anyway
 _FEWEST_POINTS = 1 << 14
 _SHORTEST_ROW = 1 << 10  # bytes of one array; shorter pieces defeat the prefetcher
 _MOST_TURNS = 16
