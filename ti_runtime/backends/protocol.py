@@ -56,8 +56,11 @@ class Compiler(Protocol):
     dialect: Dialect
     sources_at_once: int  # how many threads may usefully call `compile` together
 
-    def compile(self, source: str, hastily: bool = False) -> bytes:
-        """The binary for a source in this dialect. One that is compiled `hastily` is slow."""
+    def compile(self, source: str) -> bytes:
+        """The binary for a source in this dialect."""
+
+    def require_working(self) -> None:
+        """Raises what `compile` would for any source. It costs next to nothing after the first time."""
 
 
 class Executable(Protocol):

@@ -71,13 +71,13 @@ class Launcher:
         return assembly
 
     def check_compiles(self) -> None:
-        """Compiles the generated source, so that any error shows now. Optimising is left until the arrays are known."""
+        """Makes plain source, so that any error in a kernel shows now. The rest waits until the arrays are known."""
         facts, compiler = nothing_known(self.schedule.params, may_overlap=False), self.program.backend.compiler
         if self._arrays or self.environment.optimisers:  # A module's graph takes no scratch memory until it runs.
             self._require_runnable()
             plain = type(compiler.dialect)(replace(compiler.dialect.options, optimize=False))
-            if source := self.assemble(facts, plain).build.source:
-                compiler.compile(source, hastily=True)
+            if self.assemble(facts, plain).build.source:
+                compiler.require_working()
         else:
             self.plan(facts)
 

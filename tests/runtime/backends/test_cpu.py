@@ -204,6 +204,17 @@ def test_a_new_machine_builds_none_of_zigs_own_libraries(cpu, tmp_path, monkeypa
     assert (tmp_path / "ti_runtime/zig").is_dir() and not built & {"libubsan_rt.a", "libcompiler_rt.a"}
 
 
+@pytest.mark.parametrize(("name", "message"), [("false", "The C.. compiler failed"), ("absent", "is not installed")])
+def test_compiling_a_graph_shows_that_the_compiler_does_not_work(cpu, monkeypatch, name, message):
+    builder, Arg, ArgKind = ti.graph.GraphBuilder(), ti.graph.Arg, ti.graph.ArgKind
+    builder.dispatch(meet, Arg(ArgKind.NDARRAY, "state", ti.i32, ndim=1), Arg(ArgKind.SCALAR, "wanted", ti.i32))
+    builder.compile()
+    monkeypatch.setenv("TI_CXX", name)
+    for _ in range(2):
+        with pytest.raises(ti.TaichiCompilationError, match=message):
+            builder.compile()
+
+
 def test_a_missing_compiler_is_named_with_the_remedies(cpu, monkeypatch):
     monkeypatch.setenv("TI_CXX", "no-such-compiler")
     with pytest.raises(ti.TaichiCompilationError, match=r"TI_CXX names .*'no-such-compiler', which is not installed"):

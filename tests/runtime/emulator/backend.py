@@ -28,7 +28,10 @@ class SourceAsImage:
     def __init__(self, options):
         self.dialect = Cuda(options)
 
-    def compile(self, source, hastily=False):
+    def require_working(self):
+        pass
+
+    def compile(self, source):
         return source.encode()
 
 

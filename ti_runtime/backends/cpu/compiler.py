@@ -34,7 +34,9 @@ class _Toolchain:
     level_prefix: tuple[str, ...] = ()
     hyphen: str = "-"  # as it is written in the name of a processor
     linker: tuple[str, ...] = ()  # if the command does not link
-    haste: tuple[str, ...] = ()
+
+
+_tried_out: set[_Toolchain] = set()
 
 
 def _stamp(path: str) -> str:
@@ -62,10 +64,10 @@ def _zig(needs_headers: bool) -> _Toolchain:
         # The instructions that gather and scatter are slower than plain loads on many processors.
         clang = zig, "clang", "--no-default-config", "-nostdinc", "-mno-gather", "-mno-scatter"
         linker = zig, "ld.lld", "-shared", "-s", "-znow", "--eh-frame-hdr", "--as-needed"
-        return _Toolchain(clang, _stamp(zig), _c_libraries(), linker=linker, haste=("-Xclang", "-disable-llvm-passes"))
+        return _Toolchain(clang, _stamp(zig), _c_libraries(), linker=linker)
     # Kernels need nothing of zig's run-time library, which it would take seconds to build on each new machine.
     command = zig, "cc", "-g0", "-fno-sanitize=all", "-fomit-frame-pointer", "-rtlib=none"
-    # The level goes past zig to clang. Zig reads -O3 as -O2, and at -O0 it builds a sanitizer's library.
+    # The level goes past zig to clang. Zig reads -O3 as -O2.
     return _Toolchain(command, _stamp(zig), level_prefix=("-O2", "-Xclang"), hyphen="_")
 
 
@@ -134,11 +136,14 @@ class HostCompiler:
         flags += [f"-fno-builtin-{name}{suffix}" for name in _INEXACT for suffix in ("", "f")]
         return flags + ["-DTI_FAST_MATH"] * options.fast_math
 
-    def compile(self, source: str, hastily: bool = False) -> bytes:
+    def require_working(self) -> None:
+        if (toolchain := _toolchain(needs_headers=False)) not in _tried_out:
+            self.compile("")
+            _tried_out.add(toolchain)
+
+    def compile(self, source: str) -> bytes:
         toolchain = _toolchain(needs_headers="#include" in source)
-        level = *toolchain.level_prefix, "-O0" if hastily else _level(source)
-        level += toolchain.haste if hastily else ()
-        command = [*toolchain.command, *level, *self._flags(toolchain)]
+        command = [*toolchain.command, *toolchain.level_prefix, _level(source), *self._flags(toolchain)]
         key = [source, toolchain.identity, _processor(), platform.platform(), *command, *toolchain.libraries]
         return self._cache.fetch(key, lambda: _build(toolchain, command, source))
 

@@ -33,31 +33,37 @@ def known_capabilities() -> list[int]:
 
 
 class CudaCompiler:
-    """Makes machine code for `options.compute_capability`; if portable, hasty, or too new for NVRTC, PTX."""
+    """Makes machine code for `options.compute_capability`; if portable or too new for NVRTC, PTX."""
 
     def __init__(self, options: Options, disk_cache: DiskCache) -> None:
         self.dialect: Dialect = Cuda(options)
         self._cache = disk_cache
         self.sources_at_once = min(options.threads, _MOST_THREADS)
 
-    def compile(self, source: str, hastily: bool = False) -> bytes:
-        options, known, version = self.dialect.options, known_capabilities(), _call(nvrtc.nvrtcVersion)
-        usable = [arch for arch in known if arch <= options.compute_capability]
-        if not usable:
+    def _capability(self) -> int:
+        """The newest that NVRTC knows and the device runs."""
+        known, wanted = known_capabilities(), self.dialect.options.compute_capability
+        if min(known) > wanted:
+            major, minor = _call(nvrtc.nvrtcVersion)
             raise TaichiCompilationError(
-                f"NVRTC {version[0]}.{version[1]} compiles for sm_{min(known)} and up, not for "
-                f"sm_{options.compute_capability}. CUDA 12 supports GPUs from sm_50 on: {INSTALL_CUDA_12}."
+                f"NVRTC {major}.{minor} compiles for sm_{min(known)} and up, not for "
+                f"sm_{wanted}. CUDA 12 supports GPUs from sm_50 on: {INSTALL_CUDA_12}."
             )
-        native = not (options.portable or hastily) and max(usable) == options.compute_capability
-        flags = ["--std=c++17", f"--gpu-architecture={'sm' if native else 'compute'}_{max(usable)}", "-w"]
+        return max(arch for arch in known if arch <= wanted)
+
+    def require_working(self) -> None:
+        self._capability()
+
+    def compile(self, source: str) -> bytes:
+        options, capability, version = self.dialect.options, self._capability(), _call(nvrtc.nvrtcVersion)
+        native = not options.portable and capability == options.compute_capability
+        flags = ["--std=c++17", f"--gpu-architecture={'sm' if native else 'compute'}_{capability}", "-w"]
         flags.append("--device-as-default-execution-space")  # for the lambdas that recursion becomes
         flags += ["-DTI_FAST_MATH", "--prec-div=false", "--prec-sqrt=false"] if options.fast_math else []
         # In generated code the IR says which products fuse into a sum.
         flags.append(f"--fmad={'true' if options.fast_math and source.startswith(HANDWRITTEN) else 'false'}")
         if version >= (12, 4):
             flags.append("--minimal")  # leaves out built-in headers that take longer to read than a kernel to compile
-        if hastily and version >= (12, 9):
-            flags.append("--Ofast-compile=max")
         return self._cache.fetch([source, str(version), *flags], lambda: _run(source, flags, native))
 
 
