@@ -70,7 +70,7 @@ def as_calls(work: Workload, arrays: Arrays) -> Run:
 
 
 def as_graph_kernel(work: Workload, arrays: Arrays) -> Run:
-    unroll = min(work.repeat, 10)
+    unroll = max(turns for turns in range(1, 13) if work.repeat % turns == 0)
     scope = {"ti": ti} | {f"step{k}": ti.func(fn) for k, (fn, _) in enumerate(work.steps)}
     for name, (value, element) in work.arrays.items():
         scope[f"{name}_type"] = ti.types.ndarray(dtype=element_type(value, element), ndim=value.ndim - len(element))

@@ -9,6 +9,7 @@ import ti_runtime as ti
 from tests.runtime.graph.helpers import array_arg, sequence
 from tests.runtime.properties.seeds import load, seeds
 from ti_runtime.compiler.cuda import update_late
+from ti_runtime.compiler.tiling import recompute
 from ti_runtime.graph import GraphBuilder
 
 ROWS, COLUMNS, QUICK = 13, 37, range(8)
@@ -68,6 +69,7 @@ def test_a_random_solver_gives_the_bits_of_plain_calls(cuda, seed, tmp_path, mon
     monkeypatch.setattr(update_late, "_FEWEST_POINTS", 0)
     monkeypatch.setattr(update_late, "_MOST_LOADS", 99)
     monkeypatch.setattr(update_late, "_DEAREST", 99)
+    monkeypatch.setattr(recompute, "_FEWEST_BYTES", rng.choice([0, 1 << 30]))
     monkeypatch.setenv("TI_SKIP_PASSES", rng.choice(["", "persist"]))
     ti.init(arch=cuda, enable_fallback=False)
 

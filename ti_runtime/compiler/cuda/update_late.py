@@ -1,4 +1,4 @@
-"""Leaves an update of an array to the stencil that reads it next, which saves a small grid a launch in each turn.
+"""Leaves an update of an array to the stencil that reads it next, which saves a launch and a pass over memory.
 
 It serves solvers whose reductions keep them from being tiled: in conjugate gradients, p = r + b p moves into A p. The
 stencil works out the new value of each neighbour, and stores that of its own point in a shadow. The next turn goes
@@ -28,7 +28,8 @@ from ti_runtime.ir.rewrite import Rewriter
 from ti_runtime.ir.schedule import Node, Repeat, Schedule, times, with_repeats_replaced
 
 _FEWEST_TURNS = 8  # for more tasks to be worth compiling
-_FEWEST_POINTS = 1 << 13  # Fewer may all run in one launch. Beyond a full device, the added loads cost more than one.
+_FEWEST_POINTS = 1 << 13  # Fewer may all run in one launch.
+_BEYOND_THE_CACHE = 1 << 23  # points. Between a full device and this, the added loads cost more than is saved.
 _MOST_LOADS, _DEAREST = 16, 24  # that take the place of the stencil's loads, and operations for each number
 
 
@@ -41,7 +42,8 @@ def _updated(update: ir.LoopTask) -> ir.Buffer | None:
 
 
 def _may_take(stencil: ir.LoopTask, update: ir.LoopTask, array: ir.Buffer) -> bool:
-    if not _FEWEST_POINTS <= math.prod(walk.extents(stencil.axes) or ()) <= FULL_DEVICE or walk.has_loops(stencil.body):
+    points = math.prod(walk.extents(stencil.axes) or ())
+    if points < _FEWEST_POINTS or FULL_DEVICE < points < _BEYOND_THE_CACHE or walk.has_loops(stencil.body):
         return False
     box = boxes.of_axes(stencil.axes)
     if not (
