@@ -29,7 +29,7 @@ from ti_runtime.ir.schedule import Node, Repeat, Schedule, times, with_repeats_r
 
 _FEWEST_TURNS = 8  # for more tasks to be worth compiling
 _FEWEST_POINTS = 1 << 13  # Fewer may all run in one launch.
-_BEYOND_THE_CACHE = 1 << 23  # points. Between a full device and this, the added loads cost more than is saved.
+_BEYOND_THE_CACHE = 1 << 24  # points. A grid between a full device and this may lose more by the added loads.
 _MOST_LOADS, _DEAREST = 16, 24  # that take the place of the stencil's loads, and operations for each number
 
 
