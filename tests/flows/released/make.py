@@ -96,6 +96,70 @@ save: {arrays: [x]}
 checkpoint: {every: 0.2s}
 """,
 }
+# The kinds of job that came with run store 2.
+FILES |= {
+    "solver.py": """
+import numpy as np
+import ti_runtime as ti
+
+
+@ti.data_oriented
+class Tally:
+    def __init__(self):
+        self.marks = ti.field(ti.i32)
+        ti.root.pointer(ti.i, 8).dense(ti.i, 4).place(self.marks)
+        self.total, self.time, self.draws, self.rng = ti.field(ti.i32, ()), 0.0, [], np.random.default_rng(5)
+
+    @ti.kernel
+    def mark(self, at: ti.i32, turn: ti.i32):
+        self.marks[at] += turn
+        for i in self.marks:
+            self.total[None] += self.marks[i]
+
+    def step(self):
+        self.draws.append(int(self.rng.integers(32)))
+        self.mark(self.draws[-1], len(self.draws))
+        self.time += 0.5
+
+
+@ti.kernel
+def shrink(x: ti.types.ndarray(), rate: ti.f32, misfit: ti.types.ndarray()):
+    misfit[None] = 0
+    for i in x:
+        x[i] -= rate * x[i]
+        misfit[None] += (x[i] - 0.8**4) ** 2
+
+
+def sums(results):
+    return results.x.isel(step=-1, i=0).to_dataset(name="first")
+""",
+    "solver.yaml": """
+kernels: solver.py
+model: Tally()
+arrays: {total: {is: model.total}}
+step: model.step()
+clock: model.time
+steps: 4
+save: [{every: 2, arrays: [total]}, {name: fine, every: 1, arrays: [total]}]
+""",
+    "fit.yaml": """
+kernels: solver.py
+params: {rate: 0.05}
+arrays: {x: {dtype: f32, shape: [3], from: 1}, misfit: {dtype: f32, shape: []}}
+step: shrink(x, rate, misfit)
+steps: 4
+fit: {minimize: misfit, vary: {rate: {min: 0.01, max: 0.5}}, iterations: 2}
+""",
+    "members.yaml": "{extends: counter.yaml, name: members, ensemble: {add: [1, 2], seeds: 3}}\n",
+    "study.yaml": """
+extends: counter.yaml
+name: study
+needs: {warm: counter.yaml}
+arrays: {x: {from: warm, dims: [i]}}
+sweep: {add: [1, 2]}
+after: solver.py:sums
+""",
+}
 
 
 def command(*words):
@@ -125,8 +189,8 @@ def make(checkout):
     for name, text in FILES.items():
         Path(name).write_text(text.lstrip())
     np.save("by.npy", [1, 2, 5])
-    run("fields.yaml")
-    run("texture.yaml")
+    for name in ("fields", "texture", "solver", "fit", "members", "study"):
+        run(f"{name}.yaml")
     run("counter.yaml", "sweep={add: [1, 2], seeds: 2}", "output=runs/sweep")
     subprocess.run([*command("compile", "counter.yaml"), "-o", "counter.tcm"], check=True)
     run("counter.yaml", "kernels=counter.tcm", "output=runs/module")

@@ -15,6 +15,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import get_args, get_origin, get_type_hints
 
+import numpy as np
 import pytest
 
 import ti_runtime as ti
@@ -26,7 +27,8 @@ from ti_runtime.compiler import abi
 from ti_runtime.compiler.lower.link import Facts
 from ti_runtime.ir.nodes import Layout
 
-RELEASED = Path(__file__).parent / "fixtures" / "version-1"
+FIXTURES = Path(__file__).parent / "fixtures"
+RELEASED = FIXTURES / "version-1"
 
 USER = """
 import sys
@@ -95,10 +97,15 @@ def test_a_new_process_needs_neither_source_nor_compiler(arch, tmp_path):
     use_with_no_compiler(arch, tmp_path)
 
 
-def test_version_1_still_runs(arch):
+def released(arch, version, kind=""):
     if arch is ti.cpu and (sys.platform, platform.machine()) != ("linux", "x86_64"):
         pytest.skip("the module is for Linux on x86-64")
-    use_with_no_compiler(arch, RELEASED / ("cpu.tcm" if arch is ti.cpu else "cuda.tcm"))
+    return FIXTURES / f"version-{version}" / f"{'cpu' if arch is ti.cpu else 'cuda'}{kind}.tcm"
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_released_version_still_runs(arch, version):
+    use_with_no_compiler(arch, released(arch, version))
 
     @ti.kernel
     def draw() -> ti.u32:
@@ -107,14 +114,29 @@ def test_version_1_still_runs(arch):
     ti.init(arch, random_seed=3)
     lines = ["moving 0 4.0", "1.5 [1.0, 4.0] False [0.0, 4.0] 1.0", "moving 1 4.0", "True", f"{draw()} {draw()}"]
     lines += ["4014.0 6.0", "[0, 4] [255, 0, 204, 255]", ""]
-    rest = RELEASED / ("cpu-rest.tcm" if arch is ti.cpu else "cuda-rest.tcm")
-    use_with_no_compiler(arch, rest, USER_OF_THE_REST, "\n".join(lines))
+    use_with_no_compiler(arch, released(arch, version, "-rest"), USER_OF_THE_REST, "\n".join(lines))
 
 
-@pytest.mark.parametrize("name", ["cuda.tcm", "cuda-rest.tcm"])
-def test_a_cuda_module_is_read_to_the_end_and_refused_on_the_cpu(cpu, name):
+@pytest.mark.parametrize("size", [100, 7])
+def test_released_plans_and_gradients_still_run(arch, monkeypatch, size):
+    monkeypatch.setenv("TI_CXX", "no-such-compiler")
+    module, turns = ti.aot.load(released(arch, 2, "-optimised")), np.arange(1, 31)
+    x, total = ti.ndarray(ti.f32, size), ti.ndarray(ti.f32, ())
+    args, squares = {"x": x, "rate": 0.1, "total": total, "times": 30}, 0.9 ** (2 * turns)
+    x.fill(1)
+    module.cool.run(args)
+    assert total[None] == pytest.approx(size * squares.sum(), 1e-5)
+    x.fill(1)
+    slopes = module.slope.run(args)
+    assert slopes["x"].to_numpy() == pytest.approx(2 * squares.sum(), 1e-5)
+    assert slopes["rate"] == pytest.approx(-size * (2 * turns * squares).sum() / 0.9, 1e-5)
+    assert ("has optimised code" in module.slope.explain()) == (size == 100)
+
+
+@pytest.mark.parametrize("archive", sorted(FIXTURES.glob("*/cuda*.tcm")), ids=lambda path: path.stem)
+def test_a_cuda_module_is_read_to_the_end_and_refused_on_the_cpu(cpu, archive):
     with pytest.raises(ti.TaichiRuntimeError, match="compiled for arch cuda, but the program runs on cpu"):
-        ti.aot.load(RELEASED / name)
+        ti.aot.load(archive)
 
 
 @pytest.mark.parametrize("archive", sorted(RELEASED.glob("*.tcm")), ids=lambda path: path.stem)
