@@ -41,7 +41,8 @@ def test_a_solver_goes_on_with_its_list_its_generator_its_clock_and_its_sparse_f
     assert fine.total.values.tolist() == np.arange(8).cumsum().cumsum().tolist()
     assert fine.time.values.tolist() == (np.arange(8) / 2).tolist()
     run("solver", "steps=7", "output=fresh")
-    assert (parts := [name for name in store.read_head("fresh").checkpoints[-1].named if "marks" in name])
+    parts = [name for name in store.read_head("fresh").checkpoints[-1].named if "marks" in name]
+    assert parts
     for name in parts:
         np.testing.assert_array_equal(*(store.open_input(output, name).read() for output in ("runs/solver", "fresh")))
 
