@@ -25,6 +25,11 @@ def region(buffer: ir.Buffer) -> Region:
     return buffer if buffer.overlap is None else buffer.overlap
 
 
+def is_plain(array: ir.Buffer) -> bool:
+    """Whether it overlaps no other, and has a known shape with some elements."""
+    return array.overlap is None and array.layout is not None and 0 not in array.layout.shape
+
+
 def accesses(block: ir.Block, key: Callable[[ir.Buffer], Region] = region) -> Accesses:
     found: defaultdict[Region, list[Access]] = defaultdict(list)
     for statement in walk.statements(block):

@@ -11,11 +11,12 @@ import math
 from dataclasses import replace
 
 from ti_runtime.base.options import Options
+from ti_runtime.compiler.analysis import access
 from ti_runtime.compiler.cuda.box import FULL_DEVICE
 from ti_runtime.compiler.optimize.simplify import Simplifier
 from ti_runtime.compiler.tiling import boxes
 from ti_runtime.compiler.tiling.flatten import existing, layout_of
-from ti_runtime.compiler.tiling.recompute import is_at_own_points, is_plain_array, uses
+from ti_runtime.compiler.tiling.recompute import is_at_own_points, uses
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
 from ti_runtime.ir.builder import Builder
@@ -28,7 +29,9 @@ def _only_loads_and_then_stores(branch: ir.If) -> bool:
     accesses = [each for each in branch.then if isinstance(each, ir.Load | ir.Store)]
     stores, arrays = list(map(walk.is_write, accesses)), [each.place.storage for each in accesses]
     is_short = not branch.otherwise and len(accesses) == len(branch.then) <= _MOST_STATEMENTS
-    return is_short and stores == sorted(stores) and all(isinstance(a, ir.Buffer) and is_plain_array(a) for a in arrays)
+    return (
+        is_short and stores == sorted(stores) and all(isinstance(a, ir.Buffer) and access.is_plain(a) for a in arrays)
+    )
 
 
 def _is_mostly_entered(branch: ir.If, task: ir.LoopTask) -> bool:

@@ -143,10 +143,12 @@ class _Packing:
 def pack_scatters(task: ir.LoopTask, options: Options) -> tuple[ir.LoopTask, ...]:
     if options.compute_capability < 90 or not (shape := walk.extents(task.axes)):
         return (task,)
+    if not (targets := scatter_targets(task.body)):
+        return (task,)
     points, loaded = math.prod(shape), {each.result for each in walk.statements(task.body) if isinstance(each, ir.Load)}
     taken = {*walk.buffers(task.epilogue), *block_tables_for(task, points, options).copies}
     by_slice: defaultdict[Slice, dict[ir.Buffer, list[ir.Atomic]]] = defaultdict(dict)
-    for array, adds in scatter_targets(task.body).items():
+    for array, adds in targets.items():
         is_scattered = all(is_by_data(add, loaded) and add.place.component.attr < array.components for add in adds)
         if array.dtype is f32 and is_scattered and array not in taken:
             by_slice[_slice(array, adds)][array] = adds

@@ -87,12 +87,13 @@ class _Sender:
 def _with_rows(function: ir.Function) -> ir.Function:
     if function.parts.attr * function.block_dim < _FEWEST_THREADS or function.finish or function.has_phases:
         return function
-    if any(buffer.kind is ir.Kind.SHARED for buffer in walk.buffers(function.main)):
+    targets = scatter_targets(function.main)
+    if not targets or any(buffer.kind is ir.Kind.SHARED for buffer in walk.buffers(function.main)):
         return function
     loaded = {each.result for each in walk.statements(function.main) if isinstance(each, ir.Load)}
     arrays = {
         array
-        for array, adds in scatter_targets(function.main).items()
+        for array, adds in targets.items()
         if array.dtype is f32 and layout_of(array).alignment % (_UNIT * f32.size) == 0
         if all(is_by_data(add, loaded) for add in adds)
     }

@@ -19,7 +19,7 @@ from ti_runtime.compiler.cuda.box import FULL_DEVICE
 from ti_runtime.compiler.optimize.simplify import Simplifier
 from ti_runtime.compiler.tiling import boxes
 from ti_runtime.compiler.tiling.flatten import Flat, NotTileable, array_of, flatten, layout_of
-from ti_runtime.compiler.tiling.recompute import Recomputing, Task, is_at_own_points, is_plain_array, uses
+from ti_runtime.compiler.tiling.recompute import Recomputing, Task, is_at_own_points, uses
 from ti_runtime.compiler.tiling.shadows import bytes_of, shadow_of
 from ti_runtime.ir import nodes as ir
 from ti_runtime.ir import walk
@@ -34,9 +34,9 @@ _MOST_LOADS, _DEAREST = 16, 24  # that take the place of the stencil's loads, an
 
 
 def _updated(update: ir.LoopTask) -> ir.Buffer | None:
-    """The one array that the loop writes, each point its own element."""
+    """The one array that the loop writes, each point its own element. Its epilogue does not touch that."""
     written = [each for each in walk.written(update.prologue + update.body) if isinstance(each, ir.Buffer)]
-    if len(written) != 1 or update.reductions or written[0].is_texture or written[0] in walk.written(update.epilogue):
+    if len(written) != 1 or update.reductions or written[0].is_texture:
         return None
     return written[0] if is_at_own_points(update, written[0]) else None
 
@@ -124,7 +124,7 @@ class _Joiner:
         if repeat.flag or repeat.divisor or repeat.count.op != "const" or repeat.count.attr < _FEWEST_TURNS:
             return None
         arrays = (array for task in tasks for array in walk.buffers(walk.whole(task)))
-        if len(tasks) != len(repeat.body) or len(tasks) < 2 or not all(map(is_plain_array, arrays)):
+        if len(tasks) != len(repeat.body) or len(tasks) < 2 or not all(map(access.is_plain, arrays)):
             return None
         for position in range(len(tasks) - 1):
             if nodes := self._in_pairs(tasks, position, repeat.count.attr):

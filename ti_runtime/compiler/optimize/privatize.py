@@ -28,8 +28,7 @@ def scatter_targets(body: ir.Block) -> dict[ir.Buffer, list[ir.Atomic]]:
     for found in access.accesses(body).values():
         buffer = found[0].buffer
         adds = [s for each in found if isinstance(s := each.statement, ir.Atomic) and s.op == "add" and not s.result]
-        plain = buffer.overlap is None and buffer.ndim and buffer.dtype is not f16
-        if len(adds) == len(found) and plain and buffer.layout and 0 not in buffer.layout.shape:
+        if len(adds) == len(found) and access.is_plain(buffer) and buffer.ndim and buffer.dtype is not f16:
             targets[buffer] = adds
     return targets
 

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from ti_runtime.base.dtypes import i32
 from ti_runtime.base.options import Options
-from ti_runtime.compiler.analysis import cost
+from ti_runtime.compiler.analysis import access, cost
 from ti_runtime.compiler.optimize.prune import prune
 from ti_runtime.compiler.optimize.simplify import Simplifier
 from ti_runtime.compiler.tiling import boxes
@@ -67,10 +67,6 @@ class Recomputing(_Unstoring):
         kept = builder.load(replace(place, indices=indices))
         self.values[old.result] = ir.select(is_made, copier.value(write.value), kept)
         out.extend(builder.finish())
-
-
-def is_plain_array(array: ir.Buffer) -> bool:
-    return array.overlap is None and array.layout is not None and 0 not in array.layout.shape
 
 
 def uses(task: Task, array: ir.Buffer) -> list[ir.Statement]:
@@ -140,7 +136,7 @@ def _lightened(repeat: Repeat) -> tuple[tuple[Node, ...], list[str]]:
     """The repeat's nodes, and the names of the arrays that only its last turn stores."""
     tasks, names = [node for node in repeat.body if isinstance(node, Task)], list[str]()
     arrays = list(dict.fromkeys(array for task in tasks for array in walk.buffers(walk.whole(task))))
-    if all(map(is_plain_array, arrays)) and len(tasks) == len(repeat.body) and not (repeat.flag or repeat.divisor):
+    if all(map(access.is_plain, arrays)) and len(tasks) == len(repeat.body) and not (repeat.flag or repeat.divisor):
         for array in arrays:
             is_written = any(array in walk.written(walk.whole(task)) for task in tasks)
             if is_written and _bytes(array) >= _FEWEST_BYTES and (lighter := _without(array, tasks)):

@@ -50,7 +50,7 @@ class _Tiler:
         taken = dict(self._shadows)
         for number in range(2):
             taken |= {(array, number): shadow_of(array) for array in arrays}
-            if bytes_of(list(taken.values())) > self._options.spare_memory:
+            if bytes_of(taken.values()) > self._options.spare_memory:
                 return number
         return 2
 
